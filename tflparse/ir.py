@@ -1,0 +1,118 @@
+"""The graph IR: plain data, the same for TFLite and Circle, binary and JSON.
+
+Operators, tensor types and enum values are known by their schema names, since their numbers differ
+between the formats. Nothing here is checked: an index may be out of range until the model is run.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Shape = tuple[int, ...]
+
+
+@dataclass(slots=True)
+class Quantization:
+    """`real = scale * (q - zero_point)`, with one entry, or one for each index of `quantized_dimension`."""
+
+    scale: tuple[float, ...] = ()
+    zero_point: tuple[int, ...] = ()
+    quantized_dimension: int = 0
+    min: tuple[float, ...] = ()
+    max: tuple[float, ...] = ()
+    details_type: str = ""  # such as "BlockwiseQuantization"
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class SparseDimension:
+    format: str = "DENSE"
+    dense_size: int = 0
+    segments: tuple[int, ...] = ()
+    indices: tuple[int, ...] = ()
+
+
+@dataclass(slots=True)
+class Sparsity:
+    traversal_order: tuple[int, ...] = ()
+    block_map: tuple[int, ...] = ()
+    dimensions: tuple[SparseDimension, ...] = ()
+
+
+@dataclass(slots=True)
+class Tensor:
+    name: str = ""
+    type: str = "FLOAT32"
+    shape: Shape = ()
+    buffer: int = 0  # out of range, or an empty buffer, means no data
+    quantization: Quantization | None = None
+    shape_signature: Shape | None = None  # `shape`, with -1 for each dynamic size
+    is_variable: bool = False
+    has_rank: bool = False  # tells a scalar from a tensor of unknown rank
+    sparsity: Sparsity | None = None
+    extra: dict[str, Any] = field(default_factory=dict)  # rarer schema fields, when not at their default
+
+
+@dataclass(slots=True)
+class Operator:
+    name: str  # a builtin's name, "CUSTOM", or "UNKNOWN_<number>"
+    inputs: tuple[int, ...] = ()  # -1 is an omitted operand
+    outputs: tuple[int, ...] = ()
+    options_type: str = ""  # such as "Conv2DOptions"; empty when the file has no options
+    options: dict[str, Any] = field(default_factory=dict)  # enums by name, vectors as tuples, absent as None
+    version: int = 1
+    custom_code: str = ""
+    custom_options: bytes | memoryview = b""
+    intermediates: tuple[int, ...] = ()
+    extra: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        """The name that people know the operator by."""
+        return f"CUSTOM:{self.custom_code}" if self.name == "CUSTOM" else self.name
+
+
+@dataclass(slots=True)
+class Subgraph:
+    tensors: list[Tensor] = field(default_factory=list)
+    operators: list[Operator] = field(default_factory=list)
+    inputs: tuple[int, ...] = ()
+    outputs: tuple[int, ...] = ()
+    name: str = ""
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Signature:
+    """A named entry point: a subgraph, and aliases for its input and output tensors."""
+
+    key: str = ""
+    subgraph: int = 0
+    inputs: dict[str, int] = field(default_factory=dict)
+    outputs: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Metadata:
+    name: str = ""
+    buffer: int = 0
+
+
+@dataclass(slots=True)
+class Model:
+    format: str = "tflite"  # or "circle"
+    version: int = 3
+    subgraphs: list[Subgraph] = field(default_factory=list)
+    buffers: list[bytes | memoryview] = field(default_factory=list, repr=False)  # read-only views
+    signatures: list[Signature] = field(default_factory=list)
+    metadata: list[Metadata] = field(default_factory=list)
+    description: str = ""
+    extra: dict[str, Any] = field(default_factory=dict)
+    # Where the model came from; no part of its meaning.
+    path: str | None = field(default=None, compare=False)
+    source_bytes: int = field(default=0, compare=False)
+
+    def data(self, tensor: Tensor) -> bytes | memoryview:
+        """The stored bytes of a tensor: empty unless it is a constant."""
+        return self.buffers[tensor.buffer] if 0 <= tensor.buffer < len(self.buffers) else b""

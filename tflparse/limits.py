@@ -1,0 +1,27 @@
+"""Bounds on what a file may cost."""
+
+from typing import NamedTuple
+
+from tflparse.errors import LimitError
+
+
+class Limits(NamedTuple):
+    """Resource limits. Each is checked before the resource is spent; docs/limits.md explains them."""
+
+    tensor_bytes: int = 1 << 30
+    total_bytes: int = 2 << 30
+    expanded_bytes: int = 1 << 28
+    json_depth: int = 64
+    subgraph_depth: int = 32
+    loop_iterations: int = 1_000_000
+    work: int = 1_000_000_000
+    code_bytes: int = 1 << 25
+
+
+DEFAULT_LIMITS = Limits()
+
+
+def enforce(limit: str, needed: int, allowed: int, what: str) -> None:
+    """Refuse `what` if it needs more than the limit of that name allows."""
+    if needed > allowed:
+        raise LimitError(f"{what}: {needed:,} is over the limit of {allowed:,} (Limits.{limit})")
