@@ -1,0 +1,17 @@
+"""Optional dependencies, imported on first use."""
+
+import importlib
+from typing import Any
+
+from tflparse.errors import UnsupportedError
+
+
+def require(module: str, extra: str) -> Any:
+    """Import `module`, or say which extra installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UnsupportedError(
+            f"this needs the package {module.partition('.')[0]}, which comes with the `{extra}` extra: "
+            f"run pip install '.[{extra}]' in tflrun's source folder"
+        ) from error
