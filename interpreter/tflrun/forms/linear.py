@@ -1,0 +1,105 @@
+"""Forms of the operators that slide windows or multiply matrices. Layouts are the schema's (NHWC)."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tflrun.numerics.requantize import Requantization
+from tflrun.prepare import Array, Operand, Shape
+
+
+class Window(NamedTuple):
+    """A sliding window, with one entry for each spatial axis."""
+
+    size: Shape
+    stride: Shape
+    dilation: Shape
+    before: Shape  # padding
+    after: Shape
+    output: Shape
+
+
+class FloatMath(NamedTuple):
+    """float32 products, plus the bias, clipped. A bound may be infinite."""
+
+    low: float
+    high: float
+
+
+class IntegerMath(NamedTuple):
+    """Products of operands less their zero points, plus the bias, requantised."""
+
+    input_zero_point: int
+    weight_zero_point: Array  # one, or one for each output channel
+    requantization: Requantization
+
+
+class HybridMath(NamedTuple):
+    """Each batch of the input (each row, for a matrix) is quantised to int8 as it arrives; the sums are scaled back."""
+
+    asymmetric: bool
+    weight_scale: Array  # float32; one, or one for each output channel
+    low: float
+    high: float
+
+
+Math = FloatMath | IntegerMath | HybridMath
+
+
+class Convolution(NamedTuple):
+    """Weights [output channels, height, width, input channels / groups]."""
+
+    input: Operand
+    weights: Operand
+    bias: Operand | None
+    math: Math
+    window: Window
+    groups: int
+
+
+class Depthwise(NamedTuple):
+    """Weights [1, height, width, input channels * multiplier]."""
+
+    input: Operand
+    weights: Operand
+    bias: Operand | None
+    math: Math
+    window: Window
+
+
+class TransposedConvolution(NamedTuple):
+    """Weights [output channels, height, width, input channels]. `window.before` is cropped from the result."""
+
+    input: Operand
+    weights: Operand
+    bias: Operand | None
+    math: Math
+    window: Window
+
+
+class Dense(NamedTuple):
+    """Weights [units, depth], on the input read as [rows, depth]."""
+
+    input: Operand
+    weights: Operand
+    bias: Operand | None
+    math: Math
+
+
+class MatrixProduct(NamedTuple):
+    """Leading axes broadcast. In its math, `right` counts as the weights."""
+
+    left: Operand
+    right: Operand
+    transpose_left: bool
+    transpose_right: bool
+    math: Math
+
+
+class Pool(NamedTuple):
+    """Padding takes no part. An integer average rounds halves away from zero."""
+
+    kind: str  # "max" or "average"
+    window: Window
+    low: float
+    high: float

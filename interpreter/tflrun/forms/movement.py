@@ -1,0 +1,71 @@
+"""Forms of operators that move or resample elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from tflrun.prepare import Array, Shape
+
+
+class Alias(NamedTuple):
+    """The output is the first operand's elements, in the same order."""
+
+
+class View(NamedTuple):
+    """A strided reading of a contiguous operand, in elements. Strides may be negative or 0."""
+
+    offset: int
+    shape: Shape  # holds as many elements as the output, perhaps over other axes
+    strides: tuple[int, ...]
+
+
+class Views(NamedTuple):
+    """Each output is a view of the operand at `position`: slices, splits, transposes, broadcasts."""
+
+    position: int
+    views: tuple[View, ...]
+
+
+class Concatenate(NamedTuple):
+    """The operands, unchanged, joined (or stacked) along this axis of the output."""
+
+    axis: int
+
+
+class Pad(NamedTuple):
+    before: Shape
+    after: Shape
+    value: Any  # a scalar of the operand's type
+
+
+class Nearest(NamedTuple):
+    """`x[:, rows][:, :, columns]` of an NHWC operand."""
+
+    rows: Callable[[], Array]
+    columns: Callable[[], Array]
+
+
+class Taps(NamedTuple):
+    """For each output position along one axis: its two source positions, and the share of the upper one."""
+
+    lower: Array
+    upper: Array
+    share: Array  # float32
+
+
+class Bilinear(NamedTuple):
+    """Bilinear resampling of a float32 NHWC operand."""
+
+    rows: Callable[[], Taps]
+    columns: Callable[[], Taps]
+
+
+class ReadVariable(NamedTuple):
+    key: Hashable
+
+
+class AssignVariable(NamedTuple):
+    """The second operand becomes the variable's value."""
+
+    key: Hashable

@@ -1,0 +1,89 @@
+"""Forms of element-wise operators and reductions. Operands broadcast to the output's shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tflrun.numerics.requantize import Requantization
+from tflrun.prepare import Array
+
+
+class FloatMap(NamedTuple):
+    """A float32 function of the operands, clipped. A bound may be infinite."""
+
+    function: str  # the operator's schema name, "GELU_TANH", or "IDENTITY" for the pure clamps
+    low: float = float("-inf")
+    high: float = float("inf")
+    alpha: float = 0.0  # LEAKY_RELU's
+
+
+class Lookup(NamedTuple):
+    """Any function of one int8 or uint8 operand."""
+
+    table: Callable[[], Array]  # 256 results of the output's type, indexed by the operand's byte, unsigned
+
+
+class QuantizedSum(NamedTuple):
+    """`requantization(rescale(a) + sign * rescale(b))` on 8-bit operands.
+
+    `rescale(x)` is `fixed_point.multiply((x - zero_point) << left_shift, multiplier, shift)`.
+    """
+
+    sign: int
+    left_shift: int
+    zero_points: tuple[int, int]
+    multipliers: tuple[int, int]
+    shifts: tuple[int, int]
+    requantization: Requantization
+
+
+class QuantizedProduct(NamedTuple):
+    """`requantization((a - zero_points[0]) * (b - zero_points[1]))`."""
+
+    zero_points: tuple[int, int]
+    requantization: Requantization
+
+
+class Quantize(NamedTuple):
+    """float32 `x / scale`, rounded with halves away from zero, plus the zero point, saturated."""
+
+    scale: float
+    zero_point: int
+
+
+class Dequantize(NamedTuple):
+    """`float32(scale * (x - zero_point))`."""
+
+    scale: float
+    zero_point: int
+
+
+class Softmax(NamedTuple):
+    """float32, over the last axis."""
+
+    beta: float
+
+
+class QuantizedSoftmax(NamedTuple):
+    """gemmlowp's 8-bit softmax over the last axis, to an output of the same type."""
+
+    exponentials: Callable[[], Array]  # 256 Q0.31 values, by distance below the row's maximum; 0 if cut off
+
+
+class Reduce(NamedTuple):
+    """A reduction over sorted, distinct axes.
+
+    An integer "sum" is `requantization(sum(x - zero_point))`; an integer mean has its divisor in there.
+    """
+
+    function: str  # "sum", "mean" (float32 only), "max" or "min"
+    axes: tuple[int, ...]
+    zero_point: int = 0
+    requantization: Requantization | None = None
+
+
+class L2Normalize(NamedTuple):
+    """float32 `x / max(sqrt(sum(x * x)), epsilon)`, over the last axis."""
+
+    epsilon: float

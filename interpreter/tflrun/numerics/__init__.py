@@ -1,0 +1,1 @@
+"""Integer arithmetic as the reference kernels and the other targets do it."""

@@ -1,0 +1,43 @@
+"""Fused activations, as bounds and as functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tflparse import ValidationError
+from tflparse.dtypes import integer_range
+from tflrun.numerics.fixed_point import Array, round_half_away
+
+# NONE has no bounds at all, so infinities survive.
+BOUNDS = {"NONE": (-np.inf, np.inf), "RELU": (0.0, np.inf), "RELU_N1_TO_1": (-1.0, 1.0), "RELU6": (0.0, 6.0)}
+
+
+def activation_function(name: str) -> Callable[[Array], Array]:
+    """The activation of plain numbers. It may overwrite its argument, so give it a fresh array."""
+    if name == "NONE":
+        return lambda x: x
+    if name == "TANH":
+        return np.tanh
+    if name == "SIGN_BIT":
+        return lambda x: np.signbit(x).astype(x.dtype)
+    low, high = BOUNDS[name]
+
+    def clamp(x: Any) -> Array:
+        x = np.asarray(x)
+        np.maximum(x, int(low), out=x)
+        return x if high == np.inf else np.minimum(x, int(high), out=x)
+
+    return clamp
+
+
+def quantized_bounds(name: str, type: str, scale: np.float32, zero_point: int) -> tuple[int, int]:
+    """CalculateActivationRangeQuantized: the activation as the range that outputs are clipped to."""
+    if name not in BOUNDS:
+        raise ValidationError(f"the fused activation {name} has no quantised form")
+    type_low, type_high = integer_range(type)
+    steps = np.clip(np.array(BOUNDS[name], np.float32) / scale, -(2.0**31), 2.0**31)
+    low, high = (min(max(int(step) + zero_point, type_low), type_high) for step in round_half_away(steps))
+    return low, high

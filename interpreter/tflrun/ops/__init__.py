@@ -1,0 +1,1 @@
+"""Operator definitions, by family. Importing a module registers its operators."""

@@ -1,0 +1,7 @@
+"""The prepare step: what an operator definition receives and returns. Private to the package."""
+
+from tflrun.prepare.op import Kernel, Op
+from tflrun.prepare.operand import Array, Operand, Shape
+from tflrun.prepare.registry import operator
+
+__all__ = ["Array", "Kernel", "Op", "Operand", "Shape", "operator"]

@@ -1,0 +1,87 @@
+"""Operator definitions by name."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+from tflrun.prepare.op import Kernel
+
+Prepare = TypeVar("Prepare", bound=Callable[..., Kernel])
+_VARIADIC = 0x04  # the code flag of a function with *arguments
+
+
+class Definition(NamedTuple):
+    prepare: Callable[..., Kernel]
+    types: tuple[str, ...]
+    typed: int
+    outputs: int | None
+    widens: bool
+    stateful: bool
+    required: int  # operands that must be present
+    named: int  # operands that the function names
+    variadic: bool
+
+
+_definitions: dict[str, Definition] = {}
+
+
+def operator(
+    *names: str,
+    types: tuple[str, ...] = (),
+    typed: int = 0,
+    outputs: int | None = 1,
+    widens: bool = False,
+    stateful: bool = False,
+) -> Callable[[Prepare], Prepare]:
+    """Register `prepare(op, *operands)` under schema names, or "CUSTOM:name".
+
+    The signature gives the operand count: those with the default None may be omitted.
+
+    types:    what operand number `typed` may be; anything if empty. Checked centrally, and listed in the docs.
+    outputs:  how many there must be; None for as many as the kernel gives shapes for.
+    widens:   float16 and bfloat16 tensors appear as FLOAT32, and results are rounded back.
+    stateful: it has effects or reads state, so it never folds.
+    """
+
+    def register(prepare: Prepare) -> Prepare:
+        code = prepare.__code__
+        named = code.co_argcount - 1
+        required = named - len(prepare.__defaults__ or ())
+        variadic = bool(code.co_flags & _VARIADIC)
+        for name in names:
+            _definitions[name] = Definition(
+                prepare, types, typed, outputs, widens, stateful, required, named, variadic
+            )
+        return prepare
+
+    return register
+
+
+def find(name: str) -> Definition | None:
+    """Look a definition up, importing no more families than it takes: start-up time counts."""
+    if name not in _definitions:
+        for module in _modules():
+            importlib.import_module(module)
+            if name in _definitions:
+                break
+    return _definitions.get(name)
+
+
+def definitions() -> dict[str, Definition]:
+    for module in _modules():
+        importlib.import_module(module)
+    return dict(_definitions)
+
+
+def _modules() -> Iterator[str]:
+    """Every module under `ops`, the families of most networks first."""
+    root = os.path.join(os.path.dirname(os.path.dirname(__file__)), "ops")
+    common = ["linear", "pointwise", "movement"]
+    for family in dict.fromkeys([*common, *sorted(os.listdir(root))]):
+        if family.isidentifier() and os.path.isfile(os.path.join(root, family, "__init__.py")):
+            for file in sorted(os.listdir(os.path.join(root, family))):
+                if file.endswith(".py") and not file.startswith(("_", ".")):
+                    yield f"tflrun.ops.{family}.{file[:-3]}"

@@ -1,0 +1,44 @@
+"""What a model remembers between calls."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from tflrun.prepare.operand import Array, Shape
+
+
+class State:
+    """Variable tensors, resource variables and whatever else operators keep, shared by all signatures."""
+
+    def __init__(self) -> None:
+        # A variable tensor by (subgraph, index); a resource variable by its name.
+        self.variables: dict[Hashable, Array] = {}
+        # Hash tables, generators, ring buffers and "already called" marks. Picklable; gone after a reset.
+        self.objects: dict[Hashable, Any] = {}
+        # The shape that plans count on for each resource variable; None once it is seen to vary.
+        self.shapes: dict[Hashable, Shape | None] = {}
+        self.plan_epoch = 0  # rises when plans that relied on `shapes` go stale
+        self.storage_epoch = 0  # rises when a variable's array is replaced, not just written to
+
+    def expect_shape(self, key: Hashable, shape: Shape | None) -> None:
+        if self.shapes.setdefault(key, shape) not in (shape, None):
+            self.shapes[key] = None
+            self.plan_epoch += 1
+
+    def assign(self, key: Hashable, value: Array) -> None:
+        """Store a copy, in place where possible, since compiled code holds the address."""
+        current = self.variables.get(key)
+        if current is not None and current.shape == value.shape and current.dtype == value.dtype:
+            current[...] = value
+            return
+        self.expect_shape(key, value.shape)
+        self.variables[key] = np.array(value, order="C")
+        self.storage_epoch += 1
+
+    def clear(self) -> None:
+        self.variables.clear()
+        self.objects.clear()
+        self.storage_epoch += 1
