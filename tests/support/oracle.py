@@ -132,7 +132,7 @@ def assert_same(got, want, rtol=0.0, atol=0.0, label="array"):
         distance = np.where(wrong, abs(got.astype(wide) - want.astype(wide)), -1)
     worst = tuple(map(int, np.unravel_index(distance.argmax(), want.shape)))
     raise AssertionError(
-        f"{label}: {wrong.sum()} of {want.size} differ; the worst, at {worst}, is {got[worst]}, want {want[worst]}"
+        f"{label}: {wrong.sum()} of {want.size} differ; worst at {worst}: {got[worst]}, want {want[worst]}"
     )
 
 
