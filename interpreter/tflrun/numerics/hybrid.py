@@ -1,0 +1,42 @@
+"""Dynamic-range quantisation: float inputs become int8 as they arrive, one scale to a row."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflrun.numerics.fixed_point import Array, round_half_away
+
+_BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))
+
+
+def quantize_rows(x: Array, asymmetric: bool) -> tuple[Array, Array, Array]:
+    """BatchQuantizeFloats over the last axis: `(q, scale, zero_point)`, with `x ~ scale * (q - zero_point)`.
+
+    All three are float32, ready for a matrix product: `q` and `zero_point` hold int8 values. The last two
+    keep the last axis, with size 1. A row of zeros has scale 1 and zero point 0.
+    """
+    low = x.min(-1, keepdims=True, initial=0)
+    high = x.max(-1, keepdims=True, initial=0)
+    if asymmetric:
+        scale, zero_point = _affine(low.astype(np.float64), high.astype(np.float64))
+        q = x * (1 / scale)
+        q += zero_point
+    else:
+        reach = np.maximum(high, -low)
+        reach[reach == 0] = 127
+        scale, zero_point = reach / 127, np.zeros_like(reach)
+        q = x * (127 / reach)
+    # C's roundf in three passes: adding a full half would carry 0.49999997 up.
+    q += np.copysign(_BELOW_HALF, q)
+    np.trunc(q, out=q)
+    return q.clip(-128 if asymmetric else -127, 127, out=q), scale, zero_point
+
+
+def _affine(low: Array, high: Array) -> tuple[Array, Array]:
+    flat = low == high
+    scale = np.where(flat, 1, (high - low) / 255)
+    below, above = low / scale, high / scale
+    # The zero point is measured from the end of the range that loses less precision.
+    zero_point = np.where(128 - below < 127 + above, -128 - below, 127 - above)
+    zero_point = np.where(flat, 0, round_half_away(zero_point).clip(-128, 127))
+    return scale.astype(np.float32), zero_point.astype(np.float32)
