@@ -1,5 +1,8 @@
 """Read and write TFLite and Circle models, binary or JSON, as one graph IR."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from tflparse.errors import (
     ExecutionError,
     InputError,
@@ -10,8 +13,14 @@ from tflparse.errors import (
     ValidationError,
 )
 from tflparse.limits import Limits
+from tflparse.reading import parse
+
+if TYPE_CHECKING:
+    from tflparse.builder import Builder
+    from tflparse.writing import save, serialize
 
 __all__ = [
+    "Builder",
     "ExecutionError",
     "InputError",
     "LimitError",
@@ -20,4 +29,16 @@ __all__ = [
     "TflError",
     "UnsupportedError",
     "ValidationError",
+    "parse",
+    "save",
+    "serialize",
 ]
+
+# What running a model does not need is imported on first use.
+_MODULE_OF = {"Builder": "builder", "save": "writing", "serialize": "writing"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'tflparse' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tflparse.{_MODULE_OF[name]}"), name)

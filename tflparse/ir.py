@@ -109,6 +109,8 @@ class Model:
     metadata: list[Metadata] = field(default_factory=list)
     description: str = ""
     extra: dict[str, Any] = field(default_factory=dict)
+    packed_files: bytes | memoryview = field(default=b"", repr=False)  # the zip archive appended to the file
+    unknown_fields: tuple[str, ...] = ()  # what the file had that is newer than our tables; it was not read
     # Where the model came from; no part of its meaning.
     path: str | None = field(default=None, compare=False)
     source_bytes: int = field(default=0, compare=False)

@@ -1,0 +1,108 @@
+"""Derive one of tflparse's format tables from an upstream FlatBuffers schema.
+
+python schema/derive_tables.py tflite path/to/schema.fbs
+"""
+
+import argparse
+import re
+import textwrap
+from pathlib import Path
+from typing import Any
+
+TABLES_FOLDER = Path(__file__).resolve().parent.parent / "tflparse" / "tables"
+
+SCALAR_CODES = {
+    "bool": "?", "byte": "b", "ubyte": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I",
+    "long": "q", "ulong": "Q", "float": "f", "int8": "b", "uint8": "B", "int16": "h", "uint16": "H",
+    "int32": "i", "uint32": "I", "int64": "q", "uint64": "Q", "float32": "f",
+}  # fmt: skip
+
+DECLARATION = re.compile(r"(enum|union|table|struct)\s+(\w+)\s*(?::\s*(\w+))?\s*(?:\(.*?\))?\s*\{([^}]*)\}")
+MEMBER = re.compile(r"(\w+)\s*(?:=\s*(-?\d+))?\s*(?:\(deprecated\))?")
+FIELD = re.compile(r"(\w+)\s*:\s*(\[?)\s*(\w+)\s*\]?\s*(?:=\s*([-+.\w]+))?\s*(?:\((.*)\))?")
+ATTRIBUTE = re.compile(r"deprecated|force_align\s*:\s*(4|8|16)")  # the writer aligns every vector enough
+
+Enums = dict[str, tuple[str, dict[int, str]]]
+Unions = dict[str, dict[int, str]]
+
+
+def items(pattern: re.Pattern[str], body: str, separator: str) -> list[re.Match[str]]:
+    """Split a declaration's body. Syntax that the tables cannot express stops the script."""
+    matches = []
+    for item in filter(None, map(str.strip, body.split(separator))):
+        match = pattern.fullmatch(item)
+        if not match:
+            raise SystemExit(f"unsupported schema syntax: {item}")
+        matches.append(match)
+    return matches
+
+
+def members(body: str, number: int) -> dict[int, str]:
+    names = {}
+    for member in items(MEMBER, body, ","):
+        number = int(member[2] or number)
+        names[number] = member[1]
+        number += 1
+    return names
+
+
+def default_of(kind: str, text: str | None, enums: Enums) -> Any:
+    if kind in enums:
+        return text if text and text.isidentifier() else enums[kind][1][int(text or 0)]
+    if kind == "?":
+        return text in ("true", "1")
+    if kind == "f":
+        return float(text or 0)
+    return int(text or 0) if kind in SCALAR_CODES.values() else None
+
+
+def slots(body: str, enums: Enums, unions: Unions, known: set[str]) -> tuple[tuple[Any, ...], ...]:
+    rows: list[tuple[Any, ...]] = []
+    for field in items(FIELD, body, ";"):
+        name, vector, kind, default, attributes = field.groups()
+        if kind not in known or (vector and kind in unions):
+            raise SystemExit(f"unsupported field type: {field[0]}")
+        kind = SCALAR_CODES.get(kind, kind)
+        if kind in unions:
+            rows.append((f"{name}_type", f"{kind}.tag", "NONE"))
+        row = (name, f"[{kind}]", None) if vector else (name, kind, default_of(kind, default, enums))
+        deprecated = any(match[0] == "deprecated" for match in items(ATTRIBUTE, attributes or "", ","))
+        rows.append((*row, True) if deprecated else row)
+    return tuple(rows)
+
+
+def render(name: str, entries: dict[str, Any]) -> str:
+    lines = []
+    for key, value in entries.items():
+        # A number stays on the line of its name: the space between them is hidden from the wrapper.
+        text = f"{key!r}: {value!r},".replace(": ", ":\0")
+        lines += textwrap.wrap(text, 110, initial_indent=" " * 4, subsequent_indent=" " * 8)
+    return "\n".join([f"{name} = {{", *lines, "}"]).replace("\0", " ").replace("'", '"')
+
+
+def derive(schema: str) -> str:
+    """The text of a tables module, from the text of a schema."""
+    schema = re.sub(r"//[^\n]*|/\*.*?\*/", "", schema, flags=re.DOTALL)
+    declared = DECLARATION.findall(schema)
+    known = {name for kind, name, _, _ in declared if kind != "struct"} | {"string", *SCALAR_CODES}
+    enums = {name: (SCALAR_CODES[base], members(body, 0)) for k, name, base, body in declared if k == "enum"}
+    unions = {name: members(body, 1) for kind, name, _, body in declared if kind == "union"}
+    tables = {name: slots(body, enums, unions, known) for kind, name, _, body in declared if kind == "table"}
+    (identifier,) = re.findall(r'file_identifier\s+"(.{4})"', schema)
+    (root,) = re.findall(r"root_type\s+(\w+)", schema)
+    head = '"""Written by schema/derive_tables.py; schema/README.md explains the layout."""\n\n# fmt: off'
+    parts = [render("ENUMS", enums), render("UNIONS", unions), render("TABLES", tables)]
+    return "\n\n".join([f'{head}\nIDENTIFIER = b"{identifier}"\nROOT = "{root}"', *parts]) + "\n"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("format", choices=["tflite", "circle", "metadata"])
+    parser.add_argument("schema", type=Path, help="the upstream .fbs file")
+    arguments = parser.parse_args()
+    text = derive(arguments.schema.read_text(encoding="utf-8"))
+    (TABLES_FOLDER / f"{arguments.format}.py").write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,164 @@
+"""A table-driven FlatBuffers reader that trusts no offset or length."""
+
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from tflparse.errors import ParseError
+from tflparse.limits import DEFAULT_LIMITS, Limits, enforce
+from tflparse.schema import Document, Field, Schema, comparable, load_schema
+
+_OFFSET = struct.Struct("<I").unpack_from
+_SIGNED_OFFSET = struct.Struct("<i").unpack_from
+_VTABLE_BYTES = struct.Struct("<H").unpack_from
+
+# Bytes of memory that one stored byte can turn into.
+_TABLE_GROWTH = 256
+_NUMBER_GROWTH = 32
+
+_Read = Callable[[Field, int, Document], Any]
+_Layout = list[tuple[Field, int, _Read]]
+
+
+def read_document(data: bytes | memoryview, schema: str, limits: Limits = DEFAULT_LIMITS) -> Document:
+    """The root table of a flatbuffer of the named schema, as plain dicts (see `tflparse.schema`)."""
+    return BinaryReader(data, load_schema(schema), limits).root()
+
+
+class _OutOfBounds(Exception):
+    """An offset or length leads outside the data. The path to it is gathered on the way up."""
+
+    def __init__(self) -> None:
+        self.path = ""
+
+
+class BinaryReader:
+    def __init__(self, data: bytes | memoryview, schema: Schema, limits: Limits) -> None:
+        self.data = memoryview(data).toreadonly()
+        self.schema = schema
+        self.limits = limits
+        self.unknown_fields: set[str] = set()  # those in the file that are newer than our tables
+        self._layouts: dict[tuple[str, int], _Layout] = {}
+        self._unspent = len(self.data)
+        self._expanded = 0
+
+    def root(self) -> Document:
+        try:
+            return self._table(self.schema.root, self._follow(0))
+        except _OutOfBounds as error:
+            raise self._damaged(error.path.lstrip(".") or "the root table") from None
+
+    def span(self, offset: int, size: int, what: str) -> memoryview:
+        """Bytes that are stored outside the flatbuffer, by their offset in the file."""
+        try:
+            return self._take(offset, size, 1)
+        except _OutOfBounds:
+            raise self._damaged(what) from None
+
+    def _damaged(self, what: str) -> ParseError:
+        return ParseError(f"truncated or damaged: {what} does not lie within the {len(self.data):,} bytes")
+
+    def _take(self, start: int, size: int, growth: int) -> memoryview:
+        if start + size > len(self.data):
+            raise _OutOfBounds
+        self._spend(size, growth)
+        return self.data[start : start + size]
+
+    def _spend(self, size: int, growth: int) -> None:
+        # Only a file whose parts are shared or overlap can have more to read than its own length.
+        self._unspent -= size
+        if self._unspent < 0:
+            self._expanded += min(size, -self._unspent) * growth
+            enforce("expanded_bytes", self._expanded, self.limits.expanded_bytes, "bytes of repeated data")
+
+    def _unpack(self, unpack_from: Callable[[memoryview, int], tuple[Any, ...]], position: int) -> Any:
+        try:
+            return unpack_from(self.data, position)[0]
+        except struct.error:
+            raise _OutOfBounds from None
+
+    def _follow(self, position: int) -> int:
+        return position + self._unpack(_OFFSET, position)
+
+    def _table(self, table: str, position: int) -> Document:
+        vtable = position - self._unpack(_SIGNED_OFFSET, position)
+        layout = self._layouts.get((table, vtable))
+        if layout is None:
+            layout = self._layouts[table, vtable] = self._layout(table, vtable)
+        self._spend(4 + len(layout), _TABLE_GROWTH)
+        values = self.schema.defaults(table).copy()
+        try:
+            for field, offset, read in layout:
+                values[field.name] = read(field, position + offset, values)
+        except _OutOfBounds as error:
+            error.path = f".{field.name}{error.path}"
+            raise
+        return values
+
+    def _layout(self, table: str, vtable: int) -> _Layout:
+        """The fields that a vtable says are present: where each is, and how to read it."""
+        size = self._unpack(_VTABLE_BYTES, vtable) if vtable >= 0 else 0
+        if size < 4 or size % 2:
+            raise _OutOfBounds
+        offsets = struct.unpack(f"<{size // 2}H", self._take(vtable, size, _NUMBER_GROWTH))[2:]
+        fields = self.schema.fields(table).values()
+        if any(offsets[len(fields) :]):
+            slot = next(slot for slot in range(len(fields), len(offsets)) if offsets[slot])
+            self.unknown_fields.add(f"field {slot} of {table}")
+        present = zip(fields, offsets, strict=False)
+        return [(field, offset, self._reader_of(field)) for field, offset in present if offset]
+
+    def _reader_of(self, field: Field) -> _Read:
+        if field.kind == "scalar":
+            return self._scalars if field.vector else self._scalar
+        return self._children if field.vector else self._child
+
+    def _scalar(self, field: Field, position: int, _: Document) -> Any:
+        value = self._unpack(_SCALARS[field.code], position)
+        return field.names.get(value, value) if field.names else comparable(value)
+
+    def _scalars(self, field: Field, position: int, _: Document) -> Any:
+        if field.holds_bytes:
+            return self._bytes(self._follow(position))
+        values = self._numbers(field.code, self._follow(position))
+        if field.names:
+            return tuple(field.names.get(value, value) for value in values)
+        if field.code == "f" and (total := sum(values)) != total:
+            return tuple(map(comparable, values))
+        return values
+
+    def _bytes(self, vector: int) -> memoryview:
+        return self._take(vector + 4, self._unpack(_OFFSET, vector), 1)
+
+    def _numbers(self, code: str, vector: int) -> tuple[Any, ...]:
+        count = self._unpack(_OFFSET, vector)
+        stored = self._take(vector + 4, count * struct.calcsize(code), _NUMBER_GROWTH)
+        return struct.unpack(f"<{count}{code}", stored)
+
+    def _child(self, field: Field, position: int, siblings: Document) -> Any:
+        if field.kind != "union":
+            return self._object(field, self._follow(position))
+        member = siblings[f"{field.name}_type"]
+        if member == "NONE":
+            return None
+        table = member if isinstance(member, str) else f"member {member} of {field.type}"
+        return self._table(table, self._follow(position))
+
+    def _children(self, field: Field, position: int, _: Document) -> Any:
+        vector = self._follow(position)
+        children = []
+        for index, offset in enumerate(self._numbers("I", vector)):
+            try:
+                children.append(self._object(field, vector + 4 + 4 * index + offset))
+            except _OutOfBounds as error:
+                error.path = f"[{index}]{error.path}"
+                raise
+        return children if field.kind == "table" else tuple(children)
+
+    def _object(self, field: Field, position: int) -> Any:
+        if field.kind == "table":
+            return self._table(field.type, position)
+        return str(self._bytes(position), "utf-8", "surrogateescape")
+
+
+_SCALARS = {code: struct.Struct(f"<{code}").unpack_from for code in "?bBhHiIqQf"}

@@ -1,0 +1,190 @@
+"""From a document (see `tflparse.schema`) to the IR."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tflparse.errors import ParseError
+from tflparse.ir import (
+    Metadata,
+    Model,
+    Operator,
+    Quantization,
+    Signature,
+    SparseDimension,
+    Sparsity,
+    Subgraph,
+    Tensor,
+)
+from tflparse.options import CIRCLE_FIELD_NAMES, OPTIONS_UNIONS
+from tflparse.schema import Document, Schema
+
+UNKNOWN_PREFIX = "UNKNOWN_"
+GREATER_OPCODE = 127  # in the one-byte opcode field: see the four-byte one
+
+# Gives the bytes at an offset and of a size in the file; its last argument names them for an error.
+Span = Callable[[int, int, str], memoryview]
+
+
+def lift(document: Document, schema: Schema, span: Span) -> Model:
+    """The IR of a model's document, which is used up."""
+    return _Lifter(schema, span).model(document)
+
+
+def _name(value: str | int) -> str:
+    return value if isinstance(value, str) else f"{UNKNOWN_PREFIX}{value}"
+
+
+def _detached(value: Any) -> Any:
+    """`value` with its views copied: only weights and custom options keep the file open."""
+    if isinstance(value, dict):
+        return {name: _detached(item) for name, item in value.items()}
+    return bytes(value) if isinstance(value, memoryview) else value
+
+
+def _take_union(values: Document, name: str) -> tuple[str, Document]:
+    member, table = values.pop(f"{name}_type"), values.pop(name)
+    return ("", {}) if table is None else (_name(member), _detached(table))
+
+
+def _quantization(values: Document | None) -> Quantization | None:
+    if values is None:
+        return None
+    vectors = {name: values[name] or () for name in ("scale", "zero_point", "min", "max")}
+    details_type, details = _take_union(values, "details")
+    axis = values["quantized_dimension"]
+    if not (any(vectors.values()) or details_type or axis):
+        return None  # converters give every tensor an empty table
+    return Quantization(**vectors, quantized_dimension=axis, details_type=details_type, details=details)
+
+
+def _sparsity(values: Document | None) -> Sparsity | None:
+    if values is None:
+        return None
+
+    def indices(vector: Document | None) -> tuple[int, ...]:
+        return tuple((vector or {}).get("values") or ())
+
+    dimensions = tuple(
+        SparseDimension(
+            _name(entry["format"]),
+            entry["dense_size"],
+            indices(entry["array_segments"]),
+            indices(entry["array_indices"]),
+        )
+        for entry in values["dim_metadata"] or ()
+    )
+    return Sparsity(values["traversal_order"] or (), values["block_map"] or (), dimensions)
+
+
+def _aliases(tensor_maps: list[Document] | None) -> dict[str, int]:
+    return {entry["name"] or "": entry["tensor_index"] for entry in tensor_maps or ()}
+
+
+class _Lifter:
+    """Each method takes the fields that the IR has a place for; what is left goes to `extra`."""
+
+    def __init__(self, schema: Schema, span: Span) -> None:
+        self.schema = schema
+        self.span = span
+        self.opcodes: list[tuple[str, Document]] = []
+
+    def extra(self, table: str, rest: Document) -> Document:
+        fields = self.schema.fields(table)
+        return {name: _detached(value) for name, value in rest.items() if value != fields[name].default}
+
+    def stored(self, inline: Any, offset: int, size: int, what: str) -> bytes | memoryview:
+        # An offset of 1 is the converter's placeholder.
+        return inline or (self.span(offset, size, what) if offset > 1 else b"")
+
+    def model(self, values: Document) -> Model:
+        take = values.pop
+        self.opcodes = [(self.operator_name(code), code) for code in take("operator_codes") or ()]
+        return Model(
+            format=self.schema.name,
+            version=take("version"),
+            subgraphs=[self.subgraph(subgraph) for subgraph in take("subgraphs") or ()],
+            buffers=[
+                self.stored(buffer["data"], buffer["offset"], buffer["size"], f"buffer {index}")
+                for index, buffer in enumerate(take("buffers") or ())
+            ],
+            signatures=[self.signature(signature) for signature in take("signature_defs") or ()],
+            metadata=[Metadata(entry["name"] or "", entry["buffer"]) for entry in take("metadata") or ()],
+            description=take("description") or "",
+            extra=self.extra("Model", values),
+        )
+
+    def operator_name(self, code: Document) -> str:
+        short, full = code["deprecated_builtin_code"], code["builtin_code"]
+        full = self.schema.numbers("BuiltinOperator").get(full, full)
+        if self.schema.name == "tflite":
+            number = max(short, full)
+        else:  # Circle's own codes are negative, and its early files have only the short field
+            number = full if short in (0, GREATER_OPCODE) else short
+        return _name(self.schema.enums["BuiltinOperator"][1].get(number, number))
+
+    def signature(self, values: Document) -> Signature:
+        inputs, outputs = _aliases(values["inputs"]), _aliases(values["outputs"])
+        return Signature(values["signature_key"] or "", values["subgraph_index"], inputs, outputs)
+
+    def subgraph(self, values: Document) -> Subgraph:
+        take = values.pop
+        return Subgraph(
+            tensors=[self.tensor(tensor) for tensor in take("tensors") or ()],
+            operators=[self.operator(*numbered) for numbered in enumerate(take("operators") or ())],
+            inputs=take("inputs") or (),
+            outputs=take("outputs") or (),
+            name=take("name") or "",
+            extra=self.extra("SubGraph", values),
+        )
+
+    def tensor(self, values: Document) -> Tensor:
+        take = values.pop
+        return Tensor(
+            name=take("name") or "",
+            type=_name(take("type")),
+            shape=take("shape") or (),
+            buffer=take("buffer"),
+            quantization=_quantization(take("quantization")),
+            shape_signature=take("shape_signature"),
+            is_variable=take("is_variable"),
+            has_rank=take("has_rank"),
+            sparsity=_sparsity(take("sparsity")),
+            extra=self.extra("Tensor", values),
+        )
+
+    def operator(self, index: int, values: Document) -> Operator:
+        take = values.pop
+        opcode = take("opcode_index")
+        if opcode >= len(self.opcodes):
+            raise ParseError(
+                f"operator {index} has opcode_index {opcode}, but the model has {len(self.opcodes)} operator codes"
+            )
+        name, code = self.opcodes[opcode]
+        options_type, options = self.options(values)
+        return Operator(
+            name=name,
+            inputs=take("inputs") or (),
+            outputs=take("outputs") or (),
+            options_type=options_type,
+            options=options,
+            version=code["version"],
+            custom_code=code["custom_code"] or "",
+            custom_options=self.stored(
+                take("custom_options"),
+                take("large_custom_options_offset"),
+                take("large_custom_options_size"),
+                f"the custom options of operator {index}",
+            ),
+            intermediates=take("intermediates") or (),
+            extra=self.extra("Operator", values),
+        )
+
+    def options(self, operator: Document) -> tuple[str, Document]:
+        for union in OPTIONS_UNIONS:
+            if isinstance(operator[f"{union}_type"], int):
+                continue  # a member that we do not know stays in `extra`, which remembers its union
+            table, options = _take_union(operator, union)
+            if table:
+                ours = {theirs: name for name, theirs in CIRCLE_FIELD_NAMES.get(table, {}).items()}
+                return table, {ours.get(name, name): value for name, value in options.items()}
+        return "", {}

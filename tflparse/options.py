@@ -1,0 +1,68 @@
+"""Which options an operator takes, and their defaults."""
+
+from functools import cache
+from typing import Any
+
+from tflparse.errors import ValidationError
+from tflparse.ir import Operator
+from tflparse.schema import Schema, load_schema
+
+# The IR uses TFLite's field names. These are Circle's for the same fields.
+CIRCLE_FIELD_NAMES = {"BatchMatMulOptions": {"adj_x": "adjoint_lhs", "adj_y": "adjoint_rhs"}}
+
+OPTIONS_UNIONS = {"builtin_options": "BuiltinOptions", "builtin_options_2": "BuiltinOptions2"}
+
+# The operators whose table is not simply named after them.
+_OPERATORS_OF_TABLE = {
+    "Pool2DOptions": "AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D",
+    "Conv3DOptions": "CONV_3D_TRANSPOSE",
+    "L2NormOptions": "L2_NORMALIZATION",
+    "ReducerOptions": "MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL",
+    "SequenceRNNOptions": "UNIDIRECTIONAL_SEQUENCE_RNN",
+    "MaximumMinimumOptions": "MAXIMUM MINIMUM",
+    "RandomOptions": "RANDOM_STANDARD_NORMAL RANDOM_UNIFORM MULTINOMIAL",
+}
+
+
+@cache
+def _tables_by_operator(format: str) -> dict[str, str]:
+    schema = load_schema(format)
+    tables = {table.upper(): table for table in schema.tables}
+    operators = schema.enums["BuiltinOperator"][1].values()
+    named_alike = {name: tables.get(name.replace("_", "") + "OPTIONS", "") for name in operators}
+    return named_alike | {
+        name: table for table, names in _OPERATORS_OF_TABLE.items() for name in names.split()
+    }
+
+
+def options_type(operator_name: str) -> str:
+    """The name of the options table that an operator takes, or "" if it takes none."""
+    format = "tflite" if operator_name in _tables_by_operator("tflite") else "circle"
+    return _tables_by_operator(format).get(operator_name, "")
+
+
+def _schema_with(table: str) -> Schema:
+    tflite = load_schema("tflite")
+    return tflite if not table or table in tflite.tables else load_schema("circle")
+
+
+def default_options(options_type: str) -> dict[str, Any]:
+    """Every field of an options table, at the schema's default."""
+    return _schema_with(options_type).defaults(options_type).copy()
+
+
+def options_of(operator: Operator) -> dict[str, Any]:
+    """Every field of the operator's proper table: defaults, where the file has none or one of another kind."""
+    table = options_type(operator.name)
+    options = default_options(table)
+    if operator.options_type != table:
+        return options
+    fields = _schema_with(table).fields(table)
+    for name in options.keys() & operator.options.keys():
+        options[name] = operator.options[name]
+    for name, value in options.items():
+        field = fields[name]
+        for item in ((value or ()) if field.vector else (value,)) if field.names else ():
+            if not isinstance(item, str):
+                raise ValidationError(f"option {name} is {item}, which is not a known {field.type}")
+    return options
