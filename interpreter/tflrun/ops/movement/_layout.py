@@ -1,0 +1,103 @@
+"""What the operators that only move elements share: checks, and views in both NumPy's terms and a form's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from types import EllipsisType
+
+from tflparse.dtypes import integer_range
+from tflrun.forms.movement import Alias, View, Views
+from tflrun.prepare import Kernel, Op, Operand, Shape
+from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.types import QUANTIZED
+
+Box = Sequence[range]  # the positions taken along each axis
+
+
+def strides_of(shape: Sequence[int]) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def replace_axis(shape: Shape, axis: int, *sizes: int) -> Shape:
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def per_axis(operand: Operand, count: int) -> list[int]:
+    """The value of an operand that has one integer for each of `count` axes."""
+    require(operand.size == count, f"tensor {operand} must hold {count} values, not {list(operand.shape)}")
+    return operand.integers()
+
+
+def sizes_in(operand: Operand) -> Shape:
+    """The value of an operand that gives a whole shape."""
+    operand.require_rank(1)
+    sizes = operand.integers()
+    require(min(sizes, default=0) >= 0, f"the shape {sizes} in tensor {operand} has a negative size")
+    return tuple(sizes)
+
+
+def quantized_differently(a: Operand, b: Operand) -> bool:
+    first, second = a.quantization, b.quantization
+    if first is None or second is None or first.scale.size != 1 or second.scale.size != 1:
+        return False
+    return bool(first.scale[0] != second.scale[0] or first.zero_point[0] != second.zero_point[0])
+
+
+def same_quantization(first: Operand, *others: Operand) -> None:
+    for other in others:
+        if quantized_differently(first, other):
+            require(False, f"tensors {first} and {other} must have the same scale and zero point")
+
+
+def zero_of(operand: Operand) -> int | bytes:
+    """The stored value that means nothing: the zero point, if there is one."""
+    if operand.type == "STRING":
+        return b""
+    if operand.type not in QUANTIZED or operand.quantization is None or operand.quantization.scale.size != 1:
+        return 0
+    zero_point = operand.zero_point
+    low, high = integer_range(operand.type)
+    require(
+        low <= zero_point <= high, f"the zero point {zero_point} of tensor {operand} is not {operand.type}"
+    )
+    return zero_point
+
+
+def reshaped(op: Op, x: Operand, shape: Sequence[int]) -> Kernel:
+    same_type(x, op.output)
+    return op.result(lambda x, _=None: x.reshape(shape), shape, form=Alias())
+
+
+def transposed(op: Op, x: Operand, axes: Sequence[int]) -> Kernel:
+    same_type(x, op.output)
+    require(sorted(axes) == list(range(x.rank)), f"{list(axes)} is not a permutation of {x.rank} axes")
+    view = permuted_view(x.shape, axes)
+    return op.result(lambda x, _=None: x.transpose(axes), view.shape, form=Views(0, (view,)))
+
+
+def permuted_view(shape: Shape, axes: Sequence[int]) -> View:
+    strides = strides_of(shape)
+    return View(0, tuple(shape[axis] for axis in axes), tuple(strides[axis] for axis in axes))
+
+
+def box_view(shape: Shape, box: Box) -> View:
+    steps = list(zip(box, strides_of(shape), strict=True))
+    return View(
+        sum(taken.start * stride for taken, stride in steps) if all(box) else 0,
+        tuple(map(len, box)),
+        tuple(taken.step * stride if len(taken) > 1 else 0 for taken, stride in steps),
+    )
+
+
+def box_index(box: Box) -> tuple[slice | EllipsisType, ...]:
+    # A range stops at -1 to include position 0, where a slice would take that as the last position.
+    slices = (slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in box)
+    return (*slices, ...)
+
+
+def sliced(op: Op, x: Operand, box: Box, shape: Sequence[int]) -> Kernel:
+    """The elements of `x` in `box`, in a shape that may add or drop axes of size 1."""
+    same_type(x, op.output)
+    index = box_index(box)
+    return op.result(lambda x, *_: x[index].reshape(shape), shape, form=Views(0, (box_view(x.shape, box),)))

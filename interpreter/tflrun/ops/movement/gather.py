@@ -1,0 +1,57 @@
+"""Picking slices along an axis by index."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tflparse import ExecutionError
+from tflrun.ops.movement._layout import replace_axis
+from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
+from tflrun.prepare.checks import normalize_axis, require
+from tflrun.prepare.types import ANY, INTEGERS, PACKED
+
+GGML = ("GGML_Q4_0", "GGML_Q4_1", "GGML_Q8_0", "GGML_Q8_1")
+
+
+@operator("GATHER", types=(*ANY, *GGML))
+def gather(op: Op, x: Operand, indices: Operand) -> Kernel:
+    indices.require_type(*INTEGERS)
+    if x.type in GGML:
+        op.output.require_type("FLOAT32")
+    else:
+        op.output.require_type(x.type, *[x.dtype.name.upper()] * (x.type in PACKED))
+    axis = normalize_axis(op.options.axis, x.rank)
+    shared = op.options.batch_dims + (indices.rank if op.options.batch_dims < 0 else 0)
+    require(0 <= shared <= min(axis, indices.rank), f"batch_dims {shared} is past axis {axis} or the indices")
+    require(x.shape[:shared] == indices.shape[:shared], f"the first {shared} axes of the operands must agree")
+    shape = replace_axis(x.shape, axis, *indices.shape[shared:])
+    extent = x.shape[axis]
+    checked = op.precompute(lambda indices: checked_indices(indices, extent), indices, key=extent)
+    if not shared or not math.prod(shape):
+        return op.result(lambda x, indices: _take(x, checked(indices), axis, shape), shape)
+
+    batches, outer = math.prod(x.shape[:shared]), math.prod(x.shape[shared:axis])
+
+    def run(x: Array, indices: Array) -> Array:
+        starts = np.arange(batches * outer).reshape(batches, outer, 1) * extent
+        rows = starts + checked(indices).reshape(batches, 1, -1)
+        return x.reshape(batches * outer * extent, -1).take(rows, 0).reshape(shape)
+
+    return op.result(run, shape, scratch_bytes=16 * math.prod(shape))
+
+
+def _take(x: Array, indices: Array, axis: int, shape: Shape) -> Array:
+    if 0 in shape:
+        return np.empty(shape, x.dtype)
+    return x.take(indices.reshape(-1), axis).reshape(shape)
+
+
+def checked_indices(indices: Array, extent: int, what: str = "index") -> Array:
+    """The indices as NumPy takes them, once all are in range. NumPy itself would wrap negative ones round."""
+    checked = indices.astype(np.int64, copy=False)
+    if checked.size and checked.view(np.uint64).max() >= extent:
+        bad = indices[(checked < 0) | (checked >= extent)].flat[0]
+        raise ExecutionError(f"{what} {bad} is out of range for an axis of size {extent}")
+    return checked

@@ -1,0 +1,101 @@
+"""Operators that join tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tflparse.dtypes import integer_range
+from tflrun.forms.movement import Concatenate
+from tflrun.numerics.activation import activation_function, quantized_bounds
+from tflrun.numerics.fixed_point import round_half_away
+from tflrun.ops.movement._layout import quantized_differently, replace_axis
+from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
+from tflrun.prepare.checks import normalize_axis, require, same_type
+from tflrun.prepare.types import ANY, BYTES, NUMBERS, QUANTIZED
+
+
+@operator("CONCATENATION", types=ANY)
+def concatenation(op: Op, first: Operand, *others: Operand) -> Kernel:
+    parts = (first, *others)
+    if first.rank == 0:  # LiteRT joins scalars into a vector
+        kernel = stacked(op, parts, op.options.axis)
+    else:
+        kernel = concatenated(op, parts, op.options.axis)
+    name = op.options.fused_activation_function
+    if name == "NONE":
+        return kernel
+    activate = _activation(name, op.output)
+    return kernel._replace(run=lambda *arrays: activate(kernel.run(*arrays)), form=None)
+
+
+@operator("PACK", types=ANY)
+def pack(op: Op, first: Operand, *others: Operand) -> Kernel:
+    count = op.options.values_count
+    require(count == 1 + len(others), f"values_count is {count}, but there are {1 + len(others)} operands")
+    return stacked(op, (first, *others), op.options.axis)
+
+
+def concatenated(op: Op, parts: Sequence[Operand], axis: int) -> Kernel:
+    first = parts[0]
+    at = normalize_axis(axis, first.rank)
+    for part in parts:
+        require(part is not None, "no operand may be omitted")
+        if part.rank != first.rank or replace_axis(part.shape, at) != replace_axis(first.shape, at):
+            require(False, f"shapes {list(first.shape)} and {list(part.shape)} may differ only on axis {at}")
+    shape = replace_axis(first.shape, at, sum(part.shape[at] for part in parts))
+    return _joined(op, parts, at, shape, lambda *arrays: np.concatenate(arrays, at))
+
+
+def stacked(op: Op, parts: Sequence[Operand], axis: int) -> Kernel:
+    first = parts[0]
+    at = normalize_axis(axis, first.rank + 1)
+    for part in parts:
+        require(part is not None, "no operand may be omitted")
+        part.require_shape(*first.shape)
+    shape = (*first.shape[:at], len(parts), *first.shape[at:])
+    widen = (*[slice(None)] * at, None)
+    return _joined(op, parts, at, shape, lambda *arrays: np.concatenate([x[widen] for x in arrays], at))
+
+
+def _joined(op: Op, parts: Sequence[Operand], axis: int, shape: Shape, join: Callable[..., Array]) -> Kernel:
+    output = op.output
+    same_type(*parts, output)
+    # LiteRT copies int16 whatever its scales.
+    rescalable = output.type in (QUANTIZED if op.runtime.format == "circle" else BYTES)
+    rescales = [
+        _rescale(part, output) if rescalable and quantized_differently(part, output) else None
+        for part in parts
+    ]
+    if not any(rescales):
+        return op.result(join, shape, form=Concatenate(axis))
+
+    def run(*arrays: Array) -> Array:
+        return join(*(rescale(x) if rescale else x for rescale, x in zip(rescales, arrays, strict=True)))
+
+    return op.result(run, shape)
+
+
+def _rescale(part: Operand, output: Operand) -> Callable[[Array], Array]:
+    """ConcatenationWithScaling, in float32."""
+    scale = part.scale * (np.float32(1) / output.scale)
+    bias = np.float32(-part.zero_point) * scale
+    zero_point, dtype, (low, high) = output.zero_point, output.dtype, integer_range(output.type)
+
+    def rescale(x: Array) -> Array:
+        return np.clip(round_half_away(x * scale + bias) + zero_point, low, high).astype(dtype)
+
+    if output.type not in BYTES:
+        return rescale
+    table = rescale(np.arange(256, dtype=np.uint8).view(dtype))
+    return lambda x: table.take(x.view(np.uint8))
+
+
+def _activation(name: str, output: Operand) -> Callable[[Array], Array]:
+    output.require_type(*NUMBERS)
+    if output.dtype.kind not in "iu":
+        return activation_function(name)
+    scale, zero_point = (output.scale, output.zero_point) if output.quantization else (np.float32(1), 0)
+    low, high = quantized_bounds(name, output.type, scale, zero_point)
+    return lambda x: np.clip(x, low, high)
