@@ -66,6 +66,7 @@ class Op:
 
     def __init__(
         self,
+        place: tuple[int, int],
         operator: ir.Operator,
         options: SimpleNamespace,
         outputs: list[Operand],
@@ -73,6 +74,7 @@ class Op:
         runtime: Runtime,
         memo: dict[Hashable, Any],
     ) -> None:
+        self.place = place  # subgraph index, operator index
         self.operator = operator
         self.name = operator.label
         self.options = options  # the schema's names and defaults; a custom operator's flexbuffer map

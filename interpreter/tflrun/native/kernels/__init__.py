@@ -1,0 +1,1 @@
+"""Lowerings from forms to calls, and the generators of the functions called."""
