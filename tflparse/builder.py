@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tflparse import dtypes, ir
 from tflparse.errors import InputError
-from tflparse.operators import make_operator, option_names
+from tflparse.lowering import VERSIONS
+from tflparse.operators import check_enum, make_operator, option_names
 from tflparse.values import encode_constant
 from tflparse.versions import required_version
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
     Operand = int | np.ndarray | Sequence[Any] | None
 
-_FORMAT_VERSIONS = {"tflite": 3, "circle": 0}
 _OUTPUT_KEYWORDS = ("shape", "type", "name", "scale", "zero_point")
 _LITERAL_TYPES = {"i": "INT32", "f": "FLOAT32", "c": "COMPLEX64"}
 
@@ -37,11 +36,11 @@ class Builder:
     """
 
     def __init__(self, format: str = "tflite") -> None:
-        if format not in _FORMAT_VERSIONS:
+        if format not in VERSIONS:
             raise InputError(f"the format must be 'tflite' or 'circle', not {format!r}")
         self.index = 0
         self._graph = ir.Subgraph(name="main")
-        self._model = ir.Model(format, _FORMAT_VERSIONS[format], [self._graph], buffers=[b""])
+        self._model = ir.Model(format, VERSIONS[format], [self._graph], buffers=[b""])
 
     def tensor(
         self,
@@ -162,7 +161,8 @@ class Builder:
         """The whole model so far, with the operator versions that LiteRT expects. The caller owns it."""
         model = copy.deepcopy(self._model)
         for graph in model.subgraphs:
-            graph.operators = [replace(op, version=required_version(graph, op)) for op in graph.operators]
+            for operator in graph.operators:
+                operator.version = required_version(graph, operator)
         return model
 
     def _buffer(self, data: bytes) -> int:
@@ -179,7 +179,9 @@ class Builder:
 
 
 def _schema_type(type: DTypeLike) -> str:
-    return type if isinstance(type, str) and type.isupper() else dtypes.type_name(type)
+    if isinstance(type, str):
+        return check_enum("TensorType", type.upper(), "tensor type")
+    return dtypes.type_name(type)
 
 
 def _quantization(scale: ArrayLike | None, zero_point: ArrayLike | None, axis: int) -> ir.Quantization | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tflparse import encodings, sparse
+from tflparse import packing, sparse
 from tflparse.dtypes import PACKED_BITS, byte_size, integer_range, numpy_dtype
 from tflparse.errors import InputError, UnsupportedError, ValidationError
 from tflparse.ir import Model, Tensor
@@ -47,7 +47,7 @@ def read_constant(model: Model, tensor: Tensor, limits: Limits = DEFAULT_LIMITS)
 def encode_constant(array: ArrayLike, type_name: str) -> bytes:
     """The bytes that store `array` as a dense constant. Floats are rounded; integers must fit exactly."""
     if type_name == "STRING":
-        return encodings.pack_strings([_as_bytes(item) for item in np.asarray(array, object).flat])
+        return packing.pack_strings([_as_bytes(item) for item in np.asarray(array, object).flat])
     dtype = numpy_dtype(type_name)
     if dtype.kind == "O" or type_name.startswith("GGML"):
         raise UnsupportedError(f"values cannot be encoded as {type_name}")
@@ -61,7 +61,7 @@ def encode_constant(array: ArrayLike, type_name: str) -> bytes:
             raise InputError(f"{type_name} holds only whole numbers from {low} to {high}")
     values = given.astype(dtype, copy=False)
     if type_name in PACKED_BITS:
-        return encodings.pack_bits(np.ascontiguousarray(values), PACKED_BITS[type_name])
+        return packing.pack_bits(np.ascontiguousarray(values), PACKED_BITS[type_name])
     return values.tobytes()
 
 
@@ -84,7 +84,7 @@ def _stored_count(tensor: Tensor, data: bytes | memoryview) -> int:
         shape = tensor.shape
         count = sparse.stored_count(tensor.sparsity, shape) if tensor.sparsity else math.prod(shape)
         if tensor.type == "STRING" and count:
-            encodings.string_offsets(data, count)
+            packing.string_offsets(data, count)
         elif len(data) < (needed := byte_size(tensor.type, (count,))):
             raise ValidationError(f"its buffer has {len(data):,} bytes, and {needed:,} are needed")
     except (ValidationError, UnsupportedError) as error:
@@ -96,6 +96,8 @@ def _check_readable(tensor: Tensor) -> None:
     shape = tensor.shape
     if compression := tensor.extra.get("compression_type"):
         raise UnsupportedError(f"{compression} compression is not supported; export it uncompressed")
+    if "external_buffer" in tensor.extra:
+        raise ValidationError("its data is in an external file that could not be read")
     if tensor.type in ("RESOURCE", "VARIANT"):
         raise UnsupportedError("constants of this type are not supported")
     if len(shape) > _MAX_RANK:
@@ -105,21 +107,21 @@ def _check_readable(tensor: Tensor) -> None:
     if math.prod(size for size in shape if size) > _MAX_ELEMENTS:
         raise ValidationError("no array can have this shape")
     is_ggml = tensor.type.startswith("GGML")
-    if is_ggml and (not shape or shape[-1] % encodings.GGML_BLOCK):
-        raise ValidationError(f"each row must be whole blocks of {encodings.GGML_BLOCK}")
+    if is_ggml and (not shape or shape[-1] % packing.GGML_BLOCK):
+        raise ValidationError(f"each row must be whole blocks of {packing.GGML_BLOCK}")
     if tensor.sparsity and (is_ggml or tensor.type == "STRING"):
         raise ValidationError("this type cannot be sparse")
 
 
 def _decode(data: bytes | memoryview, type_name: str, dtype: np.dtype, count: int) -> np.ndarray:
     if type_name == "STRING":
-        return encodings.unpack_strings(data, count)
+        return packing.unpack_strings(data, count)
     stored = np.frombuffer(data, np.uint8, byte_size(type_name, (count,)))
     if type_name in PACKED_BITS:
-        return encodings.unpack_bits(stored, PACKED_BITS[type_name], count, signed=dtype.kind == "i")
+        return packing.unpack_bits(stored, PACKED_BITS[type_name], count, signed=dtype.kind == "i")
     if type_name.startswith("GGML"):
-        blocks = stored.reshape(-1, byte_size(type_name, (encodings.GGML_BLOCK,)))
-        return encodings.dequantize_ggml(blocks, type_name)
+        blocks = stored.reshape(-1, byte_size(type_name, (packing.GGML_BLOCK,)))
+        return packing.dequantize_ggml(blocks, type_name)
     if type_name == "BOOL" and stored.max(initial=0) > 1:
         return stored != 0
     values = stored.view(dtype)

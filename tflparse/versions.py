@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tflparse.ir import Operator, Subgraph, Tensor
-from tflparse.options import options_of
 
 _ABSENT = Tensor(type="")
 
@@ -21,7 +20,7 @@ class _Node:
             return [subgraph.tensors[i] if 0 <= i < len(subgraph.tensors) else _ABSENT for i in indices]
 
         self.inputs, self.outputs = resolve(operator.inputs), resolve(operator.outputs)
-        self.options = options_of(operator)
+        self.options = operator.options
 
     def input(self, position: int) -> Tensor:
         return self.inputs[position] if position < len(self.inputs) else _ABSENT
@@ -110,7 +109,7 @@ _HYBRID = _layer("FLOAT32", "INT8")
 _HYBRID_LSTM = _layer("FLOAT32", "INT8", position=2)
 _ASYMMETRIC = _option("asymmetric_quantize_inputs")
 _TYPED_BIAS = _all(_layer("INT16", "INT8"), _option("quantized_bias_type", unless="FLOAT32"))
-_INT16_ANY_SCALE = _all(_input(0, "INT16"), _not(_option("pot_scale_int16")))
+_INT16_ANY_SCALE = _all(_input(0, "INT16"), _option("pot_scale_int16", unless=True))
 _PLAIN_INT16 = _all(_input(0, "INT16"), _not(_is_quantized))
 
 # The first test that holds gives the version; otherwise it is 1. A string lists types of the first input.
@@ -184,7 +183,7 @@ _GROUPS: dict[str, dict[int, str | _Test]] = {
     "FULLY_CONNECTED": {
         14: _input(1, "INT2"),
         13: _layer("INT16", "INT4"),
-        12: _all(_HYBRID, lambda n: _many_scales(n.input(1))),
+        12: _all(_HYBRID, _weights_per_channel(axis=0)),
         11: _TYPED_BIAS,
         8: lambda n: n.input(1).sparsity is not None,
         7: _layer("INT16", "INT16"),

@@ -26,7 +26,7 @@ def tflite_bytes(model):
         return model.read_bytes()
     if isinstance(model, bytes):
         return model
-    return bytes(tflparse.serialize(dataclasses.replace(model, format="tflite", version=3)))
+    return tflparse.serialize(model, format="tflite")
 
 
 class LiteRT:
