@@ -35,12 +35,16 @@ class IntegerMath(NamedTuple):
 
 
 class HybridMath(NamedTuple):
-    """Each batch of the input (each row, for a matrix) is quantised to int8 as it arrives; the sums are scaled back."""
+    """Each image of the input (each row, for a matrix) is quantised to int8; the sums are scaled back.
+
+    That is `sum * (weight_scale * input_scale) + bias` in float32, clipped. The weights are signed.
+    """
 
     asymmetric: bool
     weight_scale: Array  # float32; one, or one for each output channel
     low: float
     high: float
+    weight_scale_first: bool = False  # `(sum * weight_scale) * input_scale`, which may change the last bit
 
 
 Math = FloatMath | IntegerMath | HybridMath

@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflrun.numerics.fixed_point import Array, multiply, quantize_multiplier, round_half_away
+from tflrun.numerics.fixed_point import (
+    Array,
+    high_multiply,
+    multiply,
+    quantize_multiplier,
+    round_half_away,
+    wrap_int32,
+)
 
 
 class Requantization(NamedTuple):
@@ -37,11 +44,37 @@ class Requantization(NamedTuple):
 
 
 def _twice(accumulator: Array, by: Requantization) -> Array:
+    """gemmlowp: to 31 bits with halves up, then by the shift with halves away from zero."""
     return multiply(accumulator.astype(np.int64), by.multiplier, by.shift)
+
+
+def _twice_up(accumulator: Array, by: Requantization) -> Array:
+    """ruy's vector code: halves go up both times."""
+    left, right = np.maximum(by.shift, 0), np.maximum(-by.shift, 0)
+    high = high_multiply(wrap_int32(accumulator.astype(np.int64) << left), by.multiplier)
+    return (high + ((1 << right) >> 1)) >> right
+
+
+def _narrow(accumulator: Array, by: Requantization) -> Array:
+    """For 64-bit accumulators: a multiplier cut to 16 bits, and one rounding with halves up."""
+    multiplier = np.minimum((by.multiplier + (1 << 15)) >> 16, 0x7FFF)
+    right = np.maximum(15 - by.shift, 0)
+    return (accumulator.astype(np.int64) * multiplier + ((1 << right) >> 1)) >> right
 
 
 def _float64(accumulator: Array, by: Requantization) -> Array:
     return round_half_away(accumulator * by.scale)
 
 
-ROUNDINGS = {"twice": _twice, "float64": _float64}
+def _float32(accumulator: Array, by: Requantization) -> Array:
+    """XNNPACK: halves go to even."""
+    return np.rint(accumulator.astype(np.float32) * by.scale.astype(np.float32))
+
+
+ROUNDINGS = {
+    "twice": _twice,
+    "twice_up": _twice_up,
+    "narrow": _narrow,
+    "float64": _float64,
+    "float32": _float32,
+}

@@ -9,8 +9,8 @@ TARGETS = ("reference", "micro", "optimized", "xnnpack")
 SAME = "reference"  # the target computes what LiteRT's reference kernel does
 UNKNOWN = None  # we do not reproduce the target here
 
-# (operator, types): its arithmetic under micro, optimized and xnnpack. The type is that of the operator's main
-# input, or HYBRID for a float input with quantised weights. What is not listed is UNKNOWN.
+# (operator, types): its arithmetic under micro, optimized and xnnpack. The type is that of the operator's
+# main input, or HYBRID for a float input with quantised weights. What is not listed is UNKNOWN.
 _ARITHMETIC: dict[tuple[str, str], tuple[str | None, str | None, str | None]] = {
     ("CONV_2D", "INT8 UINT8"): (SAME, "twice_up", "float32"),
     ("DEPTHWISE_CONV_2D", "INT8"): (SAME, "twice_up", "float32"),

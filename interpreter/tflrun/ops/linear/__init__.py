@@ -1,0 +1,1 @@
+"""Operators that slide windows or multiply matrices."""

@@ -1,0 +1,86 @@
+"""How the types and scales of a layer's tensors, and the target, decide its arithmetic."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflrun.forms.linear import IntegerMath
+from tflrun.numerics import targets
+from tflrun.numerics.activation import quantized_bounds
+from tflrun.numerics.requantize import Requantization
+from tflrun.prepare import Array, Op, Operand
+from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.types import BYTES, INDICES, PACKED, QUANTIZED
+
+
+def channel_quantization(weights: Operand, axis: int) -> tuple[Array, Array]:
+    """The weights' scales and zero points: one of each, or one for each output channel along `axis`."""
+    if weights.quantization is None or weights.quantization.scale.size == 1:
+        return np.array([weights.scale]), np.array([weights.zero_point])
+    scale, zero_point, stored_axis = weights.quantization
+    require(
+        scale.size == weights.shape[axis] and stored_axis % weights.rank == axis,
+        f"tensor {weights} has {scale.size} scales along axis {stored_axis}, "
+        f"but its {weights.shape[axis]} output channels lie along axis {axis}",
+    )
+    require(0 <= scale.min() <= scale.max() < np.inf, f"tensor {weights} has a negative or non-finite scale")
+    require(
+        -(1 << 16) <= zero_point.min() <= zero_point.max() <= 1 << 16,
+        f"tensor {weights} has a zero point far outside {weights.type}",
+    )
+    return scale, zero_point
+
+
+def integer_math(
+    op: Op, x: Operand, weights: Operand, bias: Operand | None, axis: int, activation: str
+) -> IntegerMath:
+    output = op.output
+    weights.require_type(*BYTES, *PACKED, *(["INT16"] if x.type == "INT16" else []))
+    if bias is not None:
+        bias.require_type(*(INDICES if x.type == "INT16" else ["INT32"]))
+    if op.name == "FULLY_CONNECTED":
+        output.require_type(*QUANTIZED)
+    else:
+        same_type(x, output)
+
+    weight_scale, weight_zero_point = channel_quantization(weights, axis)
+    if _ignores_weight_zero_point(op, weights, weight_scale.size > 1):
+        weight_zero_point = np.zeros(1, np.int64)
+    rounding = _rounding(op, x, weights, bias)
+    if rounding == "float32":
+        scale = x.scale * weight_scale / output.scale
+    elif rounding != "float64" and weight_scale.size == 1 and _multiplies_scales_in_float32(op, x):
+        scale = x.scale * weight_scale / np.float64(output.scale)
+    else:
+        scale = np.float64(x.scale) * weight_scale / np.float64(output.scale)
+    require(scale.max() < np.inf, f"the scales of {x}, {weights} and {output} overflow")
+    bounds = quantized_bounds(activation, output.type, output.scale, output.zero_point)
+    requantization = Requantization.of(rounding, scale, output.zero_point, *bounds, output.dtype)
+    return IntegerMath(x.zero_point, weight_zero_point, requantization)
+
+
+def _ignores_weight_zero_point(op: Op, weights: Operand, per_channel: bool) -> bool:
+    """These LiteRT kernels take signed weights to be symmetric, whatever the file says."""
+    ignores = op.name in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") or (
+        op.name == "FULLY_CONNECTED" and per_channel
+    )
+    return ignores and op.runtime.format == "tflite" and weights.dtype.kind == "i"
+
+
+def _multiplies_scales_in_float32(op: Op, x: Operand) -> bool:
+    """Whether the kernel calls GetQuantizedConvolutionMultipler, which widens only the product."""
+    return x.type == "UINT8" or op.name in ("FULLY_CONNECTED", "BATCH_MATMUL")
+
+
+def _rounding(op: Op, x: Operand, weights: Operand, bias: Operand | None) -> str:
+    sum_type = bias.type if bias else getattr(op.options, "quantized_bias_type", None)
+    wide = x.type == "INT16" and sum_type != "INT32"
+    rounding = targets.arithmetic(op.runtime.target, op.name, x.type)
+    if rounding != targets.SAME:
+        return rounding
+    if op.name == "FULLY_CONNECTED":
+        if weights.type == "INT16":
+            return "narrow"
+        plain = op.options.weights_format == "DEFAULT" and weights.tensor.sparsity is None
+        return "float64" if plain else "twice"
+    return "narrow" if wide else "twice"

@@ -1,0 +1,59 @@
+"""Convolutions of images."""
+
+from __future__ import annotations
+
+from tflrun.forms.linear import Convolution, Depthwise, Window
+from tflrun.ops.linear import _products
+from tflrun.ops.linear._layer import LAYER_TYPES, Layer
+from tflrun.ops.linear._window import sliding_window
+from tflrun.prepare import Kernel, Op, Operand, operator
+from tflrun.prepare.checks import require
+
+
+def _window(op: Op, x: Operand, weights: Operand) -> Window:
+    x.require_rank(4)
+    weights.require_rank(4)
+    require(weights.size, f"the filter {weights} is empty")
+    options = op.options
+    stride = options.stride_h, options.stride_w
+    dilation = options.dilation_h_factor, options.dilation_w_factor
+    return sliding_window(options.padding, x.shape[1:3], weights.shape[1:3], stride, dilation)
+
+
+@operator("CONV_2D", types=LAYER_TYPES, widens=True)
+def conv_2d(op: Op, x: Operand, weights: Operand, bias: Operand | None = None) -> Kernel:
+    window = _window(op, x, weights)
+    channels, depth = weights.shape[0], weights.shape[3]
+    groups, left_over = divmod(x.shape[3], depth)
+    require(groups and not left_over, f"the input has {x.shape[3]} channels, but the filter takes {depth}")
+    require(channels % groups == 0, f"{channels} output channels do not divide into {groups} groups")
+    # LiteRT has two dynamic-range kernels, and takes the asymmetric one only if the scales differ.
+    varied = weights.quantization is not None and bool(
+        weights.quantization.scale.min() < weights.quantization.scale.max()
+    )
+    layer = Layer(
+        op,
+        x,
+        weights,
+        bias,
+        _products.convolution(x.shape, window, channels, groups),
+        activation=op.options.fused_activation_function,
+        asymmetric=varied,
+        weight_scale_first=varied,
+    )
+    return layer.kernel(lambda math: Convolution(x, weights, bias, math, window, groups))
+
+
+@operator("DEPTHWISE_CONV_2D", types=LAYER_TYPES, widens=True)
+def depthwise_conv_2d(op: Op, x: Operand, weights: Operand, bias: Operand | None = None) -> Kernel:
+    """The shapes decide the depth multiplier; like LiteRT, we ignore the option."""
+    window = _window(op, x, weights)
+    channels = weights.shape[3]
+    require(weights.shape[0] == 1, f"the filter {weights} must have shape [1, height, width, channels]")
+    require(
+        x.shape[3] and channels % x.shape[3] == 0,
+        f"the filter's {channels} channels are no multiple of the input's {x.shape[3]}",
+    )
+    product = _products.depthwise(x.shape, window, channels)
+    layer = Layer(op, x, weights, bias, product, axis=3, activation=op.options.fused_activation_function)
+    return layer.kernel(lambda math: Depthwise(x, weights, bias, math, window))
