@@ -12,7 +12,13 @@ from tflparse.dtypes import integer_range
 from tflrun.numerics.fixed_point import Array, round_half_away
 
 # NONE has no bounds at all, so infinities survive.
-BOUNDS = {"NONE": (-np.inf, np.inf), "RELU": (0.0, np.inf), "RELU_N1_TO_1": (-1.0, 1.0), "RELU6": (0.0, 6.0)}
+BOUNDS = {
+    "NONE": (-np.inf, np.inf),
+    "RELU": (0.0, np.inf),
+    "RELU6": (0.0, 6.0),
+    "RELU_N1_TO_1": (-1.0, 1.0),
+    "RELU_0_TO_1": (0.0, 1.0),  # only as an operator of its own
+}
 
 
 def activation_function(name: str) -> Callable[[Array], Array]:
@@ -27,8 +33,7 @@ def activation_function(name: str) -> Callable[[Array], Array]:
 
     def clamp(x: Any) -> Array:
         x = np.asarray(x)
-        np.maximum(x, int(low), out=x)
-        return x if high == np.inf else np.minimum(x, int(high), out=x)
+        return np.maximum(x, 0, out=x) if high == np.inf else x.clip(int(low), int(high), out=x)
 
     return clamp
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,19 @@ def wrap_int32(x: Any) -> Array:
     return np.asarray(x).astype(np.int32).astype(np.int64)
 
 
-def high_multiply(a: Any, b: Any) -> Any:
-    """SaturatingRoundingDoublingHighMul: `a * b / 2**31`, halves up."""
-    return np.minimum((np.multiply(a, b, dtype=np.int64) + (1 << 30)) >> 31, INT32_MAX)
+def saturate(x: Any, bits: int = 32) -> Any:
+    return np.minimum(np.maximum(x, -(1 << (bits - 1))), (1 << (bits - 1)) - 1)
+
+
+def bit_length(x: Any) -> Array:
+    """Of integers from 0 to 2**53."""
+    return np.frexp(x)[1].astype(np.int64)
+
+
+def high_multiply(a: Any, b: Any, bits: int = 32) -> Any:
+    """SaturatingRoundingDoublingHighMul: `a * b / 2**(bits - 1)`, halves up."""
+    product = np.multiply(a, b, dtype=np.int64) + (1 << (bits - 2))
+    return np.minimum(product >> (bits - 1), (1 << (bits - 1)) - 1)
 
 
 def rounding_shift(x: Any, shift: Any) -> Any:
@@ -46,3 +57,14 @@ def multiply(x: Any, multiplier: Any, shift: Any) -> Any:
     """MultiplyByQuantizedMultiplier, which rounds twice."""
     shifted = wrap_int32(np.left_shift(x, np.maximum(shift, 0), dtype=np.int64))
     return rounding_shift(high_multiply(shifted, multiplier), np.maximum(-shift, 0))
+
+
+def rescale(x: Any, real: Any) -> Any:
+    """`x * real`, through a quantised multiplier."""
+    return multiply(x, *quantize_multiplier(real))
+
+
+def power_of_two(scale: float) -> int | None:
+    """CheckedLog2: the exponent of a scale that is a power of two, or very nearly."""
+    exponent = math.log2(scale)
+    return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None

@@ -1,0 +1,33 @@
+"""Between real numbers and their quantised integers. Scales and zero points broadcast against the values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tflparse.dtypes import integer_range, numpy_dtype
+from tflrun.numerics.fixed_point import Array
+
+
+def to_integers(whole: Array, type: str) -> Array:
+    """Whole floats or int64 values, saturated to a type of at most 32 bits. NaN becomes the lowest."""
+    low, high = integer_range(type)
+    if high >> 24 and whole.dtype == np.float32:
+        whole = whole.astype(np.float64)
+    return np.fmin(np.fmax(whole, low), high).astype(numpy_dtype(type))
+
+
+def quantize(x: Array, scale: Any, zero_point: Any, type: str) -> Array:
+    """AffineQuantize: the quotient is a float32, and its halves round away from zero."""
+    steps = x / scale
+    just_under_half = np.nextafter(steps.dtype.type(0.5), 0)  # a full half would round 0.49999997 up
+    steps += np.copysign(just_under_half, steps)
+    return to_integers(np.trunc(steps) + zero_point, type)
+
+
+def dequantize(x: Array, scale: Any, zero_point: Any) -> Array:
+    """The exact `scale * (x - zero_point)`, rounded once to float32."""
+    real = np.subtract(x, zero_point, dtype=np.float32 if x.itemsize <= 2 else np.float64)
+    real *= scale
+    return real.astype(np.float32, copy=False)

@@ -1,0 +1,62 @@
+"""Float functions that NumPy lacks. Each keeps its argument's dtype and returns a fresh array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tflrun.numerics.fixed_point import Array
+
+# With t = 1 / (3.75 + x), the normal distribution's tail beyond x is exp(-x * x / 2) times this polynomial
+# in t, highest power first and without a constant. A minimax fit on [0, 13]; its relative error is 8e-7.
+_TAIL_OFFSET = 3.75
+_TAIL = (-682.29348292, 507.44370885, -37.998020012, 26.363209524, 4.5675246651, 1.5182281173, 0.3986315938)
+
+
+def correctly_rounded(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """`function` through float64. NumPy's float32 loops differ by CPU in the last bit; tables must not."""
+    return lambda x: function(x.astype(np.float64)).astype(x.dtype)
+
+
+def erfc(x: Array) -> Array:
+    """Exact but slow: for tables and float64."""
+    return np.vectorize(math.erfc, otypes=[x.dtype])(x)
+
+
+def logistic(x: Array, exp: Callable[[Array], Array] = np.exp) -> Array:
+    return 1 / (1 + exp(-x))
+
+
+def elu(x: Array, expm1: Callable[[Array], Array] = np.expm1) -> Array:
+    return np.maximum(x, 0) + expm1(np.minimum(x, 0))
+
+
+def hard_swish(x: Array) -> Array:
+    return x * np.clip(x + 3, 0, 6) / 6
+
+
+def gelu_by_definition(x: Array) -> Array:
+    return 0.5 * x * erfc(x * -math.sqrt(0.5))
+
+
+def gelu(x: Array) -> Array:
+    """`max(x, 0) - |x| * tail(|x|)`, which is accurate also where the result is tiny."""
+    if x.dtype != np.float32:
+        return gelu_by_definition(x)
+    size = np.minimum(abs(x), 15)  # the tail is 0 from there on, and infinity times 0 is not
+    t = 1 / (size + _TAIL_OFFSET)
+    tail = t * _TAIL[0]
+    for coefficient in _TAIL[1:]:
+        tail += coefficient
+        tail *= t
+    tail *= size
+    size *= size
+    size *= -0.5
+    tail *= np.exp(size)
+    return np.maximum(x, 0) - tail
+
+
+def gelu_tanh(x: Array, tanh: Callable[[Array], Array] = np.tanh) -> Array:
+    return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))

@@ -1,0 +1,1 @@
+"""The element-wise operators, reductions and normalisations that most networks use."""

@@ -1,0 +1,57 @@
+"""What element-wise operators on plain numbers share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tflrun.forms.pointwise import FloatMap
+from tflrun.numerics.activation import BOUNDS, activation_function
+from tflrun.prepare import Array, Kernel, Op, Operand, Shape
+from tflrun.prepare.checks import broadcast_shape, require, same_type
+
+_BLOCK = 1 << 15  # elements: a few temporaries of this size stay in the cache
+
+
+def binary_shape(op: Op, a: Operand, b: Operand) -> Shape:
+    same_type(a, b, op.output)
+    return broadcast_shape(a.shape, b.shape)
+
+
+def mapped(op: Op, function: Callable[..., Array], shape: Shape, form: FloatMap | None = None) -> Kernel:
+    """The kernel of a function of plain numbers. Its form is the operator's name, unless one is given."""
+    form = form or FloatMap(op.name)
+    return op.result(function, shape, form=form if op.output.type == "FLOAT32" else None)
+
+
+def activated(op: Op, function: Callable[..., Array], shape: Shape) -> Kernel:
+    """The same, followed by the fused activation."""
+    name = op.options.fused_activation_function
+    if name == "NONE":
+        return mapped(op, function, shape)
+    allowed = {"f": True, "i": name in BOUNDS, "u": name in ("RELU", "RELU6")}.get(op.output.dtype.kind)
+    require(allowed, f"the fused activation {name} does not apply to {op.output.type}")
+    activation = activation_function(name)
+
+    def run(*arrays: Array) -> Array:
+        return activation(function(*arrays))
+
+    return (
+        mapped(op, run, shape, FloatMap(op.name, *BOUNDS[name])) if name in BOUNDS else op.result(run, shape)
+    )
+
+
+def in_blocks(function: Callable[[Array], Array], shape: Shape) -> Callable[[Array], Array]:
+    """An element-wise function of many passes, applied to a large tensor piece by piece."""
+    if math.prod(shape) <= 2 * _BLOCK:
+        return function
+
+    def run(x: Array) -> Array:
+        flat, result = x.reshape(-1), np.empty(x.size, x.dtype)
+        for start in range(0, x.size, _BLOCK):
+            result[start : start + _BLOCK] = function(flat[start : start + _BLOCK])
+        return result.reshape(shape)
+
+    return run

@@ -1,0 +1,137 @@
+"""What element-wise operators on quantised tensors share: requantisation, tables, and a way through floats."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tflrun.forms.pointwise import Lookup
+from tflrun.numerics import affine, interpolation
+from tflrun.numerics.activation import quantized_bounds
+from tflrun.numerics.fixed_point import round_half_away
+from tflrun.numerics.requantize import Requantization
+from tflrun.prepare import Array, Kernel, Op, Operand, Shape
+from tflrun.prepare.checks import normalize_axis, require
+from tflrun.prepare.types import BYTES, QUANTIZED
+
+Function = Callable[[Array], Array]
+_PAIR_TABLE_FROM = 1024  # elements; for fewer, a table of 65,536 results does not pay
+
+
+def is_quantized(x: Operand) -> bool:
+    """Narrow integers without a scale are plain numbers, and so are wider ones with one."""
+    return x.type in QUANTIZED and x.quantization is not None
+
+
+def same_quantization(first: Operand, *others: Operand) -> bool:
+    return all((other.scale, other.zero_point) == (first.scale, first.zero_point) for other in others)
+
+
+def require_quantization(x: Operand, scale: float, zero_point: int, tolerance: float = 0.0) -> None:
+    """For outputs whose range the operator fixes."""
+    if abs(float(x.scale) / scale - 1) > tolerance:
+        cut_short = abs(float(x.scale) / scale - 1) < 0.05
+        hint = "; were its digits cut short, as flatc does when it writes JSON?" if cut_short else ""
+        require(False, f"tensor {x} must have the scale 1/{1 / scale:.0f} = {scale}, not {x.scale!s}{hint}")
+    require(
+        x.zero_point == zero_point, f"tensor {x} must have the zero point {zero_point}, not {x.zero_point}"
+    )
+
+
+def requantization(output: Operand, scale: Any, activation: str = "NONE") -> Requantization:
+    """From an accumulator whose unit is `scale` steps of the output."""
+    require(np.isfinite(scale).all(), f"the scale of tensor {output} is out of all proportion to its inputs'")
+    low, high = quantized_bounds(activation, output.type, output.scale, output.zero_point)
+    return Requantization.of("twice", scale, output.zero_point, low, high, output.dtype)
+
+
+def channel_parameters(x: Operand, shape: Shape) -> tuple[Any, Any]:
+    """The scale and zero point, one or one per channel, ready to broadcast against an array of `shape`."""
+    if x.quantization is None or x.quantization.scale.size == 1:
+        return x.scale, x.zero_point
+    scale, zero_point, axis = x.quantization
+    axis = 0 if len(shape) == 1 else normalize_axis(axis, len(shape))  # vectors often keep their layer's axis
+    require(shape[axis] == scale.size, f"tensor {x} has {scale.size} scales for {shape[axis]} channels")
+    require(np.isfinite(scale).all(), f"tensor {x} has a scale that is not finite")
+    spread = (-1,) + (1,) * (len(shape) - 1 - axis)
+    return scale.reshape(spread), zero_point.reshape(spread)
+
+
+def every_value(x: Operand) -> Array:
+    """All values of an 8- or 16-bit type as int64, in the order of their unsigned bit patterns."""
+    width = x.dtype.itemsize
+    return np.arange(1 << 8 * width, dtype=f"u{width}").view(x.dtype).astype(np.int64)
+
+
+def _translate(table: Array, x: Array) -> Array:
+    if table.nbytes == 256:  # several times faster than `take`, which first widens each index
+        return np.ndarray(x.shape, table.dtype, x.tobytes().translate(table.data))
+    return table.take(x.view(f"u{x.itemsize}"))
+
+
+def tabulated(op: Op, x: Operand, function: Function) -> Kernel:
+    """The kernel of any function of one quantised operand.
+
+    `function` gets int64 values less the zero point, and gives stored values, which are then saturated.
+    """
+    zero_point, type = x.zero_point, op.output.type
+    table = op.precompute(lambda: affine.to_integers(function(every_value(x) - zero_point), type))
+    form = Lookup(table) if x.type in BYTES else None
+    return op.result(lambda x: _translate(table(), x), x.shape, form=form)
+
+
+def sampled(op: Op, x: Operand, function: Function) -> Kernel:
+    """LUTPopulate: the kernel that tabulates a float32 function, at every 8-bit or every 128th int16 value."""
+    scale, output_scale, output_zero_point = x.scale, op.output.scale, op.output.zero_point
+
+    def at_each(steps: Array) -> Array:
+        real = function(steps.astype(np.float32) * scale)
+        return round_half_away(np.clip(real * (1 / output_scale), -(2**20), 2**20)) + output_zero_point
+
+    def interpolated(steps: Array) -> Array:
+        samples = interpolation.sample(function, scale, x.zero_point, output_scale)
+        return interpolation.interpolate(samples, steps + x.zero_point) + output_zero_point
+
+    return tabulated(op, x, at_each if x.type in BYTES else interpolated)
+
+
+def paired(
+    op: Op, a: Operand, b: Operand, shape: Shape, function: Callable[[Array, Array], Array], form: Any = None
+) -> Kernel:
+    """The kernel of any function of two quantised operands.
+
+    `function` gets int64 values less their zero points, and gives the output's array.
+    """
+    a_zero, b_zero = a.zero_point, b.zero_point
+
+    def compute(a: Array, b: Array) -> Array:
+        left, right = np.subtract(a, a_zero, dtype=np.int64), np.subtract(b, b_zero, dtype=np.int64)
+        return function(np.atleast_1d(left), np.atleast_1d(right))
+
+    if a.type not in BYTES or math.prod(shape) < _PAIR_TABLE_FROM:
+        return op.result(lambda a, b: compute(a, b).reshape(shape), shape, form=form)
+    table = op.precompute(lambda: compute(every_value(a)[:, None], every_value(b)).ravel())
+
+    def look_up(a: Array, b: Array) -> Array:
+        return table().take(np.left_shift(a.view(np.uint8), 8, dtype=np.uint16) | b.view(np.uint8))
+
+    return op.result(look_up, shape, form=form)
+
+
+def through_floats(op: Op, function: Callable[..., Array], shape: Shape, *operands: Operand) -> Kernel:
+    """The kernel of a float function. Where no integer kernel exists to match, quantised tensors get it too."""
+    output = op.output
+    quantized = [channel_parameters(x, x.shape) if x.dtype.kind in "iu" else None for x in operands]
+    if not any(quantized):
+        return op.result(function, shape)
+    scale, zero_point = output.scale, output.zero_point
+
+    def run(*arrays: Array) -> Array:
+        pairs = zip(arrays, quantized, strict=True)
+        real = function(*(affine.dequantize(x, *parameters) if parameters else x for x, parameters in pairs))
+        return affine.quantize(real, scale, zero_point, output.type)
+
+    return op.result(run, shape)

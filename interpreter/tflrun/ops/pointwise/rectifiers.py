@@ -1,0 +1,108 @@
+"""The rectifiers: activations made of straight lines, and HARD_SWISH."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflrun.forms.pointwise import FloatMap
+from tflrun.numerics import float_functions
+from tflrun.numerics.activation import BOUNDS, quantized_bounds
+from tflrun.numerics.affine import to_integers
+from tflrun.numerics.fixed_point import high_multiply, quantize_multiplier, rescale, rounding_shift, saturate
+from tflrun.ops.pointwise._plain import in_blocks, mapped
+from tflrun.ops.pointwise._quantized import channel_parameters, is_quantized, sampled, tabulated
+from tflrun.prepare import Array, Kernel, Op, Operand, operator
+from tflrun.prepare.checks import broadcast_shape, require, same_type
+from tflrun.prepare.types import BYTES, FLOATS, INDICES, QUANTIZED
+
+
+@operator("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", types=(*FLOATS, *QUANTIZED, *INDICES), widens=True)
+def relu(op: Op, x: Operand) -> Kernel:
+    output = op.output
+    same_type(x, output)
+    if is_quantized(x):
+        ratio, zero_point = x.scale / output.scale, output.zero_point
+        bounds = quantized_bounds(op.name, output.type, output.scale, zero_point)
+        return tabulated(op, x, lambda steps: np.clip(rescale(steps, ratio) + zero_point, *bounds))
+    low, high = BOUNDS[op.name]
+    form = FloatMap("IDENTITY", low, high)
+    if high == np.inf:
+        return mapped(op, lambda x: np.maximum(x, 0), x.shape, form)
+    bottom, top = x.dtype.type(0 if x.dtype.kind == "u" else low), x.dtype.type(high)
+    return mapped(op, lambda x: x.clip(bottom, top), x.shape, form)
+
+
+def _leak(x: Array, alpha: Array | np.floating) -> Array:
+    """Faster than `np.where`, whose branches the CPU cannot predict."""
+    result = np.minimum(x, 0) * alpha
+    result += np.maximum(x, 0)
+    return result
+
+
+@operator("LEAKY_RELU", types=(*FLOATS, *QUANTIZED), widens=True)
+def leaky_relu(op: Op, x: Operand) -> Kernel:
+    same_type(x, op.output)
+    alpha = np.float32(op.options.alpha)
+    if x.dtype.kind == "f":
+        form = FloatMap(op.name, alpha=float(alpha))
+        if 0 < alpha <= 1:
+            return mapped(op, lambda x: np.maximum(x, x * alpha), x.shape, form)
+        return mapped(op, lambda x: _leak(x, alpha), x.shape, form)
+    require(np.isfinite(alpha), f"alpha is {alpha}")
+    ratio, slope = x.scale / op.output.scale, x.scale * abs(alpha) / op.output.scale
+    sign, zero_point = -1 if alpha < 0 else 1, op.output.zero_point
+
+    def leak(steps: Array) -> Array:
+        return np.where(steps >= 0, rescale(steps, ratio), sign * rescale(steps, slope)) + zero_point
+
+    return tabulated(op, x, leak)
+
+
+@operator("PRELU", types=(*FLOATS, *QUANTIZED), widens=True)
+def prelu(op: Op, x: Operand, alpha: Operand) -> Kernel:
+    output, shape = op.output, broadcast_shape(x.shape, alpha.shape)
+    same_type(x, output)
+    if x.dtype.kind == "f":
+        same_type(x, alpha)
+        return mapped(op, _leak, shape)
+    alpha.require_type(*(("INT8", "INT16") if x.type == "INT16" else (x.type,)))
+    alpha_scale, alpha_zero = channel_parameters(alpha, alpha.shape)
+    ratio, slope = x.scale / output.scale, x.scale * alpha_scale / output.scale
+    x_zero, zero_point = x.zero_point, output.zero_point
+
+    def run(x: Array, alpha: Array) -> Array:
+        steps = np.subtract(x, x_zero, dtype=np.int64)
+        leaked = rescale(steps * np.subtract(alpha, alpha_zero, dtype=np.int64), slope)
+        return to_integers(np.where(steps >= 0, rescale(steps, ratio), leaked) + zero_point, output.type)
+
+    return op.result(run, shape)
+
+
+@operator("HARD_SWISH", types=(*FLOATS, *QUANTIZED), widens=True)
+def hard_swish(op: Op, x: Operand) -> Kernel:
+    same_type(x, op.output)
+    if x.dtype.kind == "f":
+        return mapped(op, in_blocks(float_functions.hard_swish, x.shape), x.shape)
+    fine_scale, zero_point = x.scale / 128, op.output.zero_point
+    multiplier, shift = _multiplier_int16(fine_scale / op.output.scale)
+    if x.type not in BYTES or shift > 0:  # LiteRT has no kernel for these
+        return sampled(op, x, float_functions.hard_swish)
+    gate_multiplier, gate_shift = _multiplier_int16(fine_scale / np.float32(3 / 32768))
+
+    def swish(steps: Array) -> Array:
+        fine = steps << 7
+        # The gate runs from -1 at -3 to 1 at 3, in Q0.15. The last bit of a left shift comes after the product.
+        if gate_shift > 0:
+            gate = high_multiply(saturate(fine << min(gate_shift - 1, 16), 16), gate_multiplier, 16)
+            gate = saturate(gate << 1, 16)
+        else:
+            gate = rounding_shift(high_multiply(fine, gate_multiplier, 16), -gate_shift)
+        product = ((gate + 32768) >> 1) * high_multiply(fine, multiplier, 16)
+        return rounding_shift(np.sign(product) * (abs(product) >> 15), -shift) + zero_point
+
+    return tabulated(op, x, swish)
+
+
+def _multiplier_int16(real: np.float32) -> tuple[int, int]:
+    multiplier, shift = map(int, quantize_multiplier(real))
+    return min(max((multiplier + (1 << 15)) >> 16, 0), 32767), shift

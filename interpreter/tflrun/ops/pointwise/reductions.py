@@ -1,0 +1,117 @@
+"""Sums, means and extremes along axes, and L2_NORMALIZATION."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflparse.dtypes import integer_range
+from tflrun.forms.pointwise import L2Normalize, Reduce
+from tflrun.numerics.affine import to_integers
+from tflrun.numerics.fixed_point import INT32_MAX, multiply
+from tflrun.numerics.requantize import Requantization
+from tflrun.numerics.transcendental import inverse_sqrt_multiplier
+from tflrun.ops.pointwise._axes import Reduction, summation
+from tflrun.ops.pointwise._quantized import (
+    is_quantized,
+    requantization,
+    require_quantization,
+    same_quantization,
+    through_floats,
+)
+from tflrun.prepare import Array, Kernel, Op, Operand, operator
+from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.types import BYTES, COMPLEX, FLOATS, NUMBERS, QUANTIZED
+
+_L2_EPSILON = 1e-6
+
+
+@operator("SUM", "MEAN", types=(*NUMBERS, *COMPLEX), widens=True)
+def sum_or_mean(op: Op, x: Operand, axes: Operand) -> Kernel:
+    over, dtype = Reduction.of(op, x, axes), x.dtype
+    if x.size == 0:  # LiteRT's mean of nothing is a stored 0 too
+        return op.result(lambda *_: np.zeros(over.shape, dtype), over.shape)
+    if is_quantized(x):
+        return _quantized_sum(op, x, over)
+    total, terms = summation(x, over), over.terms
+    form = Reduce(op.name.lower(), over.axes) if x.type == "FLOAT32" else None
+    if op.name == "SUM":
+        return op.result(lambda x, _: total(x).astype(dtype, copy=False), over.shape, form=form)
+    if dtype.kind in "fc":
+        return op.result(lambda x, _: total(x) / terms, over.shape, form=form)
+
+    def truncated_mean(x: Array, _: Array) -> Array:
+        sums = total(x)
+        return ((sums - np.fmod(sums, terms)) // terms).astype(dtype)
+
+    return op.result(truncated_mean, over.shape)
+
+
+def _quantized_sum(op: Op, x: Operand, over: Reduction) -> Kernel:
+    finish = requantization(op.output, float(x.scale) / float(op.output.scale))
+    if op.name == "MEAN":
+        finish = _divided(finish, over.terms)
+    total, offset = summation(x, over), x.zero_point * over.terms
+    form = Reduce("sum", over.axes, x.zero_point, finish)
+    return op.result(
+        lambda x, _: finish(total(x).ravel() - offset).reshape(over.shape), over.shape, form=form
+    )
+
+
+def _divided(by: Requantization, count: int) -> Requantization:
+    """LiteRT divides the multiplier itself, truncating, and does not normalise it again."""
+    extra = min(count.bit_length() - 1, 32, 31 + int(by.shift[0]))
+    multiplier, shift = np.array([(int(by.multiplier[0]) << extra) // count]), by.shift - extra
+    return by._replace(scale=np.ldexp(multiplier, shift - 31), multiplier=multiplier, shift=shift)
+
+
+@operator("REDUCE_MAX", "REDUCE_MIN", types=(*NUMBERS, "BOOL"), widens=True)
+def extreme(op: Op, x: Operand, axes: Operand) -> Kernel:
+    over, is_max = Reduction.of(op, x, axes), op.name == "REDUCE_MAX"
+    if is_quantized(x) and is_quantized(op.output):
+        require(same_quantization(x, op.output), "input and output must have the same scale and zero point")
+    pick = np.fmax if is_max else np.fmin  # as in LiteRT, a NaN never wins
+    if x.dtype.kind == "f":
+        lowest, highest = np.finfo(x.dtype).min, np.finfo(x.dtype).max
+    else:
+        lowest, highest = (False, True) if x.type == "BOOL" else integer_range(x.type)
+    # LiteRT starts from the last finite number, except when it reduces a whole tensor.
+    start = None if x.size and len(over.axes) == x.rank else lowest if is_max else highest
+    form = (
+        Reduce("max" if is_max else "min", over.axes)
+        if x.size and x.type in ("FLOAT32", *QUANTIZED)
+        else None
+    )
+    return op.result(
+        lambda x, _: pick.reduce(x, over.axes, initial=start).reshape(over.shape), over.shape, form=form
+    )
+
+
+@operator("L2_NORMALIZATION", types=(*FLOATS, *QUANTIZED), widens=True)
+def l2_normalization(op: Op, x: Operand) -> Kernel:
+    same_type(x, op.output)
+    require(x.rank >= 1, "a scalar has no axis to normalise")
+    activation = op.options.fused_activation_function
+    require(activation == "NONE", f"it takes no fused activation, but has {activation}")
+    if x.type == "FLOAT32":
+        return op.result(_unit_vectors, x.shape, form=L2Normalize(_L2_EPSILON))
+    if x.type not in BYTES:
+        return through_floats(op, _unit_vectors, x.shape, x)
+    type, x_zero, zero_point = x.type, x.zero_point, 128 if x.type == "UINT8" else 0
+    require_quantization(op.output, 1 / 128, zero_point)
+
+    def run(x: Array) -> Array:
+        steps = np.subtract(x, x_zero, dtype=np.int64)
+        multiplier, shift = inverse_sqrt_multiplier(np.minimum(np.vecdot(steps, steps)[..., None], INT32_MAX))
+        # The factor 128 goes into the value for uint8 and into the shift for int8, and they round differently.
+        scaled = (
+            multiply(steps << 7, multiplier, shift)
+            if type == "UINT8"
+            else multiply(steps, multiplier, shift + 7)
+        )
+        return to_integers(scaled + zero_point, type)
+
+    return op.result(run, x.shape)
+
+
+def _unit_vectors(x: Array) -> Array:
+    return x / np.maximum(np.sqrt(np.vecdot(x, x)[..., None]), _L2_EPSILON)
