@@ -139,7 +139,7 @@ _GROUPS: dict[str, dict[int, str | _Test]] = {
     "CONV_2D": {
         8: _TYPED_BIAS,
         6: _is_grouped,
-        4: _layer("INT16", "INT16"),
+        4: _layer("INT16", "INT8 INT16"),
         3: _layer("INT8", "INT8"),
         7: _layer("INT8", "INT4"),
         5: _all(_HYBRID, _weights_per_channel(axis=0)),
@@ -148,7 +148,7 @@ _GROUPS: dict[str, dict[int, str | _Test]] = {
     "COS SIN": {2: "FLOAT16"},
     "DEPTH_TO_SPACE SPACE_TO_DEPTH GREATER LESS_EQUAL LOG_SOFTMAX SQUARED_DIFFERENCE SUM": {2: "INT8"},
     "DEPTHWISE_CONV_2D": {
-        5: _layer("INT16", "INT16"),
+        5: _layer("INT16", "INT8 INT16"),
         6: _all(_HYBRID, _weights_per_channel(axis=3)),
         4: _HYBRID,
         3: _layer("INT8", "INT8"),
@@ -186,7 +186,7 @@ _GROUPS: dict[str, dict[int, str | _Test]] = {
         12: _all(_HYBRID, _weights_per_channel(axis=0)),
         11: _TYPED_BIAS,
         8: lambda n: n.input(1).sparsity is not None,
-        7: _layer("INT16", "INT16"),
+        7: _layer("INT16", "INT8 INT16"),
         6: lambda n: len(n.inputs) == 2,
         5: _option("keep_num_dims"),
         4: _layer("INT8", "INT8"),

@@ -1,0 +1,105 @@
+"""Changes to single tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tflparse.dtypes import numpy_dtype
+from tflparse.edit.references import TensorKey, clone, describe, drop_unused_buffers, find_tensor
+from tflparse.errors import InputError, UnsupportedError
+from tflparse.ir import Model, Subgraph, Tensor
+from tflparse.values import encode_constant
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+def rename_tensor(model: Model, tensor: TensorKey, name: str, *, subgraph: int = 0) -> Model:
+    """The model with a tensor renamed. Signatures keep their own names for it."""
+    index = find_tensor(model, subgraph, tensor)
+    edited = clone(model)
+    tensors = edited.subgraphs[subgraph].tensors
+    for other, found in enumerate(tensors):
+        if name and found.name == name and other != index:
+            raise InputError(f"tensor #{other} is already named {name!r}")
+    tensors[index].name = name
+    return edited
+
+
+def declare_shapes(model: Model, shapes: Mapping[TensorKey, Iterable[int]], *, subgraph: int = 0) -> Model:
+    """The model with these shapes written into it, such as those that `infer_shapes` found."""
+    edited = clone(model)
+    for key, shape in shapes.items():
+        index = find_tensor(model, subgraph, key)
+        tensor = edited.subgraphs[subgraph].tensors[index]
+        sizes = tuple(map(int, shape))
+        if len(model.data(tensor)) and sizes != tensor.shape:
+            raise InputError(
+                f"{describe(model.subgraphs[subgraph], index)} is a constant: its shape is fixed"
+            )
+        if sizes != tensor.shape:
+            tensor.shape = tuple(1 if size == -1 else size for size in sizes)
+            tensor.shape_signature = sizes if -1 in sizes else None
+        tensor.has_rank = True
+    return edited
+
+
+def require_shape(graph: Subgraph, index: int) -> None:
+    if not graph.tensors[index].shape and not graph.tensors[index].has_rank:
+        raise InputError(f"{describe(graph, index)} declares no shape; give it one with declare_shapes")
+
+
+def replace_weight(
+    model: Model, tensor: TensorKey, values: ArrayLike, *, subgraph: int = 0, quantize: bool = False
+) -> Model:
+    """The model with new values, of the same shape, in one constant. Others that shared its buffer stay.
+
+    A quantised constant takes its stored integers; with `quantize`, real values, at its present scales.
+    """
+    index = find_tensor(model, subgraph, tensor)
+    edited = clone(model)
+    target = edited.subgraphs[subgraph].tensors[index]
+    try:
+        edited.buffers.append(_encode_weight(model, target, values, quantize))
+    except (InputError, UnsupportedError) as error:
+        raise type(error)(f"cannot replace {describe(model.subgraphs[subgraph], index)}: {error}") from None
+    # An index past the old buffers meant "no data", and must not come to mean the new one.
+    for other in (other for graph in edited.subgraphs for other in graph.tensors):
+        if other.buffer == len(model.buffers):
+            other.buffer = len(edited.buffers)
+    target.buffer = len(model.buffers)
+    drop_unused_buffers(edited)
+    return edited
+
+
+def _encode_weight(model: Model, tensor: Tensor, values: ArrayLike, quantize: bool) -> bytes:
+    if not len(model.data(tensor)):
+        raise InputError("it is not a constant")
+    if tensor.sparsity or tensor.extra.get("compression_type"):
+        raise UnsupportedError("it is sparse or compressed")
+    array = np.asarray(values, object if tensor.type == "STRING" else None)
+    if array.shape != tensor.shape:
+        raise InputError(f"it has shape {list(tensor.shape)}, and the new values {list(array.shape)}")
+    if tensor.quantization and numpy_dtype(tensor.type).kind in "iu":
+        if quantize:
+            array = _quantize(array, tensor)
+        elif array.dtype.kind == "f":
+            raise InputError("it is quantised: pass its stored integers, or real values with quantize=True")
+    return encode_constant(array, tensor.type)
+
+
+def _quantize(real: np.ndarray, tensor: Tensor) -> np.ndarray:
+    """Halves round away from zero, as in the converter. Nothing is clipped: what does not fit is refused."""
+    assert tensor.quantization
+    scales, axis = tensor.quantization.scale, tensor.quantization.quantized_dimension
+    zero_points = (tensor.quantization.zero_point + (0,) * len(scales))[: len(scales)]
+    axis = axis if real.ndim > 1 else 0  # old converters give a bias its filter's axis
+    if len(scales) != 1 and not (scales and axis >= 0 and real.shape[axis : axis + 1] == (len(scales),)):
+        raise UnsupportedError("it has neither one scale, nor one for each channel")
+    shape = [len(scales) if position == axis else 1 for position in range(real.ndim)]
+    with np.errstate(all="ignore"):
+        steps = real / np.reshape(scales, shape)
+    return np.trunc(steps + np.copysign(0.5, steps)) + np.reshape(zero_points, shape)
