@@ -8,13 +8,14 @@ from tflparse.errors import ParseError
 from tflparse.limits import DEFAULT_LIMITS, Limits, enforce
 from tflparse.schema import Document, Field, Schema, comparable, load_schema
 
-_OFFSET = struct.Struct("<I").unpack_from
-_SIGNED_OFFSET = struct.Struct("<i").unpack_from
-_VTABLE_BYTES = struct.Struct("<H").unpack_from
+_SCALARS = {code: struct.Struct(f"<{code}").unpack_from for code in "?bBhHiIqQf"}
+_OFFSET, _SIGNED_OFFSET, _VTABLE_BYTES = _SCALARS["I"], _SCALARS["i"], _SCALARS["H"]
 
-# Bytes of memory that one stored byte can turn into.
-_TABLE_GROWTH = 256
-_NUMBER_GROWTH = 32
+# What a byte counts for each time it is read again: by the memory and the work that it turns into.
+_TABLE_GROWTH = 1024
+_VECTOR_GROWTH = 256
+_STRING_GROWTH = 16
+_WEIGHT_GROWTH = 1
 
 _Read = Callable[[Field, int, Document], Any]
 _Layout = list[tuple[Field, int, _Read]]
@@ -38,6 +39,7 @@ class BinaryReader:
         self.schema = schema
         self.limits = limits
         self.unknown_fields: set[str] = set()  # those in the file that are newer than our tables
+        self.end = 0  # no vector or string that was read lies beyond this
         self._layouts: dict[tuple[str, int], _Layout] = {}
         self._unspent = len(self.data)
         self._expanded = 0
@@ -47,11 +49,13 @@ class BinaryReader:
             return self._table(self.schema.root, self._follow(0))
         except _OutOfBounds as error:
             raise self._damaged(error.path.lstrip(".") or "the root table") from None
+        finally:
+            self._layouts.clear()  # they refer to this reader, and would keep a mapped file open
 
     def span(self, offset: int, size: int, what: str) -> memoryview:
         """Bytes that are stored outside the flatbuffer, by their offset in the file."""
         try:
-            return self._take(offset, size, 1)
+            return self._take(offset, size, _WEIGHT_GROWTH)
         except _OutOfBounds:
             raise self._damaged(what) from None
 
@@ -59,10 +63,13 @@ class BinaryReader:
         return ParseError(f"truncated or damaged: {what} does not lie within the {len(self.data):,} bytes")
 
     def _take(self, start: int, size: int, growth: int) -> memoryview:
-        if start + size > len(self.data):
-            raise _OutOfBounds
+        end = start + size
+        if end > self.end:
+            if end > len(self.data):
+                raise _OutOfBounds
+            self.end = end
         self._spend(size, growth)
-        return self.data[start : start + size]
+        return self.data[start:end]
 
     def _spend(self, size: int, growth: int) -> None:
         # Only a file whose parts are shared or overlap can have more to read than its own length.
@@ -100,7 +107,7 @@ class BinaryReader:
         size = self._unpack(_VTABLE_BYTES, vtable) if vtable >= 0 else 0
         if size < 4 or size % 2:
             raise _OutOfBounds
-        offsets = struct.unpack(f"<{size // 2}H", self._take(vtable, size, _NUMBER_GROWTH))[2:]
+        offsets = struct.unpack(f"<{size // 2}H", self._take(vtable, size, _VECTOR_GROWTH))[2:]
         fields = self.schema.fields(table).values()
         if any(offsets[len(fields) :]):
             slot = next(slot for slot in range(len(fields), len(offsets)) if offsets[slot])
@@ -119,7 +126,8 @@ class BinaryReader:
 
     def _scalars(self, field: Field, position: int, _: Document) -> Any:
         if field.holds_bytes:
-            return self._bytes(self._follow(position))
+            growth = _WEIGHT_GROWTH if field.name == "data" else _VECTOR_GROWTH
+            return self._bytes(self._follow(position), growth)
         values = self._numbers(field.code, self._follow(position))
         if field.names:
             return tuple(field.names.get(value, value) for value in values)
@@ -127,12 +135,12 @@ class BinaryReader:
             return tuple(map(comparable, values))
         return values
 
-    def _bytes(self, vector: int) -> memoryview:
-        return self._take(vector + 4, self._unpack(_OFFSET, vector), 1)
+    def _bytes(self, vector: int, growth: int) -> memoryview:
+        return self._take(vector + 4, self._unpack(_OFFSET, vector), growth)
 
     def _numbers(self, code: str, vector: int) -> tuple[Any, ...]:
         count = self._unpack(_OFFSET, vector)
-        stored = self._take(vector + 4, count * struct.calcsize(code), _NUMBER_GROWTH)
+        stored = self._take(vector + 4, count * struct.calcsize(code), _VECTOR_GROWTH)
         return struct.unpack(f"<{count}{code}", stored)
 
     def _child(self, field: Field, position: int, siblings: Document) -> Any:
@@ -158,7 +166,4 @@ class BinaryReader:
     def _object(self, field: Field, position: int) -> Any:
         if field.kind == "table":
             return self._table(field.type, position)
-        return str(self._bytes(position), "utf-8", "surrogateescape")
-
-
-_SCALARS = {code: struct.Struct(f"<{code}").unpack_from for code in "?bBhHiIqQf"}
+        return str(self._bytes(position, _STRING_GROWTH), "utf-8", "surrogateescape")

@@ -13,6 +13,7 @@ from tflparse.schema import Document, Field, Schema
 Chunk = bytes | bytearray | memoryview
 
 ALIGNMENT = 16
+HEADER_BYTES = 8  # the root table's offset, and the identifier
 LARGEST_FLATBUFFER = (1 << 31) - 2
 
 
@@ -20,9 +21,13 @@ class TooLarge(Exception):
     """The document does not fit a flatbuffer's 32-bit offsets."""
 
 
-def write_document(document: Document, schema: Schema) -> list[Chunk]:
-    """The pieces of a flatbuffer, in order. Their total length is a multiple of `ALIGNMENT`."""
+def write_document(document: Document, schema: Schema, preamble: bytes = b"") -> list[Chunk]:
+    """The pieces of a flatbuffer, in order. Their total length is a multiple of `ALIGNMENT`.
+
+    `preamble` goes between the header and the first table, where no reader of flatbuffers looks.
+    """
     writer = _Writer(schema)
+    writer.head += preamble
     writer.link(0, writer.table(schema.root, document))
     return writer.finish()
 

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tflparse.errors import UnsupportedError, ValidationError
@@ -11,8 +11,10 @@ from tflparse.schema import Document, Field, Schema
 FORMAT_TITLES = {"tflite": "TFLite", "circle": "Circle", "metadata": "TFLite metadata"}
 
 
-def present_fields(schema: Schema, table: str, values: Document) -> list[tuple[Field, Any]]:
-    """The fields that differ from their default, in slot order, with their values."""
+def present_fields(
+    schema: Schema, table: str, values: Document, keep_default: Callable[[Field], bool] = lambda _: False
+) -> list[tuple[Field, Any]]:
+    """The fields to write, in slot order, with their values: by default, those not at their default."""
     fields = schema.fields(table)
     for name in values:
         if name not in fields:
@@ -20,7 +22,7 @@ def present_fields(schema: Schema, table: str, values: Document) -> list[tuple[F
     return [
         (field, value)
         for name, field in fields.items()
-        if (value := values.get(name)) is not None and not _is_default(field, value)
+        if (value := values.get(name)) is not None and (keep_default(field) or not _is_default(field, value))
     ]
 
 

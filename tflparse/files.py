@@ -7,22 +7,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-Path = str | os.PathLike[str]
+from tflparse.errors import ParseError
+
+FilePath = str | os.PathLike[str]
 
 # Smaller files are copied into memory, so that overwriting one that is in use does no harm.
 _MAP_FROM_BYTES = 8 << 20
+_TEMPORARY_SUFFIX = ".partial"
 
 
-def read_file(path: Path) -> memoryview:
+def read_file(path: FilePath) -> memoryview:
     """A read-only view of a file's bytes. A large file is mapped, and costs memory only as it is used."""
-    with open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_size < _MAP_FROM_BYTES:
-            return memoryview(file.read())
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    try:
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            if stat.S_ISCHR(status.st_mode):
+                raise ParseError("this is a device, not a file")
+            if status.st_size < _MAP_FROM_BYTES:
+                return memoryview(file.read())
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except OSError as error:
+        raise ParseError(f"cannot read the file: {error.strerror}") from error
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     """Give a binary file that replaces `path` once the block ends well, and otherwise leaves no trace.
 
     A symbolic link is followed, and a replaced file keeps its permissions. An `OSError` names `path`.
@@ -37,9 +46,6 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         if error.errno and (error.filename is None or str(error.filename).endswith(_TEMPORARY_SUFFIX)):
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
-
-
-_TEMPORARY_SUFFIX = ".partial"
 
 
 def _replace(target: str) -> Iterator[BinaryIO]:

@@ -43,7 +43,7 @@ def _invalid(reason: str) -> ParseError:
 class _Decoder:
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self.budget = _MAX_GROWTH * len(data)
+        self.budget = _MAX_GROWTH * (len(data) + 256)
 
     def spend(self, cost: int) -> None:
         self.budget -= cost

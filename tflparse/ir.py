@@ -6,10 +6,37 @@ between the formats. Nothing here is checked: an index may be out of range until
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 Shape = tuple[int, ...]
+
+
+class _HoldsViews:
+    """Views of a file can be neither pickled nor copied. A pickle gets their bytes; copies share them."""
+
+    __slots__ = ()
+
+    def _values(self: Any) -> list[Any]:
+        return [getattr(self, member.name) for member in fields(self)]
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), tuple(_map_views(self._values(), bytes))
+
+    def __copy__(self) -> Any:
+        return type(self)(*self._values())
+
+    def __deepcopy__(self, copies: dict[int, Any]) -> Any:
+        values = _map_views(self._values(), lambda view: copies.setdefault(id(view), view))
+        return type(self)(*copy.deepcopy(values, copies))
+
+
+def _map_views(value: Any, convert: Callable[[memoryview], Any]) -> Any:
+    if isinstance(value, list):
+        return [_map_views(item, convert) for item in value]
+    return convert(value) if isinstance(value, memoryview) else value
 
 
 @dataclass(slots=True)
@@ -55,7 +82,7 @@ class Tensor:
 
 
 @dataclass(slots=True)
-class Operator:
+class Operator(_HoldsViews):
     name: str  # a builtin's name, "CUSTOM", or "UNKNOWN_<number>"
     inputs: tuple[int, ...] = ()  # -1 is an omitted operand
     outputs: tuple[int, ...] = ()
@@ -91,6 +118,7 @@ class Signature:
     subgraph: int = 0
     inputs: dict[str, int] = field(default_factory=dict)
     outputs: dict[str, int] = field(default_factory=dict)
+    extra: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -100,7 +128,7 @@ class Metadata:
 
 
 @dataclass(slots=True)
-class Model:
+class Model(_HoldsViews):
     format: str = "tflite"  # or "circle"
     version: int = 3
     subgraphs: list[Subgraph] = field(default_factory=list)
@@ -110,6 +138,9 @@ class Model:
     description: str = ""
     extra: dict[str, Any] = field(default_factory=dict)
     packed_files: bytes | memoryview = field(default=b"", repr=False)  # the zip archive appended to the file
+    # NPU code that follows the flatbuffer. DISPATCH_OP's options point into it, so it must keep its offset.
+    bytecode: bytes | memoryview = field(default=b"", repr=False)
+    bytecode_offset: int = 0
     unknown_fields: tuple[str, ...] = ()  # what the file had that is newer than our tables; it was not read
     # Where the model came from; no part of its meaning.
     path: str | None = field(default=None, compare=False)

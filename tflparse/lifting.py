@@ -123,8 +123,14 @@ class _Lifter:
         return _name(self.schema.enums["BuiltinOperator"][1].get(number, number))
 
     def signature(self, values: Document) -> Signature:
-        inputs, outputs = _aliases(values["inputs"]), _aliases(values["outputs"])
-        return Signature(values["signature_key"] or "", values["subgraph_index"], inputs, outputs)
+        take = values.pop
+        return Signature(
+            key=take("signature_key") or "",
+            subgraph=take("subgraph_index"),
+            inputs=_aliases(take("inputs")),
+            outputs=_aliases(take("outputs")),
+            extra=self.extra("SignatureDef", values),
+        )
 
     def subgraph(self, values: Document) -> Subgraph:
         take = values.pop
@@ -157,7 +163,7 @@ class _Lifter:
         opcode = take("opcode_index")
         if opcode >= len(self.opcodes):
             raise ParseError(
-                f"operator {index} has opcode_index {opcode}, but the model has {len(self.opcodes)} operator codes"
+                f"operator {index} has opcode_index {opcode}, past the {len(self.opcodes)} operator codes"
             )
         name, code = self.opcodes[opcode]
         options_type, options = self.options(values)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tflparse.fields import FORMAT_TITLES
 from tflparse.errors import UnsupportedError
+from tflparse.fields import FORMAT_TITLES
 from tflparse.ir import Model, Operator, Quantization, Signature, SparseDimension, Sparsity, Subgraph, Tensor
 from tflparse.lifting import GREATER_OPCODE, UNKNOWN_PREFIX
 from tflparse.options import CIRCLE_FIELD_NAMES, OPTIONS_UNIONS
@@ -66,6 +66,7 @@ def _signature(signature: Signature) -> Document:
         "outputs": tensor_maps(signature.outputs),
         "signature_key": signature.key,
         "subgraph_index": signature.subgraph,
+        **signature.extra,
     }
 
 

@@ -52,7 +52,7 @@ def default_options(options_type: str) -> dict[str, Any]:
 
 
 def options_of(operator: Operator) -> dict[str, Any]:
-    """Every field of the operator's proper table: defaults, where the file has none or one of another kind."""
+    """Every field of the operator's proper table: defaults, if the file has none or another kind."""
     table = options_type(operator.name)
     options = default_options(table)
     if operator.options_type != table:

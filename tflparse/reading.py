@@ -1,22 +1,107 @@
-"""`parse`: any source to the IR."""
+"""`parse`: from a path or bytes, in any format, to the IR."""
 
+import os
+
+from tflparse.appended import find_archive
 from tflparse.binary_reader import BinaryReader
-from tflparse.files import read_file
+from tflparse.carriers import unload
+from tflparse.errors import InputError, ParseError, TflError
+from tflparse.files import FilePath, read_file
+from tflparse.ir import Model
 from tflparse.lifting import lift
-from tflparse.limits import DEFAULT_LIMITS
-from tflparse.schema import load_schema
+from tflparse.limits import DEFAULT_LIMITS, Limits, enforce
+from tflparse.schema import check_format, load_schema
+
+_FORMAT_OF_IDENTIFIER = {b"TFL3": "tflite", b"CIR0": "circle"}
 
 
-def parse(source, *, format=None, limits=DEFAULT_LIMITS):
-    is_data = isinstance(source, bytes | bytearray | memoryview)
-    data = memoryview(bytes(source)) if is_data else read_file(source)
-    name = {b"TFL3": "tflite", b"CIR0": "circle"}.get(bytes(data[4:8]))
-    if name:
-        reader = BinaryReader(data, load_schema(name), limits)
-        model = lift(reader.root(), reader.schema, reader.span)
-    else:
-        from tflparse.json_reader import read_json
+def parse(
+    source: FilePath | bytes | bytearray | memoryview,
+    *,
+    format: str | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Model:
+    """Read a TFLite or Circle model, binary or JSON, or an nnpackage that holds one.
 
-        model = lift(*read_json(data, format, limits), None)
-    model.path, model.source_bytes = None if is_data else str(source), len(data)
+    The content decides the format. JSON has no identifier: `format` ("tflite" or "circle") settles it.
+    """
+    check_format(format)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _parse(_frozen(source), None, format, limits)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"a model is read from a path or from bytes, not from {type(source).__name__}")
+    path = os.fsdecode(source)
+    if path.lstrip().startswith("{") and not os.path.exists(path):
+        raise InputError("a str is taken as a path: pass JSON text as bytes")
+    try:
+        file = _model_in_folder(path, limits) if os.path.isdir(path) else path
+        return _parse(read_file(file), file, format, limits)
+    except TflError as error:
+        raise type(error)(f"{path}: {error}") from None
+
+
+def _frozen(source: bytes | bytearray | memoryview) -> memoryview:
+    """A view that the caller's later writes do not change."""
+    view = memoryview(source)
+    return view.cast("B") if view.readonly and view.c_contiguous and view.nbytes else memoryview(bytes(view))
+
+
+def _model_in_folder(folder: str, limits: Limits) -> str:
+    from tflparse import foreign, nnpackage
+
+    foreign.refuse_folder(folder)
+    return os.fsdecode(nnpackage.read_model(folder, limits))
+
+
+def _parse(data: memoryview, path: str | None, format: str | None, limits: Limits) -> Model:
+    source_bytes = len(data)
+    if data[:2] == b"PK" and not _binary_format(data):
+        from tflparse import foreign, nnpackage
+
+        foreign.refuse_known_kind(data)
+        data = memoryview(nnpackage.read_model(bytes(data), limits))  # type: ignore[arg-type]
+    identified = _binary_format(data)
+    model = _parse_binary(data, identified, limits) if identified else _parse_text(data, format, limits)
+    model.path, model.source_bytes = path, source_bytes
+    padding = model.bytecode_offset - len(data)
+    enforce("expanded_bytes", padding, limits.expanded_bytes, "bytes before the NPU bytecode")
+    if "external_buffers" in model.extra and path:
+        from tflparse.external import load_external_buffers
+
+        load_external_buffers(model, os.path.dirname(path), limits)
     return model
+
+
+def _binary_format(data: memoryview) -> str | None:
+    return _FORMAT_OF_IDENTIFIER.get(bytes(data[4:8]))
+
+
+def _parse_binary(data: memoryview, format: str, limits: Limits) -> Model:
+    reader = BinaryReader(data, load_schema(format), limits)
+    document = reader.root()
+    flatbuffer_end = reader.end
+    model = lift(document, reader.schema, reader.span)
+    model.unknown_fields = tuple(sorted(reader.unknown_fields))
+    model.packed_files = archive = find_archive(data[reader.end :])
+    unload(model)
+    labels = (operator.label for subgraph in model.subgraphs for operator in subgraph.operators)
+    if not model.bytecode and "CUSTOM:DISPATCH_OP" in labels:
+        model.bytecode = data[flatbuffer_end : len(data) - len(archive)]
+        model.bytecode_offset = flatbuffer_end if model.bytecode else 0
+    return model
+
+
+def _parse_text(data: memoryview, format: str | None, limits: Limits) -> Model:
+    from tflparse import foreign, json_reader
+
+    document, schema = json_reader.read_json(foreign.json_text(data), format, limits)
+    model = lift(document, schema, _no_span)
+    unload(model)
+    return model
+
+
+def _no_span(offset: int, size: int, what: str) -> memoryview:
+    raise ParseError(
+        f"{what}: its {size:,} bytes are not in this JSON, but at offset {offset:,} of the binary file that "
+        "it was made from. Use that file"
+    )

@@ -11,6 +11,8 @@ import struct
 from functools import cache, lru_cache
 from typing import Any
 
+from tflparse.errors import InputError
+
 Document = dict[str, Any]
 
 MODEL_FORMATS = ("tflite", "circle")
@@ -80,6 +82,11 @@ class Schema:
 def load_schema(name: str) -> Schema:
     """The tables of "tflite", "circle" or "metadata"."""
     return Schema(name)
+
+
+def check_format(format: str | None) -> None:
+    if format is not None and format not in MODEL_FORMATS:
+        raise InputError(f"the format must be 'tflite' or 'circle', not {format!r}")
 
 
 def comparable(value: float) -> float:
