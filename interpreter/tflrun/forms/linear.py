@@ -72,7 +72,7 @@ class Depthwise(NamedTuple):
 
 
 class TransposedConvolution(NamedTuple):
-    """Weights [output channels, height, width, input channels]. `window.before` is cropped from the result."""
+    """Weights [output channels, height, width, input channels]. `window.before` is cropped off."""
 
     input: Operand
     weights: Operand

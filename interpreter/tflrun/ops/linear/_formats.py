@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tflrun.forms.linear import IntegerMath
@@ -10,7 +12,7 @@ from tflrun.numerics.activation import quantized_bounds
 from tflrun.numerics.requantize import Requantization
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.checks import require, same_type
-from tflrun.prepare.types import BYTES, INDICES, PACKED, QUANTIZED
+from tflrun.prepare.types import BYTES, INDICES, NUMBERS, PACKED, QUANTIZED
 
 
 def channel_quantization(weights: Operand, axis: int) -> tuple[Array, Array]:
@@ -18,6 +20,7 @@ def channel_quantization(weights: Operand, axis: int) -> tuple[Array, Array]:
     if weights.quantization is None or weights.quantization.scale.size == 1:
         return np.array([weights.scale]), np.array([weights.zero_point])
     scale, zero_point, stored_axis = weights.quantization
+    require(weights.rank, f"tensor {weights} is a scalar, but has {scale.size} scales")
     require(
         scale.size == weights.shape[axis] and stored_axis % weights.rank == axis,
         f"tensor {weights} has {scale.size} scales along axis {stored_axis}, "
@@ -29,6 +32,49 @@ def channel_quantization(weights: Operand, axis: int) -> tuple[Array, Array]:
         f"tensor {weights} has a zero point far outside {weights.type}",
     )
     return scale, zero_point
+
+
+def is_blockwise(weights: Operand) -> bool:
+    stored = weights.tensor.quantization
+    return stored is not None and stored.details_type == "BlockwiseQuantization"
+
+
+def dequantizer(op: Op, weights: Operand, axis: int) -> Callable[[Array], Array]:
+    """From stored values, with `axis` moved to the front, to the real numbers that they stand for."""
+    if weights.dtype.kind == "f":
+        return lambda values: values
+    if is_blockwise(weights):
+        return _block_dequantizer(op, weights, axis)
+    scale, zero_point = channel_quantization(weights, axis)
+    return lambda values: ((values.T.astype(np.float32) - zero_point.astype(np.float32)) * scale).T
+
+
+def _block_dequantizer(op: Op, weights: Operand, axis: int) -> Callable[[Array], Array]:
+    """Each run of `block_size` weights in a row has its own scale and zero point, held in other tensors."""
+    assert weights.tensor.quantization is not None
+    details = weights.tensor.quantization.details
+    size, zero_index = details.get("block_size", 0), details.get("zero_points", 0)
+    require(
+        weights.rank == 2 and axis == 0 and size > 0 and weights.shape[1] % size == 0,
+        f"the rows of {weights} do not divide into blocks of {size}",
+    )
+    scales = op.tensor(details.get("scales", 0))
+    zero_points = None if zero_index == -1 else op.tensor(zero_index)
+    count = weights.size // size
+    for table in filter(None, (scales, zero_points)):
+        require(
+            table.is_constant and table.size == count and table.type in (*NUMBERS, *PACKED),
+            f"tensor {table} must be a constant with a number for each of the {count} blocks of {weights}",
+        )
+
+    def real(values: Array) -> Array:
+        blocks = values.reshape(count, size).astype(np.float32)
+        if zero_points:
+            blocks -= zero_points.value.reshape(count, 1).astype(np.float32)
+        blocks *= scales.value.reshape(count, 1).astype(np.float32)
+        return blocks.reshape(values.shape)
+
+    return real
 
 
 def integer_math(

@@ -4,193 +4,203 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tflparse.dtypes import integer_range
-from tflrun.forms.linear import FloatMath, HybridMath, IntegerMath, Math
+from tflrun.forms.linear import FloatMath, HybridMath, Math
 from tflrun.numerics.activation import BOUNDS
 from tflrun.numerics.epilogue import Epilogue, float_epilogue, integer_epilogue
 from tflrun.numerics.hybrid import quantize_rows
-from tflrun.ops.linear._formats import channel_quantization, integer_math
+from tflrun.ops.linear._formats import channel_quantization, dequantizer, integer_math, is_blockwise
 from tflrun.ops.linear._products import Product
-from tflrun.prepare import Array, Kernel, Op, Operand
+from tflrun.prepare import Array, Kernel, Op, Operand, Shape
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import BYTES, FLOATS, PACKED, QUANTIZED
 
 LAYER_TYPES = (*FLOATS, *QUANTIZED)
 
 
-class Layer:
-    """`axis` is that of the weights' output channels.
+class DynamicRange(NamedTuple):
+    """How a float input is quantised at run time, should the weights be integers."""
 
-    For a float input with integer weights, the input is quantised at run time: in rows of `row` elements,
-    by default one image each, and with a zero point if `asymmetric`.
-    """
+    asymmetric: bool = True
+    scale_shape: Shape | None = None  # its scales, as they broadcast to the output; by default, per image
+    weight_scale_first: bool = False
 
-    def __init__(
-        self,
-        op: Op,
-        x: Operand,
-        weights: Operand,
-        bias: Operand | None,
-        product: Product,
-        *,
-        axis: int = 0,
-        activation: str = "NONE",
-        asymmetric: bool = True,
-        weight_scale_first: bool = False,
-        row: int | None = None,
-    ) -> None:
-        self.op, self.x, self.weights, self.bias = op, x, weights, bias
-        self.product, self.axis, self.activation = product, axis, activation
-        self.math: Math | None = None
-        self.internals: Callable[..., dict[str, Array]] | None = None
-        channels = product.shape[-1]
+
+class Layer(NamedTuple):
+    op: Op
+    x: Operand
+    weights: Operand
+    bias: Operand | None
+    product: Product
+    activation: str = "NONE"
+    axis: int = 0  # of the weights' output channels
+    dynamic_range: DynamicRange = DynamicRange()
+    unshuffle: Callable[[Array], Array] | None = None  # for weights that are stored in another order
+
+    def kernel(
+        self, form: Callable[[Math], Any] | None = None, operands: Callable[..., Any] | None = None
+    ) -> Kernel:
+        """`operands` gives the input, the weights and the bias, if the operator's arrays are not those."""
+        op, product, bias = self.op, self.product, self.bias
+        size, channels = math.prod(product.shape), product.shape[-1]
         if bias is not None:
-            require(
-                bias.size == channels, f"the bias {bias} has {bias.size} elements for {channels} channels"
-            )
-        if x.type in QUANTIZED:
-            self.run = self._integer(integer_math(op, x, weights, bias, axis, activation))
-            return
-        same_type(x, op.output)
-        if weights.dtype.kind == "f":
-            self.run = self._float()
-        else:
-            x.require_type("FLOAT32")
-            weights.require_type(*BYTES, *PACKED)
-            if op.runtime.format == "circle":
-                self.run = self._weight_only()
-            else:
-                self.run = self._hybrid(asymmetric, weight_scale_first, row or math.prod(x.shape[1:]))
-
-    def kernel(self, form: Callable[[Math], Any] | None = None) -> Kernel:
-        """The kernel of an operator whose operands are the input, the weights and the bias."""
-        product, dtype = self.product, self.op.output.dtype
-        size = math.prod(product.shape)
+            require(bias.size == channels, f"the bias {bias} has {bias.size} values for {channels} channels")
+        run, arithmetic, internals = _number_format(self)(self)
         if not size:
-            return self.op.result(lambda *_: np.empty(product.shape, dtype), product.shape)
-        return self.op.result(
-            self.run,
+            return op.result(lambda *_: np.empty(product.shape, op.output.dtype), product.shape)
+        return op.result(
+            _taking(run, operands),
             product.shape,
-            form=form(self.math) if form and self.math and self.x.size else None,
+            form=form(arithmetic) if form and arithmetic and self.x.size and not self.unshuffle else None,
             macs=size * product.depth if product.macs is None else product.macs,
             work=product.work,
             scratch_bytes=8 * product.scratch_elements,
-            internals=self.internals,
+            internals=internals and _taking(internals, operands),
         )
 
-    def _packed(self, pack: Callable[..., Any]) -> Callable[..., Any]:
+    def packed(self, pack: Callable[..., Any]) -> Callable[..., Any]:
         return self.op.precompute(pack, self.weights, self.bias, key=self.product.layout)
 
-    def _channels_first(self, weights: Array) -> Array:
+    def channels_first(self, weights: Array) -> Array:
+        if self.unshuffle:
+            weights = self.unshuffle(weights)
         return np.moveaxis(weights, self.axis, 0) if self.axis else weights
 
-    def _float_epilogue(self, bias: Array | None) -> Epilogue:
-        return float_epilogue(None if bias is None else bias.ravel().astype(self.x.dtype), self.activation)
 
-    def _float(self) -> Callable[..., Array]:
-        if not self.weights.type.startswith("GGML"):
-            same_type(self.x, self.weights, self.bias)
-        if self.x.type == "FLOAT32" and self.activation in BOUNDS:
-            self.math = FloatMath(*BOUNDS[self.activation])
-        return self._with_real_weights(lambda weights: weights)
+class _Arithmetic(NamedTuple):
+    run: Callable[..., Array]
+    math: Math | None
+    internals: Callable[..., dict[str, Array]] | None = None
 
-    def _weight_only(self) -> Callable[..., Array]:
-        """Circle dequantises the weights and leaves the input alone."""
-        scale, zero_point = channel_quantization(self.weights, self.axis)
-        return self._with_real_weights(
-            lambda weights: (weights.T - zero_point.astype(np.float32)).__mul__(scale).T
-        )
 
-    def _with_real_weights(self, dequantize: Callable[[Array], Array]) -> Callable[..., Array]:
-        def pack(weights: Array, bias: Array | None) -> tuple[Array, Epilogue]:
-            return self.product.arrange(dequantize(self._channels_first(weights))), self._float_epilogue(bias)
+def _taking(function: Callable[..., Any], operands: Callable[..., Any] | None) -> Callable[..., Any]:
+    return function if operands is None else lambda *arrays: function(*operands(*arrays))
 
-        packed, multiply = self._packed(pack), self.product.multiply
 
-        def run(x: Array, weights: Array, bias: Array | None = None) -> Array:
-            matrix, finish = packed(weights, bias)
-            return multiply(x, matrix, 0, finish)
+def _number_format(layer: Layer) -> Callable[[Layer], _Arithmetic]:
+    op, x, weights = layer.op, layer.x, layer.weights
+    if x.type in QUANTIZED:
+        return _integer
+    same_type(x, op.output)
+    if weights.dtype == x.dtype:
+        return _float
+    x.require_type("FLOAT32")
+    weights.require_type("FLOAT32", *BYTES, *PACKED)
+    # Circle dequantises the weights and leaves the input alone.
+    return _float if op.runtime.format == "circle" else _hybrid
 
-        return run
 
-    def _exact(self, weights: Array, input_reach: int) -> tuple[Array, int]:
-        """Whole weights in the narrowest float type that sums them exactly, and how large a sum can get."""
-        largest = max(int(weights.max(initial=0)), -int(weights.min(initial=0)))
-        reach = input_reach * largest * self.product.depth
-        if reach > 1 << 24:
-            totals = np.abs(weights, dtype=np.float32).sum(tuple(range(1, weights.ndim)), np.float64)
-            reach = min(reach, input_reach * int(totals.max()))
-        dtype = np.float32 if reach <= 1 << 24 else np.float64
-        return self.product.arrange(weights.astype(dtype, copy=False)), reach
+def _bias_and_activation(layer: Layer) -> Callable[[Array | None], Epilogue]:
+    if layer.bias is None:
+        return lambda _: float_epilogue(None, layer.activation)
+    if layer.bias.quantization is None:
+        same_type(layer.x, layer.bias)
+    real = dequantizer(layer.op, layer.bias, 0)
+    return lambda bias: float_epilogue(None if bias is None else real(bias).ravel(), layer.activation)
 
-    def _integer(self, arithmetic: IntegerMath) -> Callable[..., Array]:
-        self.math = arithmetic
-        input_zero_point, weight_zero_point, requantization = arithmetic
-        # Where all sums take the same weights, the input's zero point is a constant that joins the bias.
-        zero = input_zero_point if self.product.uniform else 0
-        subtracted = np.float32(input_zero_point - zero)
-        input_reach = max(abs(zero), *(abs(end - int(subtracted)) for end in integer_range(self.x.type)))
 
-        def pack(weights: Array, bias: Array | None) -> tuple[Array, Epilogue, Array]:
-            weights = self._channels_first(weights).astype(np.float32)
-            if weight_zero_point.any():
-                np.subtract(weights.T, weight_zero_point.astype(np.float32), out=weights.T)
-            offset = np.zeros(len(weights), np.int64) if bias is None else bias.ravel().astype(np.int64)
-            if zero:
-                offset -= zero * weights.sum(tuple(range(1, weights.ndim)), np.float64).astype(np.int64)
-            matrix, reach = self._exact(weights, input_reach)
-            return matrix, integer_epilogue(requantization, offset, reach), offset
+def _float_bounds(layer: Layer) -> tuple[float, float] | None:
+    """The activation's bounds, if a form can describe the bias and the activation."""
+    plain = layer.x.type == "FLOAT32" and (layer.bias is None or layer.bias.type == "FLOAT32")
+    return BOUNDS.get(layer.activation) if plain else None
 
-        packed, multiply = self._packed(pack), self.product.multiply
 
-        def run(x: Array, weights: Array, bias: Array | None = None) -> Array:
-            matrix, finish, _ = packed(weights, bias)
-            return multiply(x - subtracted if subtracted else x, matrix, zero, finish)
+def _float(layer: Layer) -> _Arithmetic:
+    real, epilogue = dequantizer(layer.op, layer.weights, layer.axis), _bias_and_activation(layer)
 
-        def internals(x: Array, weights: Array, bias: Array | None = None) -> dict[str, Array]:
-            matrix, _, offset = packed(weights, bias)
-            accumulator = multiply(x - subtracted, matrix, zero, lambda sums: sums.astype(np.int64) + offset)
-            return {
-                "accumulator": accumulator if self.x.type == "INT16" else accumulator.astype(np.int32),
-                "multiplier": requantization.multiplier.astype(np.int32),
-                "shift": requantization.shift.astype(np.int32),
-            }
+    def pack(weights: Array, bias: Array | None) -> tuple[Array, Epilogue]:
+        return layer.product.arrange(real(layer.channels_first(weights))), epilogue(bias)
 
-        self.internals = internals
-        return run
+    packed, multiply = layer.packed(pack), layer.product.multiply
 
-    def _hybrid(self, asymmetric: bool, weight_scale_first: bool, row: int) -> Callable[..., Array]:
-        weight_scale, _ = channel_quantization(self.weights, self.axis)
-        if self.activation in BOUNDS and self.weights.dtype.kind == "i":
-            self.math = HybridMath(asymmetric, weight_scale, *BOUNDS[self.activation], weight_scale_first)
+    def run(x: Array, weights: Array, bias: Array | None = None) -> Array:
+        matrix, finish = packed(weights, bias)
+        return multiply(x, matrix, 0, finish)
 
-        def pack(weights: Array, bias: Array | None) -> tuple[Array, Epilogue]:
-            # Early converters labelled these signed weights UINT8.
-            matrix, _ = self._exact(self._channels_first(weights.view(np.int8)), 255 if asymmetric else 127)
-            return matrix, self._float_epilogue(bias)
+    bounds = _float_bounds(layer)
+    return _Arithmetic(run, FloatMath(*bounds) if bounds and layer.weights.dtype.kind == "f" else None)
 
-        packed, product = self._packed(pack), self.product
-        by_row = self.x.shape[-1] == row and self.op.name == "BATCH_MATMUL"
 
-        def run(x: Array, weights: Array, bias: Array | None = None) -> Array:
-            matrix, finish = packed(weights, bias)
-            q, scale, zero_point = quantize_rows(x.reshape(-1, row), asymmetric)
-            if asymmetric:
-                q -= zero_point
-            sums = product.multiply(q.reshape(x.shape), matrix, 0, lambda s: s.astype(np.float32, copy=False))
-            if by_row:
-                scale = scale.reshape(*x.shape[:-1], 1)
-            else:
-                sums, scale = sums.reshape(len(scale), -1, sums.shape[-1]), scale[..., None]
-            if weight_scale_first:
-                sums *= weight_scale
-                sums *= scale
-            else:
-                sums *= scale * weight_scale
-            return finish(sums).reshape(product.shape)
+def _exact_matrix(product: Product, weights: Array, input_reach: int) -> tuple[Array, int]:
+    """Whole weights, arranged in the narrowest float type that sums them exactly; and the largest sum."""
+    magnitudes = np.abs(weights, dtype=np.float32).reshape(len(weights), -1)
+    reach = input_reach * int(magnitudes.sum(1, np.float64).max())
+    return product.arrange(weights.astype(np.float32 if reach <= 1 << 24 else np.float64, copy=False)), reach
 
-        return run
+
+def _integer(layer: Layer) -> _Arithmetic:
+    op, x, weights, bias, product = layer[:5]
+    arithmetic = integer_math(op, x, weights, bias, layer.axis, layer.activation)
+    input_zero_point, weight_zero_point, requantization = arithmetic
+    # Where every sum takes the same weights, the input's zero point is a constant that joins the bias.
+    zero = input_zero_point if product.uniform else 0
+    subtracted = input_zero_point - zero
+    input_reach = max(abs(zero), *(abs(end - subtracted) for end in integer_range(x.type)))
+
+    def pack(weights: Array, bias: Array | None) -> tuple[Array, Epilogue, Array]:
+        weights = layer.channels_first(weights).astype(np.float32)
+        if weight_zero_point.any():
+            np.subtract(weights.T, weight_zero_point.astype(np.float32), out=weights.T)
+        offset = np.zeros(len(weights), np.int64) if bias is None else bias.ravel().astype(np.int64)
+        if zero:
+            offset -= zero * weights.reshape(len(weights), -1).sum(1, np.float64).astype(np.int64)
+        matrix, reach = _exact_matrix(product, weights, input_reach)
+        return matrix, integer_epilogue(requantization, offset, reach), offset
+
+    packed, multiply = layer.packed(pack), product.multiply
+
+    def run(x: Array, weights: Array, bias: Array | None = None) -> Array:
+        matrix, finish, _ = packed(weights, bias)
+        return multiply(x - np.float32(subtracted) if subtracted else x, matrix, zero, finish)
+
+    def internals(x: Array, weights: Array, bias: Array | None = None) -> dict[str, Array]:
+        matrix, _, offset = packed(weights, bias)
+        sums = multiply(x - np.float32(subtracted), matrix, zero, lambda sums: sums.astype(np.int64) + offset)
+        return {
+            "accumulator": sums if x.dtype == np.int16 else sums.astype(np.int32),
+            "multiplier": requantization.multiplier.astype(np.int32),
+            "shift": requantization.shift.astype(np.int32),
+        }
+
+    return _Arithmetic(run, arithmetic, internals)
+
+
+def _hybrid(layer: Layer) -> _Arithmetic:
+    op, x, weights, _, product = layer[:5]
+    asymmetric, scale_shape, weight_scale_first = layer.dynamic_range
+    scale_shape = scale_shape or (x.shape[0],) + (1,) * (x.rank - 1)
+    rows = math.prod(scale_shape)
+    # Scales that change along a row cannot wait until it is summed.
+    real = dequantizer(op, weights, layer.axis) if is_blockwise(weights) else None
+    weight_scale = np.ones(1, np.float32) if real else channel_quantization(weights, layer.axis)[0]
+    epilogue = _bias_and_activation(layer)
+
+    def pack(weights: Array, bias: Array | None) -> tuple[Array, Epilogue]:
+        if real:
+            return product.arrange(real(layer.channels_first(weights))), epilogue(bias)
+        signed = layer.channels_first(weights).view(np.int8)  # early converters labelled them UINT8
+        return _exact_matrix(product, signed, 255 if asymmetric else 127)[0], epilogue(bias)
+
+    packed = layer.packed(pack)
+
+    def run(x: Array, weights: Array, bias: Array | None = None) -> Array:
+        matrix, finish = packed(weights, bias)
+        q, scale, zero_point = quantize_rows(x.reshape(rows, -1), asymmetric)
+        if asymmetric:
+            q -= zero_point
+        sums = product.multiply(q.reshape(x.shape), matrix, 0, lambda sums: sums.astype(x.dtype, copy=False))
+        if weight_scale_first:
+            sums *= weight_scale
+            sums *= scale.reshape(scale_shape)
+        else:
+            sums *= scale.reshape(scale_shape) * weight_scale
+        return finish(sums)
+
+    bounds = _float_bounds(layer)
+    if not bounds or real or weights.dtype.kind == "u":
+        return _Arithmetic(run, None)
+    return _Arithmetic(run, HybridMath(asymmetric, weight_scale, *bounds, weight_scale_first))

@@ -91,6 +91,21 @@ def dense(shape: Shape, depth: int) -> Product:
     return Product(shape, depth, _as_matrix, whole if rows <= block[0] else in_blocks)
 
 
+def stacked_matrices(shape: Shape, depth: int, weights_rank: int) -> Product:
+    """Matrices [..., rows, depth] times weights [columns, ..., depth], whose other axes broadcast."""
+    if weights_rank == 2:
+        return dense(shape, depth)
+    columns_last = (*range(1, weights_rank), 0)
+
+    def multiply(x: Array, weights: Array, _: int, finish: Epilogue) -> Array:
+        return finish(np.matmul(x.astype(weights.dtype, copy=False), weights, order="C"))
+
+    count = math.prod(shape[:-2])
+    return Product(
+        shape, depth, lambda w: w.transpose(columns_last), multiply, uniform=False, work=10 * count
+    )
+
+
 def _sliding(
     source: Shape, window: Window, shape: Shape, block: Shape, combine: Callable[[Array, Array], Array]
 ) -> Callable[[Array, Array, int, Epilogue], Array]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tflrun.forms.linear import Window
-from tflrun.prepare import Array, Shape
+from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.checks import require
 
 
@@ -29,6 +29,31 @@ def sliding_window(
         after.append(total - total // 2)
         output.append(count)
     return Window(tuple(size), stride, dilation, tuple(before), tuple(after), tuple(output))
+
+
+def transposed_window(
+    padding: str,
+    x: Operand,
+    output_shape: Operand,
+    channels: int,
+    size: Shape,
+    stride: Shape,
+    dilation: Shape | None = None,
+) -> Window:
+    """The window of the convolution from the wanted output back to `x`, but with that output."""
+    output_shape.require_shape(x.rank)
+    wanted = output_shape.integers()
+    require(
+        wanted[0] == x.shape[0] and wanted[-1] == channels and min(wanted) >= 0,
+        f"the output shape {wanted} in {output_shape} does not suit a batch of {x.shape[0]} "
+        f"and a filter with {channels} output channels",
+    )
+    window = sliding_window(padding, wanted[1:-1], size, stride, dilation)
+    require(
+        window.output == x.shape[1:-1],
+        f"the output shape {wanted} in {output_shape} needs an input of size {list(window.output)}",
+    )
+    return window._replace(output=tuple(wanted[1:-1]))
 
 
 def span(window: Window, counts: Sequence[int]) -> list[int]:
