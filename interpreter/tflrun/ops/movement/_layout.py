@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from types import EllipsisType
 
+from tflparse import ValidationError
 from tflparse.dtypes import integer_range
 from tflrun.forms.movement import Alias, View, Views
 from tflrun.prepare import Kernel, Op, Operand, Shape
@@ -47,7 +48,7 @@ def quantized_differently(a: Operand, b: Operand) -> bool:
 def same_quantization(first: Operand, *others: Operand) -> None:
     for other in others:
         if quantized_differently(first, other):
-            require(False, f"tensors {first} and {other} must have the same scale and zero point")
+            raise ValidationError(f"tensors {first} and {other} must have the same scale and zero point")
 
 
 def zero_of(operand: Operand) -> int | bytes:
@@ -101,3 +102,15 @@ def sliced(op: Op, x: Operand, box: Box, shape: Sequence[int]) -> Kernel:
     same_type(x, op.output)
     index = box_index(box)
     return op.result(lambda x, *_: x[index].reshape(shape), shape, form=Views(0, (box_view(x.shape, box),)))
+
+
+def broadcast_view(shape: Shape, target: Shape) -> View:
+    """`shape`, of the same rank as `target`, repeated along its axes of size 1."""
+    strides = (0 if size == 1 else stride for size, stride in zip(shape, strides_of(shape), strict=True))
+    return View(0, target, tuple(strides))
+
+
+def require_single(*operands: Operand | None) -> None:
+    for operand in operands:
+        if operand is not None and operand.size != 1:
+            raise ValidationError(f"tensor {operand} must hold one value, not shape {list(operand.shape)}")

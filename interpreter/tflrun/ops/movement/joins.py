@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tflparse import ValidationError
 from tflparse.dtypes import integer_range
 from tflrun.forms.movement import Concatenate
 from tflrun.numerics.activation import activation_function, quantized_bounds
@@ -43,7 +44,9 @@ def concatenated(op: Op, parts: Sequence[Operand], axis: int) -> Kernel:
     for part in parts:
         require(part is not None, "no operand may be omitted")
         if part.rank != first.rank or replace_axis(part.shape, at) != replace_axis(first.shape, at):
-            require(False, f"shapes {list(first.shape)} and {list(part.shape)} may differ only on axis {at}")
+            raise ValidationError(
+                f"shapes {list(first.shape)} and {list(part.shape)} may differ only on axis {at}"
+            )
     shape = replace_axis(first.shape, at, sum(part.shape[at] for part in parts))
     return _joined(op, parts, at, shape, lambda *arrays: np.concatenate(arrays, at))
 

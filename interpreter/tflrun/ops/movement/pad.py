@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tflrun.forms.movement import Pad
-from tflrun.ops.movement._layout import same_quantization, zero_of
+from tflrun.ops.movement._layout import require_single, same_quantization, zero_of
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import ANY
@@ -16,8 +16,8 @@ from tflrun.prepare.types import ANY
 @operator("PAD", "PADV2", types=ANY)
 def pad(op: Op, x: Operand, paddings: Operand, value: Operand | None = None) -> Kernel:
     same_type(x, value, op.output)
+    require_single(value)
     if value is not None:
-        require(value.size == 1, f"the pad value {value} must be one element, not {list(value.shape)}")
         same_quantization(op.output, value)
     before, after = margins(paddings, x.rank)
     shape, inside = padded_layout(x.shape, before, after)

@@ -1,0 +1,169 @@
+"""Looking up rows of embedding tables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tflparse import UnsupportedError
+from tflrun.ops.indexing.coordinates import flat_positions
+from tflrun.ops.movement._layout import sizes_in
+from tflrun.ops.movement.gather import GGML, checked_indices
+from tflrun.prepare import Array, Kernel, Op, Operand, operator
+from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.types import ANY, BYTES, FLOATS, INDICES, NUMBERS, PACKED
+
+Dequantize = Callable[[Array, Array], Array]  # from some rows of a table and their numbers
+
+
+@operator("EMBEDDING_LOOKUP", types=(*ANY, *GGML), typed=1)
+def embedding_lookup(op: Op, ids: Operand, table: Operand) -> Kernel:
+    ids.require_type(*INDICES)
+    require(table.rank >= 2, f"the table {table} must have at least two axes")
+    shape = (*ids.shape, *table.shape[1:])
+    dequantize: Dequantize | None = None
+    if op.output.type not in FLOATS:
+        same_type(table, op.output)
+    elif table.type not in (*FLOATS, *GGML):
+        table.require_type(*BYTES, *PACKED, "INT16")
+        dequantize = _dequantizer(op, table)
+    dtype = op.output.dtype
+
+    def run(ids: Array, table: Array) -> Array:
+        numbers = checked_indices(ids.reshape(-1), len(table))
+        rows = table.take(numbers, 0)
+        if dequantize and rows.size:
+            rows = dequantize(rows.reshape(len(rows), -1), numbers)
+        return rows.astype(dtype, copy=False).reshape(shape)
+
+    return op.result(run, shape)
+
+
+def _dequantizer(op: Op, table: Operand) -> Dequantize:
+    stored = table.tensor.quantization
+    if stored and stored.details_type == "BlockwiseQuantization":
+        return _by_block(op, table, **stored.details)
+    if stored and stored.details_type:
+        raise UnsupportedError(f"the table {table} has {stored.details_type}, which is not supported here")
+    if table.quantization is None or table.quantization.scale.size == 1:
+        scales, zero_points = np.array([table.scale]), np.array([table.zero_point])
+    else:
+        scales, zero_points, axis = table.quantization
+        require(
+            (axis, scales.size) == (0, table.shape[0]), f"the table {table} needs one scale, or one a row"
+        )
+    # Old converters stored symmetric int8 under the type UINT8, and LiteRT still reads it so.
+    signed = table.type == "UINT8" and op.runtime.format == "tflite" and not zero_points.any()
+    offsets = zero_points.astype(np.float32)
+
+    def dequantize(rows: Array, numbers: Array) -> Array:
+        picked = numbers[:, None] if scales.size > 1 else slice(None)
+        return ((rows.view(np.int8) if signed else rows) - offsets[picked]) * scales[picked]
+
+    return dequantize
+
+
+def _by_block(
+    op: Op, table: Operand, scales: int = 0, zero_points: int = -1, block_size: int = 0
+) -> Dequantize:
+    width = math.prod(table.shape[1:])
+    require(
+        block_size > 0 and width % block_size == 0, f"rows of {width} are not whole blocks of {block_size}"
+    )
+    layout = (table.shape[0], width // block_size, 1)
+
+    def per_block(index: int) -> Operand:
+        operand = op.tensor(index)
+        operand.require_type(*NUMBERS, *PACKED)
+        fits = operand.is_constant and operand.size == math.prod(layout)
+        require(fits, f"tensor {operand} must be a constant with one value for each block of {table}")
+        return operand
+
+    factors, offsets = per_block(scales), per_block(zero_points) if zero_points >= 0 else None
+
+    def dequantize(rows: Array, numbers: Array) -> Array:
+        blocks = rows.reshape(len(rows), -1, block_size).astype(np.float32)
+        if offsets:
+            blocks -= offsets.value.reshape(layout)[numbers].astype(np.float32)
+        return blocks * factors.value.reshape(layout)[numbers].astype(np.float32)
+
+    return dequantize
+
+
+@operator("EMBEDDING_LOOKUP_SPARSE", types=FLOATS, typed=4, widens=True)
+def embedding_lookup_sparse(
+    op: Op, ids: Operand, indices: Operand, dense_shape: Operand, weights: Operand, table: Operand
+) -> Kernel:
+    same_type(table, weights, op.output)
+    require(table.rank >= 2, f"the table {table} must have at least two axes")
+    ids.require_type(*INDICES)
+    indices.require_type(*INDICES)
+    ids.require_rank(1)
+    weights.require_shape(ids.size)
+    indices.require_shape(ids.size, dense_shape.size)
+    require(dense_shape.size, f"the shape in tensor {dense_shape} must have at least one axis")
+    bags = sizes_in(dense_shape)[:-1]  # the last axis is the one that is combined
+    shape = (*bags, *table.shape[1:])
+    combiner = op.options.combiner
+
+    def run(ids: Array, indices: Array, _: Array, weights: Array, table: Array) -> Array:
+        bag_of = flat_positions(indices[:, :-1], bags)
+
+        def totals(values: Array) -> Array:
+            result = np.zeros((math.prod(bags), *values.shape[1:]), values.dtype)
+            np.add.at(result, bag_of, values)
+            return result
+
+        weights = weights.reshape(-1, *[1] * (table.ndim - 1))
+        result = totals(table.take(checked_indices(ids, len(table)), 0) * weights)
+        if combiner != "SUM":
+            divisors = totals(weights) if combiner == "MEAN" else np.sqrt(totals(weights * weights))
+            result[bag_of] /= divisors[bag_of]  # empty bags stay zero
+        return result.reshape(shape)
+
+    touched = ids.size * math.prod(table.shape[1:])
+    return op.result(run, shape, work=8 * touched, scratch_bytes=16 * touched + 8 * math.prod(bags))
+
+
+@operator("CONCAT_EMBEDDINGS")
+def concat_embeddings(op: Op, first: Operand, *others: Operand) -> Kernel:
+    """For each example, the embeddings of every column of every channel, end to end.
+
+    The schema fixes the options but not the operands. A channel is either its embeddings or, as two operands,
+    its ids and its table; the types tell which operand is which.
+    """
+    operands = (first, *others)
+    require(None not in operands, "no operand may be omitted")
+    op.output.require_type(*FLOATS)
+    options = op.options
+    columns, widths = options.num_columns_per_channel or (), options.embedding_dim_per_channel or ()
+    id_positions = [at for at, operand in enumerate(operands) if operand.type in INDICES]
+    positions = [at for at, operand in enumerate(operands) if operand.type not in INDICES]
+    same_type(op.output, *(operands[at] for at in positions))
+    count = options.num_channels
+    complete = count == len(positions) == len(columns) > 0 and len(id_positions) in (0, count)
+    require(
+        complete, f"each of {count} channels needs a column count, and embeddings or else ids and a table"
+    )
+    if id_positions:
+        for at in positions:
+            operands[at].require_rank(2)
+        found = tuple(operands[at].shape[1] for at in positions)
+        require(tuple(widths) in ((), found), f"the tables are {list(found)} wide, not {list(widths)}")
+        widths = found
+    require(len(widths) == count and min(*columns, *widths) > 0, "each channel needs positive sizes")
+    lengths = [column * width for column, width in zip(columns, widths, strict=True)]
+    sources, needed = (id_positions, columns) if id_positions else (positions, lengths)
+    batch = operands[sources[0]].size // needed[0]
+    for at, each in zip(sources, needed, strict=True):
+        require(operands[at].size == batch * each, f"tensor {operands[at]} must hold {batch} rows of {each}")
+
+    def run(*arrays: Array) -> Array:
+        parts = [arrays[at] for at in positions]
+        for channel, at in enumerate(id_positions):
+            parts[channel] = parts[channel].take(checked_indices(arrays[at], len(parts[channel])), 0)
+        return np.hstack([part.reshape(batch, length) for part, length in zip(parts, lengths, strict=True)])
+
+    return op.result(run, (batch, sum(lengths)))

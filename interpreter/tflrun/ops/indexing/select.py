@@ -1,0 +1,29 @@
+"""Choosing between two tensors, element by element."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflrun.prepare import Kernel, Op, Operand, operator
+from tflrun.prepare.checks import broadcast_shape, require, same_type
+from tflrun.prepare.types import ANY
+
+
+@operator("SELECT", "SELECT_V2", "STABLEHLO_SELECT", types=ANY, typed=1)
+def select(op: Op, condition: Operand, x: Operand, y: Operand) -> Kernel:
+    condition.require_type("BOOL")
+    same_type(x, y, op.output)
+    mask = condition.shape
+    if len({mask, x.shape, y.shape}) > 1 and condition.size == x.size == y.size == op.output.size == 1:
+        # Converters mix scalars with one-element tensors, and LiteRT then trusts the declared shape.
+        shape = op.output.shape
+        return op.result(lambda *arrays: np.where(*arrays).reshape(shape), shape)
+    if op.name == "SELECT":
+        y.require_shape(*x.shape)
+        allowed = mask in ((), x.shape[:1], x.shape)
+        require(
+            allowed, f"a condition of shape {list(mask)} picks neither rows nor elements of {list(x.shape)}"
+        )
+        mask += (1,) * (x.rank - len(mask))
+    shape = broadcast_shape(mask, x.shape, y.shape)
+    return op.result(lambda condition, x, y: np.where(condition.reshape(mask), x, y), shape)

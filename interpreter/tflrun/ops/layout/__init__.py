@@ -1,0 +1,1 @@
+"""The rarer operators that make, repeat or rearrange elements."""

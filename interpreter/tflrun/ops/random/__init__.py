@@ -1,0 +1,1 @@
+"""Random numbers. A seed gives the same stream as in LiteRT."""

@@ -1,0 +1,1 @@
+"""StableHLO operators, as https://openxla.org/stablehlo/spec defines them."""
