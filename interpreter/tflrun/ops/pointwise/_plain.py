@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tflparse import ExecutionError
 from tflrun.forms.pointwise import FloatMap
 from tflrun.numerics.activation import BOUNDS, activation_function
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
@@ -41,6 +42,15 @@ def activated(op: Op, function: Callable[..., Array], shape: Shape) -> Kernel:
     return (
         mapped(op, run, shape, FloatMap(op.name, *BOUNDS[name])) if name in BOUNDS else op.result(run, shape)
     )
+
+
+def refusing_zero(division: Kernel, zero: int = 0) -> Kernel:
+    def run(a: Array, b: Array) -> Array:
+        if (b == zero).any():
+            raise ExecutionError("integer division by zero")
+        return division.run(a, b)
+
+    return division._replace(run=run)
 
 
 def in_blocks(function: Callable[[Array], Array], shape: Shape) -> Callable[[Array], Array]:

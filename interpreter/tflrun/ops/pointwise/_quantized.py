@@ -48,6 +48,12 @@ def requantization(output: Operand, scale: Any, activation: str = "NONE") -> Req
     return Requantization.of("twice", scale, output.zero_point, low, high, output.dtype)
 
 
+def total_requantization(x: Operand, output: Operand) -> Function:
+    """TFLite Micro's last step after adding up values of one scale, which it holds with 19 more bits."""
+    finish = requantization(output, float(x.scale) / (2**19 * float(output.scale)))
+    return lambda total: finish(np.ravel(total) << 19).reshape(total.shape)
+
+
 def channel_parameters(x: Operand, shape: Shape) -> tuple[Any, Any]:
     """The scale and zero point, one or one per channel, ready to broadcast against an array of `shape`."""
     if x.quantization is None or x.quantization.scale.size == 1:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tflparse import ExecutionError
 from tflrun.forms.pointwise import QuantizedProduct, QuantizedSum
 from tflrun.numerics import transcendental
 from tflrun.numerics.fixed_point import (
@@ -17,7 +16,7 @@ from tflrun.numerics.fixed_point import (
     rounding_shift,
 )
 from tflrun.numerics.requantize import Requantization
-from tflrun.ops.pointwise._plain import activated, binary_shape, mapped
+from tflrun.ops.pointwise._plain import activated, binary_shape, mapped, refusing_zero
 from tflrun.ops.pointwise._quantized import is_quantized, paired, requantization
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape
@@ -117,15 +116,6 @@ def div(op: Op, a: Operand, b: Operand) -> Kernel:
     return refusing_zero(
         paired(op, a, b, shape, lambda a, b: _quantized_quotient(a, b, finish)), b.zero_point
     )
-
-
-def refusing_zero(division: Kernel, zero: int = 0) -> Kernel:
-    def run(a: Array, b: Array) -> Array:
-        if (b == zero).any():
-            raise ExecutionError("integer division by zero")
-        return division.run(a, b)
-
-    return division._replace(run=run)
 
 
 def _truncated_quotient(a: Array, b: Array) -> Array:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from tflrun.forms.pointwise import Dequantize, Quantize
@@ -9,6 +13,7 @@ from tflrun.numerics import affine
 from tflrun.numerics.fixed_point import rescale
 from tflrun.ops.pointwise._quantized import channel_parameters, tabulated
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
+from tflrun.prepare.checks import normalize_axis, require
 from tflrun.prepare.types import BYTES, FLOAT8, FLOATS, PACKED, QUANTIZED
 
 _STORED = (*QUANTIZED, *PACKED, "UINT16", "INT32")
@@ -43,12 +48,46 @@ def _requantize(op: Op, x: Operand) -> Kernel:
 @operator("DEQUANTIZE", types=(*_STORED, "INT64", *FLOATS, *FLOAT8))
 def dequantize(op: Op, x: Operand) -> Kernel:
     op.output.require_type(*FLOATS)
-    dtype = op.output.dtype
-    if x.type in FLOATS or (x.type in FLOAT8 and not (x.tensor.quantization and x.tensor.quantization.scale)):
-        return op.result(lambda x: x.astype(dtype), x.shape)
-    scale, zero_point = channel_parameters(x, x.shape)
+    dtype, shape, stored = op.output.dtype, x.shape, x.tensor.quantization
+    if x.type in (*FLOATS, *FLOAT8):
+        return op.result(lambda x: x.astype(dtype), shape)
+    if stored and "scales" in stored.details:
+        restore = _by_scale_tensor(op, x, stored.details)
+        return op.result(lambda x: restore(x).astype(dtype, copy=False), shape)
+    scale, zero_point = channel_parameters(x, shape)
     is_common = x.type in QUANTIZED and op.output.type == "FLOAT32" and np.ndim(scale) == 0
     form = Dequantize(float(scale), zero_point) if is_common else None
     return op.result(
-        lambda x: affine.dequantize(x, scale, zero_point).astype(dtype, copy=False), x.shape, form=form
+        lambda x: affine.dequantize(x, scale, zero_point).astype(dtype, copy=False), shape, form=form
     )
+
+
+def _by_scale_tensor(op: Op, x: Operand, details: dict[str, Any]) -> Callable[[Array], Array]:
+    """Scales kept in a tensor: one for each block of the last axis, or for each index along several axes."""
+    shape, block = x.shape, details["block_size"]
+    if block or "quantized_dimensions" not in details:
+        require(
+            shape and block > 0 and shape[-1] % block == 0, f"rows of {x} are not whole blocks of {block}"
+        )
+        grouped, spread = (x.size // block, block), (x.size // block, 1)
+    else:
+        axes = {normalize_axis(axis, x.rank) for axis in details["quantized_dimensions"] or ()}
+        grouped, spread = shape, tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+    scales = op.tensor(details["scales"])
+    zero_points = op.tensor(details["zero_points"]) if details["zero_points"] >= 0 else None
+    scales.require_type(*FLOATS)
+    for table in filter(None, (scales, zero_points)):
+        count = math.prod(spread)
+        require(
+            table.is_constant and table.size == count, f"tensor {table} must be a constant of {count} values"
+        )
+    if zero_points:
+        zero_points.require_type(*_STORED, "INT64", *FLOATS)
+
+    def restore(x: Array) -> Array:
+        zero = zero_points.value.astype(np.float32).reshape(spread) if zero_points else 0
+        return affine.dequantize(
+            x.reshape(grouped), scales.value.astype(np.float32).reshape(spread), zero
+        ).reshape(shape)
+
+    return restore

@@ -1,0 +1,1 @@
+"""Comparisons, Boolean logic and operations on bits."""

@@ -1,0 +1,39 @@
+"""Boolean logic, and operations on the bits of integers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflrun.ops.pointwise._axes import Reduction
+from tflrun.ops.pointwise._plain import binary_shape
+from tflrun.prepare import Kernel, Op, Operand, operator
+from tflrun.prepare.checks import same_type
+from tflrun.prepare.types import INTEGERS
+
+
+@operator("LOGICAL_NOT", types=("BOOL",))
+def logical_not(op: Op, x: Operand) -> Kernel:
+    same_type(x, op.output)
+    return op.result(np.logical_not, x.shape)
+
+
+@operator("LOGICAL_AND", "LOGICAL_OR", types=("BOOL",))
+def connective(op: Op, a: Operand, b: Operand) -> Kernel:
+    return op.result(np.logical_and if op.name == "LOGICAL_AND" else np.logical_or, binary_shape(op, a, b))
+
+
+@operator("REDUCE_ALL", "REDUCE_ANY", types=("BOOL",))
+def quantifier(op: Op, x: Operand, axes: Operand) -> Kernel:
+    over, holds = Reduction.of(op, x, axes), np.all if op.name == "REDUCE_ALL" else np.any
+    return op.result(lambda x, _: holds(x, over.axes).reshape(over.shape), over.shape)
+
+
+@operator("BITWISE_XOR", types=(*INTEGERS, "BOOL"))
+def bitwise_xor(op: Op, a: Operand, b: Operand) -> Kernel:
+    return op.result(np.bitwise_xor, binary_shape(op, a, b))
+
+
+@operator("RIGHT_SHIFT", types=INTEGERS)
+def right_shift(op: Op, x: Operand, distance: Operand) -> Kernel:
+    furthest = 8 * x.dtype.itemsize - 1
+    return op.result(lambda x, distance: x >> distance.clip(0, furthest), binary_shape(op, x, distance))

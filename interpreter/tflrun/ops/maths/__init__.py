@@ -1,0 +1,1 @@
+"""The rarer arithmetic: powers, remainders, products, running sums and changes of type."""

@@ -1,0 +1,1 @@
+"""Normalisations and position encoding."""
