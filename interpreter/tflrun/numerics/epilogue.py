@@ -1,61 +1,126 @@
 """A layer's last step, from sums of products to outputs, in as few passes over the data as stay exact.
 
-`Requantization` is the definition. The functions here rearrange it, and tests hold them equal to it.
+`Requantization` is the definition. What is here only rearranges it, and tests hold the two equal.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
-from tflrun.numerics.activation import activation_function
+from tflrun.numerics.activation import BOUNDS, activation_function
 from tflrun.numerics.fixed_point import Array
 from tflrun.numerics.requantize import Requantization
 
-Epilogue = Callable[[Array], Array]  # takes fresh, contiguous sums, with the channels last
+Epilogue = Callable[[Array], Array]  # may overwrite its argument: contiguous sums, with the channels last
+
+_FEW = 1024  # up to this many elements, the number of NumPy calls decides the time
+_MOST_CHANNELS_CHECKED = 4096
+
+
+def _long_rows(*per_channel: Array) -> Callable[[int], tuple[Array, ...]]:
+    """For sums of a given size, the vectors repeated into rows that divide it: short rows broadcast slowly."""
+    channels = per_channel[0].size
+
+    @functools.lru_cache(8)
+    def rows(size: int) -> tuple[Array, ...]:
+        most = max(min(size, _FEW) // channels, 1)
+        repeats = next(count for count in range(most, 0, -1) if size // channels % count == 0)
+        return tuple(vector[None].repeat(repeats, 0).reshape(1, -1) for vector in per_channel)
+
+    return rows
 
 
 def float_epilogue(bias: Array | None, activation: str) -> Epilogue:
     """`activation(sums + bias)`."""
     activate = activation_function(activation)
+    if bias is None:
+        return activate
+    rows = _long_rows(bias)
+    low, high = (np.array(bound, bias.dtype) for bound in BOUNDS.get(activation, (0, 0)))
+    clamps = activation in BOUNDS and activation != "NONE"
 
     def finish(sums: Array) -> Array:
-        if bias is not None:
-            sums += bias
-        return activate(sums)
+        (row,) = rows(sums.size)
+        y = sums.reshape(-1, row.size)
+        y += row
+        if not clamps:
+            return activate(sums)
+        if activation == "RELU" and sums.size <= _FEW:
+            return np.maximum(sums, low, out=sums)
+        return sums.clip(low, high, out=sums)
 
     return finish
 
 
 def integer_epilogue(by: Requantization, offset: Array, reach: int) -> Epilogue:
-    """`by(sums + offset)`, for whole numbers `sums` no further than `reach` from zero."""
-    largest = reach + max(int(offset.max(initial=0)), -int(offset.min(initial=0)))
-    if by.rounding in ("twice", "twice_up") and largest << int(by.shift.max(initial=0)) < 1 << 31:
-        return _fixed_point(by, offset)
-    return lambda sums: by(sums.astype(np.int64) + offset)
+    """`by(sums + offset)`, for whole numbers `sums` that are at most `reach` from zero."""
+    return _by_line(by, offset, reach) or (lambda sums: by(sums.astype(np.int64) + offset))
 
 
-def _fixed_point(by: Requantization, offset: Array) -> Epilogue:
-    right = np.maximum(-by.shift, 0)
-    multiplier = by.multiplier << np.maximum(by.shift, 0)
-    addend = offset * multiplier + (1 << 30) + (((1 << right) >> 1) << 31)
-    signed = by.rounding == "twice" and by.low < by.zero_point
-    step = np.where(right > 0, 1 << 31, 0)
-    if signed:
-        addend -= step
-    low, high = np.int64(by.low - by.zero_point), np.int64(by.high - by.zero_point)
-    shift = right + 31
+def _by_line(by: Requantization, offset: Array, reach: int) -> Epilogue | None:
+    """Requantisation to 8 bits as `floor(sums * slope + intercept)` in float64, if that is provably the same.
+
+    Rounding to 31 bits and then shifting right by r is one rounding, with a half that is 2**-(r + 1) larger.
+    Below zero, where the shift rounds halves away, the half is that much smaller instead.
+    """
+    if by.rounding not in ("twice", "twice_up", "float64") or by.dtype.itemsize > 1:
+        return None
+    largest = reach + np.abs(offset.astype(np.float64))
+    if largest.max() * 2.0 ** min(by.shift.max(initial=0), 31) >= 2**31:
+        return None  # the definition overflows
+    if by.rounding == "float64":
+        slope, nudge, grid = by.scale, np.zeros(1), np.zeros(1)
+    else:
+        slope, grid = np.ldexp(by.multiplier, by.shift - 31), np.ldexp(1.0, np.minimum(by.shift, 0) - 31)
+        nudge = np.where(by.shift < 0, grid * 2**30, 0)
+    slope, nudge = (vector + np.zeros(offset.size) for vector in (slope, nudge))
+    levels, zero = by.high - by.low, by.zero_point - by.low  # results count from the lowest output
+    intercept = offset * slope + (zero + 0.5 + nudge)
+    step = 2 * nudge if by.rounding == "twice" and zero > 0 else None
+
+    # All values lie on a grid. Where float64 is too coarse for it, its error must not reach a whole number.
+    magnitude = largest * slope + (abs(zero) + levels + 1)
+    coarse = np.flatnonzero((magnitude >= grid * 2**53) & (slope > 0))
+    if coarse.size > _MOST_CHANNELS_CHECKED:
+        return None
+    for start in (intercept,) if step is None else (intercept, intercept - step):
+        if coarse.size and _grazes(slope[coarse], start[coarse], magnitude[coarse] * 2**-50, levels, reach):
+            return None
+    return _line(by, slope, intercept, step)
+
+
+def _grazes(slope: Array, intercept: Array, error: Array, levels: int, reach: int) -> bool:
+    """Whether some sum within reach brings a line within `error` of one of the output levels."""
+    crossing = (np.arange(1.0, levels + 1)[:, None] - intercept) / slope
+    crossing -= np.rint(crossing).clip(-reach, reach)
+    return bool((np.abs(crossing) <= error / slope).any())
+
+
+def _line(by: Requantization, slope: Array, intercept: Array, step: Array | None) -> Epilogue:
+    """`step` is taken off where the accumulator is negative."""
+    rows = _long_rows(slope, intercept) if step is None else _long_rows(slope, intercept, step)
+    outputs = np.arange(by.low, by.high + 1).astype(by.dtype)
+    bottom, top = np.array(0.0), np.array(float(by.high - by.low))
+    lowest = outputs[:1].view(np.uint8).reshape(())
+    # Anywhere near the accumulator's zero will do, since the step changes no result there.
+    middle = np.array(by.zero_point - by.low + 0.625)
 
     def finish(sums: Array) -> Array:
-        y = sums.astype(np.int64)
-        y *= multiplier
-        y += addend
-        if signed:
-            y += y.clip(0, step)
-        y >>= shift
-        y.clip(low, high, out=y)
-        y += by.zero_point
-        return y.astype(by.dtype)
+        slope, intercept, *step = rows(sums.size)
+        y = sums.astype(np.float64).reshape(-1, slope.size)
+        y *= slope
+        y += intercept
+        if step:
+            below = (y < middle).astype(np.float64)
+            below *= step[0]
+            y -= below
+        if y.size <= _FEW:
+            return outputs.take(y.astype(np.intp).reshape(sums.shape), mode="clip")
+        result = y.clip(bottom, top, out=y).astype(np.uint8)
+        result += lowest
+        return result.view(by.dtype).reshape(sums.shape)
 
     return finish

@@ -69,9 +69,7 @@ def _shuffled(layer: Layer, type: str, tile: tuple[int, int]) -> Kernel:
 
 @operator("BATCH_MATMUL", types=(*LAYER_TYPES, *INDICES), widens=True)
 def batch_matmul(op: Op, left: Operand, right: Operand) -> Kernel:
-    options = vars(op.options)
-    flip_left = options.get("adj_x", options.get("adjoint_lhs", False))
-    flip_right = options.get("adj_y", options.get("adjoint_rhs", False))
+    flip_left, flip_right = op.options.adj_x, op.options.adj_y
     require(min(left.rank, right.rank) >= 2, "both operands must have rank 2 or more")
     rows, depth = left.shape[-2:][:: -1 if flip_left else 1]
     right_depth, columns = right.shape[-2:][:: -1 if flip_right else 1]

@@ -1,0 +1,204 @@
+"""Random one-layer models, in every number format."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tests.support.oracle import random_values
+from tflparse import Builder
+from tflparse.dtypes import integer_range
+
+
+class Format(NamedTuple):
+    input: str
+    weights: str
+    bias: str
+    per_channel: bool = False
+    output: str | None = None
+
+
+FORMATS = {
+    "float32": Format("FLOAT32", "FLOAT32", "FLOAT32"),
+    "int8": Format("INT8", "INT8", "INT32", per_channel=True),
+    "int8_per_tensor": Format("INT8", "INT8", "INT32"),
+    "int8_int4": Format("INT8", "INT4", "INT32", per_channel=True),
+    "int8_int2": Format("INT8", "INT2", "INT32", per_channel=True),
+    "uint8": Format("UINT8", "UINT8", "INT32"),
+    "uint8_to_int16": Format("UINT8", "UINT8", "INT32", output="INT16"),
+    "int16": Format("INT16", "INT8", "INT64", per_channel=True),
+    "int16_per_tensor": Format("INT16", "INT8", "INT64"),
+    "int16_bias32": Format("INT16", "INT8", "INT32", per_channel=True),
+    "int16_int16": Format("INT16", "INT16", "INT64"),
+    "hybrid": Format("FLOAT32", "INT8", "FLOAT32", per_channel=True),
+    "hybrid_per_tensor": Format("FLOAT32", "INT8", "FLOAT32"),
+    "hybrid_int4": Format("FLOAT32", "INT4", "FLOAT32", per_channel=True),
+}
+ACTIVATIONS = ("NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1")
+
+
+class Geometry(NamedTuple):
+    input: list
+    weights: list
+    axis: int  # of the output channels
+    depth: int
+    options: dict
+    output: list | None = None  # for transposed convolutions
+
+
+def pick(rng, *choices):
+    return choices[rng.integers(len(choices))]
+
+
+def _window(rng, axes, dilated=True):
+    """Options, a filter size and an image that it fits."""
+    size, stride = rng.integers(1, 5, len(axes)), rng.integers(1, 4, len(axes))
+    dilation = rng.integers(1, 4 if dilated and rng.random() < 0.3 else 2, len(axes))
+    if rng.random() < 0.2:
+        size[:] = stride[:] = dilation[:] = 1
+    options = {"padding": pick(rng, "SAME", "VALID"), "fused_activation_function": pick(rng, *ACTIVATIONS)}
+    for axis, step, gap in zip(axes, stride.tolist(), dilation.tolist(), strict=True):
+        options |= {f"stride_{axis}": step} | ({f"dilation_{axis}_factor": gap} if dilated else {})
+    smallest = 1 if options["padding"] == "SAME" else (size - 1) * dilation + 1
+    image = smallest + rng.integers(0, pick(rng, 6, 12, 40) if len(axes) == 2 else 6, len(axes))
+    return options, size.tolist(), image.tolist()
+
+
+def _convolution(rng, groups=1):
+    options, size, image = _window(rng, "hw")
+    depth, channels = pick(rng, 1, 3, 8, 21), pick(rng, 1, 4, 7, 24)
+    shape = [pick(rng, 1, 2), *image, depth * groups]
+    return Geometry(shape, [channels * groups, *size, depth], 0, depth * math.prod(size), options)
+
+
+def _depthwise(rng):
+    options, size, image = _window(rng, "hw")
+    depth, multiplier = pick(rng, 1, 5, 16, 72), pick(rng, 1, 1, 2, 3)
+    options["depth_multiplier"] = multiplier
+    return Geometry(
+        [pick(rng, 1, 2), *image, depth], [1, *size, depth * multiplier], 3, math.prod(size), options
+    )
+
+
+def _volume(rng):
+    options, size, image = _window(rng, "dhw")
+    depth = pick(rng, 1, 3)
+    return Geometry([2, *image, depth], [*size, depth, pick(rng, 1, 5)], 4, depth * math.prod(size), options)
+
+
+def _transposed(rng, axes):
+    options, size, image = _window(rng, axes, dilated=len(axes) == 3)
+    source = []
+    for axis, length, taps in zip(axes, image, size, strict=True):
+        span = (
+            1 if options["padding"] == "SAME" else (taps - 1) * options.get(f"dilation_{axis}_factor", 1) + 1
+        )
+        source.append((length - span) // options[f"stride_{axis}"] + 1)
+    images, depth, channels = pick(rng, 1, 2), pick(rng, 1, 3, 16), pick(rng, 1, 5, 8, 19)
+    weights, axis = ([channels, *size, depth], 0) if len(axes) == 2 else ([*size, channels, depth], 3)
+    return Geometry([images, *source, depth], weights, axis, 2 * depth, options, [images, *image, channels])
+
+
+def _dense(rng):
+    depth, units = pick(rng, 1, 7, 32, 100, 2500), pick(rng, 1, 4, 10, 67)
+    options = {
+        "fused_activation_function": pick(rng, *ACTIVATIONS),
+        "keep_num_dims": pick(rng, False, True),
+        "asymmetric_quantize_inputs": pick(rng, False, True),
+    }
+    return Geometry([*pick(rng, [1], [3], [2, 5], [70]), depth], [units, depth], 0, depth, options)
+
+
+def _matrices(rng):
+    rows, depth, columns = pick(rng, 1, 6, 20), pick(rng, 1, 9, 40), pick(rng, 1, 8, 21)
+    options = {name: pick(rng, False, True) for name in ("adj_x", "adj_y", "asymmetric_quantize_inputs")}
+    left, right = pick(rng, ([], []), ([3], []), ([3], [3]), ([2, 1], [3]), ([], [2]), ([2, 1, 3], [2, 2, 1]))
+    left = left + ([depth, rows] if options["adj_x"] else [rows, depth])
+    right = right + ([columns, depth] if options["adj_y"] else [depth, columns])
+    return Geometry(left, right, len(right) - 1 - options["adj_y"], depth, options)
+
+
+GEOMETRIES = {
+    "CONV_2D": _convolution,
+    "CONV_2D grouped": lambda rng: _convolution(rng, pick(rng, 2, 3)),
+    "DEPTHWISE_CONV_2D": _depthwise,
+    "TRANSPOSE_CONV": lambda rng: _transposed(rng, "hw"),
+    "CONV_3D": _volume,
+    "CONV_3D_TRANSPOSE": lambda rng: _transposed(rng, "dhw"),
+    "FULLY_CONNECTED": _dense,
+    "BATCH_MATMUL": _matrices,
+}
+
+
+def _zero_point(rng, type):
+    return 0 if type == "INT16" else int(rng.integers(*integer_range(type), endpoint=True))
+
+
+def random_layer(rng, kind, format_name, fed_weights=False, geometry=None):
+    """A model of one operator of GEOMETRIES, and its inputs.
+
+    Some have few small values and scales that are powers of two, so that many results are exact halves.
+    """
+    name, form = kind.split()[0], FORMATS[format_name]
+    geometry = geometry or GEOMETRIES[kind](rng)
+    channels, options, ties = geometry.weights[geometry.axis], dict(geometry.options), rng.random() < 0.4
+    x = random_values(rng, geometry.input, form.input)
+    weights = random_values(rng, geometry.weights, form.weights)
+    x_details, weight_details, bias_details, output_details = {}, {}, {}, {}
+    bias = random_values(rng, [channels])
+
+    def scales(typical, count=1):
+        drawn = typical * rng.uniform(0.5, 2, count)
+        return np.float32(2 ** np.round(np.log2(drawn)) if ties else drawn)
+
+    if form.weights == "FLOAT32":
+        weights /= np.float32(geometry.depth**0.5)
+    else:
+        if form.weights == "INT8":
+            weights = weights.clip(-127, 127) // (32 if ties else 1)
+        zero_point = _zero_point(rng, form.weights) if form.weights == "UINT8" else 0
+        spread = (np.sqrt(np.mean((weights - np.float64(zero_point)) ** 2)) + 1) * geometry.depth**0.5
+        weight_scale = scales(1 / spread, channels if form.per_channel else 1)
+        weight_details = {"scale": weight_scale, "zero_point": zero_point, "axis": geometry.axis}
+    if form.input != "FLOAT32":
+        output_type, reach = form.output or form.input, 2 ** (x.itemsize * 8 - 1)
+        x_details = {"scale": scales(4 / reach), "zero_point": _zero_point(rng, form.input)}
+        output_scale = scales(pick(rng, 4, 8, 8, 0.1) / 2 ** (15 if output_type == "INT16" else 7))
+        output_details = {
+            "type": output_type,
+            "scale": output_scale,
+            "zero_point": _zero_point(rng, output_type),
+        }
+        bias_details = {"scale": x_details["scale"] * weight_scale}
+        bias = (bias * reach * spread / 8).astype(np.int64)
+    if form.input == "INT16" and name in ("CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"):
+        options["quantized_bias_type"] = form.bias
+
+    b = Builder()
+    operands = [b.input(x.shape, form.input, **x_details)]
+    source = operands[0]
+    if fed_weights:
+        operands.append(b.input(weights.shape, form.weights, **weight_details))
+    else:
+        operands.append(b.constant(weights, form.weights, **weight_details))
+    if geometry.output:
+        operands = [geometry.output, *reversed(operands)]
+    if name != "BATCH_MATMUL":
+        operands.append(b.constant(bias, form.bias, **bias_details))
+    b.output(b.add(name, *operands, like=source, **output_details, **options))
+    return b.build(), (x, weights) if fed_weights else (x,)
+
+
+def random_pool(rng, name, type):
+    options, (height, width), image = _window(rng, "hw", dilated=False)
+    if options["padding"] == "SAME" and rng.random() < 0.3:
+        height, width = height * 9, width * 7
+    x = random_values(rng, [pick(rng, 1, 2), *image, pick(rng, 1, 3, 17)], type)
+    b = Builder()
+    details = (
+        {} if type == "FLOAT32" else {"scale": rng.uniform(0.01, 0.1), "zero_point": _zero_point(rng, type)}
+    )
+    b.output(
+        b.add(name, b.input(x.shape, type, **details), filter_height=height, filter_width=width, **options)
+    )
+    return b.build(), (x,)
