@@ -91,7 +91,7 @@ def tanh(x: Array, integer_bits: int, bits: int = 32) -> Array:
 
 
 def log_from_one(x: Array, integer_bits: int, result_bits: int) -> Array:
-    """Q`integer_bits` to Q`result_bits`, for x >= 1: whole half-octaves, and a rational function of the rest."""
+    """Q`integer_bits` to Q`result_bits`, for x >= 1: half-octaves, and a rational function of the rest."""
     fraction_bits = 30 - result_bits  # one spare integer bit while adding up
     root_half, root_root_two = _constant(0.5**0.5), 2**0.25
     quarter = 1 << (fraction_bits - 2)
@@ -118,7 +118,7 @@ def log_from_one(x: Array, integer_bits: int, result_bits: int) -> Array:
 
 
 def inverse_sqrt_multiplier(x: Any) -> tuple[Array, Array]:
-    """GetInvSqrtQuantizedMultiplierExp: `1 / sqrt(x)` as a multiplier and shift for `fixed_point.multiply`."""
+    """GetInvSqrtQuantizedMultiplierExp: `1 / sqrt(x)` as a multiplier and a shift for `multiply`."""
     x = np.asarray(x, np.int64)
     pairs = (29 - bit_length(x)) >> 1  # of bits, which bring x into [2**27, 2**29)
     normal = np.where(pairs < 0, x >> -2 * pairs, x << 2 * pairs)

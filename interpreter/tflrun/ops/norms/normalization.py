@@ -75,6 +75,6 @@ def rms_norm(op: Op, x: Operand, gamma: Operand) -> Kernel:
 
 
 def _mean(x: Array, axes: tuple[int, ...]) -> Array:
-    """Summed in float64, as an image has many pixels. Unlike `np.mean`, it does not warn when there are none."""
+    """Summed in float64, as an image has many pixels. `np.mean` would warn when there are none."""
     count = math.prod(x.shape[axis] for axis in axes)
     return (x.sum(axes, np.float64, keepdims=True) / count).astype(x.dtype)

@@ -1,4 +1,4 @@
-"""What element-wise operators on quantised tensors share: requantisation, tables, and a way through floats."""
+"""What element-wise operators on quantised tensors share: requantisation, tables, a way through floats."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def tabulated(op: Op, x: Operand, function: Function) -> Kernel:
 
 
 def sampled(op: Op, x: Operand, function: Function) -> Kernel:
-    """LUTPopulate: the kernel that tabulates a float32 function, at every 8-bit or every 128th int16 value."""
+    """LUTPopulate: the kernel of a float32 function, sampled at every 8-bit or every 128th int16 value."""
     scale, output_scale, output_zero_point = x.scale, op.output.scale, op.output.zero_point
 
     def at_each(steps: Array) -> Array:
@@ -110,15 +110,18 @@ def paired(
     """The kernel of any function of two quantised operands.
 
     `function` gets int64 values less their zero points, and gives the output's array.
+    The form is offered for 8-bit operands only.
     """
     a_zero, b_zero = a.zero_point, b.zero_point
 
     def compute(a: Array, b: Array) -> Array:
         left, right = np.subtract(a, a_zero, dtype=np.int64), np.subtract(b, b_zero, dtype=np.int64)
-        return function(np.atleast_1d(left), np.atleast_1d(right))
+        return function(left[None], right[None])[0]  # the extra axis keeps scalars arrays
 
-    if a.type not in BYTES or math.prod(shape) < _PAIR_TABLE_FROM:
-        return op.result(lambda a, b: compute(a, b).reshape(shape), shape, form=form)
+    if a.type not in BYTES:
+        return op.result(compute, shape)
+    if math.prod(shape) < _PAIR_TABLE_FROM:
+        return op.result(compute, shape, form=form)
     table = op.precompute(lambda: compute(every_value(a)[:, None], every_value(b)).ravel())
 
     def look_up(a: Array, b: Array) -> Array:
@@ -128,7 +131,7 @@ def paired(
 
 
 def through_floats(op: Op, function: Callable[..., Array], shape: Shape, *operands: Operand) -> Kernel:
-    """The kernel of a float function. Where no integer kernel exists to match, quantised tensors get it too."""
+    """The kernel of a float function. It serves quantised tensors too, where no runtime has a kernel."""
     output = op.output
     quantized = [channel_parameters(x, x.shape) if x.dtype.kind in "iu" else None for x in operands]
     if not any(quantized):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,56 +18,69 @@ from tflrun.numerics.fixed_point import (
 from tflrun.numerics.requantize import Requantization
 from tflrun.ops.pointwise._plain import activated, binary_shape, mapped, refusing_zero
 from tflrun.ops.pointwise._quantized import is_quantized, paired, requantization
-from tflrun.prepare import Array, Kernel, Op, Operand, operator
+from tflrun.ops.pointwise._variants import variant
+from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import broadcast_shape
 from tflrun.prepare.types import BYTES, COMPLEX, NUMBERS
+
+_SUMS = {"ADD": np.add, "SUB": np.subtract}
+Precision = type[np.floating]  # in which a kernel divides its scales; that decides a multiplier's last bits
 
 
 @operator("ADD", "SUB", types=(*NUMBERS, *COMPLEX), widens=True)
 def add_or_subtract(op: Op, a: Operand, b: Operand) -> Kernel:
-    shape, sign = binary_shape(op, a, b), 1 if op.name == "ADD" else -1
+    shape = binary_shape(op, a, b)
     if not is_quantized(a):
-        return activated(op, np.add if sign > 0 else np.subtract, shape)
-    if a.type == "INT16" and (shifts := _power_of_two_shifts(op, a, b)):
-        finish = requantization(op.output, 1.0, op.options.fused_activation_function)
-        return paired(
-            op,
-            a,
-            b,
-            shape,
-            lambda a, b: finish(rounding_shift(a, shifts[0]) + sign * rounding_shift(b, shifts[1])),
-        )
-    left_shift = 20 if a.type in BYTES else 15
-    unit, multipliers, shifts = _common_scale(a, b, left_shift)
-    finish = requantization(op.output, unit / float(op.output.scale), op.options.fused_activation_function)
-    form = QuantizedSum(sign, left_shift, (a.zero_point, b.zero_point), multipliers, shifts, finish)
-    total = _aligned_sum(form)
-    return paired(op, a, b, shape, lambda a, b: finish(total(a, b)), form if a.type in BYTES else None)
+        return activated(op, _SUMS[op.name], shape)
+    return (
+        variant(op, a, b, shape) or _shifted_sum(op, a, b, shape) or rescaled_sum(op, a, b, shape, np.float64)
+    )
 
 
-def _power_of_two_shifts(op: Op, a: Operand, b: Operand) -> tuple[int, int] | None:
-    """Where int16 operands need only a right shift of one of them, LiteRT does that, and rounds sooner."""
+def rescaled_sum(op: Op, a: Operand, b: Operand, shape: Shape, precision: Precision) -> Kernel:
+    scales = _CommonScale.of(a, b, 20 if a.type in BYTES else 15, precision)
+    finish = requantization(op.output, scales.unit / op.output.scale, op.options.fused_activation_function)
+    combine, sign = _SUMS[op.name], 1 if op.name == "ADD" else -1
+    zero_points = (a.zero_point, b.zero_point)
+    form = QuantizedSum(sign, scales.left_shift, zero_points, scales.multipliers, scales.shifts, finish)
+    return paired(op, a, b, shape, lambda a, b: finish(combine(*scales.align(a, b))), form)
+
+
+def _shifted_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
+    """Where int16 operands need only a right shift of one of them, LiteRT does that, and so rounds sooner."""
     # The option's default is true, but LiteRT reads it as false when the whole table is missing.
-    if not (op.operator.options_type and op.options.pot_scale_int16):
+    if not (a.type == "INT16" and op.operator.options_type and op.options.pot_scale_int16):
         return None
     left, right, output = (power_of_two(x.scale) for x in (a, b, op.output))
     if left is None or right is None or output != max(left, right):
         return None
-    return min(output - left, 31), min(output - right, 31)
+    a_shift, b_shift = (min(max(left, right) - exponent, 31) for exponent in (left, right))
+    combine, finish = _SUMS[op.name], requantization(op.output, 1.0, op.options.fused_activation_function)
+    return paired(
+        op, a, b, shape, lambda a, b: finish(combine(rounding_shift(a, a_shift), rounding_shift(b, b_shift)))
+    )
 
 
-def _common_scale(a: Operand, b: Operand, left_shift: int) -> tuple[float, tuple[int, int], tuple[int, int]]:
-    """A fine scale for both operands, and the multipliers and shifts that bring each to it."""
-    twice_largest = 2 * float(max(a.scale, b.scale))
-    multipliers, shifts = quantize_multiplier([float(x.scale) / twice_largest for x in (a, b)])
-    return twice_largest / 2**left_shift, tuple(multipliers.tolist()), tuple(shifts.tolist())
+class _CommonScale(NamedTuple):
+    """A fine scale for two operands, and what brings each of them to it."""
 
+    unit: np.floating
+    left_shift: int
+    multipliers: tuple[int, int]
+    shifts: tuple[int, int]
 
-def _aligned_sum(form: QuantizedSum) -> Callable[[Array, Array], Array]:
-    def aligned(x: Array, side: int) -> Array:
-        return rounding_shift(high_multiply(x << form.left_shift, form.multipliers[side]), -form.shifts[side])
+    @staticmethod
+    def of(a: Operand, b: Operand, left_shift: int, precision: Precision) -> _CommonScale:
+        twice_largest = 2 * precision(max(a.scale, b.scale))
+        multipliers, shifts = quantize_multiplier([x.scale / twice_largest for x in (a, b)])
+        unit = twice_largest / 2**left_shift
+        return _CommonScale(unit, left_shift, tuple(multipliers.tolist()), tuple(shifts.tolist()))
 
-    return lambda a, b: aligned(a, 0) + form.sign * aligned(b, 1)
+    def align(self, *operands: Array) -> list[Array]:
+        return [
+            rounding_shift(high_multiply(x << self.left_shift, multiplier), -shift)
+            for x, multiplier, shift in zip(operands, self.multipliers, self.shifts, strict=True)
+        ]
 
 
 @operator("SQUARED_DIFFERENCE", types=NUMBERS, widens=True)
@@ -75,11 +88,9 @@ def squared_difference(op: Op, a: Operand, b: Operand) -> Kernel:
     shape = binary_shape(op, a, b)
     if not is_quantized(a):
         return mapped(op, _squared_difference, shape)
-    left_shift = 7 if a.type in BYTES else 0  # the square must fit in 32 bits
-    unit, multipliers, shifts = _common_scale(a, b, left_shift)
-    finish = requantization(op.output, unit * unit / float(op.output.scale))
-    difference = _aligned_sum(QuantizedSum(-1, left_shift, (0, 0), multipliers, shifts, finish))
-    return paired(op, a, b, shape, lambda a, b: finish(difference(a, b) ** 2))
+    scales = _CommonScale.of(a, b, 7 if a.type in BYTES else 0, np.float64)  # the square must fit in 32 bits
+    finish = requantization(op.output, scales.unit * scales.unit / op.output.scale)
+    return paired(op, a, b, shape, lambda a, b: finish(_squared_difference(*scales.align(a, b))))
 
 
 def _squared_difference(a: Array, b: Array) -> Array:
@@ -90,18 +101,22 @@ def _squared_difference(a: Array, b: Array) -> Array:
 
 @operator("MUL", types=(*NUMBERS, *COMPLEX), widens=True)
 def mul(op: Op, a: Operand, b: Operand) -> Kernel:
-    activation = op.options.fused_activation_function
     if a.type == b.type == "INT16" and op.output.type in BYTES:
         # The output of an unfused LSTM cell: two Q0.15 numbers give a Q0.7, whatever the scales say.
-        narrow = requantization(op.output, 1.0, activation)
+        narrow = requantization(op.output, 1.0, op.options.fused_activation_function)
         shape = broadcast_shape(a.shape, b.shape)
         return paired(op, a, b, shape, lambda a, b: narrow(rounding_shift(high_multiply(a, b, 16), 8)))
     shape = binary_shape(op, a, b)
     if not is_quantized(a):
         return activated(op, np.multiply, shape)
-    finish = requantization(op.output, a.scale * b.scale / op.output.scale, activation)
+    return variant(op, a, b, shape) or rescaled_product(op, a, b, shape, np.float32)
+
+
+def rescaled_product(op: Op, a: Operand, b: Operand, shape: Shape, precision: Precision) -> Kernel:
+    scale = precision(a.scale) * b.scale / op.output.scale
+    finish = requantization(op.output, scale, op.options.fused_activation_function)
     form = QuantizedProduct((a.zero_point, b.zero_point), finish)
-    return paired(op, a, b, shape, lambda a, b: finish(a * b), form if a.type in BYTES else None)
+    return paired(op, a, b, shape, lambda a, b: finish(a * b), form)
 
 
 @operator("DIV", types=(*NUMBERS, *COMPLEX), widens=True)

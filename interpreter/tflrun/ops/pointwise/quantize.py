@@ -12,6 +12,7 @@ from tflrun.forms.pointwise import Dequantize, Quantize
 from tflrun.numerics import affine
 from tflrun.numerics.fixed_point import rescale
 from tflrun.ops.pointwise._quantized import channel_parameters, tabulated
+from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import normalize_axis, require
 from tflrun.prepare.types import BYTES, FLOAT8, FLOATS, PACKED, QUANTIZED
@@ -23,6 +24,8 @@ _STORED = (*QUANTIZED, *PACKED, "UINT16", "INT32")
 def quantize(op: Op, x: Operand) -> Kernel:
     output = op.output
     output.require_type(*_STORED)
+    if kernel := variant(op, x):
+        return kernel
     if x.dtype.kind != "f":
         return _requantize(op, x)
     scale, zero_point = channel_parameters(output, x.shape)

@@ -11,6 +11,7 @@ from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import high_multiply, quantize_multiplier, rescale, rounding_shift, saturate
 from tflrun.ops.pointwise._plain import in_blocks, mapped
 from tflrun.ops.pointwise._quantized import channel_parameters, is_quantized, sampled, tabulated
+from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape, require, same_type
 from tflrun.prepare.types import BYTES, FLOATS, INDICES, QUANTIZED
@@ -23,7 +24,9 @@ def relu(op: Op, x: Operand) -> Kernel:
     if is_quantized(x):
         ratio, zero_point = x.scale / output.scale, output.zero_point
         bounds = quantized_bounds(op.name, output.type, output.scale, zero_point)
-        return tabulated(op, x, lambda steps: np.clip(rescale(steps, ratio) + zero_point, *bounds))
+        return variant(op, x) or tabulated(
+            op, x, lambda steps: np.clip(rescale(steps, ratio) + zero_point, *bounds)
+        )
     low, high = BOUNDS[op.name]
     form = FloatMap("IDENTITY", low, high)
     if high == np.inf:
@@ -55,7 +58,7 @@ def leaky_relu(op: Op, x: Operand) -> Kernel:
     def leak(steps: Array) -> Array:
         return np.where(steps >= 0, rescale(steps, ratio), sign * rescale(steps, slope)) + zero_point
 
-    return tabulated(op, x, leak)
+    return variant(op, x) or tabulated(op, x, leak)
 
 
 @operator("PRELU", types=(*FLOATS, *QUANTIZED), widens=True)
@@ -91,7 +94,7 @@ def hard_swish(op: Op, x: Operand) -> Kernel:
 
     def swish(steps: Array) -> Array:
         fine = steps << 7
-        # The gate runs from -1 at -3 to 1 at 3, in Q0.15. The last bit of a left shift comes after the product.
+        # The gate runs from -1 at -3 to 1 at 3, in Q0.15. One bit of a left shift follows the product.
         if gate_shift > 0:
             gate = high_multiply(saturate(fine << min(gate_shift - 1, 16), 16), gate_multiplier, 16)
             gate = saturate(gate << 1, 16)

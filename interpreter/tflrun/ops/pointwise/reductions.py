@@ -18,6 +18,7 @@ from tflrun.ops.pointwise._quantized import (
     same_quantization,
     through_floats,
 )
+from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import BYTES, COMPLEX, FLOATS, NUMBERS, QUANTIZED
@@ -31,7 +32,7 @@ def sum_or_mean(op: Op, x: Operand, axes: Operand) -> Kernel:
     if x.size == 0:  # LiteRT's mean of nothing is a stored 0 too
         return op.result(lambda *_: np.zeros(over.shape, dtype), over.shape)
     if is_quantized(x):
-        return _quantized_sum(op, x, over)
+        return variant(op, x, over) or _quantized_sum(op, x, over)
     total, terms = summation(x, over), over.terms
     form = Reduce(op.name.lower(), over.axes) if x.type == "FLOAT32" else None
     if op.name == "SUM":
@@ -102,7 +103,7 @@ def l2_normalization(op: Op, x: Operand) -> Kernel:
     def run(x: Array) -> Array:
         steps = np.subtract(x, x_zero, dtype=np.int64)
         multiplier, shift = inverse_sqrt_multiplier(np.minimum(np.vecdot(steps, steps)[..., None], INT32_MAX))
-        # The factor 128 goes into the value for uint8 and into the shift for int8, and they round differently.
+        # The factor 128 goes into the value for uint8 and into the shift for int8: they round apart.
         scaled = (
             multiply(steps << 7, multiplier, shift)
             if type == "UINT8"

@@ -10,6 +10,7 @@ from tflrun.numerics.fixed_point import power_of_two
 from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.ops.pointwise._plain import in_blocks, mapped
 from tflrun.ops.pointwise._quantized import require_quantization, sampled, tabulated
+from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Kernel, Op, Operand, operator
 from tflrun.prepare.checks import same_type
 from tflrun.prepare.types import BYTES, FLOATS, QUANTIZED
@@ -22,10 +23,14 @@ def logistic(op: Op, x: Operand) -> Kernel:
         return mapped(op, in_blocks(float_functions.logistic, x.shape), x.shape)
     if x.type in BYTES:
         require_quantization(op.output, 1 / 256, op.output.zero_point)
-        return sampled(op, x, lambda x: float_functions.logistic(x, correctly_rounded(np.exp)))
+        return variant(op, x) or sampled(
+            op, x, lambda x: float_functions.logistic(x, correctly_rounded(np.exp))
+        )
     require_quantization(op.output, 1 / 32768, 0)
     multiplier, shift = _table_multiplier(x.scale, (-12,))
-    return tabulated(op, x, lambda steps: transcendental.logistic_int16(steps, multiplier, shift))
+    return variant(op, x) or tabulated(
+        op, x, lambda steps: transcendental.logistic_int16(steps, multiplier, shift)
+    )
 
 
 @operator("TANH", types=(*FLOATS, *QUANTIZED), widens=True)
@@ -34,10 +39,12 @@ def tanh(op: Op, x: Operand) -> Kernel:
     if x.dtype.kind == "f":
         return mapped(op, np.tanh, x.shape)
     if x.type in BYTES:
-        return sampled(op, x, correctly_rounded(np.tanh))
+        return variant(op, x) or sampled(op, x, correctly_rounded(np.tanh))
     require_quantization(op.output, 1 / 32768, 0, tolerance=7e-4)
     multiplier, shift = _table_multiplier(x.scale, (-12, -11))
-    return tabulated(op, x, lambda steps: transcendental.tanh_int16(steps, multiplier, shift))
+    return variant(op, x) or tabulated(
+        op, x, lambda steps: transcendental.tanh_int16(steps, multiplier, shift)
+    )
 
 
 def _table_multiplier(scale: np.float32, plain_exponents: tuple[int, ...]) -> tuple[int, int]:
@@ -56,7 +63,7 @@ def elu(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
     if x.dtype.kind == "f":
         return mapped(op, in_blocks(float_functions.elu, x.shape), x.shape)
-    return sampled(op, x, correctly_rounded(float_functions.elu))
+    return variant(op, x) or sampled(op, x, correctly_rounded(float_functions.elu))
 
 
 @operator("GELU", types=(*FLOATS, *QUANTIZED), widens=True)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tflparse.dtypes import integer_range
@@ -21,7 +19,9 @@ from tflrun.numerics.fixed_point import (
     rounding_shift,
     saturate,
 )
+from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.ops.pointwise._quantized import require_quantization, through_floats
+from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import BYTES, FLOATS, QUANTIZED
@@ -42,10 +42,10 @@ def softmax(op: Op, x: Operand) -> Kernel:
     require(0 <= beta < np.inf, f"beta is {beta}; with quantised input it must be finite and not negative")
     if x.type == "INT16":
         require_quantization(output, 1 / 32768, 0, tolerance=1e-3)
-        return op.result(_int16_softmax(op, float(x.scale * np.float32(beta))), x.shape)
+        return variant(op, x) or interpolated(op, x, float(x.scale * np.float32(beta)), np.float64)
     if output.type == "INT8":
         require_quantization(output, 1 / 256, -128, tolerance=1e-3)
-    return _fixed_point_softmax(op, x, beta)
+    return variant(op, x) or _fixed_point_softmax(op, x, beta)
 
 
 def _below_maximum(x: Array) -> Array:
@@ -61,7 +61,7 @@ def _float_softmax(x: Array, beta: float) -> Array:
     return result
 
 
-def _distances(x: Array) -> Array:
+def distances_below_maximum(x: Array) -> Array:
     """How far each integer lies below the maximum of its row. The subtraction wraps, so unsigned is right."""
     return (x.max(-1, keepdims=True, initial=np.iinfo(x.dtype).min) - x).view(f"u{x.itemsize}")
 
@@ -89,7 +89,7 @@ def _fixed_point_softmax(op: Op, x: Operand, beta: float) -> Kernel:
     bits, lowest = 8 * op.output.dtype.itemsize, integer_range(type)[0]
 
     def run(x: Array) -> Array:
-        table, distances = exponentials(), _distances(x)
+        table, distances = exponentials(), distances_below_maximum(x)
         inverse, shift = transcendental.reciprocal(np.minimum(table.sum(distances), INT32_MAX), _SUM_BITS)
         shares = high_multiply(table.values.take(distances), inverse)
         return to_integers(rounding_shift(shares, shift + 31 - bits) + lowest, type)
@@ -98,26 +98,28 @@ def _fixed_point_softmax(op: Op, x: Operand, beta: float) -> Kernel:
     return op.result(run, x.shape, form=form)
 
 
-def _int16_softmax(op: Op, scale: float) -> Callable[[Array], Array]:
+def interpolated(op: Op, x: Operand, scale: float, precision: type[np.floating]) -> Kernel:
+    """The int16 softmax, by tables of the exponential and the reciprocal that are made in `precision`."""
+
     def tabulate() -> tuple[Array, Array]:
-        step = np.float64(1 / 65535)
-        exp = interpolation.sample(np.exp, 10 * step, 32767, 2 * step)  # on [-10, 0]
+        one, two, ten = (precision(width) / 65535 for width in (1, 2, 10))
+        exp = interpolation.sample(correctly_rounded(np.exp), ten, 32767, two)  # on [-10, 0]
         exponents = saturate(rescale(-np.arange(65536), scale / (10 / 65535)) + 32767, 16)
-        inverses = interpolation.sample(lambda x: 1 / (1 + x), step, -32768, 2 * step)  # on [0, 1]
+        inverses = interpolation.sample(lambda x: 1 / (1 + x), one, -32768, two)  # on [0, 1]
         return interpolation.interpolate(exp, exponents), inverses
 
     tables = op.precompute(tabulate)
 
     def run(x: Array) -> Array:
         exponentials, inverses = tables()
-        terms = exponentials.take(_distances(x))
+        terms = exponentials.take(distances_below_maximum(x))
         total = np.clip(terms.sum(-1, keepdims=True), 1, INT32_MAX)
         length = bit_length(total)
         fraction = (((total << (31 - length)) + (1 << 13)) >> 14) - (3 << 15)
         inverse = interpolation.interpolate(inverses, saturate(fraction, 16))
         return np.minimum(rounding_shift(terms * inverse, length - 1), 32767).astype(np.int16)
 
-    return run
+    return op.result(run, x.shape)
 
 
 @operator("LOG_SOFTMAX", types=(*FLOATS, *QUANTIZED), widens=True)
@@ -128,10 +130,12 @@ def log_softmax(op: Op, x: Operand) -> Kernel:
         return through_floats(op, _float_log_softmax, x.shape, x)
     scale, type, (lowest, highest) = float(x.scale), x.type, integer_range(x.type)
     require_quantization(op.output, 1 / 16, highest)
+    if kernel := variant(op, x):
+        return kernel
     exponentials = op.precompute(lambda: _Exponentials(scale))
 
     def run(x: Array) -> Array:
-        table, distances = exponentials(), _distances(x)
+        table, distances = exponentials(), distances_below_maximum(x)
         total = np.clip(table.sum(distances), 1, INT32_MAX)
         log_total = transcendental.log_from_one(total, _SUM_BITS, _DIFFERENCE_BITS)
         # From this distance on the difference of the logarithms would overflow.
