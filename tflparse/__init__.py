@@ -12,12 +12,12 @@ from tflparse.errors import (
     UnsupportedError,
     ValidationError,
 )
+from tflparse.formats.reading import parse
 from tflparse.limits import Limits
-from tflparse.reading import parse
 
 if TYPE_CHECKING:
     from tflparse.builder import Builder
-    from tflparse.writing import save, serialize
+    from tflparse.formats.writing import save, serialize
 
 __all__ = [
     "Builder",
@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 # What running a model does not need is imported on first use.
-_MODULE_OF = {"Builder": "builder", "save": "writing", "serialize": "writing"}
+_MODULE_OF = {"Builder": "builder", "save": "formats.writing", "serialize": "formats.writing"}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tflparse import dtypes, ir
 from tflparse.errors import InputError
-from tflparse.lowering import VERSIONS
+from tflparse.formats.lowering import VERSIONS
 from tflparse.operators import check_enum, make_operator, option_names
 from tflparse.values import encode_constant
 from tflparse.versions import required_version

@@ -6,7 +6,7 @@ import struct
 from typing import Any
 
 from tflparse.errors import ParseError
-from tflparse.json_syntax import Node, Word, place, read_tree
+from tflparse.formats.json_syntax import Node, Word, place, read_tree
 from tflparse.limits import Limits
 from tflparse.schema import Document, Field, Schema, comparable, load_schema
 

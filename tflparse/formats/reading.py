@@ -2,13 +2,13 @@
 
 import os
 
-from tflparse.appended import find_archive
 from tflparse.binary_reader import BinaryReader
-from tflparse.carriers import unload
 from tflparse.errors import InputError, ParseError, TflError
 from tflparse.files import FilePath, read_file
+from tflparse.formats.appended import find_archive
+from tflparse.formats.carriers import unload
+from tflparse.formats.lifting import lift
 from tflparse.ir import Model
-from tflparse.lifting import lift
 from tflparse.limits import DEFAULT_LIMITS, Limits, enforce
 from tflparse.schema import check_format, load_schema
 
@@ -47,7 +47,8 @@ def _frozen(source: bytes | bytearray | memoryview) -> memoryview:
 
 
 def _model_in_folder(folder: str, limits: Limits) -> str:
-    from tflparse import foreign, nnpackage
+    from tflparse import nnpackage
+    from tflparse.formats import foreign
 
     foreign.refuse_folder(folder)
     return os.fsdecode(nnpackage.read_model(folder, limits))
@@ -56,7 +57,8 @@ def _model_in_folder(folder: str, limits: Limits) -> str:
 def _parse(data: memoryview, path: str | None, format: str | None, limits: Limits) -> Model:
     source_bytes = len(data)
     if data[:2] == b"PK" and not _binary_format(data):
-        from tflparse import foreign, nnpackage
+        from tflparse import nnpackage
+        from tflparse.formats import foreign
 
         foreign.refuse_known_kind(data)
         data = memoryview(nnpackage.read_model(bytes(data), limits))  # type: ignore[arg-type]
@@ -66,7 +68,7 @@ def _parse(data: memoryview, path: str | None, format: str | None, limits: Limit
     padding = model.bytecode_offset - len(data)
     enforce("expanded_bytes", padding, limits.expanded_bytes, "bytes before the NPU bytecode")
     if "external_buffers" in model.extra and path:
-        from tflparse.external import load_external_buffers
+        from tflparse.formats.external import load_external_buffers
 
         load_external_buffers(model, os.path.dirname(path), limits)
     return model
@@ -92,7 +94,7 @@ def _parse_binary(data: memoryview, format: str, limits: Limits) -> Model:
 
 
 def _parse_text(data: memoryview, format: str | None, limits: Limits) -> Model:
-    from tflparse import foreign, json_reader
+    from tflparse.formats import foreign, json_reader
 
     document, schema = json_reader.read_json(foreign.json_text(data), format, limits)
     model = lift(document, schema, _no_span)

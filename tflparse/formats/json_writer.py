@@ -10,7 +10,7 @@ import numpy as np
 
 from tflparse.errors import UnsupportedError
 from tflparse.fields import pack, present_fields
-from tflparse.json_syntax import with_stand_ins
+from tflparse.formats.json_syntax import with_stand_ins
 from tflparse.schema import Document, Field, Schema
 
 _INDENT = "  "

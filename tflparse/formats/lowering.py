@@ -4,8 +4,8 @@ from typing import Any
 
 from tflparse.errors import UnsupportedError
 from tflparse.fields import FORMAT_TITLES
+from tflparse.formats.lifting import GREATER_OPCODE, UNKNOWN_PREFIX
 from tflparse.ir import Model, Operator, Quantization, Signature, SparseDimension, Sparsity, Subgraph, Tensor
-from tflparse.lifting import GREATER_OPCODE, UNKNOWN_PREFIX
 from tflparse.options import CIRCLE_FIELD_NAMES, OPTIONS_UNIONS
 from tflparse.schema import Document, Schema
 

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Iterable
 
-from tflparse.appended import placed_at
 from tflparse.binary_writer import ALIGNMENT, HEADER_BYTES, Chunk, TooLarge, write_document
-from tflparse.carriers import carry_archive, carry_bytecode
 from tflparse.errors import UnsupportedError
 from tflparse.files import FilePath, atomic_write
+from tflparse.formats.appended import placed_at
+from tflparse.formats.carriers import carry_archive, carry_bytecode
+from tflparse.formats.lowering import lower
+from tflparse.formats.portability import check_portable
 from tflparse.ir import Model
-from tflparse.lowering import lower
-from tflparse.portability import check_portable
 from tflparse.schema import MODEL_FORMATS, Document, Schema, check_format, load_schema
 
 # For data stored after the flatbuffer: the field that holds it inline, and those for its offset and size.
@@ -45,7 +45,7 @@ def _schema_for(model: Model, format: str | None) -> Schema:
 
 
 def _json_chunks(model: Model, schema: Schema) -> Iterable[Chunk]:
-    from tflparse.json_writer import write_json
+    from tflparse.formats.json_writer import write_json
 
     return write_json(lower(carry_archive(carry_bytecode(model)), schema), schema)
 
