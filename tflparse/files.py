@@ -18,6 +18,8 @@ _TEMPORARY_SUFFIX = ".partial"
 
 def read_file(path: FilePath) -> memoryview:
     """A read-only view of a file's bytes. A large file is mapped, and costs memory only as it is used."""
+    if "\0" in os.fspath(path):
+        raise ParseError("cannot read the file: a path cannot hold a zero byte")
     try:
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())

@@ -8,7 +8,7 @@ from typing import Any
 from tflparse.errors import ParseError
 from tflparse.formats.json_syntax import Node, Word, place, read_tree
 from tflparse.limits import Limits
-from tflparse.schema import Document, Field, Schema, comparable, load_schema
+from tflparse.schema import Document, Field, Schema, comparable, load_schema, suggestion
 
 _INTEGER = re.compile(r"[-+]?(?:0[xX](?P<hexadecimal>[0-9a-fA-F]{1,40})|[0-9]{1,40})")
 _NAN_WITH_PAYLOAD = re.compile(r"(-?)nan\(0x([0-3]?[0-9a-f]{1,5})\)")
@@ -84,7 +84,7 @@ class _Binder:
                 if not _is_null(member[0]):
                     values[fields[name].name] = self.field(fields, fields[name], member, members)
             elif name != "$schema":
-                raise _Mismatch(member[1], f"{table} has no field {_shown(name)}{_suggestion(name, fields)}")
+                raise _Mismatch(member[1], f"{table} has no field {_shown(name)}{suggestion(name, fields)}")
         return values
 
     def field(self, fields: dict[str, Field], field: Field, node: Node, siblings: dict[str, Node]) -> Any:
@@ -156,14 +156,4 @@ class _Binder:
         if numbers is _TRUTHS:
             wanted = "true or false" if field.code == "?" else "an integer"
             raise _Mismatch(position, f"expected {wanted} for {field.name}, found {_shown(text)}")
-        raise _Mismatch(
-            position, f"{_shown(text)} is not a value of {field.name}{_suggestion(name, numbers)}"
-        )
-
-
-def _suggestion(name: str, known: dict[str, Any]) -> str:
-    import difflib
-
-    by_lower_case = {candidate.lower(): candidate for candidate in known}
-    close = difflib.get_close_matches(name[:80].lower(), by_lower_case, n=1)
-    return f"; did you mean {by_lower_case[close[0]]!r}?" if close else ""
+        raise _Mismatch(position, f"{_shown(text)} is not a value of {field.name}{suggestion(name, numbers)}")

@@ -1,0 +1,141 @@
+"""What the fuzzer and the mutation test do to each reader, and the inputs that they start from."""
+
+import io
+import zipfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+import tflparse
+from tests.support.documents import binary, dense_model, one_operator
+from tflparse import ir, metadata
+from tflparse.flexbuffer import decode_flexbuffer
+from tflparse.formats.json_writer import write_json
+from tflparse.formats.lowering import lower
+from tflparse.options import options_of
+from tflparse.schema import MODEL_FORMATS, load_schema
+
+
+class Target(NamedTuple):
+    run: Callable
+    seeds: Callable
+    suffixes: tuple = ()  # of other files that make good seeds
+
+    def survives(self, data):
+        """Whether the input was accepted. Only a `TflError` counts as a refusal."""
+        with suppress(tflparse.TflError):
+            self.run(data)
+            return True
+        return False
+
+
+def _assert_reads_back(saved, model):
+    try:
+        result = tflparse.parse(saved, format=model.format)
+    except tflparse.TflError as error:
+        raise AssertionError("we refuse what we wrote") from error
+    assert result.subgraphs == model.subgraphs and result.signatures == model.signatures
+    assert result.buffers == model.buffers and result.extra == model.extra
+
+
+def _model(data):
+    model = tflparse.parse(data)
+    for subgraph in model.subgraphs[:4]:
+        for operator in subgraph.operators:
+            with suppress(tflparse.TflError):
+                options_of(operator)
+                decode_flexbuffer(operator.custom_options)
+    for format in MODEL_FORMATS:
+        with suppress(tflparse.UnsupportedError):
+            _assert_reads_back(tflparse.serialize(model, format=format), model)
+    with suppress(tflparse.UnsupportedError):
+        _assert_reads_back(_json(model), model)
+
+
+def _json(model):
+    """What `save` writes, without the wait for a disk."""
+    schema = load_schema(model.format)
+    return b"".join(write_json(lower(model, schema), schema))
+
+
+def _metadata(data):
+    """The input is a metadata record, and after it an archive."""
+    record, mark, rest = data.partition(b"PK\3\4")
+    model = replace(dense_model(), buffers=[record], metadata=[ir.Metadata("TFLITE_METADATA", 0)])
+    model = tflparse.parse(tflparse.serialize(model) + mark + rest)
+    tflparse.serialize(model)
+    with suppress(tflparse.TflError):
+        for name in metadata.packed_files(model):
+            metadata.read_packed_file(model, name)
+    metadata.read_metadata(model)
+
+
+def _zip(files, compression=zipfile.ZIP_STORED):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", compression) as archive:
+        for name, data in files.items():
+            archive.writestr(zipfile.ZipInfo(name), data, compression)
+    return file.getvalue()
+
+
+def _varied_model(format):
+    builder = tflparse.Builder(format)
+    x = builder.input([-1, 2, 2, 1], "INT8", scale=0.5, zero_point=-1)
+    weights = builder.constant(np.ones([2, 1, 1, 1], np.int8), scale=[0.25, 1e-9])
+    y = builder.add("CONV_2D", x, weights, None, stride_w=1, stride_h=1, fused_activation_function="RELU")
+    y = builder.add("STABLEHLO_TRANSPOSE", y, permutation=[0, 3, 1, 2])
+    rows = ir.SparseDimension("SPARSE_CSR", 0, (0, 1), (300,))
+    sparse = builder.tensor([1, 400], data=bytes(range(200)), sparsity=ir.Sparsity((0, 1), (), (rows,)))
+    builder.output(builder.add("CUSTOM:Blend", y, sparse, gain=0.5, axes=[1, 2], mode="fast"))
+    builder.subgraph("second").variable([1])
+    return builder.build()
+
+
+def _models():
+    return [make(format) for make in (dense_model, _varied_model) for format in MODEL_FORMATS]
+
+
+def _binary_seeds():
+    npu = one_operator(
+        {"builtin_code": "CUSTOM", "custom_code": "DISPATCH_OP"}, buffers=[{"offset": 2, "size": 9}]
+    )
+    files = [*map(tflparse.serialize, _models()), binary(npu) + b"code"]
+    return [*files, files[-1] + _zip({"labels.txt": "a\nb"})]
+
+
+def _json_seeds():
+    texts = [_json(model) for model in _models()]
+    return [*texts, b"\xef\xbb\xbf/* relaxed */ {version: 0x3, description: '\\u00e9\\xff', // note\n}"]
+
+
+def _metadata_seeds():
+    normalisation = {"options_type": "NormalizationOptions", "options": {"mean": [127.5], "std": [127.5]}}
+    tensor = {"dimension_names": ["x"], "process_units": [normalisation], "associated_files": [{"name": "l"}]}
+    record = binary({"name": "m", "subgraph_metadata": [{"input_tensor_metadata": [tensor]}]}, "metadata")
+    return [
+        record + _zip({"l": "a\nb\n" * 9}, method) for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    ]
+
+
+def _nnpackage(data):
+    """The input is a zipped package, or the manifest of one: a checksum would hide changes to that."""
+    if not data.startswith(b"PK"):
+        data = _zip({"metadata/MANIFEST": data, "m.circle": tflparse.serialize(ir.Model("circle"))})
+    _model(data)
+
+
+def _nnpackage_seeds():
+    manifest = b'{"major-version": "1", "models": ["m.circle"], "model-types": ["circle"]}'
+    files = {"p/metadata/MANIFEST": manifest, "p/m.circle": tflparse.serialize(dense_model("circle"))}
+    return [manifest, _zip(files), _zip(files, zipfile.ZIP_DEFLATED)]
+
+
+TARGETS = {
+    "binary": Target(_model, _binary_seeds, (".tflite", ".circle")),
+    "json": Target(_model, _json_seeds, (".json",)),
+    "metadata": Target(_metadata, _metadata_seeds),
+    "nnpackage": Target(_nnpackage, _nnpackage_seeds),
+}
