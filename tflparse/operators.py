@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import difflib
 import operator
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,16 +11,9 @@ import numpy as np
 from tflparse.errors import InputError
 from tflparse.ir import Operator
 from tflparse.options import default_options, options_type
-from tflparse.schema import MODEL_FORMATS, Field, comparable, load_schema
+from tflparse.schema import MODEL_FORMATS, Field, comparable, load_schema, suggestion
 
 _CUSTOM_PREFIX = "CUSTOM:"
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: those known ones that come closest."""
-    spellings = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word.lower(), spellings)
-    return f"; did you mean {' or '.join(repr(spellings[name]) for name in close)}?" if close else ""
 
 
 def check_enum(enum: str, name: str, what: str) -> str:

@@ -30,10 +30,8 @@ def extract(model: Model, inputs: Keys = None, outputs: Keys = None, *, subgraph
 
     By default the outputs are the model's own, and the inputs those of the model's that they depend on.
     """
-    references.find_subgraph(model, subgraph)
-    references.check_references(model)
-    part = references.clone(model)
-    graph = part.subgraphs[subgraph]
+    part = references.tidy_copy(model)
+    graph = references.find_subgraph(part, subgraph)
     fed = graph.inputs if inputs is None else _find_all(model, subgraph, inputs)
     if len(set(fed)) < len(fed) and inputs is not None:
         raise InputError("the same tensor is given twice as an input")
@@ -123,7 +121,7 @@ def _check_fed(model: Model, graph: Subgraph, read: set[int], fed: set[int]) -> 
     unfed = {index for index in read - made - fed if not _supplies_itself(model, graph, index)}
     if not unfed:
         return
-    consumers = defaultdict(list)
+    consumers: defaultdict[int, list[int]] = defaultdict(list)
     for operator in graph.operators:
         for index in present(operator.inputs):
             consumers[index] += present(operator.outputs)
@@ -152,7 +150,7 @@ def _make_inputs(model: Model, graph: Subgraph, inputs: tuple[int, ...]) -> None
             raise InputError(f"{describe(graph, index)} is a handle or is sparse, so it cannot be an input")
         if not len(model.data(tensor)):
             require_shape(graph, index)
-        tensor.buffer = len(model.buffers)  # no data
+        tensor.buffer = 0
     graph.inputs = inputs
 
     def diverted(index: int) -> int:
@@ -176,7 +174,7 @@ def _trim_initializers(model: Model, graph: Subgraph, state: _State, resources: 
 
 
 def _drop_descriptions(model: Model, entry: int) -> None:
-    """Keep only the signatures and metadata that are still true of the part."""
+    """Keep only the signatures, metadata and appended data that still belong to the part."""
     graph = model.subgraphs[entry]
     signatures, model.signatures = model.signatures, []
     for signature in signatures:
@@ -187,6 +185,8 @@ def _drop_descriptions(model: Model, entry: int) -> None:
             model.signatures.append(replace(signature, inputs=inputs, outputs=outputs))
     model.metadata = [found for found in model.metadata if found.name in _LASTING_METADATA]
     model.packed_files = b""
+    if all(operator.custom_code != "DISPATCH_OP" for operator in graph.operators):
+        model.bytecode, model.bytecode_offset = b"", 0
     model.extra.pop("metadata_buffer", None)
     for each in model.subgraphs:
         for extra in (each.extra, *(operator.extra for operator in each.operators)):

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from tflparse.errors import InputError, ValidationError
+from tflparse.errors import InputError, UnsupportedError, ValidationError
 from tflparse.ir import Model, Operator, Subgraph, Tensor
-from tflparse.operators import suggestion
+from tflparse.schema import suggestion
 
 TensorKey = int | str
 
@@ -19,9 +19,25 @@ _TENSOR_DETAILS = ("scales", "zero_points")  # blockwise quantisation keeps thes
 
 def clone(model: Model) -> Model:
     """A copy that shares only read-only bytes with the original."""
-    stored = [*model.buffers, model.packed_files]
+    stored = [*model.buffers, model.packed_files, model.bytecode]
     stored += [operator.custom_options for graph in model.subgraphs for operator in graph.operators]
     return copy.deepcopy(model, {id(data): data for data in stored})
+
+
+def tidy_copy(model: Model) -> Model:
+    """A copy whose indices can all be followed, and in which buffer 0 alone means "no data"."""
+    _check_references(model)
+    if any(entry.name == "COMPRESSION_METADATA" for entry in model.metadata):
+        raise UnsupportedError("a model compressed for TFLite Micro cannot be edited; edit its original")
+    tidy = clone(model)
+    drop_unused_buffers(tidy)
+    return tidy
+
+
+def store(model: Model, tensor: Tensor, data: bytes) -> None:
+    """Give a tensor a buffer of its own, since others may share its old one."""
+    tensor.buffer = len(model.buffers)
+    model.buffers.append(data)
 
 
 def describe(graph: Subgraph, index: int) -> str:
@@ -59,8 +75,7 @@ def find_tensor(model: Model, subgraph: int, key: TensorKey) -> int:
     return index
 
 
-def check_references(model: Model) -> None:
-    """Refuse a model with a tensor or subgraph index that leads nowhere, as it cannot be followed."""
+def _check_references(model: Model) -> None:
     for number, graph in enumerate(model.subgraphs):
         operands = [i for operator in graph.operators for i in tensors_of(operator)]
         operands += [i for tensor in graph.tensors for i in _companions(tensor).values()]
@@ -109,7 +124,6 @@ def _renumbering(kept: Iterable[int]) -> dict[int, int]:
 
 def drop_unused_tensors(model: Model, subgraph: int) -> None:
     graph = model.subgraphs[subgraph]
-    signatures = [signature for signature in model.signatures if signature.subgraph == subgraph]
     used = [*graph.inputs, *graph.outputs, *(i for operator in graph.operators for i in tensors_of(operator))]
     numbers = _renumbering(reachable(used, lambda index: _companions(graph.tensors[index]).values()))
 
@@ -125,7 +139,7 @@ def drop_unused_tensors(model: Model, subgraph: int) -> None:
     for operator in graph.operators:
         operator.inputs, operator.outputs = renumber(operator.inputs), renumber(operator.outputs)
         operator.intermediates = renumber(operator.intermediates)
-    for signature in signatures:
+    for signature in (each for each in model.signatures if each.subgraph == subgraph):
         signature.inputs = {name: numbers[i] for name, i in signature.inputs.items() if i in numbers}
         signature.outputs = {name: numbers[i] for name, i in signature.outputs.items() if i in numbers}
 

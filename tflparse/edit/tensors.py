@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tflparse.dtypes import numpy_dtype
-from tflparse.edit.references import TensorKey, clone, describe, drop_unused_buffers, find_tensor
+from tflparse.edit.references import (
+    TensorKey,
+    clone,
+    describe,
+    drop_unused_buffers,
+    find_tensor,
+    store,
+    tidy_copy,
+)
 from tflparse.errors import InputError, UnsupportedError
 from tflparse.ir import Model, Subgraph, Tensor
 from tflparse.values import encode_constant
@@ -60,17 +68,12 @@ def replace_weight(
     A quantised constant takes its stored integers; with `quantize`, real values, at its present scales.
     """
     index = find_tensor(model, subgraph, tensor)
-    edited = clone(model)
+    edited = tidy_copy(model)
     target = edited.subgraphs[subgraph].tensors[index]
     try:
-        edited.buffers.append(_encode_weight(model, target, values, quantize))
+        store(edited, target, _encode_weight(edited, target, values, quantize))
     except (InputError, UnsupportedError) as error:
         raise type(error)(f"cannot replace {describe(model.subgraphs[subgraph], index)}: {error}") from None
-    # An index past the old buffers meant "no data", and must not come to mean the new one.
-    for other in (other for graph in edited.subgraphs for other in graph.tensors):
-        if other.buffer == len(model.buffers):
-            other.buffer = len(edited.buffers)
-    target.buffer = len(model.buffers)
     drop_unused_buffers(edited)
     return edited
 
