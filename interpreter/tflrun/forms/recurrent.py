@@ -18,7 +18,9 @@ class Lstm(NamedTuple):
     The output holds every step's `h`, laid out like the input.
     """
 
-    input: Operand  # [steps, batch, depth] if time major, else [batch, steps, depth]; [batch, depth] is one step
+    input: (
+        Operand  # [steps, batch, depth] if time major, else [batch, steps, depth]; [batch, depth] is one step
+    )
     weights: tuple[Operand, ...]  # [cells, depth]
     recurrent: tuple[Operand, ...]  # [cells, cells]
     biases: tuple[Operand, ...]  # [cells]

@@ -1,0 +1,1 @@
+"""Layers that carry state from one time step to the next."""

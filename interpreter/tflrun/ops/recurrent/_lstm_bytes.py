@@ -1,0 +1,88 @@
+"""LiteRT's "8x8->8" LSTM: every product is rounded to int8, and the rest is done in float32.
+
+Its twelve intermediates give each gate three quantisations: of the sum, of the input's product and of the
+recurrent product.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflrun.numerics.fixed_point import round_half_away, rounding_shift, saturate
+from tflrun.numerics.float_functions import correctly_rounded, logistic
+from tflrun.ops.recurrent._lstm_integer import FixedPointCell, cell_exponent, intermediates
+from tflrun.ops.recurrent._lstm_operands import OUTPUT, LstmOperands
+from tflrun.ops.recurrent._products import Product, Values, check_quantized, integer_product, scaler, scales
+from tflrun.ops.recurrent._squashing import tabulated
+from tflrun.prepare import Array, Op, Operand
+from tflrun.prepare.checks import require
+
+INTERMEDIATE_COUNT = 12
+
+
+class ByteCell(FixedPointCell):
+    @staticmethod
+    def check(op: Op, x: Operand, lstm: LstmOperands) -> None:
+        FixedPointCell.check(op, x, lstm)
+        require(
+            lstm.coupled and lstm.norms and lstm.projection and not lstm.peepholes,
+            "with 12 intermediates it needs layer norm and a projection, and no input gate or peephole",
+        )
+        require(
+            cell_exponent(lstm.cell_state) == -15, "with 12 intermediates the cell state's scale is 2^-15"
+        )
+        check_quantized(*intermediates(op)[3:])
+
+    def __init__(self, op: Op, x: Operand, lstm: LstmOperands, values: Values) -> None:
+        super().__init__(op, x, lstm, values)
+        assert lstm.projection is not None
+        sums, of_input, of_state = (intermediates(op)[3 + offset :: 3] for offset in range(3))
+        self.weigh = _through_bytes(self.weigh, self.input_scales, of_input, sums)
+        self.recur = _through_bytes(self.recur, self.recurrent_scales, of_state, sums)
+        self.logistic, self.activation = tabulated(_logistic), tabulated(_tanh, 12)
+        self.squash_cell = tabulated(_tanh, 15)
+        self.project = integer_product([values[lstm.projection]], "INT16", 0)
+        self.scale_projection = scaler(lstm.projection.scale / lstm.output_state.scale * 2.0**-15)
+        if op.options.cell_clip >= 1:
+            self.cell_clip = 0
+
+    def feed(self, x: Array, auxiliary: Array | None) -> Array:
+        return self.weigh(x)
+
+    def add_recurrence(self, fed: Array, h: Array) -> Array:
+        recurrence = self.recur(h)
+        recurrence[:, OUTPUT] = (
+            0  # LiteRT reads this gate's multiplier from the wrong place, and gets about 0
+        )
+        return saturate(fed + recurrence, 16)
+
+    def normalize(self, gate: int, total: Array) -> Array:
+        x, scale = total.astype(np.float32), self.lstm.norms[gate].scale
+        # A running sum adds in the order that C does; `sum` would pair its terms.
+        mean, mean_square = (terms.cumsum(1)[:, -1:] / x.shape[1] for terms in (x, x * x))
+        variance = mean_square - mean * mean
+        unit = (x - mean) * (1 / np.sqrt(np.where(variance == 0, np.float32(1e-8), variance)))
+        weighted = unit * self.norms[gate] * scale + self.biases[gate].astype(np.float32) * (scale / 1024)
+        return saturate(round_half_away(weighted * 4096).astype(np.int64), 16)
+
+    def emit(self, c: Array, output_gate: Array) -> Array:
+        hidden = rounding_shift(output_gate * self.squash_cell(c), 15)
+        return self.finish_projection(self.scale_projection(self.projection_bias + self.project(hidden)))
+
+
+def _through_bytes(product: Product, scale: Array, steps: list[Operand], sums: list[Operand]) -> Product:
+    zero_points = np.array([[step.zero_point] for step in steps])
+    to_bytes, to_sums = scaler(scale / scales(steps)), scaler(scales(steps) / scales(sums))
+    return lambda x: to_sums(saturate(to_bytes(product(x)) + zero_points, 8) - zero_points)
+
+
+def _logistic(x: Array) -> Array:
+    return _truncate(logistic(x.astype(np.float32) / 4096, correctly_rounded(np.exp)))
+
+
+def _tanh(x: Array, fraction_bits: int) -> Array:
+    return _truncate(correctly_rounded(np.tanh)(x.astype(np.float32) / 2**fraction_bits))
+
+
+def _truncate(real: Array) -> Array:
+    return saturate((real * 32768).astype(np.int64), 16)

@@ -1,0 +1,91 @@
+"""The matrix products of recurrent layers.
+
+Each is of vectors `[..., depth]` with some matrices `[units, depth]`, and gives `[..., matrices, units]`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tflparse.dtypes import integer_range
+from tflrun.numerics.hybrid import quantize_rows
+from tflrun.numerics.requantize import ROUNDINGS, Requantization
+from tflrun.prepare import Array, Operand
+from tflrun.prepare.types import BYTES
+
+Values = Mapping[Operand, Array]
+Product = Callable[[Array], Array]
+
+
+def check_real_weights(*weights: Operand | None) -> None:
+    """Weights of a float layer are floats, or bytes with one scale."""
+    for operand in filter(None, weights):
+        operand.require_type("FLOAT32", *BYTES)
+        if operand.type in BYTES:
+            check_quantized(operand)
+
+
+def check_quantized(*operands: Operand | None) -> None:
+    """Have unusable quantisation refused while preparing, though only the first run reads it."""
+    for operand in filter(None, operands):
+        _ = operand.scale, operand.zero_point
+
+
+def real_weights(weights: Operand, values: Values) -> Array:
+    return _signed(values[weights]) * weights.scale if weights.type in BYTES else values[weights]
+
+
+def real_product(matrices: Sequence[Operand], values: Values, asymmetric: bool) -> Product:
+    """In float32. Against byte weights, each vector is first quantised; a rank-1 matrix is a diagonal."""
+    first = matrices[0]
+    if len(matrices) > 1 and any(matrix.rank == 1 or matrix.type != first.type for matrix in matrices):
+        products = [real_product([matrix], values, asymmetric) for matrix in matrices]
+        return lambda x: np.concatenate([product(x) for product in products], axis=-2)
+    if first.rank == 1:
+        diagonal = real_weights(first, values)
+        return lambda x: x[..., None, :] * diagonal
+    if first.type not in BYTES:
+        return _stacked([values[matrix] for matrix in matrices], np.float32)
+    multiply = _stacked([_signed(values[matrix]) for matrix in matrices], np.float32)
+    weight_scales = scales(matrices)
+
+    def hybrid(x: Array) -> Array:
+        q, scale, zero_point = quantize_rows(x, asymmetric)
+        return multiply(q - zero_point) * (scale[..., None] * weight_scales)
+
+    return hybrid
+
+
+def integer_product(matrices: Sequence[Array], type: str, zero_point: int) -> Product:
+    """The exact int64 products with vectors of `type`, less their zero point, for weights below 256."""
+    low, high = integer_range(type)
+    largest = 255 * max(high - zero_point, zero_point - low) * matrices[0].shape[1]
+    dtype = np.float32 if largest < 1 << 24 else np.float64  # BLAS has no integers
+    multiply = _stacked(matrices, dtype)
+    return lambda x: multiply(np.subtract(x, zero_point, dtype=dtype)).astype(np.int64)
+
+
+def scales(operands: Sequence[Operand]) -> Array:
+    """A float32 column, which broadcasts against a product."""
+    return np.array([[operand.scale] for operand in operands], np.float32)
+
+
+def scaler(scale: Any, rounding: str = "twice") -> Callable[[Array], Array]:
+    """Multiplication by a float32 scale, whose shape broadcasts, with no saturation."""
+    # Absurd scales overflow float32; the result is meaningless, but must not be NaN.
+    by = Requantization.of(rounding, np.minimum(scale, 2.0**30), 0, 0, 0, np.dtype(np.int64))
+    return lambda x: ROUNDINGS[rounding](x, by)
+
+
+def _stacked(matrices: Sequence[Array], dtype: type) -> Product:
+    joined = np.concatenate(matrices, dtype=dtype).T
+    tail = len(matrices), len(matrices[0])
+    return lambda x: x.reshape(-1, len(joined)).dot(joined).reshape(x.shape[:-1] + tail)
+
+
+def _signed(weights: Array) -> Array:
+    """The first converters stored these signed weights in UINT8 tensors."""
+    return weights.view(np.int8)

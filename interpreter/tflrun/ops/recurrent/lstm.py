@@ -1,0 +1,94 @@
+"""The LSTM operators: one step, a sequence, and a sequence in both directions."""
+
+from __future__ import annotations
+
+import math
+
+from tflrun.forms.recurrent import Lstm
+from tflrun.numerics.targets import arithmetic
+from tflrun.ops.recurrent._lstm_basic import basic_lstm
+from tflrun.ops.recurrent._lstm_bytes import INTERMEDIATE_COUNT, ByteCell
+from tflrun.ops.recurrent._lstm_cell import LstmCell, RealCell
+from tflrun.ops.recurrent._lstm_integer import IntegerCell, MicroCell
+from tflrun.ops.recurrent._lstm_operands import PARAMETER_COUNT, LstmOperands
+from tflrun.ops.recurrent._sequence import Layer, both_ways, one_way
+from tflrun.prepare import Kernel, Op, Operand, operator
+from tflrun.prepare.checks import require
+
+_TYPES = ("FLOAT32", "INT8", "INT16")
+
+
+@operator("LSTM", types=(*_TYPES, "UINT8"), outputs=None, widens=True, stateful=True)
+def lstm(op: Op, x: Operand, *others: Operand | None) -> Kernel:
+    if op.options.kernel_type == "BASIC":
+        return basic_lstm(op, x, *others)
+    x.require_type(*_TYPES)
+    x.require_rank(2)
+    require(len(op.outputs) == 1, f"the full kernel has 1 output, not {len(op.outputs)}")
+    return _unidirectional(op, x, others, time_major=True)
+
+
+@operator("UNIDIRECTIONAL_SEQUENCE_LSTM", types=_TYPES, widens=True, stateful=True)
+def sequence_lstm(op: Op, x: Operand, *others: Operand | None) -> Kernel:
+    x.require_rank(3)
+    return _unidirectional(op, x, others, op.options.time_major)
+
+
+@operator("BIDIRECTIONAL_SEQUENCE_LSTM", types=("FLOAT32",), outputs=None, widens=True, stateful=True)
+def bidirectional_lstm(op: Op, x: Operand, *others: Operand | None) -> Kernel:
+    require(len(others) == 47, f"it takes 48 inputs, not {len(others) + 1}")
+    parameters = others[:PARAMETER_COUNT], others[PARAMETER_COUNT:34]
+    states, second, auxiliary = (others[34:36], others[36:38]), others[38], (others[39:43], others[43:])
+    require(any(auxiliary[0]) == any(auxiliary[1]), "only one direction has auxiliary weights")
+
+    def layer(way: int, x: Operand, second: Operand | None) -> Layer:
+        return _layer(op, x, LstmOperands.of(parameters[way], states[way], auxiliary=auxiliary[way]), second)
+
+    return both_ways(op, (x, *others), second, any(auxiliary[0]), layer)
+
+
+def _unidirectional(op: Op, x: Operand, others: tuple[Operand | None, ...], time_major: bool) -> Kernel:
+    require(len(others) in (19, 23), f"it takes 20 or 24 inputs, not {len(others) + 1}")
+    lstm = LstmOperands.of(others[:PARAMETER_COUNT], others[PARAMETER_COUNT:19], norms=others[19:])
+    layer = _layer(op, x, lstm)
+    return one_way(op, (x, *others), layer, time_major, _form(op, x, lstm, time_major))
+
+
+def _layer(op: Op, x: Operand, lstm: LstmOperands, second: Operand | None = None) -> Layer:
+    lstm.check_shapes(x, second)
+    require(op.options.cell_clip >= 0 and op.options.proj_clip >= 0, "a clip must not be negative")
+    cell = _cell_type(op, x, lstm)
+    cell.check(op, x, lstm)
+    return Layer(
+        lambda values: cell(op, x, lstm, values),
+        parameters=[*lstm.matrices, *lstm.offsets, *lstm.factors],
+        states=[lstm.output_state, lstm.cell_state],
+        widths=(lstm.width, lstm.cells),
+        sums=4 * lstm.cells + lstm.width,
+    )
+
+
+def _cell_type(op: Op, x: Operand, lstm: LstmOperands) -> type[LstmCell]:
+    if x.type == "FLOAT32":
+        return RealCell
+    if x.type == "INT16":  # only TFLite Micro runs these
+        return MicroCell
+    if arithmetic(op.runtime.target, op.name, x.type) == "micro_cell":
+        return MicroCell
+    return ByteCell if len(op.operator.intermediates) == INTERMEDIATE_COUNT else IntegerCell
+
+
+def _form(op: Op, x: Operand, lstm: LstmOperands, time_major: bool) -> Lstm | None:
+    states = lstm.output_state, lstm.cell_state
+    parameters = [*lstm.matrices, *lstm.biases]
+    if (
+        not lstm.is_plain
+        or op.options.fused_activation_function != "TANH"
+        or any(operand.tensor.type != "FLOAT32" for operand in (x, op.output, *states, *parameters))
+        or not all(operand.is_constant for operand in parameters)
+        or not all(state.is_variable for state in states)
+        or any(matrix.rank == 1 for matrix in lstm.recurrent)
+    ):
+        return None
+    weights, recurrent, biases = tuple(lstm.weights), tuple(lstm.recurrent), tuple(lstm.biases)
+    return Lstm(x, weights, recurrent, biases, *states, time_major, op.options.cell_clip or math.inf)

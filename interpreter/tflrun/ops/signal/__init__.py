@@ -1,0 +1,1 @@
+"""Audio front ends: transforms, filter banks and stream buffers."""

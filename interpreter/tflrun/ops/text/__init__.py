@@ -1,0 +1,1 @@
+"""Hash tables, hashing and n-grams."""

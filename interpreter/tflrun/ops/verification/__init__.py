@@ -1,0 +1,1 @@
+"""Operators that a converter inserts to check its own work."""
