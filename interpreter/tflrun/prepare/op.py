@@ -10,6 +10,7 @@ from tflparse import Limits, ir
 from tflrun.prepare.operand import Array, Operand, Shape
 
 if TYPE_CHECKING:
+    from tflrun.prepare.registry import Definition
     from tflrun.prepare.state import State
 
 T = TypeVar("T")
@@ -32,6 +33,7 @@ class Kernel(NamedTuple):
     scratch_bytes: int = 0  # temporaries, where they exceed a few times the operands and outputs
     internals: Callable[..., dict[str, Array]] | None = None  # for traces: accumulator, multiplier, shift
     ignores_values: bool = False  # the result follows from shapes alone, so it folds
+    initializes: bool = False  # it acts only once after a reset, so it runs ahead of the graph
 
 
 class Subgraph(Protocol):
@@ -54,6 +56,8 @@ class Runtime(Protocol):
     target: str
     limits: Limits
     state: State
+
+    def definition(self, name: str) -> Definition | None: ...
 
     def subgraph(self, index: int) -> Subgraph: ...
 

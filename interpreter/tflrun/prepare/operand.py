@@ -48,6 +48,11 @@ class Constant:
         self._sources = sources
         self._value: Any = None
 
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether getting it computes no other constant."""
+        return self._value is not None or not self._sources
+
     def get(self) -> Any:
         pending = [self]  # a stack, since chains of folded operators can outgrow Python's
         while pending:

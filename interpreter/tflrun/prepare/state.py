@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import copy
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -42,3 +43,9 @@ class State:
         self.variables.clear()
         self.objects.clear()
         self.storage_epoch += 1
+
+    def restore(self, variables: Mapping[Hashable, Array], objects: Mapping[Hashable, Any]) -> None:
+        self.clear()
+        for key, value in variables.items():
+            self.assign(key, value)
+        self.objects.update(copy.deepcopy(objects))

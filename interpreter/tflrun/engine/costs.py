@@ -1,0 +1,42 @@
+"""What operators cost, in the units of `Limits`. A step of work is about 10 ns."""
+
+from __future__ import annotations
+
+import math
+
+from tflparse import Limits, ValidationError
+from tflparse.limits import enforce
+from tflrun.prepare import Operand
+from tflrun.prepare.node import Node
+
+MAX_RANK = 32
+CALL_WORK = 400  # Python's overhead for one operator or one subgraph
+PREPARE_WORK = 20_000
+COMPILE_WORK = 2_000_000  # for one operator
+MACS_PER_STEP = 64
+TEXT_WORK = 8  # for each string, which NumPy handles as an object
+
+
+def tensor_bytes(tensor: Operand) -> int:
+    return tensor.size * tensor.dtype.itemsize
+
+
+def check_size(tensor: Operand, limits: Limits) -> None:
+    """Refuse a tensor that could not, or should not, be allocated."""
+    if tensor.rank > MAX_RANK:
+        raise ValidationError(f"tensor {tensor} has rank {tensor.rank}; the most is {MAX_RANK}")
+    if min(tensor.shape, default=0) < 0:
+        raise ValidationError(f"tensor {tensor} has a negative size: {list(tensor.shape)}")
+    # An empty tensor's other sizes count too: they overflow NumPy, and size loops and index arrays.
+    extent = math.prod(filter(None, tensor.shape)) * tensor.dtype.itemsize
+    if extent > limits.tensor_bytes:
+        enforce("tensor_bytes", extent, limits.tensor_bytes, f"bytes of tensor {tensor} {list(tensor.shape)}")
+
+
+def work_of(node: Node) -> int:
+    elements = sum(
+        tensor.size * (TEXT_WORK if tensor.type == "STRING" else 1)
+        for tensor in (*node.inputs, *node.outputs)
+        if tensor is not None
+    )
+    return CALL_WORK + max(node.kernel.work, elements) + node.kernel.macs // MACS_PER_STEP

@@ -1,0 +1,123 @@
+"""Turns what a caller passes into the arrays that a model takes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tflparse import InputError
+from tflparse.dtypes import integer_range
+from tflrun.numerics.fixed_point import round_half_away
+from tflrun.prepare import Array, Operand, Shape
+from tflrun.prepare.types import FLOAT8, HALVES
+
+
+def open_shape(tensor: Operand) -> Shape:
+    """The declared shape, with -1 for each dynamic size."""
+    signature = tensor.tensor.shape_signature
+    return signature if signature and len(signature) == tensor.rank else tensor.shape
+
+
+def with_batch_axis(shape: Shape, tensor: Operand) -> Shape:
+    """The shape of a lone sample as a batch of one; any other shape unchanged."""
+    declared = open_shape(tensor)
+    lacks_batch = len(shape) == len(declared) - 1 and declared[0] in (1, -1)
+    if lacks_batch and all(want in (size, -1) for size, want in zip(shape, declared[1:], strict=True)):
+        return (1, *shape)
+    return shape
+
+
+def to_strings(array: Array) -> Array | None:
+    """An array of text as an array of `bytes` objects; None if it holds anything else."""
+    items = array.ravel().tolist()
+    if not all(isinstance(item, bytes | str) for item in items):
+        return None
+    encoded = [item.encode("utf-8", "surrogateescape") if isinstance(item, str) else item for item in items]
+    return np.array(encoded, object).reshape(array.shape)
+
+
+def convert(value: Any, tensor: Operand, quantize: bool = False) -> Array:
+    """The value in the tensor's type, if nothing is lost but float precision."""
+    try:
+        array = np.asarray(value, object if tensor.type == "STRING" else None)
+    except ValueError as error:
+        raise InputError(f"the value for {tensor} is not an array: {error}") from None
+    array = array.reshape(with_batch_axis(array.shape, tensor))
+    if tensor.type == "STRING":
+        converted = to_strings(array)
+    elif quantize and tensor.quantization and array.dtype.kind == "f":
+        converted = _quantized(array, tensor)
+    else:
+        converted = _numbers(array, tensor)
+    if converted is None:
+        hint = (
+            "; to have floats quantised, ask for `quantize`"
+            if tensor.quantization and array.dtype.kind == "f"
+            else ""
+        )
+        raise InputError(
+            f"tensor {tensor} is {tensor.type}, and {array.dtype} does not convert to it safely{hint}"
+        )
+    return converted
+
+
+def _numbers(array: Array, tensor: Operand) -> Array | None:
+    dtype, given = tensor.dtype, array.dtype.kind
+    is_float = dtype.kind == "f" or tensor.type in HALVES + FLOAT8
+    if dtype.kind in "iub" and given in "iub" and array.size:
+        low, high = (0, 1) if tensor.type == "BOOL" else integer_range(tensor.type)
+        if (array.dtype != dtype or tensor.type.lower() != dtype.name) and not low <= int(array.min()) <= int(
+            array.max()
+        ) <= high:
+            raise InputError(
+                f"tensor {tensor} is {tensor.type}, and values from {array.min()} to {array.max()} do not fit"
+            )
+    elif array.dtype != dtype and array.size:
+        if given not in ("iufc" if dtype.kind == "c" else "iuf" if is_float else ""):
+            return None
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
+            fits = (
+                converted.real.astype(array.dtype) == array
+                if given in "iu"
+                else np.isfinite(converted) == np.isfinite(array)
+            )
+        if not fits.all():
+            raise InputError(
+                f"tensor {tensor} is {tensor.type}, and the value {array[~fits][0]} does not fit"
+            )
+        return converted
+    return array.astype(dtype, order="C", copy=False) if array.size else np.empty(array.shape, dtype)
+
+
+def _along_axis(tensor: Operand, shape: Shape) -> tuple[Array, Array]:
+    assert tensor.quantization is not None
+    scale, zero_point, axis = tensor.quantization
+    if scale.size == 1:
+        return np.asarray(tensor.scale), np.asarray(tensor.zero_point)
+    if not 0 <= axis < len(shape) or shape[axis] != scale.size:
+        raise InputError(
+            f"tensor {tensor} has {scale.size} scales along axis {axis}, which does not suit {list(shape)}"
+        )
+    column = (-1,) + (1,) * (len(shape) - axis - 1)
+    return scale.reshape(column), zero_point.reshape(column)
+
+
+def _quantized(array: Array, tensor: Operand) -> Array:
+    if np.isnan(array).any():
+        raise InputError(f"the value for {tensor} holds NaN, which cannot be quantised")
+    scale, zero_point = _along_axis(tensor, array.shape)
+    with np.errstate(all="ignore"):
+        steps = round_half_away(np.clip(array.astype(np.float32) / scale, -(2.0**62), 2.0**62))
+        return np.asarray(
+            np.clip(steps.astype(np.int64) + zero_point, *integer_range(tensor.type)), tensor.dtype, order="C"
+        )
+
+
+def dequantized(array: Array, tensor: Operand) -> Array:
+    """The real values of a quantised tensor; any other unchanged."""
+    if tensor.quantization is None:
+        return array
+    scale, zero_point = _along_axis(tensor, array.shape)
+    return np.asarray(scale.astype(np.float64) * (array.astype(np.int64) - zero_point), np.float32)

@@ -1,0 +1,69 @@
+"""What a model needs that we lack: operators, types, and the arithmetic of a target."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from tflparse import TflError, UnsupportedError, ir
+from tflparse.dtypes import numpy_dtype
+from tflrun.engine.session import Session
+from tflrun.numerics.targets import is_matched
+from tflrun.prepare.operand import Quantization
+
+_SUPPLY = "supply a Python function for it with custom_ops= or --plugin"
+_UNCOMPILED = "run the model as it was before it was compiled for"
+# By how the operator's label starts; the first match counts.
+_ADVICE = {
+    "CUSTOM:edgetpu": f"{_UNCOMPILED} the Edge TPU",
+    "CUSTOM:ethos-u": f"{_UNCOMPILED} Ethos-U by Vela",
+    "CUSTOM:DISPATCH_OP": f"{_UNCOMPILED} an NPU",
+    "RUN_MODEL": f"{_UNCOMPILED} an NPU",
+    "CUSTOM:Flex": f"this is a TensorFlow (Flex) operator: convert with builtins only, or {_SUPPLY}",
+    "BCQ_": "its bit order is not published: export the model without BCQ",
+    "UNKNOWN_": f"it is newer than our schema tables: upgrade tflrun, or {_SUPPLY}",
+    "": _SUPPLY,
+}
+
+
+def require_support(session: Session) -> None:
+    """Raise one error that lists all that is missing."""
+    operators: Counter[str] = Counter()
+    types = set()
+    for subgraph in session.model.subgraphs:
+        for operator in subgraph.operators:
+            operators[operator.label] += 1
+            types.update(tensor.type for tensor in _tensors(subgraph, operator.inputs + operator.outputs))
+    missing = {}
+    for label, count in operators.items():
+        if session.definition(label) is None:
+            advice = next(advice for start, advice in _ADVICE.items() if label.startswith(start))
+            name = label if label.isprintable() else ascii(label)
+            missing[name] = advice + (f" (used {count} times)" if count > 1 else "")
+    for name in sorted(types):
+        try:
+            numpy_dtype(name)
+        except TflError as error:
+            missing[f"type {name}"] = str(error)
+    if missing:
+        details = "".join(f"\n  {name}: {advice}" for name, advice in missing.items())
+        raise UnsupportedError(f"the model needs what tflrun cannot run: {', '.join(missing)}{details}")
+
+
+def unmatched_operators(session: Session) -> list[str]:
+    """The operators on quantised data whose results are not known to equal the target's."""
+    unmatched = {}
+    for subgraph in session.model.subgraphs:
+        for operator in subgraph.operators:
+            definition = session.definition(operator.label)
+            inputs, outputs = _tensors(subgraph, operator.inputs), _tensors(subgraph, operator.outputs)
+            main = definition and _tensors(subgraph, operator.inputs[definition.typed :][:1])
+            if main and any(map(Quantization.of, inputs + outputs)):
+                is_hybrid = main[0].type == "FLOAT32" and any(map(Quantization.of, inputs))
+                kind = "HYBRID" if is_hybrid else main[0].type
+                if not is_matched(session.target, operator.label, kind):
+                    unmatched[f"{operator.label} ({kind.lower()})"] = True
+    return list(unmatched)
+
+
+def _tensors(subgraph: ir.Subgraph, indices: tuple[int, ...]) -> list[ir.Tensor]:
+    return [subgraph.tensors[index] for index in indices if 0 <= index < len(subgraph.tensors)]

@@ -1,0 +1,110 @@
+"""Loads a model, ready to run."""
+
+from __future__ import annotations
+
+import copy
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tflparse
+from tflparse import InputError, Limits, ir
+from tflparse.limits import DEFAULT_LIMITS
+from tflrun.engine.backend import BACKENDS
+from tflrun.engine.session import Session
+from tflrun.engine.support import require_support, unmatched_operators
+from tflrun.entry import EntryPoint
+from tflrun.numerics.targets import TARGETS
+from tflrun.state import StateSnapshot, restore_state
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | ir.Model
+
+
+class Model(EntryPoint):
+    """A loaded model. Its own `invoke` runs subgraph 0; `signatures` has the named entry points."""
+
+    def __init__(self, model: ir.Model, options: dict[str, Any]) -> None:
+        self.ir = model
+        self._options = options
+        session = Session(model, **options)
+        require_support(session)
+        super().__init__(session, next((s for s in model.signatures if s.subgraph == 0), ir.Signature()))
+        self.signatures = {signature.key: EntryPoint(session, signature) for signature in model.signatures}
+
+    @property
+    def state(self) -> StateSnapshot:
+        """A copy of the state. Assign one back to return to it, or assign to its items to set variables."""
+        for entry in (self, *self.signatures.values()):
+            entry._initialize()
+        return StateSnapshot(self._session, self._names)
+
+    @state.setter
+    def state(self, values: Mapping[Any, Any]) -> None:
+        restore_state(self.state, values)
+
+    def reset(self) -> None:
+        """Return to the state of a model just loaded."""
+        self._session.state.clear()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = self._session.state
+        return Model, (self.ir, self._options), (state.variables, state.objects)
+
+    def __setstate__(self, saved: tuple[dict[Any, Any], dict[Any, Any]]) -> None:
+        self._session.state.restore(*saved)
+
+
+def load_model(
+    source: Source,
+    *,
+    backend: str = "auto",
+    threads: int = 1,
+    target: str = "reference",
+    custom_ops: Mapping[str, Callable[..., Any]] | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    format: str | None = None,
+) -> Model:
+    """Read and validate a model, from a path, its bytes or its IR.
+
+    backend:    "numpy", "native" (compiled), or "auto", which compiles once that pays.
+    threads:    how many may share a large compiled layer. It never changes a result.
+    target:     whose integer arithmetic to reproduce: "reference", "micro", "optimized" or "xnnpack".
+    custom_ops: operators by name, as functions `f(*arrays, **options)`.
+    format:     "tflite" or "circle", for JSON, which does not say.
+    """
+    for option, value, choices in (("backend", backend, BACKENDS), ("target", target, TARGETS)):
+        if value not in choices:
+            raise InputError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
+    if not isinstance(threads, int) or threads < 1:
+        raise InputError(f"threads must be a whole number from 1, not {threads!r}")
+    # Operators are prepared as shapes arrive, so later edits to a caller's IR must not reach them.
+    parsed = (
+        _detached(source)
+        if isinstance(source, ir.Model)
+        else tflparse.parse(source, format=format, limits=limits)
+    )
+    options = {
+        "backend": backend,
+        "threads": threads,
+        "target": target,
+        "custom_ops": dict(custom_ops or {}),
+        "limits": limits,
+    }
+    model = Model(parsed, options)
+    if target != "reference" and (unmatched := unmatched_operators(model._session)):
+        warnings.warn(
+            f"target {target!r} is not matched for {', '.join(unmatched)}: the reference arithmetic is used there",
+            stacklevel=2,
+        )
+    return model
+
+
+def _detached(model: ir.Model) -> ir.Model:
+    detached = copy.copy(model)
+    detached.buffers = list(model.buffers)
+    detached.subgraphs = [copy.copy(subgraph) for subgraph in model.subgraphs]
+    for subgraph in detached.subgraphs:
+        subgraph.tensors = list(map(copy.copy, subgraph.tensors))
+        subgraph.operators = list(map(copy.copy, subgraph.operators))
+    return detached

@@ -1,0 +1,63 @@
+"""Resource variables. A handle is an object array that holds the variable's name."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflparse import ExecutionError
+from tflrun.forms.movement import AssignVariable, ReadVariable
+from tflrun.prepare import Array, Kernel, Op, Operand, operator
+
+HANDLES = ("RESOURCE", "INT32")  # early converters numbered their variables
+
+
+def _key(handle: Array) -> str:
+    if handle.size != 1:
+        raise ExecutionError(f"a variable's handle must be one value, not shape {list(handle.shape)}")
+    return str(handle.item())
+
+
+def _known_key(handle: Operand) -> str | None:
+    return _key(handle.value) if handle.is_constant and handle.size == 1 else None
+
+
+@operator("VAR_HANDLE")
+def var_handle(op: Op) -> Kernel:
+    op.output.require_type("RESOURCE")
+    name = "/".join(filter(None, [op.options.container, op.options.shared_name]))
+    return op.result(lambda: np.array(name, object), ())
+
+
+@operator("READ_VARIABLE", types=HANDLES, stateful=True)
+def read_variable(op: Op, handle: Operand) -> Kernel:
+    state, output, key = op.runtime.state, op.output, _known_key(handle)
+    shape = None if key is None else state.shapes.get(key)
+
+    def run(handle: Array) -> Array:
+        value = state.variables.get(_key(handle))
+        if value is None:
+            raise ExecutionError(f"variable {_key(handle)!r} is read before it is assigned")
+        if value.dtype != output.dtype or shape not in (None, value.shape):
+            raise ExecutionError(
+                f"variable {_key(handle)!r} now holds {value.dtype} {list(value.shape)}, which does not suit {output}"
+            )
+        return value.copy()
+
+    return op.result(run, shape, form=ReadVariable(key))
+
+
+@operator("ASSIGN_VARIABLE", types=HANDLES, outputs=0, stateful=True)
+def assign_variable(op: Op, handle: Operand, value: Operand) -> Kernel:
+    state, key = op.runtime.state, _known_key(handle)
+    if key is not None:
+        state.expect_shape(key, value.shape)
+
+    def run(handle: Array, value: Array) -> list[Array]:
+        state.assign(_key(handle), value)
+        op.runtime.spend(
+            work=len(state.variables), bytes=sum(held.nbytes for held in state.variables.values())
+        )
+        return []
+
+    is_steady = key is not None and state.shapes[key] is not None
+    return op.results(run, [], form=AssignVariable(key) if is_steady else None)

@@ -1,0 +1,99 @@
+"""The model's state as callers see it."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+from tflparse import InputError, ir
+from tflparse.dtypes import type_name
+from tflrun.engine.feeds import convert
+from tflrun.engine.session import Session
+from tflrun.prepare import Array, Operand
+from tflrun.tensors import TensorNames, UnknownTensor
+
+
+class StateSnapshot(Mapping[str, Array]):
+    """Copies of the variables, by name. Assigning to an item sets that variable in the model too.
+
+    Hash tables, random generators and audio buffers come along unseen, so assigning it back restores all.
+    """
+
+    def __init__(self, session: Session, names: TensorNames) -> None:
+        self._state = session.state
+        self._names = names
+        self._variables = {key: value.copy() for key, value in session.state.variables.items()}
+        self._objects = copy.deepcopy(session.state.objects)
+        self._keys: dict[str, Hashable] = {key: key for key in self._variables if isinstance(key, str)}
+        tensors = [key for key in self._variables if isinstance(key, tuple)]
+        taken = [*self._keys, *map(names.name, tensors)]
+        for key in tensors:
+            name = names.name(key)
+            self._keys[name if name and taken.count(name) == 1 else names.label(key)] = key
+
+    def _resolve(self, key: Any) -> Hashable:
+        if key in self._keys:
+            return self._keys[key]
+        try:
+            return self._names.resolve(
+                key, [tensor for tensor in self._variables if isinstance(tensor, tuple)]
+            )
+        except UnknownTensor:
+            raise UnknownTensor(f"there is no variable {key!r}; the model has {list(self._keys)}") from None
+
+    def __getitem__(self, key: Any) -> Array:
+        return self._variables[self._resolve(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.update({key: value})
+
+    def update(self, values: Mapping[Any, Any]) -> None:
+        """Set several variables, or none if one does not fit."""
+        checked = {self._resolve(key): self._checked(key, value) for key, value in values.items()}
+        for key, value in checked.items():
+            self._variables[key] = value.copy()
+            self._state.assign(key, value)
+
+    def _checked(self, key: Any, value: Any) -> Array:
+        variable = self._resolve(key)
+        current = self._variables[variable]
+        tensor = ir.Tensor(str(key), type_name(current.dtype), current.shape)
+        array = convert(
+            value, Operand(list(self._variables).index(variable), tensor, tensor.type, tensor.shape, None)
+        )
+        if array.shape != current.shape and self._state.shapes.get(variable) is not None:
+            raise InputError(f"variable {key!r} has shape {list(current.shape)}, not {list(array.shape)}")
+        return array
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle is cut loose from the model."""
+        return SavedState, (dict(self), self._objects)
+
+
+class SavedState(dict[str, Array]):
+    def __init__(self, variables: Mapping[str, Array], objects: dict[Hashable, Any]) -> None:
+        super().__init__(variables)
+        self._objects = objects
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SavedState, (dict(self), self._objects)
+
+
+def restore_state(current: StateSnapshot, values: Mapping[Any, Any]) -> None:
+    if not isinstance(values, Mapping):
+        raise InputError(f"the state must be a mapping from variables to arrays, not {type(values).__name__}")
+    current.update(values)
+    if isinstance(values, StateSnapshot | SavedState):
+        kept = {current._resolve(key) for key in values}
+        variables = {key: value for key, value in current._state.variables.items() if key in kept}
+        current._state.restore(variables, values._objects)
