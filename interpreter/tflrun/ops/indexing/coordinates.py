@@ -80,7 +80,6 @@ def check_window(x: Operand, sizes: Shape, starts: tuple[Operand, ...]) -> None:
     fits = len(sizes) == x.rank and all(0 <= a <= b for a, b in zip(sizes, x.shape, strict=True))
     require(fits, f"a slice of shape {list(sizes)} does not fit in {list(x.shape)}")
     for start in starts:
-        require(start is not None, "no operand may be omitted")
         start.require_type(*INTEGERS)
     given = sum(start.size for start in starts)
     require(given == x.rank, f"there are {given} start indices for {x.rank} axes")

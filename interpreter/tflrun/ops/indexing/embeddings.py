@@ -9,6 +9,7 @@ import numpy as np
 
 from tflparse import UnsupportedError
 from tflrun.ops.indexing.coordinates import flat_positions
+from tflrun.ops.linear._formats import channel_quantization, is_blockwise
 from tflrun.ops.movement._layout import sizes_in
 from tflrun.ops.movement.gather import GGML, checked_indices
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
@@ -43,17 +44,11 @@ def embedding_lookup(op: Op, ids: Operand, table: Operand) -> Kernel:
 
 def _dequantizer(op: Op, table: Operand) -> Dequantize:
     stored = table.tensor.quantization
-    if stored and stored.details_type == "BlockwiseQuantization":
+    if stored and is_blockwise(table):
         return _by_block(op, table, **stored.details)
     if stored and stored.details_type:
         raise UnsupportedError(f"the table {table} has {stored.details_type}, which is not supported here")
-    if table.quantization is None or table.quantization.scale.size == 1:
-        scales, zero_points = np.array([table.scale]), np.array([table.zero_point])
-    else:
-        scales, zero_points, axis = table.quantization
-        require(
-            (axis, scales.size) == (0, table.shape[0]), f"the table {table} needs one scale, or one a row"
-        )
+    scales, zero_points = channel_quantization(table, 0)
     # Old converters stored symmetric int8 under the type UINT8, and LiteRT still reads it so.
     signed = table.type == "UINT8" and op.runtime.format == "tflite" and not zero_points.any()
     offsets = zero_points.astype(np.float32)
@@ -135,10 +130,10 @@ def concat_embeddings(op: Op, first: Operand, *others: Operand) -> Kernel:
     its ids and its table; the types tell which operand is which.
     """
     operands = (first, *others)
-    require(None not in operands, "no operand may be omitted")
     op.output.require_type(*FLOATS)
     options = op.options
-    columns, widths = options.num_columns_per_channel or (), options.embedding_dim_per_channel or ()
+    columns = list(options.num_columns_per_channel or ())
+    widths = list(options.embedding_dim_per_channel or ())
     id_positions = [at for at, operand in enumerate(operands) if operand.type in INDICES]
     positions = [at for at, operand in enumerate(operands) if operand.type not in INDICES]
     same_type(op.output, *(operands[at] for at in positions))
@@ -150,8 +145,8 @@ def concat_embeddings(op: Op, first: Operand, *others: Operand) -> Kernel:
     if id_positions:
         for at in positions:
             operands[at].require_rank(2)
-        found = tuple(operands[at].shape[1] for at in positions)
-        require(tuple(widths) in ((), found), f"the tables are {list(found)} wide, not {list(widths)}")
+        found = [operands[at].shape[1] for at in positions]
+        require(widths in ([], found), f"the tables are {found} wide, not {widths}")
         widths = found
     require(len(widths) == count and min(*columns, *widths) > 0, "each channel needs positive sizes")
     lengths = [column * width for column, width in zip(columns, widths, strict=True)]

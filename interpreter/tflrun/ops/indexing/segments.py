@@ -45,7 +45,7 @@ def _check(op: Op, x: Operand, ids: Operand) -> None:
 def _segments(op: Op, x: Operand, ids: Operand, count: int, reduction: np.ufunc) -> Kernel:
     shape = (count, *x.shape[ids.rank :])
     limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
-    start = {np.fmax: limits.min, np.fmin: limits.max}.get(reduction, reduction.identity)
+    start = limits.min if reduction is np.fmax else limits.max if reduction is np.fmin else reduction.identity
 
     def run(x: Array, ids: Array, *_: Array) -> Array:
         result = np.full(shape, start, x.dtype)

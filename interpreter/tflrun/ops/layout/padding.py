@@ -43,7 +43,7 @@ def dilate(op: Op, x: Operand, dilations: Operand, value: Operand) -> Kernel:
     require_single(value)
     none = (0,) * x.rank
     spread = Spread.of(x.shape, per_axis(dilations, x.rank), none, none)
-    return op.result(lambda x, _, value: spread(x, value), spread.shape)
+    return op.result(lambda x, _, value: spread.apply(x, value), spread.shape)
 
 
 class Spread(NamedTuple):
@@ -66,7 +66,7 @@ class Spread(NamedTuple):
             placed.append(range(low + first * step, low + stop * step, step))
         return Spread(tuple(sizes), kept, placed)
 
-    def __call__(self, x: Array, value: Array) -> Array:
+    def apply(self, x: Array, value: Array) -> Array:
         result = np.full(self.shape, value.reshape(()), x.dtype)
         result[box_index(self.placed)] = x[box_index(self.kept)]
         return result

@@ -42,7 +42,6 @@ def concatenated(op: Op, parts: Sequence[Operand], axis: int) -> Kernel:
     first = parts[0]
     at = normalize_axis(axis, first.rank)
     for part in parts:
-        require(part is not None, "no operand may be omitted")
         if part.rank != first.rank or replace_axis(part.shape, at) != replace_axis(first.shape, at):
             raise ValidationError(
                 f"shapes {list(first.shape)} and {list(part.shape)} may differ only on axis {at}"
@@ -55,7 +54,6 @@ def stacked(op: Op, parts: Sequence[Operand], axis: int) -> Kernel:
     first = parts[0]
     at = normalize_axis(axis, first.rank + 1)
     for part in parts:
-        require(part is not None, "no operand may be omitted")
         part.require_shape(*first.shape)
     shape = (*first.shape[:at], len(parts), *first.shape[at:])
     widen = (*[slice(None)] * at, None)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from tflrun.forms.movement import Bilinear, Nearest, Taps
 from tflrun.numerics.fixed_point import round_half_away
+from tflrun.numerics.targets import arithmetic
 from tflrun.ops.movement._layout import per_axis
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import ANY, FLOATS, QUANTIZED
 
-_BITS = 10  # of a position's fraction, in the integer kernel
-_ONE = 1 << _BITS
+_REFERENCE_BITS = 10  # of a position's fraction, in the integer kernels
+_XNNPACK_BITS = 11
 
 
 class _Axis(NamedTuple):
@@ -32,9 +33,12 @@ class _Axis(NamedTuple):
         aligned = self.align_corners and self.target > 1
         return self.source - aligned, self.target - aligned
 
+    @property
+    def scale(self) -> np.float32:
+        return np.float32(self.spans[0]) / np.float32(self.spans[1])
+
     def centers(self) -> Array:
-        scale = np.float32(self.spans[0]) / np.float32(self.spans[1])
-        return (np.arange(self.target).astype(np.float32) + np.float32(self.half_pixel / 2)) * scale
+        return (np.arange(self.target).astype(np.float32) + np.float32(self.half_pixel / 2)) * self.scale
 
     def inside(self, positions: Array) -> Array:
         return np.clip(positions.astype(np.intp), 0, self.source - 1)
@@ -42,17 +46,29 @@ class _Axis(NamedTuple):
     def nearest(self) -> Array:
         return self.inside(round_half_away(self.centers()) if self.align_corners else self.centers())
 
+    def nearest_q16(self) -> Array:
+        """LiteRT's optimised 8-bit kernel steps in fixed point, unless either flag is set."""
+        if self.align_corners or self.half_pixel:
+            return self.nearest()
+        return self.inside(np.arange(self.target) * ((self.source << 16) // self.target + 1) >> 16)
+
     def taps(self) -> Taps:
         positions = self.centers() - np.float32(self.half_pixel / 2)
         lower = self.inside(np.floor(positions))
         return Taps(lower, self.inside(np.ceil(positions)), positions - lower.astype(np.float32))
 
     def integer_taps(self) -> Taps:
-        source, target = self.spans
-        scale = (source * _ONE + target // 2) // target
-        positions = np.arange(self.target) * scale + (scale // 2 - _ONE // 2) * self.half_pixel
-        lower = self.inside(positions >> _BITS)
-        return Taps(lower, self.inside(-(-positions >> _BITS)), positions - lower * _ONE)
+        (source, target), one = self.spans, 1 << _REFERENCE_BITS
+        scale = (source * one + target // 2) // target
+        positions = np.arange(self.target) * scale + (scale // 2 - one // 2) * self.half_pixel
+        lower = self.inside(positions // one)
+        return Taps(lower, self.inside(-(-positions // one)), positions - lower * one)
+
+    def xnnpack_taps(self) -> Taps:
+        offset = (self.scale / 2 - np.float32(0.5)) * self.half_pixel
+        positions = (np.arange(self.target).astype(np.float32) * self.scale + offset).clip(0, self.source - 1)
+        lower = self.inside(positions)
+        return Taps(lower, self.inside(lower + 1), np.rint((positions - lower) * (1 << _XNNPACK_BITS)))
 
 
 def _geometry(op: Op, x: Operand, size: Operand) -> tuple[_Axis, _Axis, Shape, int]:
@@ -71,7 +87,8 @@ def _geometry(op: Op, x: Operand, size: Operand) -> tuple[_Axis, _Axis, Shape, i
 @operator("RESIZE_NEAREST_NEIGHBOR", types=ANY)
 def resize_nearest_neighbor(op: Op, x: Operand, size: Operand) -> Kernel:
     vertical, horizontal, shape, held = _geometry(op, x, size)
-    rows, columns = cache(vertical.nearest), cache(horizontal.nearest)
+    nearest = _Axis.nearest_q16 if arithmetic(op.runtime.target, op.name, x.type) == "q16" else _Axis.nearest
+    rows, columns = cache(partial(nearest, vertical)), cache(partial(nearest, horizontal))
     return op.result(
         lambda x, _: x.take(columns(), 2).take(rows(), 1),
         shape,
@@ -85,12 +102,8 @@ def resize_bilinear(op: Op, x: Operand, size: Operand) -> Kernel:
     both = op.options.align_corners and op.options.half_pixel_centers
     require(not both, "align_corners and half_pixel_centers cannot both be set")
     vertical, horizontal, shape, held = _geometry(op, x, size)
-    blend: Callable[[Array, Taps, Taps], Array]
-    blend, taps = {
-        "UINT8": (_blend_corners, _Axis.taps),
-        "INT8": (_blend_integers, _Axis.integer_taps),
-        "INT16": (_blend_integers, _Axis.integer_taps),
-    }.get(x.type, (_blend_floats, _Axis.taps))
+    variant = arithmetic(op.runtime.target, op.name, x.type)
+    blend, taps = _BILINEAR.get(variant) or _BILINEAR.get(x.type, (_blend_floats, _Axis.taps))
     rows, columns = cache(partial(taps, vertical)), cache(partial(taps, horizontal))
     return op.result(
         lambda x, _: blend(x, rows(), columns()),
@@ -113,13 +126,14 @@ def _blend_floats(x: Array, rows: Taps, columns: Taps) -> Array:
     return _interpolate(_interpolate(x, columns, 2, 1), rows, 1, 1)
 
 
-def _blend_integers(x: Array, rows: Taps, columns: Taps) -> Array:
-    """ResizeBilinearInteger: exact sums, rounded once with halves away from zero."""
+def _blend_integers(x: Array, rows: Taps, columns: Taps, bits: int, halves_up: bool) -> Array:
+    """Exact sums, rounded once: halves go up, or else away from zero."""
     wide = x.astype(np.int32 if x.itemsize == 1 else np.int64)
-    total = _interpolate(_interpolate(wide, columns, 2, _ONE), rows, 1, _ONE)
-    total -= total < 0
-    total += _ONE * _ONE // 2
-    total >>= 2 * _BITS
+    total = _interpolate(_interpolate(wide, columns, 2, 1 << bits), rows, 1, 1 << bits)
+    if not halves_up:
+        total -= total < 0
+    total += 1 << 2 * bits - 1
+    total >>= 2 * bits
     return total.astype(x.dtype)
 
 
@@ -133,3 +147,25 @@ def _blend_corners(x: Array, rows: Taps, columns: Taps) -> Array:
     total += bottom.take(columns.upper, 2) * across
     total += 0.5
     return total.astype(x.dtype)
+
+
+def _blend_weights(x: Array, rows: Taps, columns: Taps) -> Array:
+    """LiteRT's optimised kernel multiplies the two shares first, and adds the corners row by row."""
+    down, across = rows.share[:, None, None], columns.share[:, None]
+    products = (
+        x.take(row, 1).take(column, 2) * (vertical * horizontal)
+        for row, vertical in ((rows.lower, 1 - down), (rows.upper, down))
+        for column, horizontal in ((columns.lower, 1 - across), (columns.upper, across))
+    )
+    return (reduce(np.add, products) + 0.5).astype(x.dtype)
+
+
+_REFERENCE_INTEGERS = partial(_blend_integers, bits=_REFERENCE_BITS, halves_up=False), _Axis.integer_taps
+# By the target's arithmetic, or for the reference's by type.
+_BILINEAR: dict[str, tuple[Callable[[Array, Taps, Taps], Array], Callable[[_Axis], Taps]]] = {
+    "UINT8": (_blend_corners, _Axis.taps),
+    "INT8": _REFERENCE_INTEGERS,
+    "INT16": _REFERENCE_INTEGERS,
+    "weights_first": (_blend_weights, _Axis.taps),
+    "q11": (partial(_blend_integers, bits=_XNNPACK_BITS, halves_up=True), _Axis.xnnpack_taps),
+}

@@ -35,7 +35,7 @@ def threefry(key: int, counter: int, count: int) -> Array:
     for group in range(1, 6):
         for rotation in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
             a += b
-            b = (b << rotation | b >> 32 - rotation) ^ a
+            b[:] = (b << rotation | b >> 32 - rotation) ^ a
         a += keys[group % 3]
         b += (keys[(group + 1) % 3] + group) & _LOW
     return np.stack([a, b], axis=1).ravel()

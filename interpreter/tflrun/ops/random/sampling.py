@@ -7,6 +7,7 @@ import os
 
 import numpy as np
 
+from tflrun.numerics.fixed_point import wrap_int32
 from tflrun.ops.movement._layout import sizes_in
 from tflrun.ops.random._generators import WORD_BYTES, WORD_WORK, philox, threefry
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
@@ -18,7 +19,8 @@ def _draw(op: Op, count: int, blocks_spent: int | None = None) -> Array:
     """The next `count` words of the operator's stream, which carries on from call to call."""
     objects, slot = op.runtime.state.objects, (op.name, op.place)
     if slot not in objects:
-        seeds = op.options.seed, op.options.seed2
+        # LiteRT holds each seed as an int32.
+        seeds = tuple(wrap_int32([op.options.seed, op.options.seed2]).tolist())
         if seeds == (0, 0):  # no seed was set
             seeds = int.from_bytes(os.urandom(8), "little"), int.from_bytes(os.urandom(8), "little")
         objects[slot] = (*seeds, 0)

@@ -50,7 +50,6 @@ def require_unquantized(*operands: Operand) -> None:
 def check_variadic(op: Op, operands: Sequence[Operand], groups: int = 1) -> None:
     """Operands come in `groups` runs, each with one operand of each output's type. A run has one shape."""
     count = len(op.outputs)
-    require(None not in operands, "no operand may be omitted")
     require(0 < count * groups == len(operands), f"{len(operands)} operands do not suit {count} outputs")
     for position, operand in enumerate(operands):
         operand.require_type(op.outputs[position % count].type)

@@ -21,7 +21,7 @@ def _divide(a: Array, b: Array) -> Array:
     if a.dtype.kind not in "iu":
         return a / b
     # Towards zero. As in XLA, dividing by zero sets every bit.
-    return np.where(b == 0, ~np.zeros((), a.dtype), (a - np.fmod(a, b)) // b)
+    return np.where(b == 0, np.invert(np.zeros((), a.dtype)), (a - np.fmod(a, b)) // b)
 
 
 def _remainder(a: Array, b: Array) -> Array:

@@ -104,7 +104,7 @@ def gather(op: Op, x: Operand, indices: Operand) -> Kernel:
 @operator("STABLEHLO_SCATTER", types=ANY, outputs=None)
 def scatter(op: Op, first: Operand, *others: Operand) -> Kernel:
     operands, count = (first, *others), len(op.outputs)
-    require(len(operands) == 2 * count + 1 and operands[count], "each output needs an input and updates")
+    require(len(operands) == 2 * count + 1, "each output needs an input and updates")
     check_variadic(op, operands[:count] + operands[count + 1 :], groups=2)
     names = "scatter_dims_to_operand_dims", "update_window_dims", "inserted_window_dims"
     windows = _Windows.of(op, first.rank, operands[count], *names)

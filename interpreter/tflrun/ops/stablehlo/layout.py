@@ -91,4 +91,4 @@ def pad(op: Op, x: Operand, value: Operand) -> Kernel:
     )
     require(min(gaps, default=0) >= 0, f"interior_padding {list(gaps)} must not be negative")
     spread = Spread.of(x.shape, [gap + 1 for gap in gaps], before, after)
-    return op.result(spread, spread.shape)
+    return op.result(spread.apply, spread.shape)

@@ -109,7 +109,7 @@ def convolution(op: Op, x: Operand, kernel: Operand) -> Kernel:
     def run(x: Array, kernel: Array) -> Array:
         if 0 in shape or not depth:
             return np.zeros(shape, dtype)
-        windows = sliding(spread(x.transpose(x_axes).astype(dtype, copy=False), np.zeros((), dtype)))
+        windows = sliding(spread.apply(x.transpose(x_axes).astype(dtype, copy=False), np.zeros((), dtype)))
         patches = windows.reshape(batch_groups, rows, feature_groups, depth * taps).swapaxes(1, 2)
         weights = np.moveaxis(np.flip(kernel.transpose(kernel_axes), flipped), -1, 1).astype(dtype)
         sums = patches.reshape(groups, rows, -1) @ weights.reshape(groups, filters // groups, -1).mT

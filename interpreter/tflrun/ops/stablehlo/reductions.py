@@ -69,7 +69,7 @@ def reduce_window_by_body(op: Op, x: Operand, *others: Operand) -> Kernel:
     return _reduction(
         op,
         combine,
-        lambda x, initial: sliding(spread(x, initial)),
+        lambda x, initial: sliding(spread.apply(x, initial)),
         sliding.positions,
         sliding.sizes,
         held=math.prod(spread.shape),
