@@ -13,7 +13,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["tflparse"]):
+with atheris.instrument_imports(include=["tflparse", "zipfile"]):
     # Also those that tflparse imports on first use.
     import tflparse.formats.external
     import tflparse.formats.foreign

@@ -23,7 +23,7 @@ _Layout = list[tuple[Field, int, _Read]]
 
 def read_document(data: bytes | memoryview, schema: str, limits: Limits = DEFAULT_LIMITS) -> Document:
     """The root table of a flatbuffer of the named schema, as plain dicts (see `tflparse.schema`)."""
-    return BinaryReader(data, load_schema(schema), limits).root()
+    return BinaryReader(data, load_schema(schema), limits, len(data)).root()
 
 
 class _OutOfBounds(Exception):
@@ -34,14 +34,15 @@ class _OutOfBounds(Exception):
 
 
 class BinaryReader:
-    def __init__(self, data: bytes | memoryview, schema: Schema, limits: Limits) -> None:
+    def __init__(self, data: bytes | memoryview, schema: Schema, limits: Limits, free_bytes: int) -> None:
+        """Whatever is read beyond `free_bytes`, usually the length of the data, counts as expansion."""
         self.data = memoryview(data).toreadonly()
         self.schema = schema
         self.limits = limits
         self.unknown_fields: set[str] = set()  # those in the file that are newer than our tables
         self.end = 0  # no vector or string that was read lies beyond this
         self._layouts: dict[tuple[str, int], _Layout] = {}
-        self._unspent = len(self.data)
+        self._unspent = free_bytes
         self._expanded = 0
 
     def root(self) -> Document:

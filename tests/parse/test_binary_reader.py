@@ -5,12 +5,13 @@ import pickle
 import struct
 import tracemalloc
 import weakref
+import zipfile
 
 import flatbuffers
 import pytest
 
 import tflparse
-from tests.support.documents import binary, dense_model, one_operator, only_operator, only_tensor
+from tests.support.documents import binary, dense_model, one_operator, only_operator, only_tensor, zipped
 from tflparse import Limits, parse, serialize
 
 
@@ -159,6 +160,20 @@ def test_repetition_through_shared_parts_is_bounded(shared):
     assert len(data) < 4096
     with pytest.raises(tflparse.LimitError, match="expanded_bytes"):
         parse(data)
+
+
+def test_zipping_buys_no_more_repetition():
+    def package(model):
+        files = {"metadata/MANIFEST": '{"models": ["m"]}', "m": model}
+        return zipped(files, zipfile.ZIP_DEFLATED)
+
+    with pytest.raises(tflparse.LimitError):
+        parse(package(repeating_model(500) + bytes(3 << 20)))
+    with pytest.raises(tflparse.ParseError, match="not a binary"):
+        parse(package(b"{buffers: [" + b"{}," * (1 << 20) + b"]}"))
+    zeros = dense_model()
+    zeros.buffers.append(bytes(3 << 20))
+    assert parse(package(serialize(zeros))) == zeros
 
 
 def test_moderate_sharing_is_fine_and_unshared_files_cost_nothing():

@@ -11,7 +11,8 @@ SUITES = ["armnn", "bench", "circle", "core", "litert", "micro", "models", "nnap
 
 
 @pytest.mark.parametrize("suite", SUITES)
-def test_every_model_parses_and_survives_json(tmp_path, suite):
+def test_every_model_parses_and_survives_json(tmp_path, monkeypatch, suite):
+    monkeypatch.setattr("os.fsync", lambda _: None)  # thousands of waits for the disk
     for case in cases(suite):
         try:
             model = tflparse.parse(case.model)

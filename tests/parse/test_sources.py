@@ -8,17 +8,8 @@ import numpy as np
 import pytest
 
 import tflparse
-from tests.support.documents import binary, dense_model, one_operator, only_tensor, through
+from tests.support.documents import binary, dense_model, one_operator, only_tensor, through, zipped
 from tflparse import parse, serialize
-
-
-def zipped(**files):
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return file.getvalue()
-
 
 FOREIGN = {
     "empty": b"",
@@ -30,21 +21,22 @@ FOREIGN = {
     "SavedModel": b"\x08\x01\x12\xc5\x9a\x01\x0a\xff",
     "GraphDef": b"\x0a\x30\x0a\x05input\x12\x0bPlaceholder",
     "HDF5": b"\x89HDF\r\n\x1a\n\0\0",
-    "Keras archive": zipped(**{"metadata.json": "{}", "config.json": "{}"}),
+    "Keras archive": zipped({"metadata.json": "{}", "config.json": "{}"}),
     "Keras or TensorFlow.js": b'{"class_name": "Sequential"}',
-    "PyTorch": zipped(**{"model/data.pkl": ""}),
+    "PyTorch": zipped({"model/data.pkl": ""}),
     "pickle": pickle.dumps([1]),
-    "npz": zipped(**{"x.npy": ""}),
+    "npz": zipped({"x.npy": ""}),
     "npy": np.lib.format.magic(1, 0),
     "gzip": gzip.compress(b"model"),
+    "UTF-16 text without": '{"version": 3}'.encode("utf-16-le"),
     "GGUF": b"GGUF\3\0\0\0",
     "safetensors": b'\x7b\0\0\0\0\0\0\0{"w":',
-    "task bundle": b"\0\0" + zipped(**{"a.tflite": ""}),
+    "task bundle": b"\0\0" + zipped({"a.tflite": ""}),
     "picture": b"\xff\xd8\xff\xe0",
     "its identifier is TFL2": b"\x1c\0\0\0TFL2\0\0",
     "starts with '404: Not Found'": b"404: Not Found",
     "TFL3 or CIR0": bytes(range(16, 0, -1)) + b"\0",
-    "neither a model nor an nnpackage": zipped(**{"notes.txt": ""}),
+    "neither a model nor an nnpackage": zipped({"notes.txt": ""}),
 }
 
 
@@ -72,7 +64,7 @@ def test_sources_that_are_no_file(tmp_path):
 
 def test_an_nnpackage_parses_like_its_model(tmp_path):
     model = dense_model("circle")
-    package = zipped(**{"metadata/MANIFEST": '{"models": ["m.circle"]}', "m.circle": serialize(model)})
+    package = zipped({"metadata/MANIFEST": '{"models": ["m.circle"]}', "m.circle": serialize(model)})
     zipfile.ZipFile(io.BytesIO(package)).extractall(tmp_path)
     assert parse(package) == parse(tmp_path) == model
 

@@ -1,5 +1,8 @@
 """Model files that our own writer would not produce, made from documents (see `tflparse.schema`)."""
 
+import io
+import zipfile
+
 import numpy as np
 
 import tflparse
@@ -16,6 +19,14 @@ def binary(document, format="tflite", tables=None, unions=None):
     for union, members in (unions or {}).items():
         schema.enums[f"{union}.tag"][1].update(members)
     return b"".join(write_document(document, schema))
+
+
+def zipped(files, compression=zipfile.ZIP_STORED):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", compression) as archive:
+        for name, data in files.items():
+            archive.writestr(zipfile.ZipInfo(name), data, compression)
+    return file.getvalue()
 
 
 def one_operator(code=None, operator=None, tensor=None, **model):

@@ -1,16 +1,14 @@
 """What the fuzzer and the mutation test do to each reader, and the inputs that they start from."""
 
-import io
 import zipfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 import tflparse
-from tests.support.documents import binary, dense_model, one_operator
+from tests.support.documents import binary, dense_model, one_operator, zipped
 from tflparse import ir, metadata
 from tflparse.flexbuffer import decode_flexbuffer
 from tflparse.formats.json_writer import write_json
@@ -64,21 +62,13 @@ def _json(model):
 def _metadata(data):
     """The input is a metadata record, and after it an archive."""
     record, mark, rest = data.partition(b"PK\3\4")
-    model = replace(dense_model(), buffers=[record], metadata=[ir.Metadata("TFLITE_METADATA", 0)])
+    model = ir.Model(buffers=[record], metadata=[ir.Metadata("TFLITE_METADATA", 0)])
     model = tflparse.parse(tflparse.serialize(model) + mark + rest)
     tflparse.serialize(model)
     with suppress(tflparse.TflError):
         for name in metadata.packed_files(model):
             metadata.read_packed_file(model, name)
     metadata.read_metadata(model)
-
-
-def _zip(files, compression=zipfile.ZIP_STORED):
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w", compression) as archive:
-        for name, data in files.items():
-            archive.writestr(zipfile.ZipInfo(name), data, compression)
-    return file.getvalue()
 
 
 def _varied_model(format):
@@ -103,7 +93,7 @@ def _binary_seeds():
         {"builtin_code": "CUSTOM", "custom_code": "DISPATCH_OP"}, buffers=[{"offset": 2, "size": 9}]
     )
     files = [*map(tflparse.serialize, _models()), binary(npu) + b"code"]
-    return [*files, files[-1] + _zip({"labels.txt": "a\nb"})]
+    return [*files, files[-1] + zipped({"labels.txt": "a\nb"})]
 
 
 def _json_seeds():
@@ -116,21 +106,21 @@ def _metadata_seeds():
     tensor = {"dimension_names": ["x"], "process_units": [normalisation], "associated_files": [{"name": "l"}]}
     record = binary({"name": "m", "subgraph_metadata": [{"input_tensor_metadata": [tensor]}]}, "metadata")
     return [
-        record + _zip({"l": "a\nb\n" * 9}, method) for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+        record + zipped({"l": "a\nb\n" * 9}, method) for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
     ]
 
 
 def _nnpackage(data):
     """The input is a zipped package, or the manifest of one: a checksum would hide changes to that."""
     if not data.startswith(b"PK"):
-        data = _zip({"metadata/MANIFEST": data, "m.circle": tflparse.serialize(ir.Model("circle"))})
+        data = zipped({"metadata/MANIFEST": data, "m.circle": tflparse.serialize(ir.Model("circle"))})
     _model(data)
 
 
 def _nnpackage_seeds():
     manifest = b'{"major-version": "1", "models": ["m.circle"], "model-types": ["circle"]}'
     files = {"p/metadata/MANIFEST": manifest, "p/m.circle": tflparse.serialize(dense_model("circle"))}
-    return [manifest, _zip(files), _zip(files, zipfile.ZIP_DEFLATED)]
+    return [manifest, zipped(files), zipped(files, zipfile.ZIP_DEFLATED)]
 
 
 TARGETS = {

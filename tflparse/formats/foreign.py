@@ -29,6 +29,7 @@ _KINDS = (
     (rb"\x08[\x01\x02]\x12[\x80-\xff]{1,4}[\0-\x7f]\x0a", "a TensorFlow SavedModel", _CONVERT),
     (rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]", "an ONNX model", _CONVERT),
     (rb"\x0a.{1,3}\x0a.{1,200}\x12.(Placeholder|Const)", "a TensorFlow GraphDef", _CONVERT),
+    (rb"\0?[{/]\0[\t-~]\0[\t-~]\0", "UTF-16 text without a byte-order mark", "save it as UTF-8"),
     (rb"GGUF", "a GGUF file", _CONVERT),
     (rb'.{4}\0{4}\{"', "a safetensors file", _CONVERT),
     (rb".{4}ET\d\d", "an ExecuTorch program", _CONVERT),

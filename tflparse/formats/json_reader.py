@@ -49,7 +49,7 @@ def _likely_formats(root: Node) -> list[str]:
 def _shown(value: Any) -> str:
     if isinstance(value, str):
         return repr(value[:80])
-    return {dict: "an object", list: "an array", bytes: "a number"}[type(value)]
+    return "an object" if isinstance(value, dict) else "an array"
 
 
 def _is_null(value: Any) -> bool:

@@ -115,7 +115,8 @@ class _Lifter:
 
     def operator_name(self, code: Document) -> str:
         short, full = code["deprecated_builtin_code"], code["builtin_code"]
-        full = self.schema.numbers("BuiltinOperator").get(full, full)
+        if isinstance(full, str):
+            full = self.schema.numbers("BuiltinOperator")[full]
         if self.schema.name == "tflite":
             number = max(short, full)
         else:  # Circle's own codes are negative, and its early files have only the short field

@@ -13,6 +13,7 @@ from tflparse.limits import DEFAULT_LIMITS, Limits, enforce
 from tflparse.schema import check_format, load_schema
 
 _FORMAT_OF_IDENTIFIER = {b"TFL3": "tflite", b"CIR0": "circle"}
+_USUAL_COMPRESSION = 16  # a zipped model that grows more than this is charged for it, like shared data
 
 
 def parse(
@@ -54,16 +55,33 @@ def _model_in_folder(folder: str, limits: Limits) -> str:
     return os.fsdecode(nnpackage.read_model(folder, limits))
 
 
+def _model_in_zip(data: memoryview, limits: Limits) -> memoryview:
+    from tflparse import nnpackage
+    from tflparse.formats import foreign
+
+    try:
+        model = nnpackage.read_model(bytes(data), limits)
+    except ParseError:
+        foreign.refuse_known_kind(data)
+        raise
+    assert isinstance(model, bytes)  # only a folder gives a path
+    if not _binary_format(memoryview(model)):
+        foreign.refuse_known_kind(memoryview(model))
+        raise ParseError("the model in this zipped nnpackage is not a binary TFLite or Circle file")
+    return memoryview(model)
+
+
 def _parse(data: memoryview, path: str | None, format: str | None, limits: Limits) -> Model:
     source_bytes = len(data)
     if data[:2] == b"PK" and not _binary_format(data):
-        from tflparse import nnpackage
-        from tflparse.formats import foreign
-
-        foreign.refuse_known_kind(data)
-        data = memoryview(nnpackage.read_model(bytes(data), limits))  # type: ignore[arg-type]
+        data = _model_in_zip(data, limits)
+    free_bytes = min(len(data), _USUAL_COMPRESSION * source_bytes)
     identified = _binary_format(data)
-    model = _parse_binary(data, identified, limits) if identified else _parse_text(data, format, limits)
+    model = (
+        _parse_binary(data, identified, limits, free_bytes)
+        if identified
+        else _parse_text(data, format, limits)
+    )
     model.path, model.source_bytes = path, source_bytes
     padding = model.bytecode_offset - len(data)
     enforce("expanded_bytes", padding, limits.expanded_bytes, "bytes before the NPU bytecode")
@@ -78,8 +96,8 @@ def _binary_format(data: memoryview) -> str | None:
     return _FORMAT_OF_IDENTIFIER.get(bytes(data[4:8]))
 
 
-def _parse_binary(data: memoryview, format: str, limits: Limits) -> Model:
-    reader = BinaryReader(data, load_schema(format), limits)
+def _parse_binary(data: memoryview, format: str, limits: Limits, free_bytes: int) -> Model:
+    reader = BinaryReader(data, load_schema(format), limits, free_bytes)
     document = reader.root()
     flatbuffer_end = reader.end
     model = lift(document, reader.schema, reader.span)
