@@ -25,7 +25,8 @@ def comparison(op: Op, a: Operand, b: Operand) -> Kernel:
     same_type(a, b)
     op.output.require_type("BOOL")
     compare, shape = (_EQUALITIES | _ORDERINGS)[op.name], broadcast_shape(a.shape, b.shape)
-    if not (is_quantized(a) and is_quantized(b)):
+    ignores_scales = a.type == "INT16" and op.name in _ORDERINGS  # as LiteRT does
+    if ignores_scales or not (is_quantized(a) and is_quantized(b)):
         return op.result(compare, shape)
     # LiteRT compares the real values in steps of 1/256, so closer ones than that may be equal.
     a_scale, b_scale = a.scale, b.scale

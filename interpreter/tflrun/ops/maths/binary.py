@@ -29,7 +29,7 @@ def add_n(op: Op, first: Operand, *others: Operand) -> Kernel:
         return op.result(_total, first.shape)
     if first.type not in BYTES or not same_quantization(first, *others):
         return through_floats(op, _total, first.shape, first, *others)
-    finish, start = total_requantization(first, op.output), np.int64(-first.zero_point * (1 + len(others)))
+    finish, start = total_requantization(op, first), np.int64(-first.zero_point * (1 + len(others)))
     return op.result(lambda *terms: finish(_total(start, *terms)), first.shape)
 
 

@@ -53,7 +53,7 @@ def cumsum(op: Op, x: Operand, axis: Operand) -> Kernel:
     if x.type not in BYTES:
         kernel = through_floats(op, running, x.shape, x)
         return kernel._replace(run=lambda x, _: kernel.run(x))
-    finish, zero_point = total_requantization(x, op.output), x.zero_point
+    finish, zero_point = total_requantization(op, x), x.zero_point
     return op.result(lambda x, _: finish(running(np.subtract(x, zero_point, dtype=np.int64))), x.shape)
 
 

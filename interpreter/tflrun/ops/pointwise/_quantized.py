@@ -13,6 +13,7 @@ from tflrun.numerics import affine, interpolation
 from tflrun.numerics.activation import quantized_bounds
 from tflrun.numerics.fixed_point import round_half_away
 from tflrun.numerics.requantize import Requantization
+from tflrun.numerics.targets import arithmetic
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
 from tflrun.prepare.checks import normalize_axis, require
 from tflrun.prepare.types import BYTES, QUANTIZED
@@ -41,6 +42,11 @@ def require_quantization(x: Operand, scale: float, zero_point: int, tolerance: f
     )
 
 
+def scale_ratio(x: Operand, output: Operand, factor: Any = 1.0) -> Any:
+    """Steps of the output for one step of `x`, times `factor`. The width decides a multiplier's last bits."""
+    return np.float64(x.scale) * factor / output.scale
+
+
 def requantization(output: Operand, scale: Any, activation: str = "NONE") -> Requantization:
     """From an accumulator whose unit is `scale` steps of the output."""
     require(np.isfinite(scale).all(), f"the scale of tensor {output} is out of all proportion to its inputs'")
@@ -48,10 +54,11 @@ def requantization(output: Operand, scale: Any, activation: str = "NONE") -> Req
     return Requantization.of("twice", scale, output.zero_point, low, high, output.dtype)
 
 
-def total_requantization(x: Operand, output: Operand) -> Function:
+def total_requantization(op: Op, x: Operand) -> Function:
     """TFLite Micro's last step after adding up values of one scale, which it holds with 19 more bits."""
-    finish = requantization(output, float(x.scale) / (2**19 * float(output.scale)))
-    return lambda total: finish(np.ravel(total) << 19).reshape(total.shape)
+    finish = requantization(op.output, scale_ratio(x, op.output, 2**-19))
+    start = -x.zero_point if arithmetic(op.runtime.target, op.name, x.type) == "zero_point_again" else 0
+    return lambda total: finish(np.ravel(total + start) << 19).reshape(total.shape)
 
 
 def channel_parameters(x: Operand, shape: Shape) -> tuple[Any, Any]:

@@ -17,14 +17,13 @@ from tflrun.numerics.fixed_point import (
 )
 from tflrun.numerics.requantize import Requantization
 from tflrun.ops.pointwise._plain import activated, binary_shape, mapped, refusing_zero
-from tflrun.ops.pointwise._quantized import is_quantized, paired, requantization
+from tflrun.ops.pointwise._quantized import is_quantized, paired, requantization, scale_ratio
 from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import broadcast_shape
 from tflrun.prepare.types import BYTES, COMPLEX, NUMBERS
 
 _SUMS = {"ADD": np.add, "SUB": np.subtract}
-Precision = type[np.floating]  # in which a kernel divides its scales; that decides a multiplier's last bits
 
 
 @operator("ADD", "SUB", types=(*NUMBERS, *COMPLEX), widens=True)
@@ -32,13 +31,11 @@ def add_or_subtract(op: Op, a: Operand, b: Operand) -> Kernel:
     shape = binary_shape(op, a, b)
     if not is_quantized(a):
         return activated(op, _SUMS[op.name], shape)
-    return (
-        variant(op, a, b, shape) or _shifted_sum(op, a, b, shape) or rescaled_sum(op, a, b, shape, np.float64)
-    )
+    return variant(op, a, b, shape) or _shifted_sum(op, a, b, shape) or rescaled_sum(op, a, b, shape)
 
 
-def rescaled_sum(op: Op, a: Operand, b: Operand, shape: Shape, precision: Precision) -> Kernel:
-    scales = _CommonScale.of(a, b, 20 if a.type in BYTES else 15, precision)
+def rescaled_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
+    scales = _CommonScale.of(a, b, 20 if a.type in BYTES else 15)
     finish = requantization(op.output, scales.unit / op.output.scale, op.options.fused_activation_function)
     combine, sign = _SUMS[op.name], 1 if op.name == "ADD" else -1
     zero_points = (a.zero_point, b.zero_point)
@@ -70,8 +67,8 @@ class _CommonScale(NamedTuple):
     shifts: tuple[int, int]
 
     @staticmethod
-    def of(a: Operand, b: Operand, left_shift: int, precision: Precision) -> _CommonScale:
-        twice_largest = 2 * precision(max(a.scale, b.scale))
+    def of(a: Operand, b: Operand, left_shift: int) -> _CommonScale:
+        twice_largest = 2 * np.float64(max(a.scale, b.scale))
         multipliers, shifts = quantize_multiplier([x.scale / twice_largest for x in (a, b)])
         unit = twice_largest / 2**left_shift
         return _CommonScale(unit, left_shift, tuple(multipliers.tolist()), tuple(shifts.tolist()))
@@ -88,7 +85,7 @@ def squared_difference(op: Op, a: Operand, b: Operand) -> Kernel:
     shape = binary_shape(op, a, b)
     if not is_quantized(a):
         return mapped(op, _squared_difference, shape)
-    scales = _CommonScale.of(a, b, 7 if a.type in BYTES else 0, np.float64)  # the square must fit in 32 bits
+    scales = _CommonScale.of(a, b, 7 if a.type in BYTES else 0)  # the square must fit in 32 bits
     finish = requantization(op.output, scales.unit * scales.unit / op.output.scale)
     return paired(op, a, b, shape, lambda a, b: finish(_squared_difference(*scales.align(a, b))))
 
@@ -109,14 +106,11 @@ def mul(op: Op, a: Operand, b: Operand) -> Kernel:
     shape = binary_shape(op, a, b)
     if not is_quantized(a):
         return activated(op, np.multiply, shape)
-    return variant(op, a, b, shape) or rescaled_product(op, a, b, shape, np.float32)
-
-
-def rescaled_product(op: Op, a: Operand, b: Operand, shape: Shape, precision: Precision) -> Kernel:
-    scale = precision(a.scale) * b.scale / op.output.scale
-    finish = requantization(op.output, scale, op.options.fused_activation_function)
+    finish = requantization(
+        op.output, scale_ratio(a, op.output, b.scale), op.options.fused_activation_function
+    )
     form = QuantizedProduct((a.zero_point, b.zero_point), finish)
-    return paired(op, a, b, shape, lambda a, b: finish(a * b), form)
+    return variant(op, a, b, shape) or paired(op, a, b, shape, lambda a, b: finish(a * b), form)
 
 
 @operator("DIV", types=(*NUMBERS, *COMPLEX), widens=True)
@@ -126,7 +120,7 @@ def div(op: Op, a: Operand, b: Operand) -> Kernel:
         return activated(op, np.divide, shape)
     if not is_quantized(a):
         return refusing_zero(activated(op, _truncated_quotient, shape))
-    scale = a.scale / (b.scale * op.output.scale)
+    scale = a.scale / (np.float64(b.scale) * op.output.scale)
     finish = requantization(op.output, scale, op.options.fused_activation_function)
     return refusing_zero(
         paired(op, a, b, shape, lambda a, b: _quantized_quotient(a, b, finish)), b.zero_point

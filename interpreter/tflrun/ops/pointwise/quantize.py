@@ -11,7 +11,7 @@ import numpy as np
 from tflrun.forms.pointwise import Dequantize, Quantize
 from tflrun.numerics import affine
 from tflrun.numerics.fixed_point import rescale
-from tflrun.ops.pointwise._quantized import channel_parameters, tabulated
+from tflrun.ops.pointwise._quantized import channel_parameters, scale_ratio, tabulated
 from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import normalize_axis, require
@@ -35,7 +35,7 @@ def quantize(op: Op, x: Operand) -> Kernel:
 
 
 def _requantize(op: Op, x: Operand) -> Kernel:
-    ratio, type = float(x.scale) / float(op.output.scale), op.output.type
+    ratio, type = scale_ratio(x, op.output), op.output.type
     x_zero, zero_point = x.zero_point, op.output.zero_point
 
     def convert(steps: Array) -> Array:

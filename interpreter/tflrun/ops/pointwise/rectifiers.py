@@ -10,7 +10,7 @@ from tflrun.numerics.activation import BOUNDS, quantized_bounds
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import high_multiply, quantize_multiplier, rescale, rounding_shift, saturate
 from tflrun.ops.pointwise._plain import in_blocks, mapped
-from tflrun.ops.pointwise._quantized import channel_parameters, is_quantized, sampled, tabulated
+from tflrun.ops.pointwise._quantized import channel_parameters, is_quantized, sampled, scale_ratio, tabulated
 from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape, require, same_type
@@ -22,7 +22,7 @@ def relu(op: Op, x: Operand) -> Kernel:
     output = op.output
     same_type(x, output)
     if is_quantized(x):
-        ratio, zero_point = x.scale / output.scale, output.zero_point
+        ratio, zero_point = scale_ratio(x, output), output.zero_point
         bounds = quantized_bounds(op.name, output.type, output.scale, zero_point)
         return variant(op, x) or tabulated(
             op, x, lambda steps: np.clip(rescale(steps, ratio) + zero_point, *bounds)
@@ -52,7 +52,7 @@ def leaky_relu(op: Op, x: Operand) -> Kernel:
             return mapped(op, lambda x: np.maximum(x, x * alpha), x.shape, form)
         return mapped(op, lambda x: _leak(x, alpha), x.shape, form)
     require(np.isfinite(alpha), f"alpha is {alpha}")
-    ratio, slope = x.scale / op.output.scale, x.scale * abs(alpha) / op.output.scale
+    ratio, slope = scale_ratio(x, op.output), scale_ratio(x, op.output, abs(alpha))
     sign, zero_point = -1 if alpha < 0 else 1, op.output.zero_point
 
     def leak(steps: Array) -> Array:
@@ -70,7 +70,7 @@ def prelu(op: Op, x: Operand, alpha: Operand) -> Kernel:
         return mapped(op, _leak, shape)
     alpha.require_type(*(("INT8", "INT16") if x.type == "INT16" else (x.type,)))
     alpha_scale, alpha_zero = channel_parameters(alpha, alpha.shape)
-    ratio, slope = x.scale / output.scale, x.scale * alpha_scale / output.scale
+    ratio, slope = scale_ratio(x, output), scale_ratio(x, output, alpha_scale)
     x_zero, zero_point = x.zero_point, output.zero_point
 
     def run(x: Array, alpha: Array) -> Array:

@@ -16,6 +16,7 @@ from tflrun.ops.pointwise._quantized import (
     requantization,
     require_quantization,
     same_quantization,
+    scale_ratio,
     through_floats,
 )
 from tflrun.ops.pointwise._variants import variant
@@ -48,7 +49,7 @@ def sum_or_mean(op: Op, x: Operand, axes: Operand) -> Kernel:
 
 
 def _quantized_sum(op: Op, x: Operand, over: Reduction) -> Kernel:
-    finish = requantization(op.output, float(x.scale) / float(op.output.scale))
+    finish = requantization(op.output, scale_ratio(x, op.output))
     if op.name == "MEAN":
         finish = _divided(finish, over.terms)
     total, offset = summation(x, over), x.zero_point * over.terms

@@ -42,7 +42,7 @@ def softmax(op: Op, x: Operand) -> Kernel:
     require(0 <= beta < np.inf, f"beta is {beta}; with quantised input it must be finite and not negative")
     if x.type == "INT16":
         require_quantization(output, 1 / 32768, 0, tolerance=1e-3)
-        return variant(op, x) or interpolated(op, x, float(x.scale * np.float32(beta)), np.float64)
+        return variant(op, x) or interpolated(op, x, np.float64)
     if output.type == "INT8":
         require_quantization(output, 1 / 256, -128, tolerance=1e-3)
     return variant(op, x) or _fixed_point_softmax(op, x, beta)
@@ -98,8 +98,9 @@ def _fixed_point_softmax(op: Op, x: Operand, beta: float) -> Kernel:
     return op.result(run, x.shape, form=form)
 
 
-def interpolated(op: Op, x: Operand, scale: float, precision: type[np.floating]) -> Kernel:
+def interpolated(op: Op, x: Operand, precision: type[np.floating]) -> Kernel:
     """The int16 softmax, by tables of the exponential and the reciprocal that are made in `precision`."""
+    scale = float(x.scale) * op.options.beta
 
     def tabulate() -> tuple[Array, Array]:
         one, two, ten = (precision(width) / 65535 for width in (1, 2, 10))

@@ -10,7 +10,8 @@ from tflrun.numerics.fixed_point import multiply, quantize_multiplier, rescale
 from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.numerics.transcendental import inverse_sqrt_multiplier
 from tflrun.ops.pointwise._plain import mapped
-from tflrun.ops.pointwise._quantized import is_quantized, sampled, tabulated
+from tflrun.ops.pointwise._quantized import is_quantized, sampled, scale_ratio, tabulated
+from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import same_type
 from tflrun.prepare.types import BYTES, COMPLEX, FLOATS, NUMBERS, QUANTIZED
@@ -56,7 +57,7 @@ def absolute(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
     if not is_quantized(x):
         return mapped(op, np.abs, x.shape)
-    ratio, zero_point = x.scale / op.output.scale, op.output.zero_point
+    ratio, zero_point = scale_ratio(x, op.output), op.output.zero_point
     return tabulated(op, x, lambda steps: rescale(abs(steps), ratio) + zero_point)
 
 
@@ -87,18 +88,23 @@ def rsqrt(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
     if x.dtype.kind == "f":
         return mapped(op, lambda x: 1 / np.sqrt(x), x.shape)
-    highest, output_scale, zero_point = integer_range(x.type)[1], op.output.scale, op.output.zero_point
-    if x.type not in BYTES:
-        kernel = sampled(op, x, lambda x: np.where(x > 0, 1 / np.sqrt(x), highest * output_scale))
-        return _refusing_negatives(kernel, x)
-    multiplier, shift = quantize_multiplier(1 / np.float64(np.sqrt(x.scale) * output_scale))
+    highest = integer_range(x.type)[1] * op.output.scale
+    if x.type in BYTES:
+        return _refusing_negatives(fixed_point_rsqrt(op, x), x)
+    kernel = variant(op, x) or sampled(op, x, lambda x: np.where(x > 0, 1 / np.sqrt(x), highest))
+    return _refusing_negatives(kernel, x)
+
+
+def fixed_point_rsqrt(op: Op, x: Operand) -> Kernel:
+    highest, zero_point = integer_range(x.type)[1], op.output.zero_point
+    multiplier, shift = quantize_multiplier(1 / (np.sqrt(np.float64(x.scale)) * op.output.scale))
 
     def inverse_root(steps: Array) -> Array:
         root, root_shift = inverse_sqrt_multiplier(steps)
         scaled = multiply(multiply(1, root, root_shift + 20), multiplier, shift - 20)
         return np.where(steps > 0, scaled + zero_point, highest)
 
-    return _refusing_negatives(tabulated(op, x, inverse_root), x)
+    return tabulated(op, x, inverse_root)
 
 
 def _refusing_negatives(root: Kernel, x: Operand) -> Kernel:

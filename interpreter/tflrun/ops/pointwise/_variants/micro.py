@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflrun.numerics import transcendental
+from tflrun.numerics import float_functions, transcendental
 from tflrun.numerics.activation import quantized_bounds
 from tflrun.numerics.fixed_point import multiply, quantize_multiplier, rounding_shift
-from tflrun.ops.pointwise import arithmetic, softmax
-from tflrun.ops.pointwise._quantized import tabulated
+from tflrun.numerics.float_functions import correctly_rounded
+from tflrun.ops.pointwise import arithmetic, softmax, unary
+from tflrun.ops.pointwise._quantized import sampled, tabulated
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
 
 
 def add(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
-    """It has no short cut for scales that are powers of two."""
-    return arithmetic.rescaled_sum(op, a, b, shape, np.float64)
+    """int16 ADD and SUB have no short cut for scales that are powers of two."""
+    return arithmetic.rescaled_sum(op, a, b, shape)
 
 
-def sub(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
-    return arithmetic.rescaled_sum(op, a, b, shape, np.float32)
+def rsqrt(op: Op, x: Operand) -> Kernel:
+    """int16 goes the way of int8, without a table of samples."""
+    return unary.fixed_point_rsqrt(op, x)
 
 
-def mul(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
-    return arithmetic.rescaled_product(op, a, b, shape, np.float64)
+def elu(op: Op, x: Operand) -> Kernel:
+    return sampled(op, x, lambda x: float_functions.elu(x, lambda x: correctly_rounded(np.exp)(x) - 1))
 
 
 def relu6(op: Op, x: Operand) -> Kernel:
@@ -49,4 +51,4 @@ def sigmoid(op: Op, x: Operand) -> Kernel:
 
 
 def softmax_int16(op: Op, x: Operand) -> Kernel:
-    return softmax.interpolated(op, x, float(x.scale) * op.options.beta, np.float32)
+    return softmax.interpolated(op, x, np.float32)

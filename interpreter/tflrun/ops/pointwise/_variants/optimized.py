@@ -15,7 +15,7 @@ from tflrun.numerics.fixed_point import power_of_two, round_half_away, saturate
 from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.numerics.requantize import Requantization
 from tflrun.ops.pointwise._axes import Reduction, summation
-from tflrun.ops.pointwise._quantized import requantization, tabulated
+from tflrun.ops.pointwise._quantized import requantization, scale_ratio, tabulated
 from tflrun.ops.pointwise.softmax import distances_below_maximum
 from tflrun.prepare import Array, Kernel, Op, Operand
 from tflrun.prepare.types import BYTES, QUANTIZED
@@ -51,7 +51,7 @@ def quantize(op: Op, x: Operand) -> Kernel | None:
 def requantize(op: Op, x: Operand) -> Kernel | None:
     if op.output.type not in BYTES:
         return None
-    by, zero_point = requantization(op.output, float(x.scale) / float(op.output.scale)), x.zero_point
+    by, zero_point = requantization(op.output, scale_ratio(x, op.output)), x.zero_point
 
     def run(x: Array) -> Array:
         return _requantize_in_vectors(np.subtract(x.ravel(), zero_point, dtype=np.int64), by).reshape(x.shape)
