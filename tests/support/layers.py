@@ -8,6 +8,7 @@ import numpy as np
 from tests.support.oracle import random_values
 from tflparse import Builder
 from tflparse.dtypes import integer_range
+from tflrun import load_model
 
 
 class Format(NamedTuple):
@@ -112,7 +113,7 @@ def _dense(rng):
 def _matrices(rng):
     rows, depth, columns = pick(rng, 1, 6, 20), pick(rng, 1, 9, 40), pick(rng, 1, 8, 21)
     options = {name: pick(rng, False, True) for name in ("adj_x", "adj_y", "asymmetric_quantize_inputs")}
-    left, right = pick(rng, ([], []), ([3], []), ([3], [3]), ([2, 1], [3]), ([], [2]), ([2, 1, 3], [2, 2, 1]))
+    left, right = pick(rng, ([], []), ([3], []), ([3], [3]), ([2, 1], [3]), ([], [2]), ([2, 3], [2, 1]))
     left = left + ([depth, rows] if options["adj_x"] else [rows, depth])
     right = right + ([columns, depth] if options["adj_y"] else [depth, columns])
     return Geometry(left, right, len(right) - 1 - options["adj_y"], depth, options)
@@ -128,6 +129,15 @@ GEOMETRIES = {
     "FULLY_CONNECTED": _dense,
     "BATCH_MATMUL": _matrices,
 }
+
+
+def with_output_shape(b):
+    """The model, with its output's shape declared: XNNPACK takes no operator without."""
+    model = b.build()
+    graph = model.subgraphs[0]
+    shapes = load_model(model, backend="numpy").infer_shapes(*(graph.tensors[i].shape for i in graph.inputs))
+    graph.tensors[graph.outputs[0]].shape = shapes[graph.outputs[0]]
+    return model
 
 
 def _zero_point(rng, type):
@@ -160,6 +170,8 @@ def random_layer(rng, kind, format_name, fed_weights=False, geometry=None):
         spread = (np.sqrt(np.mean((weights - np.float64(zero_point)) ** 2)) + 1) * geometry.depth**0.5
         weight_scale = scales(1 / spread, channels if form.per_channel else 1)
         weight_details = {"scale": weight_scale, "zero_point": zero_point, "axis": geometry.axis}
+        if not form.per_channel:
+            weight_details["axis"] = pick(rng, 0, 0, geometry.axis)
     if form.input != "FLOAT32":
         output_type, reach = form.output or form.input, 2 ** (x.itemsize * 8 - 1)
         x_details = {"scale": scales(4 / reach), "zero_point": _zero_point(rng, form.input)}
@@ -183,10 +195,13 @@ def random_layer(rng, kind, format_name, fed_weights=False, geometry=None):
         operands.append(b.constant(weights, form.weights, **weight_details))
     if geometry.output:
         operands = [geometry.output, *reversed(operands)]
-    if name != "BATCH_MATMUL":
+    if name in ("FULLY_CONNECTED", "TRANSPOSE_CONV") and rng.random() < 0.25:
+        if rng.random() < 0.5:
+            options.pop("quantized_bias_type", None)
+    elif name != "BATCH_MATMUL":
         operands.append(b.constant(bias, form.bias, **bias_details))
     b.output(b.add(name, *operands, like=source, **output_details, **options))
-    return b.build(), (x, weights) if fed_weights else (x,)
+    return with_output_shape(b), (x, weights) if fed_weights else (x,)
 
 
 def random_pool(rng, name, type):
@@ -201,4 +216,4 @@ def random_pool(rng, name, type):
     b.output(
         b.add(name, b.input(x.shape, type, **details), filter_height=height, filter_width=width, **options)
     )
-    return b.build(), (x,)
+    return with_output_shape(b), (x,)

@@ -21,7 +21,7 @@ _MOST_CHANNELS_CHECKED = 4096
 
 
 def _long_rows(*per_channel: Array) -> Callable[[int], tuple[Array, ...]]:
-    """For sums of a given size, the vectors repeated into rows that divide it: short rows broadcast slowly."""
+    """Given a size, the vectors repeated into rows that divide it, since short rows broadcast slowly."""
     channels = per_channel[0].size
 
     @functools.lru_cache(8)

@@ -18,7 +18,7 @@ def quantize_rows(x: Array, asymmetric: bool) -> tuple[Array, Array, Array]:
     low = x.min(-1, keepdims=True, initial=0)
     high = x.max(-1, keepdims=True, initial=0)
     if asymmetric:
-        scale, zero_point = _affine(low.astype(np.float64), high.astype(np.float64))
+        scale, zero_point = _affine(low, high)
         q = x * (1 / scale)
         q += zero_point
     else:
@@ -34,7 +34,7 @@ def quantize_rows(x: Array, asymmetric: bool) -> tuple[Array, Array, Array]:
 
 def _affine(low: Array, high: Array) -> tuple[Array, Array]:
     flat = low == high
-    scale = np.where(flat, 1, (high - low) / 255)
+    scale = np.where(flat, 1, (high - low).astype(np.float64) / 255)
     below, above = low / scale, high / scale
     # The zero point is measured from the end of the range that loses less precision.
     zero_point = np.where(128 - below < 127 + above, -128 - below, 127 - above)

@@ -55,6 +55,18 @@ def _twice_up(accumulator: Array, by: Requantization) -> Array:
     return (high + ((1 << right) >> 1)) >> right
 
 
+def _twice_up_by_8(accumulator: Array, by: Requantization) -> Array:
+    """Vector code for each whole group of eight channels, and gemmlowp for the channels left over."""
+    channels = accumulator.shape[-1]
+    return np.where(np.arange(channels) < channels & ~7, _twice_up(accumulator, by), _twice(accumulator, by))
+
+
+def _twice_up_by_16(accumulator: Array, by: Requantization) -> Array:
+    """The same for groups of sixteen elements of the whole tensor."""
+    in_vector = np.arange(accumulator.size).reshape(accumulator.shape) < accumulator.size & ~15
+    return np.where(in_vector, _twice_up(accumulator, by), _twice(accumulator, by))
+
+
 def _narrow(accumulator: Array, by: Requantization) -> Array:
     """For 64-bit accumulators: a multiplier cut to 16 bits, and one rounding with halves up."""
     multiplier = np.minimum((by.multiplier + (1 << 15)) >> 16, 0x7FFF)
@@ -74,6 +86,8 @@ def _float32(accumulator: Array, by: Requantization) -> Array:
 ROUNDINGS = {
     "twice": _twice,
     "twice_up": _twice_up,
+    "twice_up_by_8": _twice_up_by_8,
+    "twice_up_by_16": _twice_up_by_16,
     "narrow": _narrow,
     "float64": _float64,
     "float32": _float32,

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tflparse.dtypes import PACKED_BITS, integer_range
 from tflrun.forms.linear import IntegerMath
 from tflrun.numerics import targets
-from tflrun.numerics.activation import quantized_bounds
+from tflrun.numerics.activation import BOUNDS, quantized_bounds
 from tflrun.numerics.requantize import Requantization
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.checks import require, same_type
@@ -20,11 +21,13 @@ def channel_quantization(weights: Operand, axis: int) -> tuple[Array, Array]:
     if weights.quantization is None or weights.quantization.scale.size == 1:
         return np.array([weights.scale]), np.array([weights.zero_point])
     scale, zero_point, stored_axis = weights.quantization
-    require(weights.rank, f"tensor {weights} is a scalar, but has {scale.size} scales")
+    channels = weights.shape[axis] if weights.rank else 1
+    # Some files name the wrong axis of a filter, and LiteRT lets that pass if its size fits.
+    mislabelled = weights.rank == 4 and weights.shape[stored_axis % 4] == channels
     require(
-        scale.size == weights.shape[axis] and stored_axis % weights.rank == axis,
+        scale.size == channels and (stored_axis % weights.rank == axis or mislabelled),
         f"tensor {weights} has {scale.size} scales along axis {stored_axis}, "
-        f"but its {weights.shape[axis]} output channels lie along axis {axis}",
+        f"but its {channels} output channels lie along axis {axis}",
     )
     require(0 <= scale.min() <= scale.max() < np.inf, f"tensor {weights} has a negative or non-finite scale")
     require(
@@ -101,16 +104,16 @@ def integer_math(
         scale = np.float64(x.scale) * weight_scale / np.float64(output.scale)
     require(scale.max() < np.inf, f"the scales of {x}, {weights} and {output} overflow")
     bounds = quantized_bounds(activation, output.type, output.scale, output.zero_point)
+    if rounding == "float32":
+        bounds = _xnnpack_bounds(activation, output)
     requantization = Requantization.of(rounding, scale, output.zero_point, *bounds, output.dtype)
     return IntegerMath(x.zero_point, weight_zero_point, requantization)
 
 
 def _ignores_weight_zero_point(op: Op, weights: Operand, per_channel: bool) -> bool:
-    """These LiteRT kernels take signed weights to be symmetric, whatever the file says."""
-    ignores = op.name in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") or (
-        op.name == "FULLY_CONNECTED" and per_channel
-    )
-    return ignores and op.runtime.format == "tflite" and weights.dtype.kind == "i"
+    """These LiteRT kernels take int8 weights to be symmetric, whatever the file says."""
+    ignoring = ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", *(["FULLY_CONNECTED"] if per_channel else []))
+    return weights.type == "INT8" and op.name in ignoring
 
 
 def _multiplies_scales_in_float32(op: Op, x: Operand) -> bool:
@@ -119,14 +122,53 @@ def _multiplies_scales_in_float32(op: Op, x: Operand) -> bool:
 
 
 def _rounding(op: Op, x: Operand, weights: Operand, bias: Operand | None) -> str:
-    sum_type = bias.type if bias else getattr(op.options, "quantized_bias_type", None)
-    wide = x.type == "INT16" and sum_type != "INT32"
-    rounding = targets.arithmetic(op.runtime.target, op.name, x.type)
+    """The key of ROUNDINGS: that of the kernel which the target's runtime picks for this layer."""
+    target, is_dense = op.runtime.target, op.name == "FULLY_CONNECTED"
+    if is_dense and weights.type == "INT16":
+        return "narrow"
+    if is_dense and (op.options.weights_format != "DEFAULT" or weights.tensor.sparsity):
+        return "twice"
+    if target == "xnnpack" and not _xnnpack_takes(op, x, weights, bias):
+        target = "optimized"
+    if target == "optimized" and op.name == "CONV_2D" and x.shape[3] != weights.shape[3]:
+        target = "reference"  # groups have no optimised kernel
+    wide = x.type == "INT16" and _has_64_bit_sums(op, bias)
+    rounding = targets.arithmetic(target, op.name, "WIDE" if wide else x.type)
     if rounding != targets.SAME:
         return rounding
+    return "float64" if is_dense else "narrow" if wide else "twice"
+
+
+def _has_64_bit_sums(op: Op, bias: Operand | None) -> bool:
+    if bias is not None:
+        return bias.type == "INT64"
+    declared = getattr(op.options, "quantized_bias_type", None)
+    if op.runtime.target == "micro":
+        return op.name not in ("CONV_2D", "FULLY_CONNECTED")
     if op.name == "FULLY_CONNECTED":
-        if weights.type == "INT16":
-            return "narrow"
-        plain = op.options.weights_format == "DEFAULT" and weights.tensor.sparsity is None
-        return "float64" if plain else "twice"
-    return "narrow" if wide else "twice"
+        return declared == "INT64"
+    return declared != "INT32"
+
+
+def _xnnpack_takes(op: Op, x: Operand, weights: Operand, bias: Operand | None) -> bool:
+    """Whether LiteRT hands the layer to XNNPACK. All others run in its optimised kernels."""
+    stored = weights.quantization
+    assert stored is not None
+    if x.type != op.output.type or (weights.dtype.kind == "i" and stored.zero_point.any()):
+        return False
+    if op.name == "BATCH_MATMUL":
+        return x.type == weights.type
+    if not weights.is_constant or (bias is not None and not bias.is_constant):
+        return False
+    if weights.type == "UINT8" and stored.axis != 0:
+        return False
+    if op.name == "FULLY_CONNECTED" and x.type == "INT8" and weights.type in ("INT4", "INT2"):
+        return weights.shape[1] * PACKED_BITS[weights.type] % 8 == 0
+    return x.type == weights.type and (bias is not None or op.name in ("FULLY_CONNECTED", "TRANSPOSE_CONV"))
+
+
+def _xnnpack_bounds(activation: str, output: Operand) -> tuple[int, int]:
+    """XNNPACK adds the zero point before it rounds, and rounds halves to even."""
+    steps = np.array(BOUNDS[activation], np.float32) / output.scale + output.zero_point
+    low, high = np.rint(steps.clip(*integer_range(output.type)))
+    return int(low), int(high)

@@ -85,7 +85,8 @@ def _number_format(layer: Layer) -> Callable[[Layer], _Arithmetic]:
     op, x, weights = layer.op, layer.x, layer.weights
     if x.type in QUANTIZED:
         return _integer
-    same_type(x, op.output)
+    stored, result = x.tensor.type, op.output.tensor.type  # half types appear as FLOAT32
+    require(stored == result, f"tensor {op.output} is {result}, but must be {stored} like {x}")
     if weights.dtype == x.dtype:
         return _float
     x.require_type("FLOAT32")

@@ -179,10 +179,10 @@ def depthwise(source: Shape, window: Window, channels: int) -> Product:
 
     def combine(patches: Array, weights: Array) -> Array:
         if joined == 1:
-            return np.einsum("nhwijc,ijc->nhwc", patches, weights, order="C")
+            return np.einsum("nhwijc,ijc->nhwc", patches, weights)
         images, height, width = patches.shape[:3]
         rows = patches.transpose(0, 1, 3, 4, 2, 5).reshape(images, height, *window.size, -1)
-        sums = np.einsum("nhijc,ijc->nhc", rows, weights[..., : width * channels], order="C")
+        sums = np.einsum("nhijc,ijc->nhc", rows, weights[..., : width * channels])
         return sums.reshape(images, height, width, channels)
 
     multiply = _sliding(source, window, shape, block, combine)
