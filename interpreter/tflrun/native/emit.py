@@ -158,6 +158,12 @@ class Value:
     def first(self, lanes: int) -> Value:
         return self if lanes == self.lanes else self.shuffle(range(lanes))
 
+    def join(self, other: Value) -> Value:
+        return self.shuffle(range(2 * self.lanes), other)
+
+    def interleave(self, other: Value) -> Value:
+        return self.shuffle([lane + half for lane in range(self.lanes) for half in (0, self.lanes)], other)
+
 
 class Pointer:
     """An address that counts in elements. No alignment is assumed."""
@@ -185,6 +191,14 @@ class Pointer:
 
     def store(self, value: Value) -> None:
         self.f.lines.append(f"store {value}, ptr {self.name}, align 1")
+
+    def only_if(self, condition: Value, otherwise: Pointer) -> Pointer:
+        choice = f"select {condition}, ptr {self.name}, ptr {otherwise.name}"
+        return Pointer(self.f, self.element, self.f.define(choice))
+
+    def prefetch(self) -> None:
+        """Ask for the cache line here. The address need not be valid."""
+        self.f.perform("llvm.prefetch.p0", f"ptr {self.name}", "i32 0", "i32 3", "i32 1")
 
 
 class Function:
@@ -247,6 +261,11 @@ class Function:
         result = type_text(element, lanes)
         self.declarations[f"declare {result} @{intrinsic}({', '.join(x.type for x in operands)})"] = None
         return self.assign(element, lanes, f"call {result} @{intrinsic}({', '.join(map(str, operands))})")
+
+    def perform(self, intrinsic: str, *operands: str) -> None:
+        """Call an intrinsic that has no result."""
+        self.declarations[f"declare void @{intrinsic}({', '.join(x.split()[0] for x in operands)})"] = None
+        self.lines.append(f"call void @{intrinsic}({', '.join(operands)})")
 
     def index(self, number: Value | int) -> Value:
         return number if isinstance(number, Value) else self.constant("i64", number)

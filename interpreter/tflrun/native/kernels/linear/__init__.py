@@ -1,0 +1,5 @@
+"""Convolutions and matrix products. Importing the package registers their lowerings."""
+
+from tflrun.native.kernels.linear import convolution, depthwise, matrix
+
+__all__ = ["convolution", "depthwise", "matrix"]

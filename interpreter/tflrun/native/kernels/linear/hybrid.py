@@ -1,0 +1,75 @@
+"""`numerics.hybrid.quantize_rows`, which turns a dynamic-range layer's input to int8."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tflrun.native.emit import Function, Pointer, Value
+from tflrun.native.kernels.requantize import round_half_away
+from tflrun.native.program import Buffer, Program
+from tflrun.prepare import Operand
+
+
+def quantize_input(program: Program, x: Operand, rows: int, asymmetric: bool) -> tuple[Buffer, Buffer]:
+    """The int8 values; and for each row a float32 scale and an int32 zero point. Layers share them."""
+    key = (x.index, rows, asymmetric)
+    if key not in program.layouts:
+        program.layouts[key] = Buffer(x.size), Buffer(8 * rows)
+        spec = (x.size // rows, asymmetric)
+        program.call(_quantize, spec, program.tensor(x), *program.layouts[key], parts=rows, cycles=x.size)
+    return program.layouts[key]
+
+
+def _quantize(f: Function, spec: tuple[int, bool]) -> None:
+    length, asymmetric = spec
+    source, target, quantization = f.argument("float"), f.argument("i8"), f.argument("float")
+    lanes = min(4 * f.cpu.lanes, 1 << length.bit_length() - 1)
+    with f.parts() as row:
+        x, q = source + row * length, target + row * length
+        low, high = _range(x, length, lanes)
+        scale, inverse, zero_point = (_affine if asymmetric else _symmetric)(low, high)
+        (quantization + 2 * row).store(scale)
+        (quantization + 2 * row + 1).view("i32").store(zero_point.to("i32"))
+        with f.loop(0, length, lanes) as start:
+            at = start.min(length - lanes)
+            rounded = round_half_away((x + at).load(lanes) * inverse + zero_point)
+            # In this order a NaN is dropped, since it has no integer.
+            clipped = rounded.like(127).min(rounded.like(-127 - asymmetric).max(rounded))
+            (q + at).store(clipped.to("i32").to("i8"))
+
+
+def _range(x: Pointer, length: int, lanes: int) -> tuple[Value, Value]:
+    """The least and the greatest of the row and 0; both NaN if it holds one."""
+    ends = [x.f.constant("float", 0, lanes)] * 2 + [x.f.constant("i32", 0, lanes)]
+    with x.f.loop(0, length, lanes, ends) as start:
+        values = (x + start.min(length - lanes)).load(lanes)
+        ends[:] = ends[0].min(values), ends[1].max(values), ends[2] | values.compare("uno", 0).to("i32")
+    nan = _fold(ends[2], Value.min)
+    low, high = (
+        (end.reinterpret("i32") | nan).reinterpret("float")
+        for end in (_fold(ends[0], Value.min), _fold(ends[1], Value.max))
+    )
+    return low, high
+
+
+def _fold(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    while half := x.lanes // 2:
+        x = combine(x.first(half), x.shuffle(range(half, x.lanes)))
+    return x
+
+
+def _symmetric(low: Value, high: Value) -> tuple[Value, Value, Value]:
+    reach = high.max(0 - low)
+    reach = reach.compare("une", 0).select(reach, 127)
+    return reach / 127, 127 / reach, reach.like(0)
+
+
+def _affine(low: Value, high: Value) -> tuple[Value, Value, Value]:
+    low, high = low.to("double"), high.to("double")
+    varied = low.compare("une", high)
+    scale = varied.select((high - low) / 255, 1)
+    below, above = low / scale, high / scale
+    zero_point = round_half_away((128 - below).compare("olt", 127 + above).select(-128 - below, 127 - above))
+    zero_point = varied.select(scale.like(127).min(scale.like(-128).max(zero_point)), 0)
+    scale = scale.to("float")
+    return scale, 1 / scale, zero_point.to("i32").to("float")

@@ -1,0 +1,127 @@
+"""From a layer's number format to the operands of its kernel: the input, the table and the output."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tflrun.forms.linear import FloatMath, HybridMath, IntegerMath, Math
+from tflrun.native.kernels.linear.finish import HEADER, Finish, Floats, Hybrid, Integers, row_length
+from tflrun.native.kernels.linear.fusion import fuse_floats
+from tflrun.native.kernels.linear.hybrid import quantize_input
+from tflrun.native.kernels.linear.scaling import scaling_rows
+from tflrun.native.kernels.linear.words import Words
+from tflrun.native.kernels.requantize import can_requantize
+from tflrun.native.program import Buffer, Program, aligned_zeros
+from tflrun.prepare import Array, Operand
+
+_MOST_INTEGER_DEPTH = 1 << 15  # so that the products alone cannot overflow int32
+
+
+def can_compute(math: Math, x: Operand, weights: Operand, output: Operand, depth: int) -> bool:
+    if isinstance(math, FloatMath):
+        return x.dtype == weights.dtype == output.dtype == np.float32
+    if weights.dtype.itemsize != 1 or depth > _MOST_INTEGER_DEPTH:
+        return False
+    if isinstance(math, HybridMath):
+        return x.dtype == output.dtype == np.float32
+    zero_points = (math.input_zero_point, math.weight_zero_point, math.requantization.zero_point)
+    return can_requantize(math.requantization) and all(
+        tensor.dtype.itemsize == 1 and bool((np.asarray(zero_point).astype(tensor.dtype) == zero_point).all())
+        for tensor, zero_point in zip((x, weights, output), zero_points, strict=True)
+    )
+
+
+class Ending(NamedTuple):
+    """A kernel's last arguments, and the spec of the code that takes them."""
+
+    finish: Finish
+    buffers: tuple[Buffer, ...]
+
+
+class Layer:
+    """A layer whose input is ready to be read as words."""
+
+    def __init__(self, program: Program, math: Math, x: Operand, scales: int, wide: bool = False) -> None:
+        """`scales` is how many pieces a dynamic-range layer quantises its input in."""
+        self.program, self.math = program, math
+        self.input = program.tensor(x)
+        self.words = Words.of(program.cpu, x.dtype, wide)
+        self.scales = scales
+        if isinstance(math, HybridMath):
+            self.input, self._quantization = quantize_input(program, x, scales, math.asymmetric)
+            self.words = Words.of(program.cpu, np.dtype(np.int8), wide)
+
+    def weight_zero_point(self) -> Array:
+        return self.math.weight_zero_point if isinstance(self.math, IntegerMath) else np.zeros(1, np.int64)
+
+    def ending(self, output: Operand, weights: Array | None, bias: Operand | None) -> Ending:
+        """The end of a layer that makes this tensor, and of whatever can be fused into it."""
+        channels = output.shape[-1] if weights is None else len(weights)
+        if not isinstance(self.math, FloatMath):
+            return self.ending_in(self.program.tensor(output), output.size, channels, weights, bias)
+        kind, output, residual = fuse_floats(self.program, output, channels, self.math)
+        table = self.ending_in(self.program.tensor(output), output.size, channels, weights, bias).buffers
+        return Ending(Finish(channels, kind), (*table, *residual))
+
+    def ending_in(
+        self, output: Buffer, size: int, channels: int, weights: Array | None, bias: Operand | None
+    ) -> Ending:
+        """`weights` have the channels first. Those computed at run time need words without a zero point."""
+        math, start = self.math, np.zeros(1, np.int32) if bias is None else bias.value.ravel()
+        if isinstance(math, FloatMath):
+            table = _table(channels, [], [start])
+            return Ending(Finish(channels, Floats((math.low, math.high))), (output, table))
+        if isinstance(math, IntegerMath):
+            integers, table = self._integers(math, channels, weights, start.astype(np.int64))
+            return Ending(Finish(channels, integers), (output, table))
+        assert weights is not None
+        sums = _sums(weights)
+        table = _table(channels, [], [start, sums * 0, math.weight_scale, sums, sums * -self.words.offset])
+        hybrid = Hybrid((math.low, math.high), size // channels // self.scales, math.weight_scale_first)
+        return Ending(Finish(channels, hybrid), (output, table, self._quantization))
+
+    def _integers(
+        self, math: IntegerMath, channels: int, weights: Array | None, bias: Array
+    ) -> tuple[Integers, Buffer]:
+        by, start, weight_zero_point = math.requantization, bias, math.weight_zero_point
+        if weights is not None:
+            # The words keep the input's zero point, and so does the padding: its share is a constant.
+            sums = _sums(weights) - weight_zero_point * weights[0].size
+            start = bias - (math.input_zero_point + self.words.offset) * sums
+            weight_zero_point = weight_zero_point - 128 * (weights.dtype.kind == "u")
+
+        def extremes(some: Array) -> tuple[Array, Array]:
+            reach = np.full(len(some), 1 << 31)
+            if weights is not None:
+                zero_points = np.broadcast_to(math.weight_zero_point, channels)[some, None]
+                reach = 255 * np.abs(weights[some].reshape(len(some), -1) - zero_points).sum(1)
+            middle = np.broadcast_to(bias, channels)[some]
+            return middle - reach, middle + reach
+
+        method, rows = scaling_rows(self.program.cpu, by, channels, extremes)
+        signed = by.dtype.kind == "i"
+        zero_point, low, high = (int(x) - 128 * (not signed) for x in (by.zero_point, by.low, by.high))
+        # Each of the three fills its word, ready to be broadcast.
+        header = [
+            math.input_zero_point,
+            zero_point % 2**16 * 0x10001,
+            *(x % 256 * 0x1010101 for x in (low, high)),
+        ]
+        table = _table(channels, header, [start.astype(np.int32), weight_zero_point.astype(np.int32), *rows])
+        return Integers(method, signed, (low, high) != (-128, 127)), table
+
+
+def _sums(weights: Array) -> Array:
+    return np.add.reduce(weights, tuple(range(1, weights.ndim)), np.int32)
+
+
+def _table(channels: int, header: Sequence[int], rows: Sequence[Array]) -> Buffer:
+    length = row_length(channels)
+    table = aligned_zeros(HEADER + length * sum(row.itemsize // 4 for row in rows), np.int32)
+    table[: len(header)] = np.array(header, np.int64)
+    for index, row in enumerate(rows):  # only the last may be of float64
+        table[HEADER + index * length :].view(row.dtype)[:channels] = row
+    return Buffer(table.nbytes, table)

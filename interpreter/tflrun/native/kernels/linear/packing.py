@@ -1,0 +1,83 @@
+"""Lays weights out as the product kernel reads them: [group, panel, step, channel, element of the word]."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflrun.native.emit import Function, Pointer, Value
+from tflrun.native.kernels.linear.geometry import pieces
+from tflrun.native.kernels.linear.product import Problem, Tiling, group_size, panel_size
+from tflrun.native.kernels.linear.words import Words
+from tflrun.native.program import Buffer, aligned_zeros
+from tflrun.prepare import Array
+
+DTYPES = {"float": np.float32, "i16": np.int16, "i8": np.int8}
+
+
+def centred(weights: Array, zero_point: Array, element: str) -> Array:
+    """Weights, channels first, less their zero point; or as int8, if that is all the room there is."""
+    if element == "i8":
+        return (weights ^ 128).view(np.int8) if weights.dtype.kind == "u" else weights
+    if not zero_point.any():
+        return weights
+    return np.subtract(weights.T, zero_point.astype(np.int16), dtype=np.int16).T
+
+
+def pack_constant(weights: Array, zero_point: Array, problem: Problem, tiling: Tiling) -> Buffer:
+    """Pack weights of [channels, height, width, depth]."""
+    depth, dtype = problem.words.depth, DTYPES[tiling.weight_element]
+
+    def as_words(array: Array) -> Array:
+        """As [channel, step], so that moving an entry moves a whole word."""
+        runs = array.reshape(len(array), -1, problem.run_length)
+        if problem.run_length % depth:
+            runs = np.concatenate([runs, np.zeros((*runs.shape[:2], -problem.run_length % depth), dtype)], 2)
+        return np.ascontiguousarray(runs, dtype).reshape(len(array), -1).view(word)
+
+    word = np.dtype(f"u{depth * np.dtype(dtype).itemsize}")
+    source = as_words(centred(weights, zero_point, tiling.weight_element))
+    source = source.reshape(problem.groups, problem.units, problem.steps)
+    packed = aligned_zeros((problem.groups, group_size(problem, tiling) // depth), word)
+    whole, rest = divmod(problem.units, tiling.width)
+    for first, count, units in ((0, whole, tiling.width), (whole, 1, rest)):
+        if count and units:
+            start, size = (panel_size(problem, tiling, x) // depth for x in (tiling.width, units))
+            panels = packed[:, first * start :][:, : count * size].reshape(
+                problem.groups, count, problem.steps, -1
+            )
+            channels = source[:, first * tiling.width :][:, : count * units]
+            panels[..., :units] = channels.reshape(problem.groups, count, units, -1).swapaxes(2, 3)
+            if problem.sums_input:
+                panels[..., -tiling.lanes :] = as_words(np.ones_like(weights[:1], dtype)).T
+    return Buffer(packed.nbytes, packed)
+
+
+def pack_matrices(f: Function, spec: tuple[Problem, Tiling, Words, bool]) -> None:
+    """The same at run time, for matrices of [depth, channels] or their transposes. A part is one panel."""
+    problem, tiling, words, transposed = spec
+    depth, units = problem.channels, problem.units
+    source, packed = f.argument(words.source), f.argument(words.element)
+    panels = pieces(units, tiling.width)
+
+    def row(matrix: Pointer, at: Value, channel: Value) -> Value:
+        """Past the edges it holds zeros down the matrix, and anything across it."""
+        inside = at.min(depth - 1)
+        if transposed:
+            columns = [(channel + lane).min(units - 1) for lane in range(tiling.lanes)]
+            values = f.vector([(matrix + column * depth + inside).load() for column in columns])
+        else:
+            values = (matrix + (inside * units + channel)).load(tiling.lanes)
+        values = words.convert(values)
+        return at.compare("slt", depth).select(values, 0) if depth % words.depth else values
+
+    with f.parts() as part:
+        index, panel = part // panels, part % panels
+        target = packed + (
+            index * group_size(problem, tiling) + panel * panel_size(problem, tiling, tiling.width)
+        )
+        vectors = (pieces(units, tiling.lanes) - panel * tiling.vectors).min(tiling.vectors)
+        with f.loop(0, vectors) as vector, f.loop(0, problem.steps) as step:
+            matrix, channel = source + index * (depth * units), panel * tiling.width + vector * tiling.lanes
+            rows = [row(matrix, step * words.depth + at, channel) for at in range(words.depth)]
+            place = (step * vectors + vector) * (tiling.lanes * words.depth)
+            (target + place).store(rows[0].interleave(rows[1]) if rows[1:] else rows[0])

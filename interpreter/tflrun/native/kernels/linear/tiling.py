@@ -1,0 +1,74 @@
+"""Cuts a product into tiles that fit the registers and bands that fit the caches. No choice changes a sum."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from tflrun.native.cpu import Cpu
+from tflrun.native.kernels.linear.geometry import even_size, largest_divisor, pieces
+from tflrun.native.kernels.linear.product import Problem, Tiling
+from tflrun.native.kernels.linear.words import lanes_for
+
+# What can be counted on to stay in the first two caches, on any recent CPU.
+_L1_BYTES = 16 << 10
+_L2_BYTES = 160 << 10
+_MOST_PIXELS, _MOST_VECTORS = 12, 8
+_PARTS_PER_THREAD = 4
+
+
+@lru_cache(256)
+def choose_tiling(cpu: Cpu, problem: Problem, threads: int, narrow_weights: bool) -> Tiling:
+    """`narrow_weights` says that the weights fit in bytes."""
+    lanes = lanes_for(cpu, problem.units)
+    vectors = pieces(problem.units, lanes)
+    _, pixels, vectors = min(
+        _rate_tile(cpu, problem, vectors, across) for across in range(1, min(vectors, _MOST_VECTORS) + 1)
+    )
+    # Weights that are used only once or twice cost more to fetch than to widen.
+    widens = narrow_weights and problem.pixels <= 2 * pixels
+    element = "i8" if widens else problem.words.element
+    weight_bytes = 4 * problem.steps * problem.units * problem.groups
+    panels = problem.groups * pieces(problem.units, lanes * vectors)
+    band = _band(
+        problem, pixels, weight_bytes, pieces(_PARTS_PER_THREAD * (threads - 1), panels * problem.images)
+    )
+    prefetches = int(weight_bytes > _L2_BYTES // 4 and problem.pixels > pixels)
+    return Tiling(lanes, pixels, vectors, band, element, prefetches)
+
+
+def _rate_tile(cpu: Cpu, problem: Problem, vectors: int, across: int) -> tuple[float, int, int]:
+    """The cycles that each step takes over the whole output, with the best tile of this many vectors."""
+    in_two_steps = problem.words.element == "i16"  # the product needs a register, but the sum never waits
+    held = across + problem.sums_input
+    most = min(max((cpu.registers - held - 1 - in_two_steps) // held, 1), _MOST_PIXELS)
+    pixels = even_size(problem.pixels, most)
+    if (
+        problem.columns.output > 1
+        and 4 * (divisor := largest_divisor(problem.columns.output, most)) >= 3 * most
+    ):
+        pixels = divisor  # so that no tile wraps round to the next row
+
+    def cycles(count: int) -> float:
+        count += problem.sums_input
+        loads = pixels + count
+        return max(pixels * count / 2, loads / 2, 1 if in_two_steps else 4) + loads / 16
+
+    whole, rest = divmod(vectors, across)
+    return pieces(problem.pixels, pixels) * (whole * cycles(across) + (rest and cycles(rest))), pixels, across
+
+
+def _band(problem: Problem, pixels: int, weight_bytes: int, least_bands: int) -> int:
+    """Every band reads all the weights, and every panel the whole band: the larger the one, the larger the other."""
+    rows, width = problem.rows, problem.columns.output
+    row_bytes = rows.stride * problem.pitch * 4 // problem.words.depth
+    if weight_bytes > _L2_BYTES:
+        height = _L2_BYTES // row_bytes
+    else:
+        height = _L1_BYTES // (row_bytes + width * problem.units * 4 // problem.words.depth // 2)
+        height = max(height, pieces(8 * pixels, width), 2 * (rows.span(1) - rows.stride))
+    height = even_size(rows.output, max(min(height, pieces(rows.output, max(least_bands, 1))), 1))
+    # Whole tiles, where a few more rows bring that about.
+    exact = (height + more for more in range(max(height // 2, pixels // width + 1)))
+    return min(
+        next((x for x in exact if x * width % pixels == 0), max(height, pieces(pixels, width))), rows.output
+    )

@@ -1,0 +1,54 @@
+"""Every product here is taken on 32-bit words: one float, two int16 or four bytes, summed into one lane."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tflrun.native.cpu import Cpu
+from tflrun.native.emit import Value, bits
+from tflrun.native.kernels.instructions import dot_pairs, dot_quads
+
+
+class Words(NamedTuple):
+    element: str = "float"  # or "i16" or "i8"
+    signed: bool = True  # the input
+    offset: int = 0  # added to the input on its way into a word
+
+    @staticmethod
+    def of(cpu: Cpu, dtype: np.dtype[Any], wide: bool = False) -> Words:
+        """The quickest for an input of this type. `wide` asks for room for nine bits."""
+        if dtype.kind == "f":
+            return Words()
+        signed = dtype.kind == "i"
+        if wide or cpu.dot not in ("vnni", "sdot"):
+            return Words("i16", signed)
+        return Words("i8", signed, 128 * (signed - (cpu.dot == "sdot")))
+
+    @property
+    def depth(self) -> int:
+        return 32 // bits(self.element)
+
+    @property
+    def source(self) -> str:
+        """The input's element."""
+        return "float" if self.element == "float" else "i8"
+
+    @property
+    def converts(self) -> bool:
+        return self.element != self.source or self.offset != 0
+
+    def convert(self, x: Value) -> Value:
+        x = x.to(self.element, self.signed)
+        return x + self.offset if self.offset else x
+
+    def dot(self, total: Value, inputs: Value, weights: Value) -> Value:
+        if self.element == "float":
+            return inputs.multiply_add(weights, total)
+        return (dot_pairs if self.element == "i16" else dot_quads)(total, inputs, weights)
+
+
+def lanes_for(cpu: Cpu, channels: int) -> int:
+    """Narrower vectors serve layers with few channels."""
+    return min(cpu.lanes, max(4, 1 << (channels - 1).bit_length()))
