@@ -16,6 +16,7 @@ from tflparse.formats.reading import parse
 from tflparse.limits import Limits
 
 if TYPE_CHECKING:
+    from tflparse import edit
     from tflparse.builder import Builder
     from tflparse.formats.writing import save, serialize
 
@@ -29,6 +30,7 @@ __all__ = [
     "TflError",
     "UnsupportedError",
     "ValidationError",
+    "edit",
     "parse",
     "save",
     "serialize",
@@ -39,6 +41,8 @@ _MODULE_OF = {"Builder": "builder", "save": "formats.writing", "serialize": "for
 
 
 def __getattr__(name: str) -> Any:
+    if name == "edit":
+        return importlib.import_module("tflparse.edit")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'tflparse' has no attribute {name!r}")
     return getattr(importlib.import_module(f"tflparse.{_MODULE_OF[name]}"), name)
