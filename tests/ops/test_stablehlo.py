@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import pytest
 
-import tflrun
 from tests.support.cases import Case, Fed, fed, floats, ints, random_shape, typed_cases
 from tests.support.oracle import assert_same, random_values, rounds
 from tflparse import LimitError, UnsupportedError, ValidationError
@@ -384,4 +383,4 @@ FLOAT_SUM = {"body_subgraph_index": applying("ADD", "FLOAT32")}
 )
 def test_refused(case, error, message):
     with pytest.raises(error, match=message):
-        tflrun.load_model(case.build()[0])
+        case.run()

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tests.support.cases import Case, Fed, fed, ints, random_axis, random_shape
+from tests.support.cases import Case, Fed, Stored, fed, ints, random_axis, random_shape
 
 
 def reshape(rng, type):
@@ -50,7 +50,7 @@ def strided_slice(rng, type):
     shape = random_shape(rng)
     entries = [(rng.choice(["range", "range", "shrink_axis"]), size) for size in shape]
     first, last = sorted(rng.integers(0, len(shape) + 1, 2))
-    if rng.random() < 0.4:
+    if first < last and rng.random() < 0.6:  # LiteRT misreads an ellipsis that stands for no axes
         entries[first:last] = [("ellipsis", 1)]
     else:
         del entries[max(last, 1) :]
@@ -200,7 +200,8 @@ def zeros_like(rng, type):
 
 
 def fill(rng, type):
-    return Case("FILL", random_shape(rng), fed(rng, [], type))
+    value = fed(rng, [], type)  # stored, since LiteRT's Python binding cannot feed a scalar string
+    return Case("FILL", random_shape(rng), Stored(value.array, **value.details))
 
 
 def range_(rng, type):

@@ -71,8 +71,8 @@ class _Axis(NamedTuple):
         return Taps(lower, self.inside(lower + 1), np.rint((positions - lower) * (1 << _XNNPACK_BITS)))
 
 
-def _geometry(op: Op, x: Operand, size: Operand) -> tuple[_Axis, _Axis, Shape, int]:
-    """The two axes, the output's shape, and the most elements held on the way there."""
+def _geometry(op: Op, x: Operand, size: Operand) -> tuple[_Axis, _Axis, Shape]:
+    """The two axes, and the output's shape."""
     same_type(x, op.output)
     x.require_rank(4)
     height, width = per_axis(size, 2)
@@ -80,20 +80,19 @@ def _geometry(op: Op, x: Operand, size: Operand) -> tuple[_Axis, _Axis, Shape, i
     batch, rows, columns, depth = x.shape
     require(rows and columns, f"an image of {rows} by {columns} has nothing to resample")
     flags = bool(op.options.align_corners), bool(op.options.half_pixel_centers)
-    held = batch * max(rows, height) * max(columns, width) * depth + height + width
-    return _Axis(rows, height, *flags), _Axis(columns, width, *flags), (batch, height, width, depth), held
+    return _Axis(rows, height, *flags), _Axis(columns, width, *flags), (batch, height, width, depth)
 
 
 @operator("RESIZE_NEAREST_NEIGHBOR", types=ANY)
 def resize_nearest_neighbor(op: Op, x: Operand, size: Operand) -> Kernel:
-    vertical, horizontal, shape, held = _geometry(op, x, size)
+    vertical, horizontal, shape = _geometry(op, x, size)
     nearest = _Axis.nearest_q16 if arithmetic(op.runtime.target, op.name, x.type) == "q16" else _Axis.nearest
     rows, columns = cache(partial(nearest, vertical)), cache(partial(nearest, horizontal))
     return op.result(
-        lambda x, _: x.take(columns(), 2).take(rows(), 1),
+        lambda x, _: _along_both(np.ndarray.take, x, rows(), columns(), shape[1]),
         shape,
         form=Nearest(rows, columns),
-        scratch_bytes=held * x.dtype.itemsize + 24 * (shape[1] + shape[2]),
+        scratch_bytes=24 * (shape[1] + shape[2]),
     )
 
 
@@ -101,35 +100,48 @@ def resize_nearest_neighbor(op: Op, x: Operand, size: Operand) -> Kernel:
 def resize_bilinear(op: Op, x: Operand, size: Operand) -> Kernel:
     both = op.options.align_corners and op.options.half_pixel_centers
     require(not both, "align_corners and half_pixel_centers cannot both be set")
-    vertical, horizontal, shape, held = _geometry(op, x, size)
+    vertical, horizontal, shape = _geometry(op, x, size)
     variant = arithmetic(op.runtime.target, op.name, x.type)
     blend, taps = _BILINEAR.get(variant) or _BILINEAR.get(x.type, (_blend_floats, _Axis.taps))
     rows, columns = cache(partial(taps, vertical)), cache(partial(taps, horizontal))
+    batch, height, width, depth = shape
+    held = batch * height * max(width, x.shape[2]) * depth
     return op.result(
         lambda x, _: blend(x, rows(), columns()),
         shape,
         form=Bilinear(rows, columns) if x.type == "FLOAT32" else None,
-        scratch_bytes=held * (12 if x.type == "FLOAT32" else 32),
+        scratch_bytes=held * (12 if x.type == "FLOAT32" else 24) + 48 * (height + width),
     )
 
 
-def _interpolate(x: Array, taps: Taps, axis: int, one: int) -> Array:
-    share = taps.share.astype(x.dtype).reshape(-1, *[1] * (3 - axis))
-    lower, upper = x.take(taps.lower, axis), x.take(taps.upper, axis)
-    lower *= one - share
-    upper *= share
-    lower += upper
-    return lower
+def _along_both(
+    resample: Callable[..., Array], x: Array, rows: object, columns: object, height: int
+) -> Array:
+    """Resample one axis and then the other, so that the image between is no larger than the first or last."""
+    if height < x.shape[1]:
+        return resample(resample(x, rows, 1), columns, 2)
+    return resample(resample(x, columns, 2), rows, 1)
+
+
+def _weighted_sums(x: Array, rows: Taps, columns: Taps, dtype: np.dtype | type, one: int) -> Array:
+    def interpolate(x: Array, taps: Taps, axis: int) -> Array:
+        share = taps.share.astype(dtype).reshape(-1, *[1] * (3 - axis))
+        lower, upper = (x.take(at, axis).astype(dtype, copy=False) for at in (taps.lower, taps.upper))
+        lower *= one - share
+        upper *= share
+        lower += upper
+        return lower
+
+    return _along_both(interpolate, x, rows, columns, len(rows.share))
 
 
 def _blend_floats(x: Array, rows: Taps, columns: Taps) -> Array:
-    return _interpolate(_interpolate(x, columns, 2, 1), rows, 1, 1)
+    return _weighted_sums(x, rows, columns, x.dtype, 1)
 
 
 def _blend_integers(x: Array, rows: Taps, columns: Taps, bits: int, halves_up: bool) -> Array:
     """Exact sums, rounded once: halves go up, or else away from zero."""
-    wide = x.astype(np.int32 if x.itemsize == 1 else np.int64)
-    total = _interpolate(_interpolate(wide, columns, 2, 1 << bits), rows, 1, 1 << bits)
+    total = _weighted_sums(x, rows, columns, np.int32 if x.itemsize == 1 else np.int64, 1 << bits)
     if not halves_up:
         total -= total < 0
     total += 1 << 2 * bits - 1
