@@ -76,8 +76,8 @@ RESULTS = {
         Case("GATHER", Stored([-8, 7, 3], "INT4"), Fed(ints([1, 0])), outputs=[{"type": "INT8"}]),
         [7, -8],
     ),
-    "select of single values keeps the declared shape": (
-        Case("SELECT", np.array([True]), Fed(ints(1)), Fed(ints([2])), outputs=[{"shape": [1]}]),
+    "select mixes scalars and single elements": (
+        Case("SELECT", np.array([True]), Fed(ints(1)), Fed(ints([2]))),
         [1],
     ),
 }

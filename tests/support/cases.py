@@ -33,7 +33,9 @@ def fed(rng, shape, type):
     """Random data. All operands of one quantised type share its scale and zero point."""
     zero_points = {"INT8": -5, "UINT8": 130, "INT16": 0}
     details = {"scale": 0.25, "zero_point": zero_points[type]} if type in QUANTIZED else {}
-    return Fed(random_values(rng, tuple(map(int, shape)), type), type, **details)
+    # LiteRT's Python binding cannot feed a scalar string.
+    kind = Stored if type == "STRING" and not len(shape) else Fed
+    return kind(random_values(rng, tuple(map(int, shape)), type), type, **details)
 
 
 def random_shape(rng, lowest_rank=1, highest_rank=4):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tests.support.cases import Case, Fed, Stored, fed, ints, random_axis, random_shape
+from tests.support.cases import Case, Fed, fed, ints, random_axis, random_shape
 
 
 def reshape(rng, type):
@@ -200,8 +200,7 @@ def zeros_like(rng, type):
 
 
 def fill(rng, type):
-    value = fed(rng, [], type)  # stored, since LiteRT's Python binding cannot feed a scalar string
-    return Case("FILL", random_shape(rng), Stored(value.array, **value.details))
+    return Case("FILL", random_shape(rng), fed(rng, [], type))
 
 
 def range_(rng, type):
@@ -312,7 +311,8 @@ def select(rng, type):
 def select_v2(rng, type):
     shape = random_shape(rng)
     mask, x, y = ([rng.choice([1, size]) for size in shape[rng.integers(len(shape)) :]] for _ in range(3))
-    return Case("SELECT_V2", rng.random(mask) < 0.5, fed(rng, x, type), fed(rng, y, type))
+    outputs = [{"shape": np.broadcast_shapes(mask, x, y)}]  # LiteRT keeps a declared shape of one element
+    return Case("SELECT_V2", rng.random(mask) < 0.5, fed(rng, x, type), fed(rng, y, type), outputs=outputs)
 
 
 # Each with types that LiteRT runs it on.

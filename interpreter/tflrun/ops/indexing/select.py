@@ -14,11 +14,8 @@ def select(op: Op, condition: Operand, x: Operand, y: Operand) -> Kernel:
     condition.require_type("BOOL")
     same_type(x, y, op.output)
     mask = condition.shape
-    if len({mask, x.shape, y.shape}) > 1 and condition.size == x.size == y.size == op.output.size == 1:
-        # Converters mix scalars with one-element tensors, and LiteRT then trusts the declared shape.
-        shape = op.output.shape
-        return op.result(lambda *arrays: np.where(*arrays).reshape(shape), shape)
-    if op.name == "SELECT":
+    # Converters mix scalars with one-element tensors, and LiteRT lets even SELECT take those.
+    if op.name == "SELECT" and not condition.size == x.size == y.size == 1:
         y.require_shape(*x.shape)
         allowed = mask in ((), x.shape[:1], x.shape)
         require(

@@ -11,6 +11,7 @@ from tflparse.dtypes import integer_range
 from tflrun.forms.movement import Concatenate
 from tflrun.numerics.activation import activation_function, quantized_bounds
 from tflrun.numerics.fixed_point import round_half_away
+from tflrun.numerics.targets import arithmetic
 from tflrun.ops.movement._layout import quantized_differently, replace_axis
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import normalize_axis, require, same_type
@@ -65,6 +66,7 @@ def _joined(op: Op, parts: Sequence[Operand], axis: int, shape: Shape, join: Cal
     same_type(*parts, output)
     # LiteRT copies int16 whatever its scales.
     rescalable = output.type in (QUANTIZED if op.runtime.format == "circle" else BYTES)
+    rescalable &= arithmetic(op.runtime.target, op.name, output.type) != "unscaled"
     rescales = [
         _rescale(part, output) if rescalable and quantized_differently(part, output) else None
         for part in parts
