@@ -15,7 +15,7 @@ from tflrun.numerics.requantize import Requantization
 @pytest.mark.parametrize("whole_octaves", [False, True])
 def test_epilogue_equals_the_definition_around_every_step(rounding, octaves, whole_octaves):
     for rng in rounds((rounding, octaves, whole_octaves)):
-        exponent = rng.uniform(*octaves, 12)
+        exponent = rng.uniform(*octaves, rng.choice([1, 12]))
         scale = 2 ** (np.round(exponent) if whole_octaves else exponent)
         zero_point, reach = int(rng.integers(-128, 128)), int(2 ** rng.uniform(16, 30))
         low = int(rng.choice([-128, zero_point]))

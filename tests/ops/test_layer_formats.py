@@ -96,11 +96,6 @@ def test_an_int16_dense_layer_reads_any_rank_as_rows():
     assert_same(run(b, x[0]), y)
 
 
-def test_a_trace_can_show_the_accumulator():
-    model, x = accumulating("CONV_2D", *JUST_BELOW_A_HALF)
-    raise NotImplementedError
-
-
 def test_sums_beyond_the_precision_of_float32_stay_exact():
     b = Builder()
     x = b.input([1, 3001], "INT8", scale=1)

@@ -110,10 +110,11 @@ def _dense(rng):
     return Geometry([*pick(rng, [1], [3], [2, 5], [70]), depth], [units, depth], 0, depth, options)
 
 
-def _matrices(rng):
+def _matrices(rng, most_batch_axes=2):
     rows, depth, columns = pick(rng, 1, 6, 20), pick(rng, 1, 9, 40), pick(rng, 1, 8, 21)
     options = {name: pick(rng, False, True) for name in ("adj_x", "adj_y", "asymmetric_quantize_inputs")}
-    left, right = pick(rng, ([], []), ([3], []), ([3], [3]), ([2, 1], [3]), ([], [2]), ([2, 3], [2, 1]))
+    batches = ([], []), ([3], []), ([3], [3]), ([], [2]), ([2, 1], [3]), ([2, 3], [2, 1])
+    left, right = pick(rng, *(pair for pair in batches if len(pair[0]) <= most_batch_axes))
     left = left + ([depth, rows] if options["adj_x"] else [rows, depth])
     right = right + ([columns, depth] if options["adj_y"] else [depth, columns])
     return Geometry(left, right, len(right) - 1 - options["adj_y"], depth, options)
@@ -128,6 +129,8 @@ GEOMETRIES = {
     "CONV_3D_TRANSPOSE": lambda rng: _transposed(rng, "dhw"),
     "FULLY_CONNECTED": _dense,
     "BATCH_MATMUL": _matrices,
+    # With more axes, LiteRT's dynamic-range kernel takes the wrong row's scale.
+    "BATCH_MATMUL flat": lambda rng: _matrices(rng, most_batch_axes=1),
 }
 
 

@@ -72,34 +72,38 @@ def _by_line(by: Requantization, offset: Array, reach: int) -> Epilogue | None:
     if largest.max() * 2.0 ** min(by.shift.max(initial=0), 31) >= 2**31:
         return None  # the definition overflows
     if by.rounding == "float64":
-        slope, nudge, grid = by.scale, np.zeros(1), np.zeros(1)
+        slope, nudge, grid = by.scale, 0 * by.scale, 0 * by.scale
     else:
         slope, grid = np.ldexp(by.multiplier, by.shift - 31), np.ldexp(1.0, np.minimum(by.shift, 0) - 31)
         nudge = np.where(by.shift < 0, grid * 2**30, 0)
-    slope, nudge = (vector + np.zeros(offset.size) for vector in (slope, nudge))
     levels, zero = by.high - by.low, by.zero_point - by.low  # results count from the lowest output
-    intercept = offset * slope + (zero + 0.5 + nudge)
+    start = zero + 0.5 + nudge
     step = 2 * nudge if by.rounding == "twice" and zero > 0 else None
 
-    # All values lie on a grid. Where float64 is too coarse for it, its error must not reach a whole number.
+    # All values lie on a grid. Where float64 is too coarse for it, its error must not cross a whole number.
+    if slope.size == 1:
+        largest = largest.max(keepdims=True)
     magnitude = largest * slope + (abs(zero) + levels + 1)
     coarse = np.flatnonzero((magnitude >= grid * 2**53) & (slope > 0))
     if coarse.size > _MOST_CHANNELS_CHECKED:
         return None
-    for start in (intercept,) if step is None else (intercept, intercept - step):
-        if coarse.size and _grazes(slope[coarse], start[coarse], magnitude[coarse] * 2**-50, levels, reach):
+    for base in (start,) if step is None else (start, start - step):
+        if coarse.size and _grazes(slope[coarse], base[coarse], largest[coarse], magnitude[coarse], levels):
             return None
-    return _line(by, slope, intercept, step)
+    vectors = slope, offset * slope + start, *(() if step is None else (step,))
+    return _line(by, *np.broadcast_arrays(*vectors))
 
 
-def _grazes(slope: Array, intercept: Array, error: Array, levels: int, reach: int) -> bool:
-    """Whether some sum within reach brings a line within `error` of one of the output levels."""
-    crossing = (np.arange(1.0, levels + 1)[:, None] - intercept) / slope
-    crossing -= np.rint(crossing).clip(-reach, reach)
-    return bool((np.abs(crossing) <= error / slope).any())
+def _grazes(slope: Array, base: Array, largest: Array, magnitude: Array, levels: int) -> bool:
+    """Whether `accumulator * slope + base` can come within rounding error of one of the output levels."""
+    crossing = np.arange(1.0, levels + 1)[:, None] - base
+    crossing /= slope
+    nearest = np.rint(crossing)
+    crossing -= nearest.clip(-largest, largest, out=nearest)
+    return bool((np.abs(crossing, out=crossing) <= magnitude * 2**-50 / slope).any())
 
 
-def _line(by: Requantization, slope: Array, intercept: Array, step: Array | None) -> Epilogue:
+def _line(by: Requantization, slope: Array, intercept: Array, step: Array | None = None) -> Epilogue:
     """`step` is taken off where the accumulator is negative."""
     rows = _long_rows(slope, intercept) if step is None else _long_rows(slope, intercept, step)
     outputs = np.arange(by.low, by.high + 1).astype(by.dtype)

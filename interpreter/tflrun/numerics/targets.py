@@ -21,7 +21,7 @@ _ARITHMETIC: dict[tuple[str, str], tuple[str | None, str | None, str | None]] = 
     ("DEPTHWISE_CONV_2D", "INT16"): (SAME, SAME, SAME),
     ("TRANSPOSE_CONV", "INT8"): (SAME, "twice_up_by_8", "float32"),
     ("TRANSPOSE_CONV", "UINT8"): (UNKNOWN, "twice_up_by_16", "float32"),
-    ("TRANSPOSE_CONV", "INT16"): (SAME, "twice_up_by_8", "twice_up_by_8"),
+    ("TRANSPOSE_CONV", "INT16"): ("narrow", "twice_up_by_8", "twice_up_by_8"),
     ("FULLY_CONNECTED", "INT8"): ("twice", "twice_up", "float32"),
     ("FULLY_CONNECTED", "UINT8"): (UNKNOWN, "twice_up", "float32"),
     ("FULLY_CONNECTED", "INT16"): ("twice", "twice_up", "twice_up"),

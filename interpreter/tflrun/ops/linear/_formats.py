@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tflparse.dtypes import PACKED_BITS, integer_range
+from tflparse.dtypes import integer_range
 from tflrun.forms.linear import IntegerMath
-from tflrun.numerics import targets
 from tflrun.numerics.activation import BOUNDS, quantized_bounds
 from tflrun.numerics.requantize import Requantization
+from tflrun.ops.linear._kernel_choice import layer_rounding
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.checks import require, same_type
-from tflrun.prepare.types import BYTES, INDICES, NUMBERS, PACKED, QUANTIZED
+from tflrun.prepare.types import BYTES, NUMBERS, PACKED, QUANTIZED
 
 
 def channel_quantization(weights: Operand, axis: int) -> tuple[Array, Array]:
@@ -86,7 +86,7 @@ def integer_math(
     output = op.output
     weights.require_type(*BYTES, *PACKED, *(["INT16"] if x.type == "INT16" else []))
     if bias is not None:
-        bias.require_type(*(INDICES if x.type == "INT16" else ["INT32"]))
+        bias.require_type("INT32", *(["INT64", "INT16"] if x.type == "INT16" else []))
     if op.name == "FULLY_CONNECTED":
         output.require_type(*QUANTIZED)
     else:
@@ -95,7 +95,7 @@ def integer_math(
     weight_scale, weight_zero_point = channel_quantization(weights, axis)
     if _ignores_weight_zero_point(op, weights, weight_scale.size > 1):
         weight_zero_point = np.zeros(1, np.int64)
-    rounding = _rounding(op, x, weights, bias)
+    rounding = layer_rounding(op, x, weights, bias)
     if rounding == "float32":
         scale = x.scale * weight_scale / output.scale
     elif rounding != "float64" and weight_scale.size == 1 and _multiplies_scales_in_float32(op, x):
@@ -119,52 +119,6 @@ def _ignores_weight_zero_point(op: Op, weights: Operand, per_channel: bool) -> b
 def _multiplies_scales_in_float32(op: Op, x: Operand) -> bool:
     """Whether the kernel calls GetQuantizedConvolutionMultipler, which widens only the product."""
     return x.type == "UINT8" or op.name in ("FULLY_CONNECTED", "BATCH_MATMUL")
-
-
-def _rounding(op: Op, x: Operand, weights: Operand, bias: Operand | None) -> str:
-    """The key of ROUNDINGS: that of the kernel which the target's runtime picks for this layer."""
-    target, is_dense = op.runtime.target, op.name == "FULLY_CONNECTED"
-    if is_dense and weights.type == "INT16":
-        return "narrow"
-    if is_dense and (op.options.weights_format != "DEFAULT" or weights.tensor.sparsity):
-        return "twice"
-    if target == "xnnpack" and not _xnnpack_takes(op, x, weights, bias):
-        target = "optimized"
-    if target == "optimized" and op.name == "CONV_2D" and x.shape[3] != weights.shape[3]:
-        target = "reference"  # groups have no optimised kernel
-    wide = x.type == "INT16" and _has_64_bit_sums(op, bias)
-    rounding = targets.arithmetic(target, op.name, "WIDE" if wide else x.type)
-    if rounding != targets.SAME:
-        return rounding
-    return "float64" if is_dense else "narrow" if wide else "twice"
-
-
-def _has_64_bit_sums(op: Op, bias: Operand | None) -> bool:
-    if bias is not None:
-        return bias.type == "INT64"
-    declared = getattr(op.options, "quantized_bias_type", None)
-    if op.runtime.target == "micro":
-        return op.name not in ("CONV_2D", "FULLY_CONNECTED")
-    if op.name == "FULLY_CONNECTED":
-        return declared == "INT64"
-    return declared != "INT32"
-
-
-def _xnnpack_takes(op: Op, x: Operand, weights: Operand, bias: Operand | None) -> bool:
-    """Whether LiteRT hands the layer to XNNPACK. All others run in its optimised kernels."""
-    stored = weights.quantization
-    assert stored is not None
-    if x.type != op.output.type or (weights.dtype.kind == "i" and stored.zero_point.any()):
-        return False
-    if op.name == "BATCH_MATMUL":
-        return x.type == weights.type
-    if not weights.is_constant or (bias is not None and not bias.is_constant):
-        return False
-    if weights.type == "UINT8" and stored.axis != 0:
-        return False
-    if op.name == "FULLY_CONNECTED" and x.type == "INT8" and weights.type in ("INT4", "INT2"):
-        return weights.shape[1] * PACKED_BITS[weights.type] % 8 == 0
-    return x.type == weights.type and (bias is not None or op.name in ("FULLY_CONNECTED", "TRANSPOSE_CONV"))
 
 
 def _xnnpack_bounds(activation: str, output: Operand) -> tuple[int, int]:
