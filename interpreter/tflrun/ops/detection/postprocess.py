@@ -10,10 +10,10 @@ from tflrun.ops._custom_options import flag_option, integer_option, real_option
 from tflrun.ops.detection._boxes import overlaps
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require
-from tflrun.prepare.types import QUANTIZED
+from tflrun.prepare.types import HALVES, QUANTIZED
 
-_TYPES = ("FLOAT32", *QUANTIZED)
-_FIRST_BLOCK, _LARGEST_BLOCK = 32, 256
+_TYPES = ("FLOAT32", *HALVES, *QUANTIZED)
+_FIRST_BLOCK, _LARGEST_BLOCK = 48, 256
 _BLOCK_WORK = 10_000
 
 Decode = Callable[[Array], Array]  # from anchor indices to their boxes
@@ -32,8 +32,9 @@ def detection_postprocess(op: Op, encodings: Operand, scores: Operand, anchors: 
 
     def run(encodings: Array, scores: Array, anchors: Array) -> list[Array]:
         def decode(indices: Array) -> Array:
-            offsets = real_encodings(encodings[0].take(indices, 0)).T[:4] / scales
-            anchor = real_anchors(anchors.take(indices, 0)).T
+            # Copied, since NumPy is slow on arrays whose closest elements come in twos.
+            offsets = real_encodings(encodings[0].take(indices, 0).T[:4].copy()) / scales
+            anchor = real_anchors(anchors.take(indices, 0).T.copy())
             centre = (offsets[:2] * anchor[2:] + anchor[:2]).astype(np.float32)
             half = (0.5 * np.exp(offsets[2:]) * anchor[2:]).astype(np.float32)
             return np.concatenate([centre - half, centre + half])
@@ -72,7 +73,7 @@ def _dequantizer(operand: Operand) -> Callable[[Array], Array]:
     if operand.type == "FLOAT32":
         return lambda x: x
     scale, zero_point = operand.scale, np.float32(operand.zero_point)
-    return lambda x: (x - zero_point) * scale
+    return lambda x: (x.astype(np.float32) - zero_point) * scale
 
 
 class _Selector:

@@ -10,12 +10,15 @@ from tflparse import ExecutionError
 from tflrun.ops.detection._boxes import overlaps
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.types import HALVES
 
 _QUEUE_WORK = 300
 _SELECTION_WORK = 5000
 
 
-@operator("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", types=("FLOAT32",), outputs=None, widens=True)
+@operator(
+    "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", types=("FLOAT32", *HALVES), outputs=None, widens=True
+)
 def non_max_suppression(
     op: Op,
     boxes: Operand,
@@ -72,7 +75,7 @@ def _select(
     """The chosen boxes with their scores, which soft suppression lowers."""
     passing = np.flatnonzero(scores > lowest_score)
     op.runtime.spend(work=len(passing) * _QUEUE_WORK, bytes=len(passing) * 128)
-    corners = boxes[passing].T
+    corners = boxes[passing].T.copy()
     corners = np.concatenate([np.minimum(corners[:2], corners[2:]), np.maximum(corners[:2], corners[2:])])
     queue: list[_Candidate] = []
     for index, score in enumerate(scores[passing].tolist()):

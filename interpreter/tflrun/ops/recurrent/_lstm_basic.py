@@ -65,7 +65,7 @@ def _integer_step(op: Op, weights: Operand, bias: Operand, c: Operand) -> Step:
     bias.require_type("INT32")
     c.require_type("INT16")
     require(cell_exponent(op.outputs[1]) == -11, "the basic kernel's cell state must have the scale 2^-11")
-    zero_point, scale = weights.zero_point, scaler(4096 * bias.scale)
+    zero_point, scale = weights.zero_point, scaler(4096 * bias.scale, "twice_up")
     require(0 <= zero_point <= 255, f"the weights' zero point {zero_point} is outside UINT8")
     product = op.precompute(
         lambda w: integer_product([w.astype(np.int16) - zero_point], "UINT8", _BYTE_ZERO), weights

@@ -13,10 +13,10 @@ from tflrun.ops.recurrent._products import Values, real_product
 from tflrun.ops.recurrent._sequence import Layer, one_way
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
-from tflrun.prepare.types import INDICES
+from tflrun.prepare.types import HALVES, INDICES
 
 
-@operator("GRU", types=("FLOAT32",), widens=True)
+@operator("GRU", types=("FLOAT32", *HALVES), widens=True)
 def gru(
     op: Op,
     x: Operand,
@@ -72,7 +72,7 @@ class _GruCell:
         return [keep * h + (1 - keep) * np.tanh(fed[:, 2] + reset * recurred[:, 2])]
 
 
-@operator("ATTENTION", types=("FLOAT32",), widens=True, stateful=True)
+@operator("ATTENTION", types=("FLOAT32", *HALVES), widens=True, stateful=True)
 def attention(
     op: Op,
     x: Operand,

@@ -14,8 +14,9 @@ from tflrun.ops.recurrent._lstm_operands import PARAMETER_COUNT, LstmOperands
 from tflrun.ops.recurrent._sequence import Layer, both_ways, one_way
 from tflrun.prepare import Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require
+from tflrun.prepare.types import HALVES
 
-_TYPES = ("FLOAT32", "INT8", "INT16")
+_TYPES = ("FLOAT32", *HALVES, "INT8", "INT16")
 
 
 @operator("LSTM", types=(*_TYPES, "UINT8"), outputs=None, widens=True, stateful=True)
@@ -34,7 +35,7 @@ def sequence_lstm(op: Op, x: Operand, *others: Operand | None) -> Kernel:
     return _unidirectional(op, x, others, op.options.time_major)
 
 
-@operator("BIDIRECTIONAL_SEQUENCE_LSTM", types=("FLOAT32",), outputs=None, widens=True, stateful=True)
+@operator("BIDIRECTIONAL_SEQUENCE_LSTM", types=("FLOAT32", *HALVES), outputs=None, widens=True, stateful=True)
 def bidirectional_lstm(op: Op, x: Operand, *others: Operand | None) -> Kernel:
     require(len(others) == 47, f"it takes 48 inputs, not {len(others) + 1}")
     parameters = others[:PARAMETER_COUNT], others[PARAMETER_COUNT:34]
@@ -84,7 +85,7 @@ def _form(op: Op, x: Operand, lstm: LstmOperands, time_major: bool) -> Lstm | No
     if (
         not lstm.is_plain
         or op.options.fused_activation_function != "TANH"
-        or any(operand.tensor.type != "FLOAT32" for operand in (x, op.output, *states, *parameters))
+        or any(operand.type != "FLOAT32" for operand in (x, *parameters))
         or not all(operand.is_constant for operand in parameters)
         or not all(state.is_variable for state in states)
         or any(matrix.rank == 1 for matrix in lstm.recurrent)

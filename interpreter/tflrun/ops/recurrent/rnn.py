@@ -9,16 +9,17 @@ from tflrun.ops.recurrent._products import Values, check_real_weights, real_prod
 from tflrun.ops.recurrent._sequence import Layer, both_ways, one_way
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.types import HALVES
 
 
-@operator("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", types=("FLOAT32",), widens=True, stateful=True)
+@operator("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", types=("FLOAT32", *HALVES), widens=True, stateful=True)
 def rnn(op: Op, x: Operand, weights: Operand, recurrent: Operand, bias: Operand, state: Operand) -> Kernel:
     x.require_rank(2 if op.name == "RNN" else 3)
     layer = _layer(op, x, weights, recurrent, bias, state)
     return one_way(op, (x, weights, recurrent, bias, state), layer, x.rank == 3 and op.options.time_major)
 
 
-@operator("BIDIRECTIONAL_SEQUENCE_RNN", types=("FLOAT32",), outputs=None, widens=True, stateful=True)
+@operator("BIDIRECTIONAL_SEQUENCE_RNN", types=("FLOAT32", *HALVES), outputs=None, widens=True, stateful=True)
 def bidirectional_rnn(
     op: Op,
     x: Operand,

@@ -20,13 +20,14 @@ from tflrun.ops.recurrent._products import (
 )
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.types import HALVES
 
 # From the input and the feature weights to the newest features; from the history, the time weights and the
 # bias to the output.
 Stages = tuple[Callable[[Array, Array], Array], Callable[[Array, Array, Array | int], Array]]
 
 
-@operator("SVDF", types=("FLOAT32", "INT8"), widens=True, stateful=True)
+@operator("SVDF", types=("FLOAT32", *HALVES, "INT8"), widens=True, stateful=True)
 def svdf(
     op: Op,
     x: Operand,

@@ -8,11 +8,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tflrun.ops._custom_options import flag_option, integer_option
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.types import HALVES
 
 _LOG_FLOOR = 1e-12
 
 
-@operator("CUSTOM:AudioSpectrogram", types=("FLOAT32",), widens=True)
+@operator("CUSTOM:AudioSpectrogram", types=("FLOAT32", *HALVES), widens=True)
 def audio_spectrogram(op: Op, audio: Operand) -> Kernel:
     """From `[samples, channels]` to `[channels, frames, bins]`, through a periodic Hann window."""
     same_type(audio, op.output)
@@ -36,7 +37,7 @@ def audio_spectrogram(op: Op, audio: Operand) -> Kernel:
     return op.result(run, shape, work=count * length.bit_length(), scratch_bytes=48 * count)
 
 
-@operator("CUSTOM:Mfcc", types=("FLOAT32",), widens=True)
+@operator("CUSTOM:Mfcc", types=("FLOAT32", *HALVES), widens=True)
 def mfcc(op: Op, power: Operand, sample_rate: Operand) -> Kernel:
     """The cosine transform of the logarithms of a squared spectrogram's mel bands."""
     same_type(power, op.output)

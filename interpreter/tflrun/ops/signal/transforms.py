@@ -11,6 +11,7 @@ from tflrun.ops._custom_options import integer_option
 from tflrun.ops.signal import _kiss_fft
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.types import HALVES
 
 _SAMPLES = ("FLOAT32", "INT16", "INT32")
 
@@ -21,7 +22,7 @@ def _fft_cost(count: int, length: int) -> dict[str, int]:
     return {"work": 4 * count * length.bit_length(), "scratch_bytes": 64 * count + 128 * length}
 
 
-@operator("RFFT2D", types=("FLOAT32",), widens=True)
+@operator("RFFT2D", types=("FLOAT32", *HALVES), widens=True)
 def rfft2d(op: Op, x: Operand, fft_length: Operand) -> Kernel:
     require(x.rank >= 2, f"the input needs rank 2 or more, not {x.rank}")
     fft_length.require_shape(2)
@@ -84,7 +85,7 @@ def _fft_size(op: Op, x: Operand) -> tuple[int, int]:
     return length, math.prod(x.shape[:-1])
 
 
-@operator("CUSTOM:aeq.hadamard_rotation", types=("FLOAT32",), widens=True)
+@operator("CUSTOM:aeq.hadamard_rotation", types=("FLOAT32", *HALVES), widens=True)
 def hadamard_rotation(op: Op, x: Operand) -> Kernel:
     """The orthonormal Hadamard transform of each block. LiteRT too ignores `random_binary_vector`."""
     same_type(x, op.output)

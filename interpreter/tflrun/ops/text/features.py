@@ -10,7 +10,7 @@ from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import NUMBERS
 
-_GRAM_WORK, _GRAM_BYTES = 200, 50
+_GRAM_WORK, _GRAM_BYTES = 400, 50
 _ROUND_WORK = 10_000  # for each 64 bytes of a hashed item
 
 

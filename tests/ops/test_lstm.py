@@ -1,0 +1,165 @@
+import numpy as np
+import pytest
+
+from tests.support.oracle import assert_calls_match_litert, assert_same, random_values, rounds
+from tests.support.recurrent import ACTIVATIONS, Parts, around, coin, lstm_features, lstm_model
+from tflparse import Builder, LimitError, UnsupportedError, ValidationError
+from tflrun import load_model
+
+SEQUENCE = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+
+
+def check(b, **keywords):
+    assert_calls_match_litert(b.build(), b.calls(), rtol=1e-4, atol=2e-5, **keywords)
+
+
+@pytest.mark.parametrize("kind", ["float", "hybrid", "int8"])
+@pytest.mark.parametrize("name", ["LSTM", SEQUENCE])
+def test_lstm_matches_litert(name, kind):
+    for rng in rounds(f"{name} {kind}"):
+        check(lstm_model(rng, name, kind, lstm_features(rng)))
+
+
+@pytest.mark.parametrize("time_major", [False, True])
+def test_int8_peephole_before_a_narrowing_projection_covers_what_litert_covers(time_major):
+    for rng in rounds("peephole"):
+        check(lstm_model(rng, SEQUENCE, "int8", {"peephole", "projection", "norm"}, time_major=time_major))
+
+
+@pytest.mark.parametrize("kind", ["float", "hybrid"])
+def test_diagonal_recurrence(kind):
+    for rng in rounds(f"diagonal {kind}"):
+        features = lstm_features(rng) - {"projection"} | {"diagonal"}
+        check(lstm_model(rng, SEQUENCE, kind, features, diagonal_recurrent_tensors=True))
+
+
+def test_lstm_with_byte_intermediates():
+    for rng in rounds("8x8_8"):
+        check(lstm_model(rng, "LSTM", "int8", {"coupled", "norm", "projection", "projection_bias"}, 12))
+
+
+@pytest.mark.parametrize("kind", ["int8", "int16"])
+def test_integer_lstm_matches_micro(kind):
+    for rng in rounds(f"micro {kind}"):
+        check(lstm_model(rng, SEQUENCE, kind, set()), target="micro")
+
+
+@pytest.mark.parametrize("target", ["optimized", "xnnpack"])
+@pytest.mark.parametrize("name", ["LSTM", SEQUENCE])
+def test_int8_lstm_is_the_same_under_each_resolver(name, target):
+    for rng in rounds(f"{name} {target}"):
+        check(lstm_model(rng, name, "int8", lstm_features(rng)), target=target)
+
+
+@pytest.mark.parametrize("kind", ["float", "hybrid"])
+@pytest.mark.parametrize("second", ["absent", "weighted", "backward"])
+def test_bidirectional_lstm(kind, second):
+    for rng in rounds(f"bidirectional {kind} {second}"):
+        b = Parts(rng, kind)
+        steps, batch, depth, cells = (int(size) for size in rng.integers(1, [5, 4, 9, 9]))
+        merged, features = coin(rng), lstm_features(rng)
+        time_major = merged or coin(rng)  # LiteRT overruns the states of a merged batch-major layer
+        shape = (steps, batch, depth) if time_major else (batch, steps, depth)
+        width = int(rng.integers(1, 9)) if "projection" in features else cells
+        operands = [b.sequence(shape)]
+        for _ in range(2):
+            operands += b.lstm_parameters(depth, cells, width, features)
+        operands += [b.variable((batch, size)) for size in (width, cells) * 2]
+        operands.append(None if second == "absent" else b.sequence(shape))
+        for gate in [0, 1, 2, 3] * 2:
+            weighted = second == "weighted" and (gate or "coupled" not in features)
+            operands.append(b.weights(cells, depth) if weighted else None)
+        outputs = [b.tensor() for _ in range(2 - merged)]
+        b.operator(
+            "BIDIRECTIONAL_SEQUENCE_LSTM",
+            operands,
+            outputs,
+            fused_activation_function=str(rng.choice(ACTIVATIONS)),
+            cell_clip=float(rng.choice([0, 0.6])),
+            proj_clip=float(rng.choice([0, 0.4])),
+            merge_outputs=merged,
+            time_major=time_major,
+            asymmetric_quantize_inputs=kind == "hybrid" and coin(rng),
+        )
+        b.output(*outputs)
+        check(b)
+
+
+@pytest.mark.parametrize("type", ["FLOAT32", "UINT8"])
+def test_basic_kernel(type):
+    for rng in rounds(f"basic {type}"):
+        b = Builder()
+        batch, depth, cells = (int(size) for size in rng.integers(1, [4, 20, 20]))
+        weights = random_values(rng, (4 * cells, depth + cells), type)
+        if type == "UINT8":
+            byte = {"type": type, "scale": 1 / 128, "zero_point": 128}
+            wide, scale = {"type": "INT16", "scale": 2**-11}, around(rng, 0.004)
+            weights = b.constant(weights, scale=scale, zero_point=int(rng.integers(100, 156)))
+            bias = b.constant(rng.integers(-9000, 9000, 4 * cells, np.int32), scale=scale / 128)
+        else:
+            byte = wide = {"type": type}
+            bias = random_values(rng, 4 * cells)
+        operands = [b.input((batch, depth), **byte), b.variable((batch, cells), **byte), weights, bias]
+        outputs = [b.tensor(**details) for details in (byte, wide, byte, wide)]
+        operands.append(b.variable((batch, cells), **wide))
+        b.operator("LSTM", operands, outputs, kernel_type="BASIC", fused_activation_function="TANH")
+        b.output(*outputs)
+        calls = [[random_values(rng, (batch, depth), type)] for _ in range(4)]
+        assert_calls_match_litert(b.build(), calls, rtol=1e-4, atol=2e-5)
+
+
+def plain_lstm(kind="float", features=()):
+    return lstm_model(np.random.default_rng(1), SEQUENCE, kind, set(features), time_major=True)
+
+
+def test_reset_restores_the_initial_state():
+    b = plain_lstm("int8")
+    model, (inputs,) = load_model(b.build()), b.calls(1)
+    first, second = model.invoke(*inputs)[0], model.invoke(*inputs)[0]
+    assert not np.array_equal(first, second)
+    model.reset()
+    assert_same(model.invoke(*inputs)[0], first)
+
+
+def test_float16_state_carries_over():
+    b = plain_lstm()
+    ir, calls = b.build(), b.calls()
+    half = b.build()
+    for tensor in half.subgraphs[0].tensors:
+        tensor.type = "FLOAT16"
+    half.buffers = [np.frombuffer(data, np.float32).astype(np.float16).tobytes() for data in half.buffers]
+    wide, narrow = load_model(ir), load_model(half)
+    for (x,) in calls:
+        assert_same(narrow.invoke(x.astype(np.float16))[0], wide.invoke(x)[0].astype(np.float16), 0.02, 0.02)
+
+
+@pytest.mark.parametrize(
+    ("position", "message"),
+    [(2, "forget gate has no weights"), (5, "input gate has no recurrent"), (10, "peephole"), (19, "state")],
+)
+def test_missing_operand_is_named(position, message):
+    ir = plain_lstm(features=["peephole"]).build()
+    operator = ir.subgraphs[0].operators[0]
+    operator.inputs = (*operator.inputs[:position], -1, *operator.inputs[position + 1 :])
+    with pytest.raises(ValidationError, match=message):
+        load_model(ir)
+
+
+def test_cell_scale_must_be_a_power_of_two():
+    ir = plain_lstm("int8").build()
+    graph = ir.subgraphs[0]
+    graph.tensors[graph.operators[0].inputs[19]].quantization.scale = (0.0003,)
+    with pytest.raises(ValidationError, match="power of two"):
+        load_model(ir)
+
+
+def test_int16_lstm_with_a_projection_is_unsupported():
+    with pytest.raises(UnsupportedError, match="projection"):
+        load_model(plain_lstm("int16", ["projection"]).build())
+
+
+def test_endless_sequence_of_tiny_steps_is_refused():
+    b = plain_lstm()
+    (_, batch, depth), _ = b.feeds[0]
+    with pytest.raises(LimitError):
+        load_model(b.build(), backend="numpy").invoke(np.zeros((500_000, batch, depth), np.float32))

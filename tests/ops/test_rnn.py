@@ -1,0 +1,144 @@
+import numpy as np
+import pytest
+
+from tests.support.oracle import assert_calls_match_litert, assert_same, rounds
+from tests.support.recurrent import ACTIVATIONS, Parts, around, coin
+from tflparse import Builder, ExecutionError, ValidationError
+from tflrun import load_model
+
+KINDS = ["float", "hybrid"]
+
+
+def check(b, calls=3, **keywords):
+    assert_calls_match_litert(b.build(), b.calls(calls), rtol=1e-4, atol=2e-5, **keywords)
+
+
+def shared_options(b):
+    return {
+        "fused_activation_function": str(b.rng.choice([*ACTIVATIONS, "NONE"])),
+        "asymmetric_quantize_inputs": b.kind == "hybrid" and coin(b.rng),
+    }
+
+
+def cell(b, batch, depth, units):
+    return [b.weights(units, depth), b.weights(units, units), b.bias(units), b.variable((batch, units))]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("time_major", [None, False, True])
+def test_rnn(kind, time_major):
+    for rng in rounds(f"rnn {kind} {time_major}"):
+        b = Parts(rng, kind)
+        steps, batch, depth, units = (int(size) for size in rng.integers(1, [5, 4, 20, 20]))
+        name, leading, options = "RNN", (batch,), shared_options(b)
+        if time_major is not None:
+            name, leading = "UNIDIRECTIONAL_SEQUENCE_RNN", (steps, batch) if time_major else (batch, steps)
+            options["time_major"] = time_major
+        b.output(b.add(name, b.sequence((*leading, depth)), *cell(b, batch, depth, units), **options))
+        check(b)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("second", ["absent", "weighted", "backward"])
+def test_bidirectional_rnn(kind, second):
+    for rng in rounds(f"bidirectional rnn {kind} {second}"):
+        b = Parts(rng, kind)
+        steps, batch, depth, *units = (int(size) for size in rng.integers(1, [5, 4, 9, 9, 9]))
+        merged = coin(rng)
+        time_major = second == "backward" or coin(rng)  # batch-major, LiteRT feeds the wrong input backwards
+        if kind == "hybrid" and time_major:
+            steps = batch = 1  # LiteRT repeats such a sequence once for each step, and may crash on a batch
+        shape = (steps, batch, depth) if time_major else (batch, steps, depth)
+        operands = [b.sequence(shape), *cell(b, batch, depth, units[0]), *cell(b, batch, depth, units[1])]
+        operands.append(None if second == "absent" else b.sequence(shape))
+        operands += [b.weights(size, depth) if second == "weighted" else None for size in units]
+        outputs = [b.tensor() for _ in range(2 - merged)]
+        options = {"time_major": time_major, "merge_outputs": merged, **shared_options(b)}
+        b.operator("BIDIRECTIONAL_SEQUENCE_RNN", operands, outputs, **options)
+        b.output(*outputs)
+        check(b)
+
+
+def svdf_model(rng, kind, state_type="INT16", rank=None):
+    b = Parts(rng, kind)
+    batch, depth, units, memory, true_rank = (int(size) for size in rng.integers(1, [4, 20, 9, 7, 4]))
+    filters = units * true_rank
+    x, features = b.sequence((batch, depth)), b.weights(filters, depth)
+    if kind == "int8":
+        reach = np.iinfo(state_type.lower()).max
+        state_scale, time_scale = around(rng, 2 / reach), around(rng, 0.5 / (reach // 4))
+        zero_point = int(rng.integers(-9, 9))
+        times = b.integers((filters, memory), state_type.lower(), reach // 4, time_scale)
+        bias = b.integers(units, np.int32, 5000, state_scale * time_scale)
+        state = b.variable((batch, filters * memory), state_type, scale=state_scale, zero_point=zero_point)
+        options = {"fused_activation_function": "RELU", **b.activations()}
+    else:
+        times, bias = b.weights(filters, memory), b.bias(units) if coin(rng) else None
+        state, options = b.variable((batch, filters * memory)), shared_options(b)
+    b.output(
+        b.add(
+            "SVDF", x, features, times, bias, state, rank=rank or true_rank, shape=(batch, units), **options
+        )
+    )
+    return b
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "int8"])
+def test_svdf(kind):
+    for rng in rounds(f"svdf {kind}"):
+        check(svdf_model(rng, kind), calls=8)
+
+
+@pytest.mark.parametrize(
+    ("target", "state_type"),
+    [("micro", "INT8"), ("micro", "INT16"), ("optimized", "INT16"), ("xnnpack", "INT16")],
+)
+def test_int8_svdf_on_other_targets(target, state_type):
+    for rng in rounds(f"svdf {target} {state_type}"):
+        check(svdf_model(rng, "int8", state_type), calls=8, target=target)
+
+
+def test_svdf_rank_must_divide_the_filters():
+    with pytest.raises(ValidationError, match="rank 1000 does not divide"):
+        load_model(svdf_model(np.random.default_rng(0), "float", rank=1000).build())
+
+
+def test_state_of_another_batch_size_is_explained():
+    b = Parts(np.random.default_rng(0), "float")
+    b.output(b.add("RNN", b.sequence((3, 4)), *cell(b, 2, 4, 5)))
+    with pytest.raises(ValidationError, match=r"a batch of 3 needs \[3, 5\]"):
+        load_model(b.build())
+
+
+@pytest.mark.parametrize("return_sequences", [False, True])
+def test_gru_follows_its_formula_and_keeps_no_state(return_sequences):
+    rng = np.random.default_rng(0)
+    x, w, bw, u, bu, h = (
+        rng.standard_normal(shape, np.float32) for shape in ((4, 1, 3), (6, 3), 6, (6, 2), 6, (1, 2))
+    )
+    b = Builder("circle")
+    b.output(b.add("GRU", b.input(x.shape), w, bw, u, bu, h, return_sequences=return_sequences))
+    states = [h]
+    for row in x:
+        a, r = np.split(row @ w.T + bw, 3, 1), np.split(states[-1] @ u.T + bu, 3, 1)
+        keep, reset = (1 / (1 + np.exp(-a[gate] - r[gate])) for gate in (0, 1))
+        states.append(keep * states[-1] + (1 - keep) * np.tanh(a[2] + reset * r[2]))
+    model = load_model(b.build())
+    for _ in range(2):
+        assert_same(model.invoke(x)[0], np.array(states[1 if return_sequences else -1 :]), 1e-5, 1e-6)
+
+
+def test_attention_remembers_earlier_positions():
+    """With zero queries and identity projections, each output is the mean of the inputs so far."""
+    b = Builder("circle")
+    x, position = b.input((1, 1, 4)), b.input((1,), "INT64")
+    eye, ones = np.eye(4, dtype=np.float32), np.ones((1, 1, 2), np.float32)
+    caches = [b.variable((1, 3, 2, 2)) for _ in range(2)]
+    mask = np.zeros((1, 1, 1, 3), np.float32)
+    b.output(b.add("ATTENTION", x, 0 * eye, eye, eye, eye, ones, 0 * ones, mask, *caches, position))
+    model = load_model(b.build())
+    tokens = np.arange(12, dtype=np.float32).reshape(3, 1, 1, 4)
+    for step, token in enumerate(tokens):
+        assert_same(model.invoke(token, np.array([step]))[0], tokens[: step + 1].mean(0), 1e-6)
+    with pytest.raises(ExecutionError, match="position 3 is outside"):
+        model.invoke(tokens[0], np.array([3]))

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from tests.support.oracle import assert_matches_litert, assert_same, random_values, rounds, run_litert
+from tflparse import Builder, ExecutionError, ValidationError
+from tflrun import load_model
+
+
+def one(name, x, *constants, **keywords):
+    b = Builder()
+    b.output(b.add(name, b.input(x.shape, x.dtype), *constants, **keywords))
+    return b.build()
+
+
+def test_rfft2d_crops_and_pads():
+    for rng in rounds("rfft2d"):
+        x = random_values(rng, rng.integers(1, 10, rng.integers(2, 5)))
+        lengths = (1 << rng.integers([0, 1], 5)).astype(np.int32)
+        assert_matches_litert(one("RFFT2D", x, lengths, type="COMPLEX64"), x, atol=1e-5)
+
+
+def test_audio_spectrogram():
+    for rng in rounds("spectrogram"):
+        x = random_values(rng, rng.integers(1, [200, 3]))
+        size, stride, squared = rng.integers([2, 1, 0], [70, 90, 2]).tolist()
+        ir = one(
+            "CUSTOM:AudioSpectrogram", x, window_size=size, stride=stride, magnitude_squared=bool(squared)
+        )
+        assert_matches_litert(ir, x)
+
+
+def mfcc(x, rate, low=20, high=4000, bands=40, coefficients=13):
+    options = {"lower_frequency_limit": low, "upper_frequency_limit": high, "filterbank_channel_count": bands}
+    return one("CUSTOM:Mfcc", x, [rate], dct_coefficient_count=coefficients, **options)
+
+
+def test_mfcc():
+    for rng in rounds("mfcc"):
+        x = abs(random_values(rng, rng.integers([1, 1, 9], [3, 5, 300])))
+        rate, low, high, bands = rng.integers([8000, 0, 1000, 1], [48000, 300, 4001, 41]).tolist()
+        assert_matches_litert(mfcc(x, rate, low, high, bands, int(rng.integers(bands)) + 1), x, atol=1e-5)
+
+
+def test_mfcc_refuses_bands_above_half_the_sample_rate():
+    with pytest.raises(ValidationError, match="above half the sample rate"):
+        load_model(mfcc(np.ones((1, 1, 129), np.float32), 4000))
+
+
+def test_hadamard_rotation():
+    for rng in rounds("hadamard"):
+        size = 1 << int(rng.integers(9))
+        x = random_values(rng, (*rng.integers(1, 4, rng.integers(1, 3)), size * rng.integers(1, 3)))
+        options = {"hadamard_size": size, "random_binary_vector": [-1] * size}
+        ir = one("CUSTOM:aeq.hadamard_rotation", x, shape=x.shape, **options)
+        assert_same(load_model(ir).invoke(x), run_litert(ir, x, resolver="optimized"), 1e-6)
+
+
+def verifier(type, zero_point=0, **options):
+    b = Builder()
+    x = b.input((2, 3), type, scale=0.3, zero_point=zero_point)
+    b.output(b.add("CUSTOM:NumericVerify", x, b.input((2, 3)), type="FLOAT32", **options))
+    return b.build()
+
+
+@pytest.mark.parametrize(("type", "zero_point"), [("INT8", -3), ("UINT8", 120), ("INT16", 0)])
+def test_numeric_verify_gives_the_error(type, zero_point):
+    for rng in rounds(f"verify {type}"):
+        ir = verifier(type, zero_point, tolerance=1.0, log_if_failed=False)
+        assert_matches_litert(ir, random_values(rng, (2, 3), type), random_values(rng, (2, 3)))
+
+
+def test_numeric_verify_enforces_its_tolerance_in_steps():
+    model, x = load_model(verifier("INT8", tolerance=2.0, log_if_failed=True)), np.zeros((2, 3), np.int8)
+    assert model.invoke(x, np.full((2, 3), 0.5, np.float32))[0].max() == -0.5
+    with pytest.raises(ExecutionError, match="3 steps from its reference"):
+        model.invoke(x, np.full((2, 3), 0.9, np.float32))

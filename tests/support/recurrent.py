@@ -1,0 +1,127 @@
+"""Random one-operator recurrent models."""
+
+import numpy as np
+
+from tflparse import Builder
+
+# Not NONE, with which LiteRT's LSTM reads stale scratch memory.
+ACTIVATIONS = ["TANH", "TANH", "RELU", "RELU6", "RELU_N1_TO_1"]
+
+
+def coin(rng, chance=0.5):
+    return bool(rng.random() < chance)
+
+
+def around(rng, scale):
+    return float(scale * rng.uniform(0.5, 2))
+
+
+class Parts(Builder):
+    """A builder that makes random parameters for one number format: float, hybrid, int8 or int16."""
+
+    def __init__(self, rng, kind):
+        super().__init__()
+        self.rng, self.kind = rng, kind
+        self.is_integer = kind.startswith("int")
+        self.feeds = []
+
+    def sequence(self, shape):
+        type = self.kind.upper() if self.is_integer else "FLOAT32"
+        self.feeds.append((shape, type))
+        return self.input(shape, type, **self.activations())
+
+    def activations(self):
+        if self.kind == "int8":
+            return {"scale": around(self.rng, 1 / 128), "zero_point": int(self.rng.integers(-40, 40))}
+        return {"scale": around(self.rng, 1 / 32768)} if self.is_integer else {}
+
+    def reals(self, *shape, spread=0.5):
+        return self.constant((self.rng.standard_normal(shape) * spread).astype(np.float32))
+
+    def integers(self, shape, dtype, reach, scale):
+        return self.constant(self.rng.integers(-reach, reach + 1, shape).astype(dtype), scale=scale)
+
+    def weights(self, *shape):
+        spread = shape[-1] ** -0.5
+        if self.kind == "float":
+            return self.reals(*shape, spread=spread)
+        return self.integers(shape, np.int8, 127, around(self.rng, spread / 100))
+
+    def bias(self, size):
+        if not self.is_integer:
+            return self.reals(size)
+        return self.integers(size, np.int64 if self.kind == "int16" else np.int32, 5000, 1e-4)
+
+    def factors(self, size):
+        return self.integers(size, np.int16, 32767, around(self.rng, 1 / 32768))
+
+    def lstm_parameters(self, depth, cells, width, features):
+        """The 17 operands from the first weights to the projection's bias."""
+        peephole = self.factors if self.is_integer else self.weights
+
+        def gates(make, count=4):
+            return [None if "coupled" in features and gate == 0 else make() for gate in range(count)]
+
+        return [
+            *gates(lambda: self.weights(cells, depth)),
+            *gates(lambda: self.reals(cells) if "diagonal" in features else self.weights(cells, width)),
+            *gates(lambda: peephole(cells) if "peephole" in features else None, 3),
+            *gates(lambda: self.bias(cells)),
+            self.weights(width, cells) if "projection" in features else None,
+            self.bias(width) if "projection" in features and "projection_bias" in features else None,
+        ]
+
+    def calls(self, count=3):
+        def values(shape, type):
+            if type == "FLOAT32":
+                return self.rng.standard_normal(shape).astype(np.float32)
+            limits = np.iinfo(type.lower())
+            return self.rng.integers(limits.min, limits.max + 1, shape).astype(type.lower())
+
+        return [[values(*feed) for feed in self.feeds] for _ in range(count)]
+
+
+def lstm_features(rng):
+    names = ("coupled", "peephole", "projection", "projection_bias", "norm")
+    return {name for name in names if coin(rng)}
+
+
+def lstm_model(rng, name, kind, features, intermediates=5, **options):
+    b = Parts(rng, kind)
+    steps, batch, depth = (int(size) for size in rng.integers(1, [5, 4, 20]))
+    cells = int(rng.integers(4, 24))
+    width = int(rng.integers(1, cells + 1)) if "projection" in features else cells
+    leading = (batch,)
+    if name != "LSTM":
+        options.setdefault("time_major", coin(rng))
+        leading = (steps, batch) if options["time_major"] else (batch, steps)
+    x = b.sequence((*leading, depth))
+    type = b.feeds[0][1]
+    output_quantization = b.activations()
+    exponent = -15 if intermediates == 12 else int(rng.integers(-15, -8))
+    cell_type = {"type": "INT16", "scale": 2.0**exponent} if b.is_integer else {}
+    states = b.variable((batch, width), type, **output_quantization), b.variable((batch, cells), **cell_type)
+    norms = [None] * 4
+    if "norm" in features:
+        norms = [b.factors(cells) if b.is_integer else b.reals(cells) for _ in range(4)]
+        norms[0] = None if "coupled" in features else norms[0]
+    inner = []
+    if b.is_integer and intermediates == 5:
+        inner = [b.tensor([0], "INT16", scale=around(rng, 2**-12)) for _ in range(4)]
+        inner.append(
+            b.tensor([0], type, **(b.activations() if "projection" in features else output_quantization))
+        )
+    elif b.is_integer:
+        inner = [b.tensor([0], "INT8", **b.activations()) for _ in range(intermediates)]
+    options = {
+        "fused_activation_function": "TANH" if b.is_integer else str(rng.choice(ACTIVATIONS)),
+        "cell_clip": float(rng.choice([0, 0.6, 10])),
+        "proj_clip": float(rng.choice([0, 0.4])),
+        "asymmetric_quantize_inputs": kind == "hybrid" and coin(rng),
+        **options,
+    }
+    y = b.tensor((*leading, width), type, **output_quantization)
+    operands = [x, *b.lstm_parameters(depth, cells, width, features), *states, *norms]
+    b.operator(name, operands, [y], intermediates=inner, **options)
+    b.output(y)
+    return b
