@@ -28,6 +28,14 @@ def fits_arm_register(x: Value) -> bool:
     return x.f.cpu.architecture == "aarch64" and _size(x) == 128
 
 
+def pin(x: Value) -> Value:
+    """Have `x` computed before any later load. Left alone, LLVM hoists loads until a full tile spills."""
+    if not (fits_x86_register(x) or fits_arm_register(x)):
+        return x
+    register = "v" if x.f.cpu.architecture == "x86_64" else "w"
+    return x.f.assign(x.element, x.lanes, f'call {x.type} asm sideeffect "", "={register},0"({x})')
+
+
 def _plain_dot(total: Value, a: Value, b: Value, a_is_signed: bool = True) -> Value:
     depth = a.lanes // total.lanes
     for start in range(depth):

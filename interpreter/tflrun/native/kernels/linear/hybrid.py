@@ -65,10 +65,9 @@ def _symmetric(low: Value, high: Value) -> tuple[Value, Value, Value]:
 
 
 def _affine(low: Value, high: Value) -> tuple[Value, Value, Value]:
-    low, high = low.to("double"), high.to("double")
     varied = low.compare("une", high)
-    scale = varied.select((high - low) / 255, 1)
-    below, above = low / scale, high / scale
+    scale = varied.select((high - low).to("double") / 255, 1)
+    below, above = low.to("double") / scale, high.to("double") / scale
     zero_point = round_half_away((128 - below).compare("olt", 127 + above).select(-128 - below, 127 - above))
     zero_point = varied.select(scale.like(127).min(scale.like(-128).max(zero_point)), 0)
     scale = scale.to("float")

@@ -11,6 +11,7 @@ import math
 from typing import NamedTuple
 
 from tflrun.native.emit import Function, Pointer, Value
+from tflrun.native.kernels.instructions import pin
 from tflrun.native.kernels.linear.finish import WEIGHT_ZERO_POINT, Finish, Writer, writing
 from tflrun.native.kernels.linear.geometry import Axis, largest_divisor, pieces
 from tflrun.native.kernels.linear.staging import stage_rows
@@ -225,5 +226,5 @@ def _tile(
             for pixel, pointer in enumerate(inputs):
                 x = (pointer + step).load().splat(tiling.lanes).reinterpret(words.element)
                 for at, weight in enumerate(weights, pixel * vectors):
-                    sums[at] = words.dot(sums[at], x, weight)
+                    sums[at] = pin(words.dot(sums[at], x, weight))
     return [sums[at : at + vectors] for at in range(0, len(sums), vectors)]
