@@ -9,6 +9,16 @@ TARGETS = ("reference", "micro", "optimized", "xnnpack")
 SAME = "reference"  # the target computes what LiteRT's reference kernel does
 UNKNOWN = None  # we do not reproduce the target here
 
+_COPIES_IN_MICRO = """
+    BROADCAST_TO CONCATENATION DYNAMIC_UPDATE_SLICE EXPAND_DIMS PAD PADV2 RESHAPE REVERSE_V2 SELECT_V2 SHAPE
+    SLICE SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TRANSPOSE UNPACK
+"""
+_INT8_COPIES_IN_MICRO = "BATCH_TO_SPACE_ND DEPTH_TO_SPACE FILL GATHER GATHER_ND MIRROR_PAD SPACE_TO_DEPTH"
+_OTHER_COPIES = """
+    DILATE EMBEDDING_LOOKUP MATRIX_DIAG MATRIX_SET_DIAG ONE_HOT REVERSE_SEQUENCE SCATTER_ND SELECT
+    SPACE_TO_BATCH_ND SPARSE_TO_DENSE TILE TOPK_V2 UNIQUE WHERE
+"""
+
 # (operator, types): its arithmetic under micro, optimized and xnnpack. The type is that of the operator's
 # main input, or HYBRID for a float input with quantised weights. What is not listed is UNKNOWN.
 _ARITHMETIC: dict[tuple[str, str], tuple[str | None, str | None, str | None]] = {
@@ -32,6 +42,21 @@ _ARITHMETIC: dict[tuple[str, str], tuple[str | None, str | None, str | None]] = 
     ("AVERAGE_POOL_2D", "UINT8"): (UNKNOWN, SAME, SAME),
     ("MAX_POOL_2D", "INT8 INT16"): (SAME, SAME, SAME),
     ("MAX_POOL_2D", "UINT8"): (UNKNOWN, SAME, SAME),
+    # Copies are the same wherever they run. Micro pads SPACE_TO_BATCH_ND with uninitialised memory.
+    **{(name, "INT8 INT16"): (SAME, SAME, SAME) for name in _COPIES_IN_MICRO.split()},
+    **{(name, "UINT8"): (UNKNOWN, SAME, SAME) for name in _COPIES_IN_MICRO.split()},
+    **{(name, "INT8"): (SAME, SAME, SAME) for name in _INT8_COPIES_IN_MICRO.split()},
+    **{(name, "UINT8 INT16"): (UNKNOWN, SAME, SAME) for name in _INT8_COPIES_IN_MICRO.split()},
+    **{(name, "INT8 UINT8 INT16"): (UNKNOWN, SAME, SAME) for name in _OTHER_COPIES.split()},
+    ("EMBEDDING_LOOKUP", "INT4 INT2"): (UNKNOWN, SAME, SAME),
+    ("PACK", "INT8 INT16"): ("unscaled", SAME, SAME),
+    ("PACK", "UINT8"): (UNKNOWN, SAME, SAME),
+    ("RESIZE_BILINEAR", "INT8"): (SAME, SAME, "q11"),
+    ("RESIZE_BILINEAR", "UINT8"): (UNKNOWN, "weights_first", "q11"),
+    ("RESIZE_BILINEAR", "INT16"): (UNKNOWN, SAME, SAME),
+    ("RESIZE_NEAREST_NEIGHBOR", "INT8"): (SAME, "q16", "q16"),
+    ("RESIZE_NEAREST_NEIGHBOR", "UINT8"): (UNKNOWN, "q16", "q16"),
+    ("RESIZE_NEAREST_NEIGHBOR", "INT16"): (SAME, SAME, SAME),
 }
 
 

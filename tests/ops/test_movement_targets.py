@@ -1,0 +1,56 @@
+"""Wherever the table of targets claims a movement operator, the target's own runtime agrees."""
+
+import numpy as np
+import pytest
+
+from tests.support import indexing_cases, movement_cases
+from tests.support.cases import Case, Fed, fed, ints, typed_cases
+from tests.support.oracle import Micro, rounds
+from tflrun.numerics.targets import TARGETS, is_matched
+
+CLAIMS = [
+    (make, type, target)
+    for make, type in typed_cases(movement_cases.MAKERS | indexing_cases.MAKERS)
+    for target in TARGETS[1:]
+    if is_matched(target, make(np.random.default_rng(0), type).name, type)
+]
+
+
+def micro_accepts(case):
+    """It lacks some options, such as negative axes in a permutation."""
+    model, inputs = case.build()
+    try:
+        Micro(model).invoke(*inputs)
+    except RuntimeError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(("make", "type", "target"), CLAIMS)
+def test_matches_the_target(make, type, target):
+    for rng in rounds(f"{make.__name__} {type} {target}"):
+        cases = (make(rng, type).with_declared_shapes() for _ in range(200))
+        case = next(case for case in cases if target != "micro" or micro_accepts(case))
+        case.assert_matches_litert(target=target)
+
+
+@pytest.mark.parametrize(
+    ("name", "type", "size", "target"),
+    [
+        ("RESIZE_NEAREST_NEIGHBOR", "INT8", [22, 44], "optimized"),
+        ("RESIZE_NEAREST_NEIGHBOR", "UINT8", [22, 44], "xnnpack"),
+        ("RESIZE_BILINEAR", "UINT8", [39, 60], "optimized"),
+        ("RESIZE_BILINEAR", "INT8", [39, 60], "xnnpack"),
+    ],
+)
+def test_resize_where_the_target_differs(name, type, size, target):
+    case = Case(name, fed(np.random.default_rng(0), [1, 26, 26, 3], type), size).with_declared_shapes()
+    (ours,) = case.assert_matches_litert(target=target)
+    assert (ours != case.run()[0]).any()
+
+
+def test_micro_packs_without_rescaling():
+    parts = (Fed(ints([10], np.int8), scale=scale) for scale in (1.0, 2.0))
+    case = Case("PACK", *parts, values_count=2, outputs=[{"shape": [2, 1]}])
+    assert case.assert_matches_litert(target="micro")[0].tolist() == [[10], [10]]
+    assert case.values() == [[10], [20]]
