@@ -198,7 +198,8 @@ def random_layer(rng, kind, format_name, fed_weights=False, geometry=None):
         operands.append(b.constant(weights, form.weights, **weight_details))
     if geometry.output:
         operands = [geometry.output, *reversed(operands)]
-    if name in ("FULLY_CONNECTED", "TRANSPOSE_CONV") and rng.random() < 0.25:
+    # LiteRT needs the other biases, and crashes without one where uint8 becomes int16.
+    if name in ("FULLY_CONNECTED", "TRANSPOSE_CONV") and not form.output and rng.random() < 0.25:
         if rng.random() < 0.5:
             options.pop("quantized_bias_type", None)
     elif name != "BATCH_MATMUL":
