@@ -31,8 +31,10 @@ def evaluate(form, arrays, shapes):
             return [(np.concatenate if x.ndim == len(shapes[0]) else np.stack)(arrays, axis)]
         case forms.Pad(before, after, value):
             return [np.pad(x, np.transpose([before, after]), constant_values=value)]
-        case forms.Nearest(rows, columns):
-            return [x[:, rows()][:, :, columns()]]
+        case forms.Take(positions):
+            for axis, taken in positions().items():
+                x = x.take(taken, axis)
+            return [x]
         case forms.Bilinear(rows, columns):
             return [blend(blend(x, rows(), 1), columns(), 2)]
     pytest.fail(f"{form} is not a movement form")

@@ -28,9 +28,10 @@ class Views(NamedTuple):
 
 
 class Concatenate(NamedTuple):
-    """The operands, unchanged, joined (or stacked) along this axis of the output."""
+    """The operands, joined (or stacked) along this axis of the output."""
 
     axis: int
+    tables: tuple[Array | None, ...] = ()  # if bytes are rescaled: for each operand None, or as in a Lookup
 
 
 class Pad(NamedTuple):
@@ -39,11 +40,10 @@ class Pad(NamedTuple):
     value: Any  # a scalar of the operand's type
 
 
-class Nearest(NamedTuple):
-    """`x[:, rows][:, :, columns]` of an NHWC operand."""
+class Take(NamedTuple):
+    """The first operand's elements at the listed positions along some axes, and at all along the others."""
 
-    rows: Callable[[], Array]
-    columns: Callable[[], Array]
+    positions: Callable[[], dict[int, Array]]  # by axis
 
 
 class Taps(NamedTuple):
@@ -55,10 +55,11 @@ class Taps(NamedTuple):
 
 
 class Bilinear(NamedTuple):
-    """Bilinear resampling of a float32 NHWC operand."""
+    """Bilinear resampling of an NHWC operand: float32, uint8 by float shares, or int8 by fixed-point ones."""
 
     rows: Callable[[], Taps]
     columns: Callable[[], Taps]
+    fraction_bits: int = 0  # of fixed-point shares
 
 
 class ReadVariable(NamedTuple):

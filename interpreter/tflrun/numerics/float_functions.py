@@ -11,8 +11,8 @@ from tflrun.numerics.fixed_point import Array
 
 # With t = 1 / (3.75 + x), the normal distribution's tail beyond x is exp(-x * x / 2) times this polynomial
 # in t, highest power first and without a constant. A minimax fit on [0, 13]; its relative error is 8e-7.
-_TAIL_OFFSET = 3.75
-_TAIL = (-682.29348292, 507.44370885, -37.998020012, 26.363209524, 4.5675246651, 1.5182281173, 0.3986315938)
+TAIL_OFFSET = 3.75
+TAIL = (-682.29348292, 507.44370885, -37.998020012, 26.363209524, 4.5675246651, 1.5182281173, 0.3986315938)
 
 
 def correctly_rounded(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -46,9 +46,9 @@ def gelu(x: Array) -> Array:
     if x.dtype != np.float32:
         return gelu_by_definition(x)
     size = np.minimum(abs(x), 15)  # the tail is 0 from there on, and infinity times 0 is not
-    t = 1 / (size + _TAIL_OFFSET)
-    tail = t * _TAIL[0]
-    for coefficient in _TAIL[1:]:
+    t = 1 / (size + TAIL_OFFSET)
+    tail = t * TAIL[0]
+    for coefficient in TAIL[1:]:
         tail += coefficient
         tail *= t
     tail *= size

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tflrun.forms.movement import Take
 from tflrun.ops.movement._layout import box_index, per_axis, require_single
 from tflrun.ops.movement.pad import margins, padded_layout
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
@@ -34,7 +35,14 @@ def mirror_pad(op: Op, x: Operand, paddings: Operand) -> Kernel:
             lines[end:] = lines[end - edge - high : end - edge][::-1]
         return result
 
-    return op.result(run, shape, work=x.rank * math.prod(shape))
+    def positions() -> dict[int, Array]:
+        return {
+            axis: np.pad(np.arange(size), (low, high), "reflect" if edge else "symmetric")
+            for axis, (low, size, high) in enumerate(axes)
+            if low or high
+        }
+
+    return op.result(run, shape, form=Take(positions), work=x.rank * math.prod(shape))
 
 
 @operator("DILATE", types=ANY)

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from tflparse import ExecutionError
+from tflrun.forms.movement import Take
 from tflrun.ops.movement._layout import replace_axis
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import normalize_axis, require
@@ -30,7 +31,9 @@ def gather(op: Op, x: Operand, indices: Operand) -> Kernel:
     extent = x.shape[axis]
     checked = op.precompute(lambda indices: checked_indices(indices, extent), indices, key=extent)
     if not shared or not math.prod(shape):
-        return op.result(lambda x, indices: _take(x, checked(indices), axis, shape), shape)
+        has_form = indices.is_constant and x.type == op.output.type
+        form = Take(lambda: {axis: indices.value.ravel()}) if has_form else None
+        return op.result(lambda x, indices: _take(x, checked(indices), axis, shape), shape, form=form)
 
     batches, outer = math.prod(x.shape[:shared]), math.prod(x.shape[shared:axis])
 

@@ -77,7 +77,11 @@ def _joined(op: Op, parts: Sequence[Operand], axis: int, shape: Shape, join: Cal
     def run(*arrays: Array) -> Array:
         return join(*(rescale(x) if rescale else x for rescale, x in zip(rescales, arrays, strict=True)))
 
-    return op.result(run, shape)
+    if output.type not in BYTES:
+        return op.result(run, shape)
+    every_byte = np.arange(256, dtype=np.uint8).view(output.dtype)
+    tables = tuple(rescale(every_byte) if rescale else None for rescale in rescales)
+    return op.result(run, shape, form=Concatenate(axis, tables))
 
 
 def _rescale(part: Operand, output: Operand) -> Callable[[Array], Array]:

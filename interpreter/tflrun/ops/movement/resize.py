@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflrun.forms.movement import Bilinear, Nearest, Taps
+from tflrun.forms.movement import Bilinear, Take, Taps
 from tflrun.numerics.fixed_point import round_half_away
 from tflrun.numerics.targets import arithmetic
 from tflrun.ops.movement._layout import per_axis
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
-from tflrun.prepare.types import ANY, FLOATS, QUANTIZED
+from tflrun.prepare.types import ANY, BYTES, FLOATS, QUANTIZED
 
 _REFERENCE_BITS = 10  # of a position's fraction, in the integer kernels
 _XNNPACK_BITS = 11
@@ -91,7 +91,7 @@ def resize_nearest_neighbor(op: Op, x: Operand, size: Operand) -> Kernel:
     return op.result(
         lambda x, _: _along_both(np.ndarray.take, x, rows(), columns(), shape[1]),
         shape,
-        form=Nearest(rows, columns),
+        form=Take(lambda: {1: rows(), 2: columns()}),
         scratch_bytes=24 * (shape[1] + shape[2]),
     )
 
@@ -104,12 +104,13 @@ def resize_bilinear(op: Op, x: Operand, size: Operand) -> Kernel:
     variant = arithmetic(op.runtime.target, op.name, x.type)
     blend, taps = _BILINEAR.get(variant) or _BILINEAR.get(x.type, (_blend_floats, _Axis.taps))
     rows, columns = cache(partial(taps, vertical)), cache(partial(taps, horizontal))
+    has_form = x.type in ("FLOAT32", *BYTES) and variant not in _BILINEAR
     batch, height, width, depth = shape
     held = batch * height * max(width, x.shape[2]) * depth
     return op.result(
         lambda x, _: blend(x, rows(), columns()),
         shape,
-        form=Bilinear(rows, columns) if x.type == "FLOAT32" else None,
+        form=Bilinear(rows, columns, _REFERENCE_BITS * (x.type == "INT8")) if has_form else None,
         scratch_bytes=held * (12 if x.type == "FLOAT32" else 24) + 48 * (height + width),
     )
 

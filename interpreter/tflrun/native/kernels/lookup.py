@@ -1,0 +1,104 @@
+"""Functions of a byte, by table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from operator import or_, xor
+from typing import NamedTuple
+
+from tflrun.forms.pointwise import Lookup
+from tflrun.native.cpu import Cpu
+from tflrun.native.emit import Function, Pointer, Value, element_of
+from tflrun.native.kernels.loops import Walk, sweep
+from tflrun.native.kernels.tensors import (
+    operand,
+)
+from tflrun.native.program import Buffer, Program, lowers
+from tflrun.prepare import Array
+from tflrun.prepare.node import Node
+
+
+class Translation(NamedTuple):
+    walk: Walk  # over the source and the target
+    element: str  # of the table
+    offset: int  # into the target
+
+
+@lowers(Lookup)
+def lower_lookup(program: Program, node: Node, form: Lookup) -> None:
+    table, output = form.table(), node.outputs[0]
+    while (following := program.sole_consumer(output)) and isinstance(following.kernel.form, Lookup):
+        table, output = following.kernel.form.table()[table.view("u1")], following.outputs[0]
+        program.absorb(following)
+    source, target = program.tensor(operand(node)), program.tensor(output)
+    translate_rows(program, table, source, target, 1, output.size, output.size)
+
+
+def translate_rows(
+    program: Program,
+    table: Array,
+    source: Buffer,
+    target: Buffer,
+    rows: int,
+    width: int,
+    pitch: int,
+    offset: int = 0,
+) -> None:
+    """Look up all of `source`. In `target`, rows start at `offset` and are `pitch` elements apart."""
+    lanes = _shuffle_width(program.cpu) if table.itemsize == 1 else 1
+    walk = Walk.of((rows, width), [(width, 1), (pitch, 1)], lanes)
+    if walk.lanes < lanes:
+        walk = walk._replace(lanes=1)
+    spec = Translation(walk, element_of(table.dtype), offset)
+    program.call(
+        translate, spec, program.constant(table), source, target, parts=walk.parts, cycles=rows * width
+    )
+
+
+def _shuffle_width(cpu: Cpu) -> int:
+    return 16 if cpu.architecture == "aarch64" else 32 if "+avx2" in cpu.features else 1
+
+
+def translate(f: Function, spec: Translation) -> None:
+    table, lanes = f.argument(spec.element), spec.walk.lanes
+    pointers = f.argument("i8"), f.argument(spec.element) + spec.offset
+    look_up = {1: _by_loads, 16: _by_arm_tables, 32: _by_x86_shuffles}[lanes](table)
+    for source, target in sweep(f, spec.walk, pointers):
+        target.store(look_up(source.load(lanes)))
+
+
+def _by_loads(table: Pointer) -> Callable[[Value], Value]:
+    return lambda x: (table + x.to("i64", signed=False)).load()
+
+
+def _by_arm_tables(table: Pointer) -> Callable[[Value], Value]:
+    """TBL reads 64 entries from four registers, and gives 0 beyond them."""
+    rows = [(table + start).load(16) for start in range(0, 256, 16)]
+
+    def quarter(x: Value, index: int) -> Value:
+        entries = rows[4 * index : 4 * index + 4]
+        return x.f.call("llvm.aarch64.neon.tbl4.v16i8", "i8", 16, *entries, x - 64 * index)
+
+    return lambda x: reduce(or_, (quarter(x, index) for index in range(4)))
+
+
+def _by_x86_shuffles(table: Pointer) -> Callable[[Value], Value]:
+    """PSHUFB reads 16 entries, and gives 0 for a negative index.
+
+    So in its half of the table a byte finds something in every row up to its own. Each row is stored as its
+    difference from the one before, and the differences add up to the entry.
+    """
+    rows = [(table + start).load(16) for start in range(0, 256, 16)]
+    differences = [row ^ rows[index - 1] if index % 8 else row for index, row in enumerate(rows)]
+    differences = [row.join(row) for row in differences]
+
+    def look_up(x: Value) -> Value:
+        found = []
+        for position, half in (x, differences[:8]), (x ^ 128, differences[8:]):
+            for row in half:
+                found.append(x.f.call("llvm.x86.avx2.pshuf.b", "i8", 32, row, position))
+                position = position.intrinsic("ssub.sat", 16)
+        return reduce(xor, found)
+
+    return look_up

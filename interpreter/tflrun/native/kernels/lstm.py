@@ -1,0 +1,98 @@
+"""The float LSTM. The four gates of a vector of cells are summed together, and never leave the registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tflrun.forms.recurrent import Lstm
+from tflrun.native.emit import Function, Pointer, Value
+from tflrun.native.kernels.float_math import logistic, tanh
+from tflrun.native.kernels.loops import indices
+from tflrun.native.kernels.movement import copy_run
+from tflrun.native.program import Program, lowers
+from tflrun.prepare import Array
+from tflrun.prepare.node import Node
+
+
+class Recurrence(NamedTuple):
+    steps: int
+    depth: int
+    cells: int
+    step_stride: int  # in rows of the input and the output
+    batch_stride: int
+    cell_clip: float
+    block: int  # cells whose weights lie together
+
+
+def _accepts(node: Node, form: Lstm) -> bool:
+    return form.output_state.index != form.cell_state.index and not form.input.is_variable
+
+
+@lowers(Lstm, accepts=_accepts)
+def lower_lstm(program: Program, node: Node, form: Lstm) -> None:
+    cells, depth = form.weights[0].shape
+    batch = form.cell_state.size // cells
+    steps, block = form.input.size // (batch * depth), 2 * program.cpu.lanes
+    strides = (batch, 1) if form.time_major else (1, steps)
+    states = form.output_state, form.cell_state
+    program.call(
+        lstm,
+        Recurrence(steps, depth, cells, *strides, form.cell_clip, block),
+        program.constant(_packed(form, block)),
+        program.tensor(form.input),
+        program.tensor(node.outputs[0]),
+        *(program.variable((node.place[0], state.index), state, must_exist=True) for state in states),
+        parts=batch,
+        cycles=batch * steps * 4 * cells * (depth + cells) // program.cpu.lanes,
+    )
+
+
+def _packed(form: Lstm, block: int) -> Array:
+    """[blocks, 1 + depth + cells, gates, block]: the bias, the weights, and the recurrent weights."""
+    cells, depth = form.weights[0].shape
+    whole = np.zeros((4, -(-cells // block) * block, 1 + depth + cells), np.float32)
+    for gate, operands in enumerate(zip(form.biases, form.weights, form.recurrent, strict=True)):
+        whole[gate, :cells] = np.hstack([operand.value.reshape(cells, -1) for operand in operands])
+    return whole.reshape(4, -1, block, whole.shape[2]).transpose(1, 3, 0, 2)
+
+
+def lstm(f: Function, spec: Recurrence) -> None:
+    depth, cells, block = spec.depth, spec.cells, spec.block
+    weights, source, target, output_state, cell_state = (f.argument("float") for _ in range(5))
+
+    def gates_at(row: Pointer) -> list[Value]:
+        return [(row + gate * block).load(block) for gate in range(4)]
+
+    def accumulate(sums: list[Value], rows: Pointer, x: Pointer, count: int) -> None:
+        with f.loop(0, count, carry=sums) as index:
+            factor, row = (x + index).load().splat(block), gates_at(rows + index * (4 * block))
+            sums[:] = [weight.multiply_add(factor, total) for weight, total in zip(row, sums, strict=True)]
+
+    with f.parts() as sequence:
+        h, c = output_state + sequence * cells, cell_state + sequence * cells
+        for step in indices(f, spec.steps):
+            row = step * spec.step_stride + sequence * spec.batch_stride
+            output = target + row * cells
+            for start, lanes in _blocks(f, cells, block):
+                packed = weights + start * (4 * (1 + depth + cells))
+                sums = gates_at(packed)
+                accumulate(sums, packed + 4 * block, source + row * depth, depth)
+                accumulate(sums, packed + 4 * block * (1 + depth), h, cells)
+                admit, forget, candidate, emit = (total.first(lanes) for total in sums)
+                cell = logistic(forget) * (c + start).load(lanes) + logistic(admit) * tanh(candidate)
+                cell = cell.clip(-spec.cell_clip, spec.cell_clip)
+                (c + start).store(cell)
+                (output + start).store(logistic(emit) * tanh(cell))
+            copy_run(output, h, cells)
+
+
+def _blocks(f: Function, cells: int, block: int) -> Iterator[tuple[Value, int]]:
+    whole = cells - cells % block
+    if whole:
+        with f.loop(0, whole, block) as start:
+            yield start, block
+    if cells % block:
+        yield f.index(whole), cells % block
