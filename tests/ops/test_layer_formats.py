@@ -104,8 +104,24 @@ def test_sums_beyond_the_precision_of_float32_stay_exact():
     assert run(b, np.full((1, 3001), 127, np.int8)).item() == 5
 
 
+@pytest.mark.parametrize("target", ["reference", "optimized", "xnnpack"])
+def test_sparse_int8_weights_match_litert(target):
+    columns = ir.SparseDimension("SPARSE_CSR", 0, (0, 1, 1, 3, 4, 5, 7), (1, 0, 1, 0, 1, 0, 1))
+    dimensions = ir.SparseDimension("DENSE", 6), columns, ir.SparseDimension("DENSE", 16)
+    sparsity = ir.Sparsity((0, 1, 2), (1,), dimensions)
+    for rng in rounds(target):
+        b = Builder()
+        x = b.input([40, 32], "INT8", scale=0.5, zero_point=3)
+        stored = rng.integers(-2, 3, 7 * 16, np.int8).tobytes()
+        weights = b.tensor([6, 32], "INT8", scale=0.25, data=stored, sparsity=sparsity)
+        bias = b.constant(rng.integers(-99, 99, 6), "INT32", scale=0.125)
+        b.output(b.add("FULLY_CONNECTED", x, weights, bias, shape=[40, 6], scale=1))
+        assert_matches_litert(b.build(), random_values(rng, [40, 32], "INT8"), target=target)
+
+
+@pytest.mark.parametrize("target", ["reference", "optimized", "xnnpack"])
 @pytest.mark.parametrize("rows", [1, 4])
-def test_shuffled_uint8_weights_match_litert(rows):
+def test_shuffled_uint8_weights_match_litert(rows, target):
     for rng in rounds(rows):
         b = Builder()
         x = b.input([rows, 32], "UINT8", scale=0.02, zero_point=128)
@@ -114,7 +130,7 @@ def test_shuffled_uint8_weights_match_litert(rows):
         outputs = b.tensor(None, "INT16", scale=0.003), b.tensor([rows, 32], "UINT8")
         b.operator("FULLY_CONNECTED", [x, weights, bias], outputs, weights_format="SHUFFLED4x16INT8")
         b.output(outputs[0])
-        assert_matches_litert(b.build(), random_values(rng, [rows, 32], "UINT8"))
+        assert_matches_litert(b.build(), random_values(rng, [rows, 32], "UINT8"), target=target)
 
 
 def test_circle_shuffled_float_weights():

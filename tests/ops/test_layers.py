@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.layers import FORMATS, Geometry, random_layer, random_pool
+from tests.support.layers import FORMATS, Geometry, layer_on_an_edge, random_layer, random_pool
 from tests.support.oracle import assert_matches_litert, rounds
 from tflrun.numerics.targets import TARGETS, is_matched
 
@@ -52,8 +52,9 @@ def listed(formats):
 )
 def test_integer_layers_are_bit_exact(target, kind, format):
     for rng in rounds((target, kind, format)):
-        ir, inputs = random_layer(rng, kind, format)
-        assert_matches_litert(ir, *inputs, target=target)
+        for make in (random_layer, layer_on_an_edge, layer_on_an_edge, layer_on_an_edge):
+            ir, inputs = make(rng, kind, format)
+            assert_matches_litert(ir, *inputs, target=target)
 
 
 @pytest.mark.parametrize("target", TARGETS)

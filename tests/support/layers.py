@@ -221,3 +221,43 @@ def random_pool(rng, name, type):
         b.add(name, b.input(x.shape, type, **details), filter_height=height, filter_width=width, **options)
     )
     return with_output_shape(b), (x,)
+
+
+def layer_on_an_edge(rng, kind, format_name):
+    """A layer with one large sum, and scales whose last bit decides the result.
+
+    Random layers almost never show in which precision a kernel multiplies its scales.
+    """
+    name, form = kind.split()[0], FORMATS[format_name]
+    depth, groups = 2000, 2 if "grouped" in kind else 1
+    shape, weights_shape, axis = {
+        "CONV_2D": ([1, 1, 1, depth * groups], [2, 1, 1, depth], 0),
+        "DEPTHWISE_CONV_2D": ([1, 1, depth, 2], [1, 1, depth, 2], 3),
+        "TRANSPOSE_CONV": ([1, 1, 1, depth], [2, 1, 1, depth], 0),
+        "FULLY_CONNECTED": ([1, depth], [2, depth], 0),
+        "BATCH_MATMUL": ([1, depth], [depth, 2], 1),
+    }[name]
+    options = {"padding": "VALID", "stride_h": 1, "stride_w": 1} if "CONV" in name else {}
+    if name == "DEPTHWISE_CONV_2D":
+        options["depth_multiplier"] = 1
+    if form.input == "INT16" and name in ("CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"):
+        options["quantized_bias_type"] = form.bias
+    weight = min(integer_range(form.weights)[1], 127)
+    total = depth * 127 * weight
+    if form.bias == "INT64":  # halfway between two 16-bit multipliers
+        ratio = 16384.5 * 2.0 ** -math.ceil(math.log2(total * 16384.5 / 32767))
+    else:
+        ratio = 100.5 / total
+    x_scale, weight_scale = np.float32(rng.uniform(0.01, 0.1, 2)).tolist()
+
+    b = Builder()
+    x = b.input(shape, form.input, scale=x_scale)
+    scales = {"scale": [weight_scale] * 2, "axis": axis} if form.per_channel else {"scale": weight_scale}
+    operands = [x, b.constant(np.full(weights_shape, weight), form.weights, **scales)]
+    if name == "TRANSPOSE_CONV":
+        operands = [[1, 1, 1, 2], *reversed(operands)]
+    if name != "BATCH_MATMUL":
+        operands.append(b.constant([0, 0], form.bias, scale=np.multiply(scales["scale"], x_scale)))
+    output = {"type": form.output or form.input, "scale": x_scale * weight_scale / ratio}
+    b.output(b.add(name, *operands, like=x, **output, **options))
+    return with_output_shape(b), (np.full(shape, 127, form.input.lower()),)

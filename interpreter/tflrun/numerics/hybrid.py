@@ -6,7 +6,7 @@ import numpy as np
 
 from tflrun.numerics.fixed_point import Array, round_half_away
 
-_BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))
+_BELOW_HALF = np.float32(0.5 - 2**-25)
 
 
 def quantize_rows(x: Array, asymmetric: bool) -> tuple[Array, Array, Array]:
@@ -26,13 +26,14 @@ def quantize_rows(x: Array, asymmetric: bool) -> tuple[Array, Array, Array]:
         reach[reach == 0] = 127
         scale, zero_point = reach / 127, np.zeros_like(reach)
         q = x * (127 / reach)
-    # C's roundf in three passes: adding a full half would carry 0.49999997 up.
-    q += np.copysign(_BELOW_HALF, q)
+    # C's roundf. A full half would carry 0.49999997 up; clip gives the sign faster than copysign does.
+    q += q.clip(-_BELOW_HALF, _BELOW_HALF)
     np.trunc(q, out=q)
     return q.clip(-128 if asymmetric else -127, 127, out=q), scale, zero_point
 
 
 def _affine(low: Array, high: Array) -> tuple[Array, Array]:
+    """The width of the range is a float32 difference in LiteRT 2.4; all else is float64."""
     flat = low == high
     scale = np.where(flat, 1, (high - low).astype(np.float64) / 255)
     below, above = low / scale, high / scale

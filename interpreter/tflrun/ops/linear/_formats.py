@@ -98,8 +98,6 @@ def integer_math(
     rounding = layer_rounding(op, x, weights, bias)
     if rounding == "float32":
         scale = x.scale * weight_scale / output.scale
-    elif rounding != "float64" and weight_scale.size == 1 and _multiplies_scales_in_float32(op, x):
-        scale = x.scale * weight_scale / np.float64(output.scale)
     else:
         scale = np.float64(x.scale) * weight_scale / np.float64(output.scale)
     require(scale.max() < np.inf, f"the scales of {x}, {weights} and {output} overflow")
@@ -114,11 +112,6 @@ def _ignores_weight_zero_point(op: Op, weights: Operand, per_channel: bool) -> b
     """These LiteRT kernels take int8 weights to be symmetric, whatever the file says."""
     ignoring = ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", *(["FULLY_CONNECTED"] if per_channel else []))
     return weights.type == "INT8" and op.name in ignoring
-
-
-def _multiplies_scales_in_float32(op: Op, x: Operand) -> bool:
-    """Whether the kernel calls GetQuantizedConvolutionMultipler, which widens only the product."""
-    return x.type == "UINT8" or op.name in ("FULLY_CONNECTED", "BATCH_MATMUL")
 
 
 def _xnnpack_bounds(activation: str, output: Operand) -> tuple[int, int]:

@@ -126,11 +126,12 @@ def _sliding(
     return multiply
 
 
-def _sliding_cost(source: Shape, window: Window, shape: Shape, block: Shape) -> dict[str, Any]:
+def _sliding_cost(source: Shape, window: Window, shape: Shape, block: Shape, run: int) -> dict[str, Any]:
+    """Patches are read in runs of `run` neighbouring elements, and short runs are slow."""
     count = math.prod(-(-size // step) for size, step in zip(shape, block, strict=False))
     padded = block[0] * math.prod(span(window, block[1:])) * source[-1]
     copied = padded + math.prod((*block, *window.size, source[-1]))
-    return {"work": count * (1000 + copied // 8), "scratch_elements": copied}
+    return {"work": count * (1000 + copied // min(1 + run // 2, 8)), "scratch_elements": copied}
 
 
 def convolution(source: Shape, window: Window, channels: int, groups: int = 1) -> Product:
@@ -160,7 +161,9 @@ def convolution(source: Shape, window: Window, channels: int, groups: int = 1) -
     block = _block_shape(shape[:-1], min(positions, _PATCH_ELEMENTS // patch))
     multiply = _sliding(source, window, shape, block, combine)
     arrange = _as_matrix if groups == 1 else arrange_groups
-    return Product(shape, depth, arrange, multiply, **_sliding_cost(source, window, shape, block))
+    return Product(
+        shape, depth, arrange, multiply, **_sliding_cost(source, window, shape, block, group_depth)
+    )
 
 
 def depthwise(source: Shape, window: Window, channels: int) -> Product:
@@ -186,7 +189,9 @@ def depthwise(source: Shape, window: Window, channels: int) -> Product:
         return sums.reshape(images, height, width, channels)
 
     multiply = _sliding(source, window, shape, block, combine)
-    return Product(shape, taps, arrange, multiply, joined, **_sliding_cost(source, window, shape, block))
+    return Product(
+        shape, taps, arrange, multiply, joined, **_sliding_cost(source, window, shape, block, channels)
+    )
 
 
 def transposed_convolution(source: Shape, window: Window, channels: int) -> Product:
@@ -224,6 +229,6 @@ def transposed_convolution(source: Shape, window: Window, channels: int) -> Prod
         multiply,
         uniform=False,
         macs=taps * pixels * source[-1] * channels,
-        work=taps * (1000 + pixels * channels // 4),
+        work=taps * (1000 + pixels * (3 + channels // 4)),
         scratch_elements=pixels * channels,
     )

@@ -81,7 +81,7 @@ def _kernel(op: Op, x: Operand, window: Window, kind: str | None, pool: Callable
         lambda x: activate(pool(x)),
         shape,
         form=Pool(kind, window, *bounds) if kind and bounds else None,
-        work=shape[0] * steps * (1 + shape[3] // 8),
+        work=shape[0] * steps * (2 + shape[3] // 8),
         scratch_bytes=8 * shape[0] * height * width * shape[3],
     )
 

@@ -67,7 +67,7 @@ def max_pooling_with_argmax_2d(op: Op, x: Operand) -> Kernel:
 
     copied = max(shape[0], 1) * max(shape[3], 1) * math.prod(span(window, window.output))
     copied += math.prod(max(size, 1) for size in shape) * height * width
-    return op.results(run, [shape, shape], work=copied, scratch_bytes=8 * copied)
+    return op.results(run, [shape, shape], work=2 * copied, scratch_bytes=8 * copied)
 
 
 @operator("CUSTOM:MaxUnpooling2D", types=_TYPES, widens=True)
