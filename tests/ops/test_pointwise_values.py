@@ -102,7 +102,7 @@ def test_narrow_floats_convert_both_ways(dtype):
         (
             "MultiAxisQuantization",
             {"block_size": 0, "quantized_dimensions": (1,)},
-            [[1, 2, 9, 12], [-1, -6, -9, -20]],
+            [[1, 2, 9, 20], [-1, -6, -9, -12]],
         ),
     ],
 )
@@ -141,6 +141,15 @@ def test_quantised_comparisons_with_large_scales_compare_the_real_values():
     assert got.tolist() == [True, False, False]
 
 
+def test_a_tiny_quantised_quotient_is_zero():
+    # LiteRT shifts by more than 31 bits here, and gives noise.
+    inputs, output = [{"scale": 2**-12}] * 2, {"scale": 0.002}
+    assert run("DIV", np.int16([-1, 5352]), np.int16([-5352]), inputs=inputs, output=output).tolist() == [
+        0,
+        -500,
+    ]
+
+
 def test_strings_compare_by_content():
     a, b = np.array([b"a", b"a\0", b""], object), np.array([b"a"], object)
     assert run("EQUAL", a, b, output={"type": "BOOL"}).tolist() == [True, False, False]
@@ -167,7 +176,7 @@ def test_the_output_of_an_unfused_lstm_cell_multiplies_to_8_bits():
 def test_instance_norm_finds_the_channels_by_rank():
     x, gamma, beta = floats([[[1, 3], [0, 8]]]), [2.0, 3.0], [0.0, 1.0]
     want = floats([[[-2, 2], [-2, 4]]])
-    assert_same(run("INSTANCE_NORM", x, gamma, beta, format="circle"), want)
+    assert_same(run("INSTANCE_NORM", x, gamma, beta, format="circle", epsilon=1e-12), want)
     last = run(
         "INSTANCE_NORM",
         x.swapaxes(1, 2)[None],
@@ -175,8 +184,15 @@ def test_instance_norm_finds_the_channels_by_rank():
         beta,
         format="circle",
         fused_activation_function="RELU",
+        epsilon=1e-12,
     )
     assert_same(last, np.maximum(want, 0).swapaxes(1, 2)[None])
+
+
+def test_an_epsilon_of_zero_does_not_divide_by_zero():
+    zeros = np.zeros((1, 2, 2), np.float32)
+    assert_same(run("RMS_NORM", zeros, [1.0], format="circle"), zeros)
+    assert_same(run("INSTANCE_NORM", zeros, [1.0], [2.0], format="circle"), zeros + 2)
 
 
 def test_rms_norm_in_float_and_quantised():
@@ -198,7 +214,8 @@ def test_rope_uses_the_angle_of_each_position(mode, turned):
 
 
 @pytest.mark.parametrize(
-    ("name", "want"), [("SUM", 0), ("MEAN", 0), ("REDUCE_PROD", 1), ("REDUCE_MAX", np.finfo(np.float32).min)]
+    ("name", "want"),
+    [("SUM", 0), ("MEAN", NAN), ("REDUCE_PROD", 1), ("REDUCE_MAX", np.finfo(np.float32).min)],
 )
 def test_reductions_of_nothing(name, want):
     assert_same(run_with_litert(name, np.zeros((2, 0), np.float32), [1]), floats([want, want]))

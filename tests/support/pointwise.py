@@ -6,7 +6,8 @@ from tests.support.oracle import random_values
 from tflparse import Builder
 from tflparse.dtypes import integer_range
 
-QUANTIZED = ("INT8", "UINT8", "INT16")
+BYTES = ("INT8", "UINT8")
+QUANTIZED = (*BYTES, "INT16")
 ACTIVATIONS = ("NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1")
 COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
 RECIPES = {}
@@ -15,7 +16,7 @@ RECIPES = {}
 def one_operator(name, *arrays, inputs=None, output=None, format="tflite", **options):
     """A model of one operator, with an input for each array and a constant for each list or number.
 
-    `inputs` holds the keywords of each input tensor, and `output` those of the output.
+    `inputs` holds the keywords of each input tensor. Unless `output` has a type, it adds to the first.
     """
     builder = Builder(format)
     details = [*(inputs or []), *[{}] * len(arrays)]
@@ -25,7 +26,12 @@ def one_operator(name, *arrays, inputs=None, output=None, format="tflite", **opt
         else builder.constant(array, **keywords)
         for array, keywords in zip(arrays, details, strict=False)
     ]
-    builder.output(builder.add(name, *operands, **(output or {}), **options))
+    output = output or {}
+    result = builder.tensor(
+        **(output if "type" in output else {"type": arrays[0].dtype, **details[0], **output})
+    )
+    builder.operator(name, operands, [result], **options)
+    builder.output(result)
     return builder.build(), *(array for array in arrays if isinstance(array, np.ndarray))
 
 
@@ -48,6 +54,7 @@ class Draw:
         self.is_quantized = type in QUANTIZED
         # Scales that share a factor give near ties, which tell float32 from float64 in a ratio of scales.
         self.factor = self.choice(1, rng.uniform(0.7, 1.4))
+        self.has_ties = self.choice(True, True, False)
 
     def choice(self, *options):
         return options[self.rng.integers(len(options))]
@@ -67,14 +74,15 @@ class Draw:
     def values(self, shape, type=None):
         return random_values(self.rng, shape, type or self.type)
 
-    def pair(self):
-        shape = self.shape()
+    def pair(self, shape=None):
+        shape = shape or self.shape()
         return [self.values(each) for each in self.choice(list, reversed)([shape, self.partner(shape)])]
 
     def ratio(self, octaves):
         """Often a power of two or a small multiple of one, since those make ties."""
         exponent = self.rng.uniform(-octaves, octaves)
-        return self.choice(2.0**exponent, self.choice(1, 0.75, 1.25) * 2.0 ** round(exponent))
+        simple = self.choice(1, 0.75, 1.25) * 2.0 ** round(exponent)
+        return simple if self.has_ties else 2.0**exponent
 
     def quantization(self, span=8.0, octaves=3, type=None):
         """Tensor keywords for a range about `span` wide."""
@@ -84,7 +92,7 @@ class Draw:
         low, high = integer_range(type)
         inner = int(self.rng.integers(low, high + 1))
         zero_point = 0 if type == "INT16" else self.choice(inner, inner, inner, low, (low + high + 1) // 2)
-        span *= self.ratio(octaves) * self.choice(self.factor, self.factor, 1)
+        span *= self.ratio(octaves) * self.choice(*[self.factor] * 4, 1)
         return {"scale": span / (high - low + 1), "zero_point": zero_point}
 
     def fixed(self, span, zero_at):
@@ -102,12 +110,16 @@ def _without(values, zero):
 
 @recipe("ADD SUB MUL SQUARED_DIFFERENCE")
 def _arithmetic(draw, name):
-    a, b = draw.pair()
+    a, b = draw.pair(draw.choice(None, (40, 64)))
     inputs = [draw.quantization(), draw.quantization()]
     output = draw.quantization(16 if name in ("ADD", "SUB") else 64, 2)
     options = {}
     if name != "SQUARED_DIFFERENCE" and draw.type != "COMPLEX64":
         options["fused_activation_function"] = draw.choice(*ACTIVATIONS)
+    if draw.type in BYTES:
+        # Also ratios beyond what XNNPACK takes, and a scale that puts the bound of RELU6 between two steps.
+        scale = output["scale"]
+        output["scale"] = draw.choice(*[scale] * 5, scale * 512, scale / 256, 6 / draw.choice(20.5, 47.5))
     if name in ("ADD", "SUB") and draw.type == "INT16":
         options["pot_scale_int16"] = shifts_only = draw.choice(True, False)
         if shifts_only:  # LiteRT defines this only for equal shapes, and an output like the coarser input
@@ -149,9 +161,9 @@ def _floor_division(draw, name):
 @recipe("POW")
 def _pow(draw, name):
     a, b = draw.pair()
-    return one_operator(
-        name, *((np.asarray(a % 15 - 7), np.asarray(b % 11)) if draw.type == "INT32" else (a, b))
-    )
+    if a.dtype.kind != "f":  # small enough not to overflow
+        a, b = np.asarray(np.fmod(a, 8)), np.asarray(b % 11)
+    return one_operator(name, a, b)
 
 
 @recipe("MAXIMUM MINIMUM BITWISE_XOR LOGICAL_AND LOGICAL_OR")
@@ -162,7 +174,7 @@ def _binary(draw, name):
 @recipe("RIGHT_SHIFT")
 def _right_shift(draw, name):
     a, b = draw.pair()
-    return one_operator(name, a, np.asarray(b % 40 - 3))
+    return one_operator(name, a, np.subtract(b % 40, 3, out=b))
 
 
 @recipe("ATAN2 ADD_N")
@@ -199,10 +211,12 @@ def _unary(draw, name):
         output = draw.fixed(1, 0) if name == "LOGISTIC" else draw.fixed(2, 0.5)
     if name == "HARD_SWISH":
         output = draw.quantization(16, 2)
+        if draw.is_quantized and draw.choice(True, False):  # a multiplier between two 16-bit values
+            output["scale"] = np.float32(source["scale"]) * 32768 / (draw.rng.integers(16384, 32768) + 0.5)
     if name == "EXP":
         source = draw.quantization(4)
     if name == "LEAKY_RELU":
-        options["alpha"] = draw.choice(0.0, 0.1, 0.25, 1.5, draw.rng.uniform(-1, 1))
+        options["alpha"] = draw.choice(0.0, 0.002, 0.1, 0.25, 1.5, draw.rng.uniform(-1, 1))
     if name == "GELU":
         options["approximate"] = draw.choice(True, False)
     return one_operator(name, x, inputs=[source], output=output, **options)
@@ -228,7 +242,8 @@ def _normalization(draw, name):
 @recipe("LOCAL_RESPONSE_NORMALIZATION")
 def _local_response(draw, name):
     options = {"bias": draw.ratio(1), "alpha": draw.ratio(1) / 8, "beta": draw.choice(0.5, 0.75, 1.0)}
-    return one_operator(name, draw.values(draw.shape(4)), radius=draw.choice(0, 1, 2, 5), **options)
+    x = draw.values(draw.shape(4))
+    return one_operator(name, x, inputs=[draw.quantization()], radius=draw.choice(0, 1, 2, 5), **options)
 
 
 @recipe("SUM MEAN REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL")
@@ -274,7 +289,7 @@ def _quantize(draw, name):
 @recipe("DEQUANTIZE")
 def _dequantize(draw, name):
     x, source = draw.values(draw.shape(1)), draw.quantization()
-    if draw.type in ("INT8", "UINT8") and draw.target != "micro" and draw.choice(True, False):
+    if draw.type in BYTES and draw.target != "micro" and draw.choice(True, False):
         axis = int(draw.rng.integers(x.ndim))
         channels = [draw.quantization() for _ in range(x.shape[axis])]
         source = {key: [channel[key] for channel in channels] for key in source} | {"axis": axis}

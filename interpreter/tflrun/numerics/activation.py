@@ -33,7 +33,9 @@ def activation_function(name: str) -> Callable[[Array], Array]:
 
     def clamp(x: Any) -> Array:
         x = np.asarray(x)
-        return np.maximum(x, 0, out=x) if high == np.inf else x.clip(int(low), int(high), out=x)
+        if x.dtype.kind == "f":
+            return x.clip(low, high, out=x)  # faster than `maximum`, even where one bound is infinite
+        return x.clip(int(low), None if high == np.inf else int(high), out=x)
 
     return clamp
 

@@ -15,15 +15,17 @@ def to_integers(whole: Array, type: str) -> Array:
     low, high = integer_range(type)
     if high >> 24 and whole.dtype == np.float32:
         whole = whole.astype(np.float64)
-    return np.fmin(np.fmax(whole, low), high).astype(numpy_dtype(type))
+    if whole.dtype.kind == "f" and np.isnan(whole).any():
+        whole = np.fmax(whole, low)
+    return whole.clip(low, high).astype(numpy_dtype(type))
 
 
 def quantize(x: Array, scale: Any, zero_point: Any, type: str) -> Array:
-    """AffineQuantize: the quotient is a float32, and its halves round away from zero."""
-    steps = x / scale
-    just_under_half = np.nextafter(steps.dtype.type(0.5), 0)  # a full half would round 0.49999997 up
-    steps += np.copysign(just_under_half, steps)
-    return to_integers(np.trunc(steps) + zero_point, type)
+    """AffineQuantize: the quotient keeps the precision of `x`, and its halves round away from zero."""
+    steps = (x / scale).clip(-(2.0**32), 2.0**32)
+    whole = np.trunc(2 * steps)
+    whole -= np.trunc(steps)
+    return to_integers(whole + zero_point, type)
 
 
 def dequantize(x: Array, scale: Any, zero_point: Any) -> Array:

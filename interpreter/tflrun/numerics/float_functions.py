@@ -30,11 +30,11 @@ def logistic(x: Array, exp: Callable[[Array], Array] = np.exp) -> Array:
 
 
 def elu(x: Array, expm1: Callable[[Array], Array] = np.expm1) -> Array:
-    return np.maximum(x, 0) + expm1(np.minimum(x, 0))
+    return x.clip(0, np.inf) + expm1(x.clip(-np.inf, 0))
 
 
 def hard_swish(x: Array) -> Array:
-    return x * np.clip(x + 3, 0, 6) / 6
+    return x * (x + 3).clip(0, 6) / 6
 
 
 def gelu_by_definition(x: Array) -> Array:
@@ -45,7 +45,7 @@ def gelu(x: Array) -> Array:
     """`max(x, 0) - |x| * tail(|x|)`, which is accurate also where the result is tiny."""
     if x.dtype != np.float32:
         return gelu_by_definition(x)
-    size = np.minimum(abs(x), 15)  # the tail is 0 from there on, and infinity times 0 is not
+    size = abs(x).clip(0, 15)  # the tail is 0 from there on, and infinity times 0 is not
     t = 1 / (size + TAIL_OFFSET)
     tail = t * TAIL[0]
     for coefficient in TAIL[1:]:
@@ -55,7 +55,7 @@ def gelu(x: Array) -> Array:
     size *= size
     size *= -0.5
     tail *= np.exp(size)
-    return np.maximum(x, 0) - tail
+    return x.clip(0, np.inf) - tail
 
 
 def gelu_tanh(x: Array, tanh: Callable[[Array], Array] = np.tanh) -> Array:

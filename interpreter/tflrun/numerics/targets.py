@@ -18,6 +18,20 @@ _OTHER_COPIES = """
     DILATE EMBEDDING_LOOKUP MATRIX_DIAG MATRIX_SET_DIAG ONE_HOT REVERSE_SEQUENCE SCATTER_ND SELECT
     SPACE_TO_BATCH_ND SPARSE_TO_DENSE TILE TOPK_V2 UNIQUE WHERE
 """
+_COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
+_POINTWISE_ALIKE = {
+    "INT8": f"""ABS ARG_MAX ARG_MIN CAST DEQUANTIZE DIV L2_NORMALIZATION MAXIMUM MINIMUM PRELU REDUCE_MAX
+        REDUCE_MIN RELU RSQRT SQUARED_DIFFERENCE {_COMPARISONS}""",
+    "UINT8": "DEQUANTIZE",
+    "INT16": "ABS CAST DEQUANTIZE LEAKY_RELU MAXIMUM MEAN MINIMUM MUL PRELU QUANTIZE RELU",
+    "INT32": "QUANTIZE",
+}
+_POINTWISE_ALIKE_IN_LITERT = {
+    "INT8": "EXP FLOOR_DIV FLOOR_MOD GELU LOG NEG RELU_0_TO_1 RELU_N1_TO_1 SQRT",
+    "UINT8": f"""ARG_MAX ARG_MIN CAST DIV GELU HARD_SWISH L2_NORMALIZATION MAXIMUM MINIMUM PRELU REDUCE_MAX
+        REDUCE_MIN RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 {_COMPARISONS}""",
+    "INT16": f"DIV EXP FLOOR_DIV FLOOR_MOD LOG NEG REDUCE_MAX REDUCE_MIN SQRT {_COMPARISONS}",
+}
 
 # (operator, types): its arithmetic under micro, optimized and xnnpack. The type is that of the operator's
 # main input, or HYBRID for a float input with quantised weights. What is not listed is UNKNOWN.
@@ -57,6 +71,50 @@ _ARITHMETIC: dict[tuple[str, str], tuple[str | None, str | None, str | None]] = 
     ("RESIZE_NEAREST_NEIGHBOR", "INT8"): (SAME, "q16", "q16"),
     ("RESIZE_NEAREST_NEIGHBOR", "UINT8"): (UNKNOWN, "q16", "q16"),
     ("RESIZE_NEAREST_NEIGHBOR", "INT16"): (SAME, SAME, SAME),
+    # Element-wise operators and reductions. A name with a dot is a kernel in ops/pointwise/_variants.
+    ("ADD", "INT8"): (SAME, "optimized_binary.add", "xnnpack.add"),
+    ("ADD", "UINT8"): (UNKNOWN, "optimized_binary.add", "xnnpack.add"),
+    ("ADD", "INT16"): ("micro.add", "optimized_binary.add", "optimized_binary.add"),
+    ("SUB", "INT8"): (SAME, SAME, "xnnpack.add"),
+    ("SUB", "UINT8"): (UNKNOWN, SAME, "xnnpack.add"),
+    ("SUB", "INT16"): ("micro.add", SAME, SAME),
+    ("MUL", "INT8"): (SAME, "optimized_binary.mul", "xnnpack.mul"),
+    ("MUL", "UINT8"): (UNKNOWN, "optimized_binary.mul", "xnnpack.mul"),
+    ("SQUARED_DIFFERENCE", "INT16"): (SAME, UNKNOWN, UNKNOWN),
+    ("ADD_N", "INT8"): ("zero_point_again", UNKNOWN, UNKNOWN),
+    ("CUMSUM", "INT8"): ("zero_point_again", UNKNOWN, UNKNOWN),
+    ("RELU6", "INT8 INT16"): ("micro.relu6", SAME, SAME),
+    ("LEAKY_RELU", "INT8"): (SAME, SAME, "xnnpack.leaky_relu"),
+    ("LEAKY_RELU", "UINT8"): (UNKNOWN, SAME, "xnnpack.leaky_relu"),
+    ("HARD_SWISH", "INT8"): ("micro.hard_swish", SAME, SAME),
+    ("ELU", "INT8"): ("micro.elu", SAME, "xnnpack.curve"),
+    ("LOGISTIC", "INT8"): ("micro.sigmoid", SAME, "xnnpack.curve"),
+    ("LOGISTIC", "UINT8"): (UNKNOWN, SAME, "xnnpack.curve"),
+    ("LOGISTIC", "INT16"): (SAME, "optimized.sigmoid_int16", "optimized.sigmoid_int16"),
+    ("TANH", "INT8"): ("micro.sigmoid", SAME, "xnnpack.curve"),
+    ("TANH", "UINT8"): (UNKNOWN, SAME, "xnnpack.curve"),
+    ("TANH", "INT16"): (SAME, "optimized.sigmoid_int16", "optimized.sigmoid_int16"),
+    ("RSQRT", "INT16"): ("micro.rsqrt", SAME, SAME),
+    ("SOFTMAX", "INT8"): (SAME, "optimized.softmax", "optimized.softmax"),
+    ("SOFTMAX", "UINT8"): (UNKNOWN, "optimized.softmax", "optimized.softmax"),
+    ("SOFTMAX", "INT16"): ("micro.softmax_int16", SAME, SAME),
+    ("LOG_SOFTMAX", "INT8"): (SAME, "optimized.log_softmax", "optimized.log_softmax"),
+    ("LOG_SOFTMAX", "UINT8"): (UNKNOWN, "optimized.log_softmax", "optimized.log_softmax"),
+    ("MEAN", "INT8"): (SAME, "optimized.mean", "xnnpack.sum_or_mean"),
+    ("MEAN", "UINT8"): (UNKNOWN, "optimized.mean", "xnnpack.sum_or_mean"),
+    ("SUM", "INT8"): (SAME, "optimized.float_sum", "xnnpack.sum_or_mean"),
+    ("SUM", "UINT8"): (UNKNOWN, "optimized.float_sum", "xnnpack.sum_or_mean"),
+    ("SUM", "INT16"): (SAME, "optimized.float_sum", "optimized.float_sum"),
+    ("QUANTIZE", "FLOAT32"): (SAME, "optimized.quantize", "xnnpack.quantize"),
+    ("QUANTIZE", "INT8 UINT8"): (SAME, "optimized.requantize", "xnnpack.requantize"),
+    **{
+        (name, type): (SAME, SAME, SAME) for type, names in _POINTWISE_ALIKE.items() for name in names.split()
+    },
+    **{
+        (name, type): (UNKNOWN, SAME, SAME)
+        for type, names in _POINTWISE_ALIKE_IN_LITERT.items()
+        for name in names.split()
+    },
 }
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from tflrun.numerics.fixed_point import INT32_MAX, Array, bit_length, high_multiply, rounding_shift, saturate
 
 
+@functools.cache
 def _constant(value: float, integer_bits: int = 0, bits: int = 32) -> int:
     # The 16-bit constants are the 32-bit ones, rounded again.
     return int(rounding_shift(round(value * 2 ** (31 - integer_bits)), 32 - bits))

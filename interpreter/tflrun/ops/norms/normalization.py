@@ -50,7 +50,8 @@ def instance_norm(op: Op, x: Operand, gamma: Operand, beta: Operand) -> Kernel:
     # Rank 4 has its channels last, but rank 3 has them in the middle.
     axes, channel_axis, spread = ((1, 2), 3, (-1,)) if x.rank == 4 else ((2,), 1, (-1, 1))
     _check_factors(x, x.shape[channel_axis], gamma, beta)
-    epsilon, activation = op.options.epsilon, activation_function(op.options.fused_activation_function)
+    epsilon = op.options.epsilon or 1e-5  # onert reads 0 as "not given"
+    activation = activation_function(op.options.fused_activation_function)
 
     def run(x: Array, gamma: Array, beta: Array) -> Array:
         result = x - _mean(x, axes)
@@ -65,7 +66,7 @@ def instance_norm(op: Op, x: Operand, gamma: Operand, beta: Operand) -> Kernel:
 def rms_norm(op: Op, x: Operand, gamma: Operand) -> Kernel:
     same_type(x, op.output)
     require(x.rank >= 1, "a scalar has no axis to normalise")
-    depth, epsilon = x.shape[-1], op.options.epsilon
+    depth, epsilon = x.shape[-1], op.options.epsilon or 1e-6  # onert reads 0 as "not given"
     _check_factors(x, depth, gamma)
 
     def run(x: Array, gamma: Array) -> Array:

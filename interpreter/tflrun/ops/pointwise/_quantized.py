@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +20,7 @@ from tflrun.prepare.checks import normalize_axis, require
 from tflrun.prepare.types import BYTES, QUANTIZED
 
 Function = Callable[[Array], Array]
-_PAIR_TABLE_FROM = 1024  # elements; for fewer, a table of 65,536 results does not pay
+_PAIR_TABLE_COST = 1 << 14  # in results computed directly; a call's overhead counts as 1,000 of them
 
 
 def is_quantized(x: Operand) -> bool:
@@ -49,7 +50,7 @@ def scale_ratio(x: Operand, output: Operand, factor: Any = 1.0) -> Any:
 
 def requantization(output: Operand, scale: Any, activation: str = "NONE") -> Requantization:
     """From an accumulator whose unit is `scale` steps of the output."""
-    require(np.isfinite(scale).all(), f"the scale of tensor {output} is out of all proportion to its inputs'")
+    require(scale < 2**31, f"the scale of tensor {output} is out of all proportion to its inputs'")
     low, high = quantized_bounds(activation, output.type, output.scale, output.zero_point)
     return Requantization.of("twice", scale, output.zero_point, low, high, output.dtype)
 
@@ -80,8 +81,8 @@ def every_value(x: Operand) -> Array:
 
 
 def _translate(table: Array, x: Array) -> Array:
-    if table.nbytes == 256:  # several times faster than `take`, which first widens each index
-        return np.ndarray(x.shape, table.dtype, x.tobytes().translate(table.data))
+    if table.nbytes == 256 and x.size:  # twice as fast as `take`, which first widens each index
+        return np.ndarray(x.shape, table.dtype, bytearray(x.ravel().data).translate(table.data))
     return table.take(x.view(f"u{x.itemsize}"))
 
 
@@ -125,16 +126,17 @@ def paired(
         left, right = np.subtract(a, a_zero, dtype=np.int64), np.subtract(b, b_zero, dtype=np.int64)
         return function(left[None], right[None])[0]  # the extra axis keeps scalars arrays
 
-    if a.type not in BYTES:
+    if not (a.type in BYTES and b.type in BYTES):
         return op.result(compute, shape)
-    if math.prod(shape) < _PAIR_TABLE_FROM:
-        return op.result(compute, shape, form=form)
     table = op.precompute(lambda: compute(every_value(a)[:, None], every_value(b)).ravel())
+    spent = itertools.count(step=math.prod(shape) + 1000, start=math.prod(shape))
 
-    def look_up(a: Array, b: Array) -> Array:
+    def run(a: Array, b: Array) -> Array:
+        if next(spent) < _PAIR_TABLE_COST:  # the table of all pairs is made only once it pays
+            return compute(a, b)
         return table().take(np.left_shift(a.view(np.uint8), 8, dtype=np.uint16) | b.view(np.uint8))
 
-    return op.result(look_up, shape, form=form)
+    return op.result(run, shape, form=form)
 
 
 def through_floats(op: Op, function: Callable[..., Array], shape: Shape, *operands: Operand) -> Kernel:

@@ -31,19 +31,22 @@ def add_or_subtract(op: Op, a: Operand, b: Operand) -> Kernel:
     shape = binary_shape(op, a, b)
     if not is_quantized(a):
         return activated(op, _SUMS[op.name], shape)
-    return variant(op, a, b, shape) or _shifted_sum(op, a, b, shape) or rescaled_sum(op, a, b, shape)
+    return variant(op, a, b, shape) or shifted_sum(op, a, b, shape) or rescaled_sum(op, a, b, shape)
+
+
+def sum_form(op: Op, a: Operand, b: Operand) -> QuantizedSum:
+    scales = _CommonScale.of(a, b, 20 if a.type in BYTES else 15)
+    finish = requantization(op.output, scales.unit / op.output.scale, op.options.fused_activation_function)
+    sign, zero_points = 1 if op.name == "ADD" else -1, (a.zero_point, b.zero_point)
+    return QuantizedSum(sign, scales.left_shift, zero_points, scales.multipliers, scales.shifts, finish)
 
 
 def rescaled_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
-    scales = _CommonScale.of(a, b, 20 if a.type in BYTES else 15)
-    finish = requantization(op.output, scales.unit / op.output.scale, op.options.fused_activation_function)
-    combine, sign = _SUMS[op.name], 1 if op.name == "ADD" else -1
-    zero_points = (a.zero_point, b.zero_point)
-    form = QuantizedSum(sign, scales.left_shift, zero_points, scales.multipliers, scales.shifts, finish)
-    return paired(op, a, b, shape, lambda a, b: finish(combine(*scales.align(a, b))), form)
+    form, combine = sum_form(op, a, b), _SUMS[op.name]
+    return paired(op, a, b, shape, lambda a, b: form.requantization(combine(*_align(form, a, b))), form)
 
 
-def _shifted_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
+def shifted_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
     """Where int16 operands need only a right shift of one of them, LiteRT does that, and so rounds sooner."""
     # The option's default is true, but LiteRT reads it as false when the whole table is missing.
     if not (a.type == "INT16" and op.operator.options_type and op.options.pot_scale_int16):
@@ -73,11 +76,12 @@ class _CommonScale(NamedTuple):
         unit = twice_largest / 2**left_shift
         return _CommonScale(unit, left_shift, tuple(multipliers.tolist()), tuple(shifts.tolist()))
 
-    def align(self, *operands: Array) -> list[Array]:
-        return [
-            rounding_shift(high_multiply(x << self.left_shift, multiplier), -shift)
-            for x, multiplier, shift in zip(operands, self.multipliers, self.shifts, strict=True)
-        ]
+
+def _align(by: _CommonScale | QuantizedSum, *operands: Array) -> list[Array]:
+    return [
+        rounding_shift(high_multiply(x << by.left_shift, multiplier), -shift)
+        for x, multiplier, shift in zip(operands, by.multipliers, by.shifts, strict=True)
+    ]
 
 
 @operator("SQUARED_DIFFERENCE", types=NUMBERS, widens=True)
@@ -87,7 +91,7 @@ def squared_difference(op: Op, a: Operand, b: Operand) -> Kernel:
         return mapped(op, _squared_difference, shape)
     scales = _CommonScale.of(a, b, 7 if a.type in BYTES else 0)  # the square must fit in 32 bits
     finish = requantization(op.output, scales.unit * scales.unit / op.output.scale)
-    return paired(op, a, b, shape, lambda a, b: finish(_squared_difference(*scales.align(a, b))))
+    return paired(op, a, b, shape, lambda a, b: finish(_squared_difference(*_align(scales, a, b))))
 
 
 def _squared_difference(a: Array, b: Array) -> Array:
@@ -106,11 +110,15 @@ def mul(op: Op, a: Operand, b: Operand) -> Kernel:
     shape = binary_shape(op, a, b)
     if not is_quantized(a):
         return activated(op, np.multiply, shape)
+    return variant(op, a, b, shape) or rescaled_product(op, a, b, shape)
+
+
+def rescaled_product(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
     finish = requantization(
         op.output, scale_ratio(a, op.output, b.scale), op.options.fused_activation_function
     )
     form = QuantizedProduct((a.zero_point, b.zero_point), finish)
-    return variant(op, a, b, shape) or paired(op, a, b, shape, lambda a, b: finish(a * b), form)
+    return paired(op, a, b, shape, lambda a, b: finish(a * b), form)
 
 
 @operator("DIV", types=(*NUMBERS, *COMPLEX), widens=True)

@@ -10,7 +10,14 @@ from tflrun.numerics.activation import BOUNDS, quantized_bounds
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import high_multiply, quantize_multiplier, rescale, rounding_shift, saturate
 from tflrun.ops.pointwise._plain import in_blocks, mapped
-from tflrun.ops.pointwise._quantized import channel_parameters, is_quantized, sampled, scale_ratio, tabulated
+from tflrun.ops.pointwise._quantized import (
+    channel_parameters,
+    is_quantized,
+    paired,
+    sampled,
+    scale_ratio,
+    tabulated,
+)
 from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape, require, same_type
@@ -28,17 +35,16 @@ def relu(op: Op, x: Operand) -> Kernel:
             op, x, lambda steps: np.clip(rescale(steps, ratio) + zero_point, *bounds)
         )
     low, high = BOUNDS[op.name]
-    form = FloatMap("IDENTITY", low, high)
-    if high == np.inf:
-        return mapped(op, lambda x: np.maximum(x, 0), x.shape, form)
-    bottom, top = x.dtype.type(0 if x.dtype.kind == "u" else low), x.dtype.type(high)
-    return mapped(op, lambda x: x.clip(bottom, top), x.shape, form)
+    if x.dtype.kind == "f":
+        return mapped(op, lambda x: x.clip(low, high), x.shape, FloatMap("IDENTITY", low, high))
+    bottom, top = quantized_bounds(op.name, x.type, np.float32(1), 0)
+    return op.result(lambda x: x.clip(bottom, top if high < np.inf else None), x.shape)
 
 
 def _leak(x: Array, alpha: Array | np.floating) -> Array:
     """Faster than `np.where`, whose branches the CPU cannot predict."""
-    result = np.minimum(x, 0) * alpha
-    result += np.maximum(x, 0)
+    result = x.clip(-np.inf, 0) * alpha
+    result += x.clip(0, np.inf)
     return result
 
 
@@ -73,12 +79,13 @@ def prelu(op: Op, x: Operand, alpha: Operand) -> Kernel:
     ratio, slope = scale_ratio(x, output), scale_ratio(x, output, alpha_scale)
     x_zero, zero_point = x.zero_point, output.zero_point
 
-    def run(x: Array, alpha: Array) -> Array:
-        steps = np.subtract(x, x_zero, dtype=np.int64)
-        leaked = rescale(steps * np.subtract(alpha, alpha_zero, dtype=np.int64), slope)
-        return to_integers(np.where(steps >= 0, rescale(steps, ratio), leaked) + zero_point, output.type)
+    def leak(steps: Array, alpha_steps: Array) -> Array:
+        scaled = np.where(steps >= 0, rescale(steps, ratio), rescale(steps * alpha_steps, slope))
+        return to_integers(scaled + zero_point, output.type)
 
-    return op.result(run, shape)
+    if np.ndim(alpha_scale) == 0:
+        return paired(op, x, alpha, shape, leak)
+    return op.result(lambda x, alpha: leak(np.subtract(x, x_zero, dtype=np.int64), alpha - alpha_zero), shape)
 
 
 @operator("HARD_SWISH", types=(*FLOATS, *QUANTIZED), widens=True)
@@ -86,7 +93,12 @@ def hard_swish(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
     if x.dtype.kind == "f":
         return mapped(op, in_blocks(float_functions.hard_swish, x.shape), x.shape)
-    fine_scale, zero_point = x.scale / 128, op.output.zero_point
+    return variant(op, x) or fixed_point_hard_swish(op, x, np.float32)
+
+
+def fixed_point_hard_swish(op: Op, x: Operand, precision: type[np.floating]) -> Kernel:
+    """In 16-bit arithmetic, with multipliers from scales divided in `precision`."""
+    fine_scale, zero_point = precision(x.scale) / 128, op.output.zero_point
     multiplier, shift = _multiplier_int16(fine_scale / op.output.scale)
     if x.type not in BYTES or shift > 0:  # LiteRT has no kernel for these
         return sampled(op, x, float_functions.hard_swish)
@@ -106,6 +118,6 @@ def hard_swish(op: Op, x: Operand) -> Kernel:
     return tabulated(op, x, swish)
 
 
-def _multiplier_int16(real: np.float32) -> tuple[int, int]:
+def _multiplier_int16(real: np.floating) -> tuple[int, int]:
     multiplier, shift = map(int, quantize_multiplier(real))
     return min(max((multiplier + (1 << 15)) >> 16, 0), 32767), shift

@@ -30,8 +30,9 @@ _L2_EPSILON = 1e-6
 @operator("SUM", "MEAN", types=(*NUMBERS, *COMPLEX), widens=True)
 def sum_or_mean(op: Op, x: Operand, axes: Operand) -> Kernel:
     over, dtype = Reduction.of(op, x, axes), x.dtype
-    if x.size == 0:  # LiteRT's mean of nothing is a stored 0 too
-        return op.result(lambda *_: np.zeros(over.shape, dtype), over.shape)
+    if x.size == 0:  # as in LiteRT, integers get a stored 0 whatever their zero point
+        nothing = np.nan if op.name == "MEAN" and dtype.kind in "fc" else 0
+        return op.result(lambda *_: np.full(over.shape, nothing, dtype), over.shape)
     if is_quantized(x):
         return variant(op, x, over) or _quantized_sum(op, x, over)
     total, terms = summation(x, over), over.terms

@@ -8,7 +8,7 @@ from tflrun.numerics import float_functions, transcendental
 from tflrun.numerics.activation import quantized_bounds
 from tflrun.numerics.fixed_point import multiply, quantize_multiplier, rounding_shift
 from tflrun.numerics.float_functions import correctly_rounded
-from tflrun.ops.pointwise import arithmetic, softmax, unary
+from tflrun.ops.pointwise import arithmetic, rectifiers, softmax, unary
 from tflrun.ops.pointwise._quantized import sampled, tabulated
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
 
@@ -25,6 +25,10 @@ def rsqrt(op: Op, x: Operand) -> Kernel:
 
 def elu(op: Op, x: Operand) -> Kernel:
     return sampled(op, x, lambda x: float_functions.elu(x, lambda x: correctly_rounded(np.exp)(x) - 1))
+
+
+def hard_swish(op: Op, x: Operand) -> Kernel:
+    return rectifiers.fixed_point_hard_swish(op, x, np.float64)
 
 
 def relu6(op: Op, x: Operand) -> Kernel:

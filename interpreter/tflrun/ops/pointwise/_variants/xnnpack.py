@@ -27,7 +27,7 @@ def _clamp(op: Op) -> Function:
     """Steps to the output, through the fused activation, whose bounds round halves to even."""
     output = op.output
     bounds = np.array(BOUNDS[op.options.fused_activation_function], np.float32)
-    low, high = np.rint(bounds * (1 / output.scale) + output.zero_point)
+    low, high = np.rint(bounds / output.scale + output.zero_point)
     return lambda steps: to_integers(np.clip(steps + output.zero_point, low, high), output.type)
 
 
