@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tflparse import UnsupportedError
 from tflparse.dtypes import integer_range
 from tflrun.forms.linear import IntegerMath
 from tflrun.numerics.activation import BOUNDS, quantized_bounds
@@ -18,6 +19,9 @@ from tflrun.prepare.types import BYTES, NUMBERS, PACKED, QUANTIZED
 
 def channel_quantization(weights: Operand, axis: int) -> tuple[Array, Array]:
     """The weights' scales and zero points: one of each, or one for each output channel along `axis`."""
+    stored = weights.tensor.quantization
+    if weights.quantization is None and stored is not None and stored.details_type:
+        raise UnsupportedError(f"tensor {weights} has {stored.details_type}, which this layer cannot use")
     if weights.quantization is None or weights.quantization.scale.size == 1:
         return np.array([weights.scale]), np.array([weights.zero_point])
     scale, zero_point, stored_axis = weights.quantization
@@ -63,6 +67,8 @@ def _block_dequantizer(op: Op, weights: Operand, axis: int) -> Callable[[Array],
     )
     scales = op.tensor(details.get("scales", 0))
     zero_points = None if zero_index == -1 else op.tensor(zero_index)
+    if zero_index == 0 and not op.tensor(0).is_constant:
+        zero_points = None  # the writer left the field out, and 0 is its default
     count = weights.size // size
     for table in filter(None, (scales, zero_points)):
         require(

@@ -152,8 +152,8 @@ def convolution(source: Shape, window: Window, channels: int, groups: int = 1) -
             sums = np.ascontiguousarray(patches).reshape(rows, depth).dot(weights)
         else:
             by_group = patches.reshape(rows, taps, groups, group_depth).transpose(2, 0, 1, 3)
-            by_group = np.ascontiguousarray(by_group).reshape(groups, rows, depth)
-            sums = np.ascontiguousarray((by_group @ weights).transpose(1, 0, 2))
+            matrices = np.ascontiguousarray(by_group).reshape(groups, rows, depth)
+            sums = np.ascontiguousarray((matrices @ weights).transpose(1, 0, 2))
         return sums.reshape(*positions, channels)
 
     patch = max(depth * groups, 1)

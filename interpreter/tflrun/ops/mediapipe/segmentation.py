@@ -86,7 +86,7 @@ def max_unpooling_2d(op: Op, x: Operand, places: Operand) -> Kernel:
         result = np.zeros(shape, x.dtype)
         if not x.size:
             return result
-        image, row, column, channel = np.indices(x.shape, sparse=True)
+        image, row, column, channel = np.ix_(*map(np.arange, x.shape))
         down, across = np.divmod(places.astype(np.int64), width)
         row, column = row * stride_h - top + down, column * stride_w - left + across
         if min(row.min(), column.min()) < 0 or row.max() >= shape[1] or column.max() >= shape[2]:
