@@ -44,12 +44,14 @@ def _plain_dot(total: Value, a: Value, b: Value, a_is_signed: bool = True) -> Va
     return total
 
 
-def dot_pairs(total: Value, a: Value, b: Value) -> Value:
-    """Add to each int32 lane the products of the two int16 pairs that lie over it."""
-    f = total.f
-    if fits_x86_register(total):
-        return total + f.call(f"llvm.x86.{_MULTIPLY_PAIRS[_size(total)]}", "i32", total.lanes, a, b)
-    return _plain_dot(total, a, b)
+def dot_pairs(totals: list[Value], a: Value, factors: list[Value]) -> list[Value]:
+    """Add to each int32 lane of a total the products of the int16 pairs of `a` and its factor that lie over it."""
+    if not fits_x86_register(a):
+        return [_plain_dot(total, a, b) for total, b in zip(totals, factors, strict=True)]
+    # Measurably quicker with the multiplications ahead of the additions.
+    name = f"llvm.x86.{_MULTIPLY_PAIRS[_size(a)]}"
+    products = [pin(a.f.call(name, "i32", a.lanes // 2, a, b)) for b in factors]
+    return [total + product for total, product in zip(totals, products, strict=True)]
 
 
 def dot_quads(total: Value, a: Value, b: Value) -> Value:

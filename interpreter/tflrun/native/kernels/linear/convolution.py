@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 
-from tflrun.forms.linear import Convolution, Dense, TransposedConvolution
+from tflrun.forms.linear import Convolution, Dense, HybridMath, TransposedConvolution
 from tflrun.native.kernels.linear.copy import strided_copy
 from tflrun.native.kernels.linear.geometry import Axis, axes, pieces
 from tflrun.native.kernels.linear.layer import Ending, Layer, can_compute
-from tflrun.native.kernels.linear.packing import pack_constant
+from tflrun.native.kernels.linear.packing import centred, pack_constant
 from tflrun.native.kernels.linear.product import Batch, Problem, Product, Tiling, count_parts, product
 from tflrun.native.kernels.linear.staging import OVERRUN
 from tflrun.native.kernels.linear.tiling import choose_tiling
+from tflrun.native.kernels.linear.winograd import Winograd, as_matrix, transform_weights, winograd
 from tflrun.native.program import Buffer, Program, lowers
 from tflrun.prepare import Array
 from tflrun.prepare.node import Node
@@ -29,10 +30,14 @@ def has_constant_weights(node: Node, form: Convolution | Dense | TransposedConvo
     )
 
 
+def _cycles(problem: Problem, tiling: Tiling) -> int:
+    vectors = problem.images * problem.pixels * problem.groups * pieces(problem.units, tiling.lanes)
+    return vectors * (problem.steps + 4) // min(problem.pixels, 2)
+
+
 def call_product(
     program: Program, problem: Problem, tiling: Tiling, source: Buffer, weights: Buffer, ending: Ending
 ) -> None:
-    vectors = problem.images * problem.pixels * problem.groups * pieces(problem.units, tiling.lanes)
     staged = problem.is_staged * problem.rows.span(tiling.band) * problem.pitch * 4 // problem.words.depth
     program.call(
         product,
@@ -41,7 +46,7 @@ def call_product(
         weights,
         *ending.buffers,
         parts=count_parts(problem, tiling),
-        cycles=vectors * (problem.steps + 4) // min(problem.pixels, 2),
+        cycles=_cycles(problem, tiling),
         scratch=staged + OVERRUN,
     )
 
@@ -65,10 +70,26 @@ def convolve(
         groups,
         sums_input=off_centre and layer.words.element == "i8",
     )
+    # A dynamic-range layer pads each image in its own way, which the transform does not provide for.
+    if not isinstance(layer.math, HybridMath) and (matrix := as_matrix(problem)):
+        tiling = choose_tiling(program.cpu, matrix, program.threads, False)
+        packed = pack_constant(
+            transform_weights(centred(weights, zero_point, layer.words.element)), matrix, tiling
+        )
+        spec = Winograd(Product(matrix, tiling, ending.finish), rows, columns)
+        buffers = (layer.input, packed, *ending.buffers)
+        program.call(
+            winograd,
+            spec,
+            *buffers,
+            parts=count_parts(matrix, tiling),
+            cycles=_cycles(matrix, tiling),
+            scratch=spec.scratch[-1],
+        )
+        return
     tiling = choose_tiling(program.cpu, problem, program.threads, weights.itemsize == 1 and not off_centre)
-    call_product(
-        program, problem, tiling, layer.input, pack_constant(weights, zero_point, problem, tiling), ending
-    )
+    packed = pack_constant(centred(weights, zero_point, tiling.weight_element), problem, tiling)
+    call_product(program, problem, tiling, layer.input, packed, ending)
 
 
 def _accepts_convolution(node: Node, form: Convolution) -> bool:

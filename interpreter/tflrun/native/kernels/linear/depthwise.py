@@ -12,7 +12,6 @@ import numpy as np
 
 from tflrun.forms.linear import Depthwise
 from tflrun.native.emit import Function, Pointer, Value
-from tflrun.native.kernels.instructions import pin
 from tflrun.native.kernels.linear.copy import strided_copy
 from tflrun.native.kernels.linear.finish import Finish, Writer, writing
 from tflrun.native.kernels.linear.geometry import Axis, axes, even_size, pieces
@@ -172,7 +171,7 @@ def _accumulate(
         for at, total in enumerate(sums):
             tap, between = divmod(position - at * columns.stride, columns.dilation)
             if 0 <= tap < columns.size and not between:
-                sums[at] = pin(words.dot(total, word, taps[tap]))
+                sums[at] = words.dots([total], word, [taps[tap]])[0]
 
 
 def _word(words: Words, rows: list[Value]) -> Value:

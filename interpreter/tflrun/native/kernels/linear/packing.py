@@ -23,7 +23,7 @@ def centred(weights: Array, zero_point: Array, element: str) -> Array:
     return np.subtract(weights.T, zero_point.astype(np.int16), dtype=np.int16).T
 
 
-def pack_constant(weights: Array, zero_point: Array, problem: Problem, tiling: Tiling) -> Buffer:
+def pack_constant(weights: Array, problem: Problem, tiling: Tiling) -> Buffer:
     """Pack weights of [channels, height, width, depth]."""
     depth, dtype = problem.words.depth, DTYPES[tiling.weight_element]
 
@@ -35,7 +35,7 @@ def pack_constant(weights: Array, zero_point: Array, problem: Problem, tiling: T
         return np.ascontiguousarray(runs, dtype).reshape(len(array), -1).view(word)
 
     word = np.dtype(f"u{depth * np.dtype(dtype).itemsize}")
-    source = as_words(centred(weights, zero_point, tiling.weight_element))
+    source = as_words(weights)
     source = source.reshape(problem.groups, problem.units, problem.steps)
     packed = aligned_zeros((problem.groups, group_size(problem, tiling) // depth), word)
     whole, rest = divmod(problem.units, tiling.width)

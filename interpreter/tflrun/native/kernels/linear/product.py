@@ -8,16 +8,16 @@ panel for each tile's worth of channels. A part is one panel on one band of outp
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from tflrun.native.emit import Function, Pointer, Value
-from tflrun.native.kernels.instructions import pin
+from tflrun.native.emit import Function, Pointer, Value, bits
 from tflrun.native.kernels.linear.finish import WEIGHT_ZERO_POINT, Finish, Writer, writing
 from tflrun.native.kernels.linear.geometry import Axis, largest_divisor, pieces
 from tflrun.native.kernels.linear.staging import stage_rows
 from tflrun.native.kernels.linear.words import Words
 
-_UNROLLED_PRODUCTS = 32
+_UNROLLED_PRODUCTS = 16
 _CACHE_LINE = 64
 
 
@@ -81,7 +81,7 @@ class Tiling(NamedTuple):
     vectors: int
     band: int  # output rows
     weight_element: str  # bytes are widened as they are loaded, if the words are wider
-    prefetches: int = 0  # cache lines of the next panel that each step asks for
+    prefetches: bool = False  # the next panel, a little at each step
 
     @property
     def width(self) -> int:
@@ -136,11 +136,17 @@ def product(f: Function, spec: Product) -> None:
         w = weights + (weight_index * problem.groups + group) * group_size(problem, tiling)
         w += panel * panel_size(problem, tiling, tiling.width)
         channel = group * problem.units + panel * tiling.width
-        whole, rest = divmod(problem.units, tiling.width)
-        for units, predicate in ((whole and tiling.width, "slt"), (rest, "eq")):
-            if units:
-                with f.when(panel.compare(predicate, whole)):
-                    _panel(spec, writer, x, w, first, height * columns.output, channel, units)
+        for units in each_width(problem, tiling, panel):
+            _panel(spec, writer, x, w, first, height * columns.output, channel, units)
+
+
+def each_width(problem: Problem, tiling: Tiling, panel: Value) -> Iterator[int]:
+    """The channels of a whole panel, then of a narrower last one. What is written meanwhile runs only for those."""
+    whole, rest = divmod(problem.units, tiling.width)
+    for units, predicate in ((whole and tiling.width, "slt"), (rest, "eq")):
+        if units:
+            with panel.f.when(panel.compare(predicate, whole)):
+                yield units
 
 
 def _batch_indices(image: Value, batches: tuple[Batch, ...]) -> tuple[Value, Value]:
@@ -168,9 +174,8 @@ def _panel(
         pixel = start.min(count - tiling.pixels)  # the last tile overlaps its neighbour
         initial = [writer.start(at, tiling.lanes) for at in channels]
         initial += [initial[0].like(0)] * problem.sums_input
-        ahead = (w + panel_size(problem, tiling, units)).view("i8")
-        ahead += start // tiling.pixels * _prefetched_bytes(problem, tiling, len(initial))
-        sums = _tile(problem, tiling, _windows(problem, x, pixel, tiling.pixels), w, initial, ahead)
+        ahead = prefetch_start(problem, tiling, w, start)
+        sums = sum_tile(problem, tiling, _windows(problem, x, pixel, tiling.pixels), w, initial, ahead)
         if problem.sums_input:
             zero_points = [writer.row(WEIGHT_ZERO_POINT, at, tiling.lanes) for at in channels]
             sums = [[row[i] - row[-1] * zero for i, zero in enumerate(zero_points)] for row in sums]
@@ -191,20 +196,31 @@ def _windows(problem: Problem, x: Pointer, pixel: Value, count: int) -> list[Poi
     return [window(pixel + index) for index in range(count)]
 
 
-def _unrolling(problem: Problem, tiling: Tiling, vectors: int) -> int:
-    run = pieces(problem.run_length, problem.words.depth)
-    return largest_divisor(run, _UNROLLED_PRODUCTS // (tiling.pixels * vectors))
+def _prefetch_step(problem: Problem, tiling: Tiling) -> int:
+    """The bytes to advance by at each step, so that a band's tiles ask for one panel between them."""
+    step = tiling.width * problem.words.depth * bits(tiling.weight_element) // 8
+    return min(pieces(step, pieces(tiling.band * problem.columns.output, tiling.pixels)), _CACHE_LINE)
 
 
-def _prefetched_bytes(problem: Problem, tiling: Tiling, vectors: int) -> int:
-    return problem.steps // _unrolling(problem, tiling, vectors) * tiling.prefetches * _CACHE_LINE
+def prefetch_start(problem: Problem, tiling: Tiling, w: Pointer, pixel: Value) -> Pointer:
+    """The share of the next panel that the tile at this pixel of the band asks for."""
+    following = (w + panel_size(problem, tiling, tiling.width)).view("i8")
+    return following + pixel // tiling.pixels * (problem.steps * _prefetch_step(problem, tiling))
 
 
-def _tile(
-    problem: Problem, tiling: Tiling, windows: list[Pointer], w: Pointer, initial: list[Value], ahead: Pointer
+def sum_tile(
+    problem: Problem,
+    tiling: Tiling,
+    windows: list[Pointer],
+    w: Pointer,
+    initial: list[Value],
+    ahead: Pointer,
+    skipped: Value | int = 0,
 ) -> list[list[Value]]:
+    """For each window, its vectors of sums. They begin after the `skipped` steps of the panel."""
     f, words, vectors = w.f, problem.words, len(initial)
-    run, unrolled = pieces(problem.run_length, words.depth), _unrolling(problem, tiling, vectors)
+    run = pieces(problem.run_length, words.depth)
+    unrolled = largest_divisor(run, _UNROLLED_PRODUCTS // (len(windows) * vectors))
     elements = tiling.lanes * words.depth
     word = "float" if words.element == "float" else "i32"
     sums = initial * len(windows)
@@ -215,16 +231,16 @@ def _tile(
     ):
         offset = down * (problem.rows.dilation * problem.pitch) + turn * (unrolled * words.depth)
         offset += across * (problem.columns.dilation * problem.channels)
-        turns = (down * problem.runs_across + across) * (run // unrolled) + turn
+        done = (down * problem.runs_across + across) * run + turn * unrolled + skipped
         inputs = [(window + offset).view(word) for window in windows]
-        w += turns * (unrolled * vectors * elements)
-        for line in range(tiling.prefetches):
-            (ahead + turns * (tiling.prefetches * _CACHE_LINE) + line * _CACHE_LINE).prefetch()
+        w += done * (vectors * elements)
+        if tiling.prefetches:
+            (ahead + done * _prefetch_step(problem, tiling)).prefetch()
         for step in range(unrolled):
             places = [w + (step * vectors + vector) * elements for vector in range(vectors)]
             weights = [place.load(elements).to(words.element) for place in places]
             for pixel, pointer in enumerate(inputs):
                 x = (pointer + step).load().splat(tiling.lanes).reinterpret(words.element)
-                for at, weight in enumerate(weights, pixel * vectors):
-                    sums[at] = pin(words.dot(sums[at], x, weight))
+                row = slice(pixel * vectors, (pixel + 1) * vectors)
+                sums[row] = words.dots(sums[row], x, weights)
     return [sums[at : at + vectors] for at in range(0, len(sums), vectors)]

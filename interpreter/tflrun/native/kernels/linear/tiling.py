@@ -11,7 +11,7 @@ from tflrun.native.kernels.linear.words import lanes_for
 
 # What can be counted on to stay in the first two caches, on any recent CPU.
 _L1_BYTES = 16 << 10
-_L2_BYTES = 160 << 10
+_L2_BYTES = 200 << 10
 _MOST_PIXELS, _MOST_VECTORS = 12, 8
 _PARTS_PER_THREAD = 4
 
@@ -32,7 +32,7 @@ def choose_tiling(cpu: Cpu, problem: Problem, threads: int, narrow_weights: bool
     band = _band(
         problem, pixels, weight_bytes, pieces(_PARTS_PER_THREAD * (threads - 1), panels * problem.images)
     )
-    prefetches = int(weight_bytes > _L2_BYTES // 4 and problem.pixels > pixels)
+    prefetches = weight_bytes > _L1_BYTES and problem.pixels > pixels
     return Tiling(lanes, pixels, vectors, band, element, prefetches)
 
 
@@ -50,11 +50,12 @@ def _rate_tile(cpu: Cpu, problem: Problem, vectors: int, across: int) -> tuple[f
 
     def cycles(count: int) -> float:
         count += problem.sums_input
-        loads = pixels + count
-        return max(pixels * count / 2, loads / 2, 1 if in_two_steps else 4) + loads / 16
+        busiest = max(pixels * count / 2, (pixels + count) / 2, 1 if in_two_steps else 4.5)
+        return busiest + (pixels + 2 * count + 2) / 16  # weights come from further away than inputs
 
     whole, rest = divmod(vectors, across)
-    return pieces(problem.pixels, pixels) * (whole * cycles(across) + (rest and cycles(rest))), pixels, across
+    total = whole * cycles(across) + (rest and cycles(rest) + 0.2)  # the rest needs code of its own
+    return pieces(problem.pixels, pixels) * total, pixels, across
 
 
 def _band(problem: Problem, pixels: int, weight_bytes: int, least_bands: int) -> int:

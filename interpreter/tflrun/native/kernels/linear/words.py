@@ -8,7 +8,7 @@ import numpy as np
 
 from tflrun.native.cpu import Cpu
 from tflrun.native.emit import Value, bits
-from tflrun.native.kernels.instructions import dot_pairs, dot_quads
+from tflrun.native.kernels.instructions import dot_pairs, dot_quads, pin
 
 
 class Words(NamedTuple):
@@ -43,10 +43,14 @@ class Words(NamedTuple):
         x = x.to(self.element, self.signed)
         return x + self.offset if self.offset else x
 
-    def dot(self, total: Value, inputs: Value, weights: Value) -> Value:
-        if self.element == "float":
-            return inputs.multiply_add(weights, total)
-        return (dot_pairs if self.element == "i16" else dot_quads)(total, inputs, weights)
+    def dots(self, totals: list[Value], inputs: Value, weights: list[Value]) -> list[Value]:
+        """Add to each total the products of the inputs and its own weights."""
+        if self.element == "i16":
+            return list(map(pin, dot_pairs(totals, inputs, weights)))
+        return [
+            pin(inputs.multiply_add(w, total) if self.element == "float" else dot_quads(total, inputs, w))
+            for total, w in zip(totals, weights, strict=True)
+        ]
 
 
 def lanes_for(cpu: Cpu, channels: int) -> int:
