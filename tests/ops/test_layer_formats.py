@@ -156,24 +156,23 @@ def test_circle_weights_have_a_zero_point_for_each_channel():
     assert run(b, np.uint8([[[[12, 15]]]])).ravel().tolist() == [106, 90]
 
 
-def blockwise(rng, block_size, zero_points=-1):
+def blockwise(rng, block_size):
     b = Builder()
     x = b.input([3, 128])
     scales = b.constant(rng.uniform(0.01, 0.1, (8, 4)).astype(np.float16))
     weights = b.constant(random_values(rng, [8, 128], "INT4"), "INT4")
     b.output(b.add("FULLY_CONNECTED", x, weights, random_values(rng, [8])))
     model = b.build()
-    details = {"scales": scales, "zero_points": zero_points, "block_size": block_size}
+    details = {"scales": scales, "zero_points": -1, "block_size": block_size}
     quantization = ir.Quantization(details_type="BlockwiseQuantization", details=details)
     tensors = model.subgraphs[0].tensors
     tensors[weights] = dataclasses.replace(tensors[weights], quantization=quantization)
     return model
 
 
-@pytest.mark.parametrize("zero_points", [-1, 0])  # 0 is what a file without the field says
-def test_blockwise_weights_match_litert(zero_points):
+def test_blockwise_weights_match_litert():
     for rng in rounds("blockwise"):
-        model, x = blockwise(rng, 32, zero_points), random_values(rng, [3, 128])
+        model, x = blockwise(rng, 32), random_values(rng, [3, 128])
         want = run_litert(model, x, resolver="optimized")  # the reference resolver has no such kernel
         assert_same(load_model(model, backend="numpy").invoke(x), want, 1e-5, 1e-4)
 

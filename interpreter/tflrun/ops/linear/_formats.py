@@ -67,8 +67,6 @@ def _block_dequantizer(op: Op, weights: Operand, axis: int) -> Callable[[Array],
     )
     scales = op.tensor(details.get("scales", 0))
     zero_points = None if zero_index == -1 else op.tensor(zero_index)
-    if zero_index == 0 and not op.tensor(0).is_constant:
-        zero_points = None  # the writer left the field out, and 0 is its default
     count = weights.size // size
     for table in filter(None, (scales, zero_points)):
         require(
