@@ -46,7 +46,7 @@ class QuantizedProduct(NamedTuple):
 
 
 class Quantize(NamedTuple):
-    """float32 `x / scale`, rounded with halves away from zero, plus the zero point, saturated."""
+    """float32 `x / scale`, rounded with halves away from zero, plus the zero point, saturated; NaN is lowest."""
 
     scale: float
     zero_point: int
@@ -66,7 +66,10 @@ class Softmax(NamedTuple):
 
 
 class QuantizedSoftmax(NamedTuple):
-    """gemmlowp's 8-bit softmax over the last axis, to an output of the same type."""
+    """gemmlowp's 8-bit softmax over the last axis, to an output of the same type.
+
+    The sum of a row saturates at 2**31 - 1, and the last shift may exceed 31, which gives 0.
+    """
 
     exponentials: Callable[[], Array]  # 256 Q0.31 values, by distance below the row's maximum; 0 if cut off
 

@@ -20,9 +20,8 @@ _OTHER_COPIES = """
 """
 _COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
 _POINTWISE_ALIKE = {
-    "INT8": f"""ABS ARG_MAX ARG_MIN CAST DEQUANTIZE DIV L2_NORMALIZATION MAXIMUM MINIMUM PRELU REDUCE_MAX
+    "INT8": f"""ABS ARG_MAX ARG_MIN CAST DIV L2_NORMALIZATION MAXIMUM MINIMUM PRELU REDUCE_MAX
         REDUCE_MIN RELU RSQRT SQUARED_DIFFERENCE {_COMPARISONS}""",
-    "UINT8": "DEQUANTIZE",
     "INT16": "ABS CAST DEQUANTIZE LEAKY_RELU MAXIMUM MEAN MINIMUM MUL PRELU QUANTIZE RELU",
     "INT32": "QUANTIZE",
 }
@@ -105,6 +104,7 @@ _ARITHMETIC: dict[tuple[str, str], tuple[str | None, str | None, str | None]] = 
     ("SUM", "INT8"): (SAME, "optimized.float_sum", "xnnpack.sum_or_mean"),
     ("SUM", "UINT8"): (UNKNOWN, "optimized.float_sum", "xnnpack.sum_or_mean"),
     ("SUM", "INT16"): (SAME, "optimized.float_sum", "optimized.float_sum"),
+    ("DEQUANTIZE", "INT8 UINT8"): (SAME, "optimized.dequantize", SAME),
     ("QUANTIZE", "FLOAT32"): (SAME, "optimized.quantize", "xnnpack.quantize"),
     ("QUANTIZE", "INT8 UINT8"): (SAME, "optimized.requantize", "xnnpack.requantize"),
     **{

@@ -57,6 +57,8 @@ def dequantize(op: Op, x: Operand) -> Kernel:
     if stored and "scales" in stored.details:
         restore = _by_scale_tensor(op, x, stored.details)
         return op.result(lambda x: restore(x).astype(dtype, copy=False), shape)
+    if kernel := variant(op, x):
+        return kernel
     scale, zero_point = channel_parameters(x, shape)
     is_common = x.type in QUANTIZED and op.output.type == "FLOAT32" and np.ndim(scale) == 0
     form = Dequantize(float(scale), zero_point) if is_common else None

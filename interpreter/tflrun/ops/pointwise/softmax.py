@@ -12,7 +12,6 @@ from tflrun.numerics.fixed_point import (
     INT32_MAX,
     INT32_MIN,
     bit_length,
-    high_multiply,
     multiply,
     quantize_multiplier,
     rescale,
@@ -91,8 +90,14 @@ def _fixed_point_softmax(op: Op, x: Operand, beta: float) -> Kernel:
     def run(x: Array) -> Array:
         table, distances = exponentials(), distances_below_maximum(x)
         inverse, shift = transcendental.reciprocal(np.minimum(table.sum(distances), INT32_MAX), _SUM_BITS)
-        shares = high_multiply(table.values.take(distances), inverse)
-        return to_integers(rounding_shift(shares, shift + 31 - bits) + lowest, type)
+        shift = np.minimum(shift + 31 - bits, 32)
+        # Nothing is negative here, so the two roundings of the product merge into one sum and one shift.
+        shares = table.values.take(distances)
+        shares *= inverse
+        shares += (1 << 30) + (1 << 30 << shift)
+        shares >>= 31 + shift
+        shares += lowest
+        return to_integers(shares, type)
 
     form = QuantizedSoftmax(lambda: exponentials().values) if type == x.type else None
     return op.result(run, x.shape, form=form)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tflrun.numerics import transcendental
+from tflrun.numerics import affine, transcendental
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import power_of_two, round_half_away, saturate
 from tflrun.numerics.float_functions import correctly_rounded
@@ -44,6 +44,21 @@ def quantize(op: Op, x: Operand) -> Kernel | None:
             x.ravel(), 8, lambda x: np.rint(x * inverse), lambda x: round_half_away(x / scale)
         )
         return to_integers(steps + zero_point, output.type).reshape(x.shape)
+
+    return op.result(run, x.shape)
+
+
+def dequantize(op: Op, x: Operand) -> Kernel | None:
+    if x.quantization and x.quantization.scale.size > 1:
+        return None
+    scale, zero_point, dtype = x.scale, x.zero_point, op.output.dtype
+    offset = -zero_point * scale
+
+    def run(x: Array) -> Array:
+        real = _in_vectors(
+            x.ravel(), 8, lambda x: x * scale + offset, lambda x: affine.dequantize(x, scale, zero_point)
+        )
+        return real.reshape(x.shape).astype(dtype, copy=False)
 
     return op.result(run, x.shape)
 
