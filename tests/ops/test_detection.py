@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support.oracle import assert_matches_litert, assert_same, rounds, run_litert
+from tests.support.oracle import RESOLVERS, assert_matches_litert, assert_same, rounds, run_litert
 from tflparse import Builder, ValidationError
 from tflrun import load_model
 
@@ -37,8 +37,10 @@ def detector(encodings, scores, anchors, **options):
 
 
 @pytest.mark.parametrize("regular", [False, True])
-@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
-def test_postprocess_matches_litert(dtype, regular):
+@pytest.mark.parametrize(
+    ("dtype", "target"), [(np.float32, "reference"), *((np.uint8, target) for target in RESOLVERS)]
+)
+def test_postprocess_matches_litert(dtype, target, regular):
     for rng in rounds(f"postprocess {dtype} {regular}"):
         count, classes = int(rng.integers(1, 700)), int(rng.integers(1, 7))
         shapes = (1, count, rng.integers(4, 7)), (1, count, classes + rng.integers(2)), (count, 4)
@@ -55,7 +57,8 @@ def test_postprocess_matches_litert(dtype, regular):
             nms_score_threshold=float(rng.choice([0, 0.5, 0.97])),
             nms_iou_threshold=float(rng.uniform(0.05, 1)),
         )
-        got, want = load_model(ir).invoke(*arrays[:2]), run_litert(ir, *arrays[:2])
+        got = load_model(ir, target=target).invoke(*arrays[:2])
+        want = run_litert(ir, *arrays[:2], resolver=target)
         for array in want[:3]:
             array[0, int(want[3][0]) * labels :] = 0  # LiteRT leaves these uninitialised
         assert_same(got, want)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support.oracle import assert_calls_match_litert, assert_same, random_values, rounds
+from tests.support.oracle import RESOLVERS, assert_calls_match_litert, assert_same, random_values, rounds
 from tests.support.recurrent import ACTIVATIONS, Parts, around, coin, lstm_features, lstm_model
 from tflparse import Builder, LimitError, UnsupportedError, ValidationError
 from tflrun import load_model
@@ -85,8 +85,10 @@ def test_bidirectional_lstm(kind, second):
         check(b)
 
 
-@pytest.mark.parametrize("type", ["FLOAT32", "UINT8"])
-def test_basic_kernel(type):
+@pytest.mark.parametrize(
+    ("type", "target"), [("FLOAT32", "reference"), *(("UINT8", target) for target in RESOLVERS)]
+)
+def test_basic_kernel(type, target):
     for rng in rounds(f"basic {type}"):
         b = Builder()
         batch, depth, cells = (int(size) for size in rng.integers(1, [4, 20, 20]))
@@ -105,7 +107,7 @@ def test_basic_kernel(type):
         b.operator("LSTM", operands, outputs, kernel_type="BASIC", fused_activation_function="TANH")
         b.output(*outputs)
         calls = [[random_values(rng, (batch, depth), type)] for _ in range(4)]
-        assert_calls_match_litert(b.build(), calls, rtol=1e-4, atol=2e-5)
+        assert_calls_match_litert(b.build(), calls, rtol=1e-4, atol=2e-5, target=target)
 
 
 def plain_lstm(kind="float", features=()):

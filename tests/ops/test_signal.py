@@ -211,7 +211,7 @@ def circular_buffer(cycles):
 
 
 def test_circular_buffer():
-    ours, theirs = load_model(circular_buffer(1)), Micro(circular_buffer(1))
+    ours, theirs = load_model(circular_buffer(1), target="micro"), Micro(circular_buffer(1))
     for call, (x,) in enumerate(stream(np.random.default_rng(0), (1, 1, 2, 3), "INT8", 8)):
         (got,), (want,) = ours.invoke(x), theirs.invoke(x)
         want[:, : max(3 - call, 0)] = 0  # not yet written
@@ -225,7 +225,7 @@ def test_circular_buffer_that_skips_calls_is_unsupported():
 
 def test_audio_preprocessor_equals_micro_over_many_frames():
     path = corpus.case("models", "tflm_audio_preprocessor_int8").model
-    ours, theirs = load_model(path), Micro(path)
+    ours, theirs = load_model(path, backend="numpy"), Micro(path)
     for rng in rounds("preprocessor"):
         for _ in range(50):
             tone = np.sin(np.arange(480) * rng.uniform(0, 3)) + rng.standard_normal(480) * rng.random()

@@ -107,6 +107,13 @@ _ARITHMETIC: dict[tuple[str, str], tuple[str | None, str | None, str | None]] = 
     ("DEQUANTIZE", "INT8 UINT8"): (SAME, "optimized.dequantize", SAME),
     ("QUANTIZE", "FLOAT32"): (SAME, "optimized.quantize", "xnnpack.quantize"),
     ("QUANTIZE", "INT8 UINT8"): (SAME, "optimized.requantize", "xnnpack.requantize"),
+    # Recurrent layers name a variant of their own. Only TFLite Micro has the int16 LSTM and this buffer.
+    ("LSTM", "INT8 UINT8"): (UNKNOWN, SAME, SAME),
+    ("UNIDIRECTIONAL_SEQUENCE_LSTM", "INT8"): ("micro_cell", SAME, SAME),
+    ("UNIDIRECTIONAL_SEQUENCE_LSTM", "INT16"): (SAME, UNKNOWN, UNKNOWN),
+    ("SVDF", "INT8"): ("offset_state", SAME, SAME),
+    ("CUSTOM:CIRCULAR_BUFFER", "INT8"): (SAME, UNKNOWN, UNKNOWN),
+    ("CUSTOM:TFLite_Detection_PostProcess", "UINT8"): (UNKNOWN, SAME, SAME),
     **{
         (name, type): (SAME, SAME, SAME) for type, names in _POINTWISE_ALIKE.items() for name in names.split()
     },

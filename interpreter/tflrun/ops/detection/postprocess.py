@@ -102,7 +102,7 @@ class _Selector:
     def by_class(self, scores: Array, decode: Decode) -> tuple[Array, Array]:
         indices = labels = np.zeros(0, np.intp)
         peaks = self.real(np.fmax.reduce(scores, 0)) if len(scores) else np.zeros(0, np.float32)
-        floor = self.lowest_score
+        floor: np.float32 | Array = self.lowest_score
         self.spend(work=len(peaks) * 20)
         for label, peak in enumerate(peaks):
             if peak >= floor and self.limit_per_class:
@@ -127,7 +127,7 @@ class _Selector:
             self.spend(work=_BLOCK_WORK + len(rivals) * len(block), bytes=32 * len(rivals) * len(block))
             boxes = decode(rivals)
             clashes = overlaps(boxes, boxes[:, len(kept) :]) > self.most_overlap
-            beaten = clashes[: len(kept)].any(0)
+            beaten = np.logical_or.reduce(clashes[: len(kept)])
             winners: list[int] = []
             for position in range(len(block)):
                 if not beaten[position]:

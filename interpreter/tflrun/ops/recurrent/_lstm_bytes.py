@@ -42,7 +42,7 @@ class ByteCell(FixedPointCell):
         self.logistic, self.activation = tabulated(_logistic), tabulated(_tanh, 12)
         self.squash_cell = tabulated(_tanh, 15)
         self.project = integer_product([values[lstm.projection]], "INT16", 0)
-        self.scale_projection = scaler(lstm.projection.scale / lstm.output_state.scale * 2.0**-15)
+        self.scale_projection = scaler(lstm.projection.scale / lstm.output_state.scale * 2.0**-15, "narrow")
         if op.options.cell_clip >= 1:
             self.cell_clip = 0
 

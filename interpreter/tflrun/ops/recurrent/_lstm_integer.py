@@ -64,8 +64,8 @@ class FixedPointCell(LstmCell):
         super().__init__(op, x, lstm, values)
         h = lstm.output_state
         self.exponent = cell_exponent(lstm.cell_state)
-        self.cell_clip = int(min(np.float32(op.options.cell_clip) / lstm.cell_state.scale, 32767))
-        self.projection_clip = int(min(np.float32(op.options.proj_clip) / op.output.scale, 127))
+        self.cell_clip = int(np.minimum(np.float32(op.options.cell_clip) / lstm.cell_state.scale, 32767))
+        self.projection_clip = int(np.minimum(np.float32(op.options.proj_clip) / op.output.scale, 127))
         self.weigh = integer_product([values[matrix] for matrix in lstm.weights], x.type, x.zero_point)
         self.recur = integer_product([values[matrix] for matrix in lstm.recurrent], h.type, h.zero_point)
         self.input_scales = scales(lstm.weights) * x.scale
@@ -173,8 +173,10 @@ class MicroCell(FixedPointCell):
         super().__init__(op, x, lstm, values)
         rounding = "narrow" if x.type == "INT16" else "twice"
         self.bits = 8 * x.dtype.itemsize
-        self.scale_input = scaler(self.input_scales / _GATE_SCALE, rounding)
-        self.scale_recurrence = scaler(self.recurrent_scales / _GATE_SCALE, rounding)
+        self.scale_input, self.scale_recurrence = (
+            scaler(scales(matrices) * np.float64(vector.scale) / _GATE_SCALE, rounding)  # LiteRT's is float32
+            for matrices, vector in ((lstm.weights, x), (lstm.recurrent, lstm.output_state))
+        )
         self.scale_kept = scaler(2.0**-15)
         self.scale_added = scaler(2.0**-30 / float(lstm.cell_state.scale))
         self.scale_hidden = scaler(2.0**-30 / float(lstm.output_state.scale))

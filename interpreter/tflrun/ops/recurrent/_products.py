@@ -74,14 +74,14 @@ def scales(operands: Sequence[Operand]) -> Array:
 
 
 def scaler(scale: Any, rounding: str = "twice") -> Callable[[Array], Array]:
-    """Multiplication by a float32 scale, whose shape broadcasts, with no saturation."""
+    """Multiplication by a scale, whose shape broadcasts, with no saturation."""
     # Absurd scales overflow float32; the result is meaningless, but must not be NaN.
     by = Requantization.of(rounding, np.minimum(scale, 2.0**30), 0, 0, 0, np.dtype(np.int64))
     return lambda x: ROUNDINGS[rounding](x, by)
 
 
 def _stacked(matrices: Sequence[Array], dtype: type) -> Product:
-    joined = np.concatenate(matrices, dtype=dtype).T
+    joined: Array = np.concatenate(matrices, dtype=dtype).T
     tail = len(matrices), len(matrices[0])
     return lambda x: x.reshape(-1, len(joined)).dot(joined).reshape(x.shape[:-1] + tail)
 

@@ -114,7 +114,7 @@ def _scanner(
 
     def scan(values: Values, x: Array, auxiliary: Array | None) -> Array:
         cell = built(*(values[parameter] for parameter in layer.parameters))
-        states = [
+        states: Sequence[Array] = [
             values[s].reshape(batch, width) for s, width in zip(layer.states, layer.widths, strict=True)
         ]
         outputs = np.empty((*x.shape[:-1], layer.widths[0]), x.dtype)

@@ -70,7 +70,7 @@ def stacker(op: Op, x: Operand) -> Kernel:
         valid = (seen >= right) & ((seen - right) % step == 0)
         return [stacked if valid else np.zeros_like(stacked), valid]
 
-    return op.results(run, [((left + right + 1) * channels,), ()])
+    return op.results(run, [((left + right + 1) * channels,), ()], **_cost(past))
 
 
 @operator("CUSTOM:SignalOverlapAdd", types=_SAMPLES, stateful=True)
@@ -110,7 +110,7 @@ def circular_buffer(op: Op, x: Operand) -> Kernel:
             "halfway; cut the model here, and run the parts at their own rates"
         )
     past = Memory(op, (1, slots - 1, width, depth), x.dtype)
-    return op.result(lambda x: past.join(x, axis=1), shape)
+    return op.result(lambda x: past.join(x, axis=1), shape, **_cost(past))
 
 
 def _check_stream(op: Op, x: Operand, rank: int) -> None:

@@ -13,7 +13,8 @@ from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import ANY, INDICES
 
 _KEYS = ("STRING", *INDICES)
-_ENTRY_WORK, _ENTRY_BYTES = 30, 150
+_FIND_WORK = 30
+_ENTRY_BYTES = 150  # tables outlive the call, so these count as work too, which adds up
 
 
 class _Table(NamedTuple):
@@ -49,7 +50,7 @@ def hashtable_import(op: Op, handle: Operand, keys: Operand, values: Operand) ->
             op.runtime.state.objects[handle.item()] = _Table(types, entries)
         return []
 
-    return op.results(run, [], work=keys.size * _ENTRY_WORK, scratch_bytes=keys.size * _ENTRY_BYTES)
+    return op.results(run, [], work=keys.size * _ENTRY_BYTES, scratch_bytes=keys.size * _ENTRY_BYTES)
 
 
 @operator("HASHTABLE_FIND", types=_KEYS, typed=1, stateful=True)
@@ -66,7 +67,7 @@ def hashtable_find(op: Op, handle: Operand, keys: Operand, default: Operand) -> 
         found = map(entries.get, keys.ravel().tolist(), repeat(default.flat[0]))
         return np.fromiter(found, default.dtype, keys.size).reshape(keys.shape)
 
-    return op.result(run, keys.shape, work=keys.size * _ENTRY_WORK, scratch_bytes=keys.size * 40)
+    return op.result(run, keys.shape, work=keys.size * _FIND_WORK, scratch_bytes=keys.size * 40)
 
 
 @operator("HASHTABLE_SIZE", stateful=True)
