@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.support.native import fenced
 from tflparse import Builder
 from tflrun import load_model
 
@@ -80,7 +81,8 @@ class Network:
         self.builder.output(*outputs)
         model = self.builder.build()
         wanted = load_model(model, backend="numpy", **options).invoke(*self.inputs)
-        got = load_model(model, backend="native", **options).invoke(*self.inputs)
+        with fenced():
+            got = load_model(model, backend="native", **options).invoke(*self.inputs)
         for ours, theirs in zip(got, wanted, strict=True):
             if self.format == "float32":
                 np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4, strict=True)

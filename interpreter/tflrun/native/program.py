@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,20 +23,26 @@ Lower = TypeVar("Lower", bound=Callable[..., None])
 
 def aligned_zeros(shape: int | Sequence[int], dtype: Any) -> Array:
     """An array that compiled code may use: aligned, with slack behind it."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.zeros(size + ALIGNMENT + SLACK, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+class Variable(NamedTuple):
+    key: Hashable  # in the model's state
+    tensor: Operand  # gives its shape and type
+    must_exist: bool  # whether it is read before it is written
 
 
 class Buffer:
     """Memory that calls work on. Unless it is a constant or a variable it is in the arena, from the first
     call that names it to the last, and holds anything until written."""
 
-    def __init__(self, size: int, data: Array | None = None, variable: Hashable = None) -> None:
+    def __init__(self, size: int, data: Array | None = None, variable: Variable | None = None) -> None:
         self.size = size
         self.data = data
-        self.variable = variable  # a key of the model's state: exact in size, so without slack
+        self.variable = variable  # exact in size, so without slack
 
 
 class Call(NamedTuple):
@@ -78,7 +85,8 @@ class Program:
         self.threads = threads  # may guide how work is cut into parts, never the order of a sum
         self.calls: list[Call] = []
         self.buffers: dict[int, Buffer] = {}
-        self.layouts: dict[int, Any] = {}  # for tensors that lowerings hand each other in another layout
+        self.variables: dict[Hashable, Buffer] = {}
+        self.shared: dict[Hashable, Any] = {}  # what one lowering has made and others may use again
         self._lowered: set[tuple[int, int]] = set()
         self._producers = {output.index: node for node in nodes for output in node.outputs}
         self._consumers: dict[int, list[Node]] = {}
@@ -119,6 +127,11 @@ class Program:
             size = tensor.size * tensor.dtype.itemsize
             self.buffers[tensor.index] = self.constant(tensor.value) if tensor.is_constant else Buffer(size)
         return self.buffers[tensor.index]
+
+    def variable(self, key: Hashable, tensor: Operand, must_exist: bool) -> Buffer:
+        """A variable of the model's state, shaped and typed like the tensor."""
+        size = tensor.size * tensor.dtype.itemsize
+        return self.variables.setdefault(key, Buffer(size, variable=Variable(key, tensor, must_exist)))
 
     def constant(self, array: Array) -> Buffer:
         """A copy of the array in C order. Pass a transposed view to pack weights in one pass."""

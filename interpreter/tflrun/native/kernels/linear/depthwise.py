@@ -91,7 +91,7 @@ def _lower(program: Program, node: Node, form: Depthwise) -> None:
     finish, buffers = layer.ending(output, weights, form.bias)
     spec = Spec(words, rows, columns, lanes, even_size(columns.output, most), finish)
     program.call(
-        _depthwise,
+        depthwise,
         spec,
         source,
         Buffer(packed.nbytes, packed),
@@ -102,7 +102,7 @@ def _lower(program: Program, node: Node, form: Depthwise) -> None:
     )
 
 
-def _depthwise(f: Function, spec: Spec) -> None:
+def depthwise(f: Function, spec: Spec) -> None:
     words, rows, columns, lanes, tile, (channels, _) = spec
     source, weights = f.argument(words.source), f.argument(words.element)
     with writing(f, spec.finish) as writer, f.parts() as part:

@@ -13,11 +13,11 @@ from tflrun.prepare import Operand
 def quantize_input(program: Program, x: Operand, rows: int, asymmetric: bool) -> tuple[Buffer, Buffer]:
     """The int8 values; and for each row a float32 scale and an int32 zero point. Layers share them."""
     key = (x.index, rows, asymmetric)
-    if key not in program.layouts:
-        program.layouts[key] = Buffer(x.size), Buffer(8 * rows)
+    if key not in program.shared:
+        program.shared[key] = Buffer(x.size), Buffer(8 * rows)
         spec = (x.size // rows, asymmetric)
-        program.call(_quantize, spec, program.tensor(x), *program.layouts[key], parts=rows, cycles=x.size)
-    return program.layouts[key]
+        program.call(_quantize, spec, program.tensor(x), *program.shared[key], parts=rows, cycles=x.size)
+    return program.shared[key]
 
 
 def _quantize(f: Function, spec: tuple[int, bool]) -> None:

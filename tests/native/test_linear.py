@@ -1,0 +1,194 @@
+"""Compiled layers against NumPy, on seeded random shapes, with the algorithms of every CPU."""
+
+import numpy as np
+import pytest
+
+from tests.support import layers
+from tests.support.layers import FORMATS, Network
+from tests.support.native import on_cpu
+from tflparse import Limits
+from tflrun import load_model
+from tflrun.native import cpu as cpus
+from tflrun.native.program import Program
+from tflrun.numerics.fixed_point import INT32_MAX, INT32_MIN
+
+pytest.importorskip("llvmlite")
+
+AVAILABLE = cpus.available_cpus()
+
+
+@pytest.fixture(params=cpus.CPUS, ids=lambda cpu: f"{cpu.architecture}-{cpu.name}")
+def cpu(request):
+    """A CPU that this host is not gets its own algorithms, in instructions that the host has."""
+    if not AVAILABLE:
+        pytest.skip("this host runs no compiled code")
+    cpu, host = request.param, AVAILABLE[-1]
+    if cpu not in AVAILABLE:
+        like = host if cpu.architecture == host.architecture else AVAILABLE[0]
+        cpu = cpu._replace(architecture=like.architecture, features=like.features)
+    with on_cpu(cpu):
+        yield cpu
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The kernels that are called: the name of each one's generator, and its spec."""
+    made, call = [], Program.call
+
+    def record(self, generator, spec, *buffers, **facts):
+        made.append((generator.__name__, spec))
+        call(self, generator, spec, *buffers, **facts)
+
+    monkeypatch.setattr(Program, "call", record)
+    return made
+
+
+def names(calls):
+    return [name for name, _ in calls]
+
+
+LAYERS = [
+    *(
+        (layer, format)
+        for layer in (layers.convolution, layers.depthwise, layers.dense)
+        for format in FORMATS
+    ),
+    *(
+        (layer, format)
+        for layer in (layers.pointwise, layers.three_by_three, layers.transposed_convolution)
+        for format in FORMATS[:3]
+    ),
+    *((layers.matrix_product, format) for format in FORMATS[:2]),
+]
+
+
+@pytest.mark.parametrize(("layer", "format"), LAYERS)
+def test_random_layers_equal_numpy(cpu, calls, layer, format):
+    network = Network(format, cpu.name, cpu.registers)
+    network.check(layer(network))
+    assert {"product", "winograd", "depthwise"} & set(names(calls))
+
+
+def sums_near_every_step(scale):
+    """The int32 numbers on either side of where `round(x * scale)` changes, rounded once or twice."""
+    step = 2.0 ** np.frexp(scale)[1]
+    edges = (np.arange(-260, 260)[:, None] + 0.5 + np.array([-step / 2, 0, step / 2])) / scale
+    sums = np.rint(edges).reshape(-1, 1) + np.array([-1, 0, 1])
+    return np.append(sums.clip(INT32_MIN, INT32_MAX), [INT32_MIN, INT32_MAX]).astype(np.int32)
+
+
+@pytest.mark.parametrize("activation", ["NONE", "RELU"])
+@pytest.mark.parametrize(
+    "scales",
+    [
+        (0.5, 0.9999, 0.25, 0.00144027, 3.1e-5, 2.0**-15),
+        (1.0, 1.7, 300.0, 0.03),
+        (3e-5, 1e-7, 6e-10, 1e-12, 0.1),
+    ],
+    ids=["ordinary", "large", "tiny"],
+)
+@pytest.mark.parametrize("name", ["CONV_2D", "FULLY_CONNECTED"])
+def test_sums_round_as_numpy_rounds_them(cpu, calls, name, scales, activation):
+    """Each channel's bias is a sum to try. Its one weight meets an input of 0, and keeps it from being dead."""
+    bias = [sums_near_every_step(float(np.float32(scale))) for scale in scales]
+    scale, bias = np.repeat(scales, len(bias[0])), np.concatenate(bias)
+    network = Network("int8")
+    b, ones = network.builder, (1, 1) if name == "CONV_2D" else ()
+    x = b.input([1, *ones, 1], "int8", scale=1, zero_point=7)
+    network.inputs.append(np.full((1, *ones, 1), 7, np.int8))
+    weights = b.constant(np.full((len(bias), *ones, 1), 127, np.int8), scale=scale, zero_point=scale * 0)
+    options = {"stride_h": 1, "stride_w": 1} if ones else {}
+    network.check(
+        b.add(name, x, weights, bias, zero_point=-3, fused_activation_function=activation, **options)
+    )
+    assert names(calls) == ["product"]
+
+
+def test_dead_channels_keep_the_quick_rounding(calls):
+    network = Network("int8")
+    b, scale = network.builder, [0.01, 1e-9, 1e-14, 0.0]
+    weights = b.constant(network.bytes((4, 1, 1, 8), "int8"), scale=scale, zero_point=[0] * 4)
+    bias = np.array([5, 2_000_000_000, -7, 9], np.int32)
+    x = network.input(1, 5, 5, 8)
+    network.check(b.add("CONV_2D", x, weights, bias, stride_h=1, stride_w=1))
+    quick = "+fma" in cpus.host_cpu().features
+    assert calls[0][1].finish.kind.method == ("floor_signed" if quick else "twice")
+    assert np.float32(1) + np.float32(0.75 * 2**-23) > 1, "the rounding mode was not restored"
+
+
+@pytest.mark.parametrize("channels", [900, 1100])
+def test_the_largest_integer_sums_do_not_overflow(cpu, channels):
+    network = Network("uint8")
+    b = network.builder
+    x = b.input([1, 6, 6, channels], "uint8", scale=1, zero_point=0)
+    network.inputs.append(np.full((1, 6, 6, channels), 255, np.uint8))
+    weights = b.constant(np.full((16, 3, 3, channels), 255, np.uint8), scale=1, zero_point=0)
+    options = {"stride_h": 1, "stride_w": 1, "padding": "SAME", "scale": 3e6, "zero_point": 0}
+    (y,) = network.check(b.add("CONV_2D", x, weights, network.bias(16), **options))
+    assert y.max() == round(9 * channels * 255**2 / 3e6)
+
+
+def residual_block(network, appended):
+    b = network.builder
+    x = network.input(2, 41, 41, 20)
+    shortcut = b.add("PAD", x, [[0, 0], [0, 0], [0, 0], [0, appended]]) if appended else x
+    padded = b.add("PAD", x, [[0, 0], [2, 0], [1, 1], [0, 0]])
+    y = network.window(
+        "DEPTHWISE_CONV_2D", padded, network.weights(1, 3, 3, 20, axis=3), 20, 9, padding="VALID"
+    )
+    y = network.window("CONV_2D", y, network.weights(20 + appended, 3, 3, 20), 20 + appended, 180)
+    return b.add("RELU", b.add("ADD", shortcut, y))
+
+
+@pytest.mark.parametrize("appended", [0, 3, 21])
+def test_pads_residuals_and_clamps_are_fused_without_changing_a_bit(calls, appended):
+    network = Network("float32")
+    (fused,) = network.check(output := residual_block(network, appended))
+    assert names(calls) == ["depthwise", "winograd"]
+    model = network.builder.build()
+    np.testing.assert_array_equal(load_model(model, backend="native").trace(*network.inputs)[output], fused)
+    np.testing.assert_array_equal(
+        load_model(model, backend="native", threads=2).invoke(*network.inputs)[0], fused
+    )
+
+
+@pytest.mark.parametrize(("value", "folds"), [(9, True), (10, False)])
+def test_only_padding_with_the_zero_point_is_folded(calls, value, folds):
+    network = Network("int8")
+    b, quantization = network.builder, {"scale": 0.02, "zero_point": 9}
+    network.inputs.append(network.bytes((1, 6, 7, 5), "int8"))
+    x = b.input([1, 6, 7, 5], "int8", **quantization)
+    padded = b.add("PADV2", x, [[0, 0], [4, 1], [0, 5], [0, 0]], b.constant(np.int8(value), **quantization))
+    network.check(network.window("CONV_2D", padded, network.weights(6, 3, 3, 5), 6, 45, stride_h=2))
+    assert (names(calls) == ["product"]) == folds
+
+
+@pytest.mark.parametrize("name", ["CONV_2D", "DEPTHWISE_CONV_2D"])
+@pytest.mark.parametrize(
+    ("size", "options"),
+    [
+        ((3, 3), {"stride_h": 30_000, "stride_w": 30_000}),
+        ((2, 2), {"dilation_h_factor": 300, "dilation_w_factor": 300}),
+        ((90, 200), {}),
+    ],
+    ids=["stride", "dilation", "filter"],
+)
+def test_absurd_windows_take_little_code(name, size, options):
+    network = Network("int8")
+    weights = network.weights(
+        *((4, *size, 1) if name == "CONV_2D" else (1, *size, 4)), axis=3 * (name != "CONV_2D")
+    )
+    y = network.window(name, network.input(1, 5, 6, 1), weights, 4, 30, **options)
+    network.check(y, limits=Limits(code_bytes=20_000))
+
+
+@pytest.mark.parametrize("asymmetric", [False, True])
+def test_dynamic_range_rows_of_zeros_and_of_nan(asymmetric):
+    network = Network("hybrid")
+    x = network.input(3, 40)
+    network.inputs[0][0], network.inputs[0][1, 17] = 0, np.nan
+    operands = x, network.weights(5, 40), network.bias(5)
+    (y,) = network.check(
+        network.builder.add("FULLY_CONNECTED", *operands, asymmetric_quantize_inputs=asymmetric)
+    )
+    assert np.isnan(y).all(1).tolist() == [False, True, False]
