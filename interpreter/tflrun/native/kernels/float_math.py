@@ -13,18 +13,24 @@ _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # (exp(r) - 1 - r) / r**2, interpolated at the Chebyshev points of |r| <= log(2) / 2.
 _EXP = (0.00139262508, 0.00836323288, 0.0416665542, 0.166665767, 0.5)
+# 2**r, likewise, for |r| <= 1/2.
+_EXP2 = (0.00133908634, 0.00967603192, 0.0555035711, 0.240221075, 0.693147188, 1.00000008)
 # The series of (2 atanh(s) - 2 s) / s**3, in s**2.
 _LOG = (2 / 9, 2 / 7, 2 / 5, 2 / 3)
 _SMALLEST_NORMAL = 2.0**-126
+_VANISHING_EXPONENT = -127  # with its bias it is 0, and so is the float made from it
 _ROOT_HALF_BITS = 0x3F3504F3
 # Added to a small number, this rounds it, and leaves it in the low bits with the bias of an exponent.
 _EXPONENT_MAGIC = 1.5 * 2**23 + 127
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    total = x.like(coefficients[0])
-    for coefficient in coefficients[1:]:
-        total = total.multiply_add(x, coefficient)
+    """Highest power first. Horner's rule on pairs of terms, whose chain of dependent steps is half as long."""
+    odd, square = len(coefficients) % 2, x * x
+    pairs = [x.multiply_add(a, b) for a, b in zip(coefficients[odd::2], coefficients[odd + 1 :: 2], strict=True)]
+    total = x.like(coefficients[0]) if odd else pairs.pop(0)
+    for pair in pairs:
+        total = total.multiply_add(square, pair)
     return total
 
 
@@ -61,10 +67,10 @@ def exp(x: Value) -> Value:
 
 
 def exp_of_negative(x: Value) -> Value:
-    """For x <= 0. Results that would be subnormal are 0."""
-    biased, rest = _split_exp(x)
+    """For x <= 0. Nearly all results that would be subnormal are 0."""
+    biased, rest = _split_exp(x.max(_VANISHING_EXPONENT * math.log(2)))
     power = _power_of_two(biased)
-    return _where(x.compare("olt", math.log(_SMALLEST_NORMAL)), 0, rest.multiply_add(power, power))
+    return rest.multiply_add(power, power)
 
 
 def _expm1_of_negative(x: Value) -> Value:
@@ -85,9 +91,14 @@ def tanh(x: Value) -> Value:
 
 def _gelu(x: Value) -> Value:
     """As `float_functions.gelu`."""
-    size = _abs(x).min(15)
-    t = 1 / (size + TAIL_OFFSET)
-    return x.max(0) - _polynomial(t, TAIL) * (t * size) * exp_of_negative(size * size * -0.5)
+    to_exponent = -0.5 / math.log(2)
+    size = _abs(x).min(math.sqrt(_VANISHING_EXPONENT / to_exponent))
+    t, square = 1 / (size + TAIL_OFFSET), size * size
+    # The square is rounded already, so the care that `_split_exp` takes would be wasted.
+    biased = square.multiply_add(to_exponent, _EXPONENT_MAGIC)
+    fraction = square.multiply_add(to_exponent, _EXPONENT_MAGIC - biased)
+    tail = _polynomial(t, TAIL) * (t * size * _power_of_two(biased.reinterpret("i32")))
+    return tail.multiply_add(_negate(_polynomial(fraction, _EXP2)), x.max(0))
 
 
 def _gelu_tanh(x: Value) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from tflparse.dtypes import integer_range
-from tflrun.forms.pointwise import Dequantize, FloatMap, Quantize, QuantizedProduct, QuantizedSum
+from tflrun.forms.pointwise import Dequantize, FloatMap, Quantize, QuantizedProduct
 from tflrun.native.emit import Function, Value
 from tflrun.native.kernels.float_math import FUNCTIONS
 from tflrun.native.kernels.loops import Walk, load_strided, sweep
@@ -14,15 +14,14 @@ from tflrun.native.kernels.requantize import (
     can_requantize,
     requantize,
     round_half_away,
-    rounding_shift,
 )
 from tflrun.native.kernels.tensors import (
     ELEMENTS,
-    plain_strides,
+    broadcast_strides,
     widened,
 )
 from tflrun.native.program import Program, lowers
-from tflrun.prepare import Operand, Shape
+from tflrun.prepare import Operand
 from tflrun.prepare.node import Node
 
 _LONGEST_CHAIN = 12
@@ -62,34 +61,18 @@ def _product(form: Any, type: str, a: Value, b: Value) -> Value:
     return requantize((a - form.zero_points[0]) * (b - form.zero_points[1]), form.requantization)
 
 
-def _sum(form: Any, type: str, a: Value, b: Value) -> Value:
-    def aligned(x: Value, side: int) -> Value:
-        """The operand is so narrow that two 32-bit products do for the 64-bit one."""
-        x -= form.zero_points[side]
-        dropped = 31 - form.left_shift
-        whole, fraction = divmod(form.multipliers[side], 1 << dropped)
-        high = x * whole + (x * fraction + (1 << dropped - 1) >> dropped) if fraction else x * whole
-        return rounding_shift(high, -form.shifts[side]) if form.shifts[side] else high
-
-    a, b = aligned(a, 0), aligned(b, 1)
-    return requantize(a + b if form.sign > 0 else a - b, form.requantization)
-
-
 _EMITTERS: dict[type, Any] = {
     FloatMap: _float_map,
     Quantize: _quantize,
     Dequantize: _dequantize,
     QuantizedProduct: _product,
-    QuantizedSum: _sum,
 }
 
 
 def _accepts(node: Node, form: Any) -> bool:
     if isinstance(form, FloatMap):
         return form.function in FUNCTIONS
-    if isinstance(form, QuantizedSum | QuantizedProduct):
-        return can_requantize(form.requantization) and max(map(abs, form.zero_points)) < 256
-    return True
+    return not isinstance(form, QuantizedProduct) or can_requantize(form.requantization)
 
 
 @lowers(*_EMITTERS, accepts=_accepts)
@@ -108,8 +91,8 @@ def lower_chain(program: Program, node: Node, form: Any) -> None:
 
     tensors = [*sources.values(), output]
     # Wider vectors give the CPU independent work, but requantisation is written for one register.
-    is_wide = not any(isinstance(link.form, QuantizedSum | QuantizedProduct) for link in links)
-    strides = [_broadcast_strides(x.shape, output.shape) for x in tensors]
+    is_wide = not any(isinstance(link.form, QuantizedProduct) for link in links)
+    strides = [broadcast_strides(x.shape, output.shape) for x in tensors]
     walk = Walk.of(output.shape, strides, program.cpu.lanes * (2 if is_wide else 1))
     cycles = sum(
         FUNCTIONS[link.form.function][1] if isinstance(link.form, FloatMap) else _QUANTIZED_CYCLES
@@ -140,11 +123,6 @@ def _plain(form: Any) -> Any:
     if hasattr(form, "requantization"):
         return form._replace(requantization=Rescale.of(form.requantization))
     return form
-
-
-def _broadcast_strides(shape: Shape, target: Shape) -> Shape:
-    own = (0 if size == 1 else stride for size, stride in zip(shape, plain_strides(shape), strict=True))
-    return (0,) * (len(target) - len(shape)) + tuple(own)
 
 
 def chain(f: Function, spec: Chain) -> None:

@@ -23,6 +23,11 @@ def plain_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def broadcast_strides(shape: Shape, target: Shape) -> Shape:
+    own = (0 if size == 1 else stride for size, stride in zip(shape, plain_strides(shape), strict=True))
+    return (0,) * (len(target) - len(shape)) + tuple(own)
+
+
 def is_movable(tensor: Operand) -> bool:
     return not tensor.dtype.hasobject and tensor.dtype.itemsize in (1, 2, 4, 8)
 

@@ -1,0 +1,141 @@
+"""8-bit ADD and SUB, by an estimate that knows when it is exact.
+
+The reference rounds five times, but only the last rounding is coarse. So its result is that of one weighted
+sum, rounded once, unless that sum lies very near a half. Only such vectors take the reference's own steps.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tflparse.dtypes import integer_range
+from tflrun.forms.pointwise import QuantizedSum
+from tflrun.native.emit import Function, Pointer, Value
+from tflrun.native.kernels.folds import Fold
+from tflrun.native.kernels.loops import Walk, covering, load_strided, sweep
+from tflrun.native.kernels.requantize import Rescale, can_requantize, high_multiply, rounding_shift
+from tflrun.native.kernels.tensors import broadcast_strides, operand, widened
+from tflrun.native.program import Program, lowers
+from tflrun.prepare.node import Node
+
+
+class Estimate(NamedTuple):
+    """`(a * a_weight + b * b_weight + offset) >> bits`, which is right if the bits shifted out reach `doubt`."""
+
+    a_weight: int
+    b_weight: int
+    offset: int
+    bits: int
+    doubt: int
+
+
+class Scaling(NamedTuple):
+    """`fixed_point.multiply`, with a zero point to take off before it or to add after it."""
+
+    zero_point: int
+    left_shift: int
+    multiplier: int
+    right_shift: int
+
+    @property
+    def factor(self) -> float:
+        return math.ldexp(self.multiplier, self.left_shift - self.right_shift - 31)
+
+
+class Sum(NamedTuple):
+    """The numbers are data, so that all sums of one shape share a function."""
+
+    walk: Walk
+    type: str
+    sign: int
+
+
+def _accepts(node: Node, form: QuantizedSum) -> bool:
+    """With stranger zero points, the operands' left shift overflows."""
+    return can_requantize(form.requantization) and max(map(abs, form.zero_points)) < 256
+
+
+@lowers(QuantizedSum, accepts=_accepts)
+def lower_sum(program: Program, node: Node, form: QuantizedSum) -> None:
+    output, by = node.outputs[0], Rescale.of(form.requantization)
+    a, b = (
+        Scaling(zero_point, form.left_shift, multiplier, -shift)
+        for zero_point, multiplier, shift in zip(form.zero_points, form.multipliers, form.shifts, strict=True)
+    )
+    last = Scaling(by.zero_point, max(by.shift, 0), by.multiplier, max(-by.shift, 0))
+    numbers = np.array([by.low, by.high, *_estimate(a, b, last, form.sign), *a, *b, *last], np.int32)
+    tensors = operand(node, 0), operand(node, 1), output
+    strides = [broadcast_strides(x.shape, output.shape) for x in tensors]
+    walk = Walk.of(output.shape, strides, 4 * program.cpu.lanes)
+    program.call(
+        quantized_sum,
+        Sum(walk, output.type, form.sign),
+        program.constant(numbers),
+        *map(program.tensor, tensors),
+        parts=walk.parts,
+        cycles=4 * output.size // program.cpu.lanes,
+    )
+
+
+def _estimate(a: Scaling, b: Scaling, last: Scaling, sign: int) -> Estimate:
+    if last.right_shift < 8:
+        return Estimate(0, 0, 0, 0, 1)  # the first roundings are coarse too: doubt everything
+    a_weight, b_weight = a.factor * last.factor, sign * b.factor * last.factor
+    offset = last.zero_point + 0.5 - a.zero_point * a_weight - b.zero_point * b_weight
+    bits = 31 - int(255 * (a_weight + abs(b_weight)) + abs(offset) + 1).bit_length()
+    # Our rounded weights are off by half a unit for each step of an operand. The reference is off by one
+    # step of its common scale for each operand, and by half a step of its last product.
+    error = 256 + math.ceil(math.ldexp(2.5, bits - last.right_shift))
+    one = 1 << bits
+    return Estimate(
+        round(a_weight * one), round(b_weight * one), round(offset * one) + error, bits, 2 * error + 1
+    )
+
+
+def quantized_sum(f: Function, spec: Sum) -> None:
+    walk, table = spec.walk, f.argument("i32")
+    low, high, a_weight, b_weight, offset, bits, doubt = (x.splat(walk.lanes) for x in _numbers(table, 0, 7))
+    fraction_mask = (bits.like(1) << bits) - 1
+
+    def load(source: Pointer, step: int, lanes: int) -> Value:
+        return widened(load_strided(source, lanes, step), spec.type)
+
+    def store(target: Pointer, result: Value) -> None:
+        """Saturating to constant bounds packs the lanes; the activation then takes fewer steps."""
+        stored = result.clip(*integer_range(spec.type)).to("i8")
+        for function, bound in ("max", low), ("min", high):
+            stored = Fold.of(function, spec.type).combine(stored, bound.lane(0).to("i8").splat(stored.lanes))
+        target.store(stored)
+
+    def scaled(x: Value, position: int) -> Value:
+        zero_point, left_shift, multiplier, right_shift = _numbers(table, 7 + 4 * position, 4)
+        product = high_multiply((x - zero_point if position < 2 else x) << left_shift, multiplier)
+        result = rounding_shift(product, right_shift)
+        return result if position < 2 else result.clip(-(1 << 30), 1 << 30) + zero_point
+
+    for *sources, target in sweep(f, walk, [f.argument("i8") for _ in range(3)]):
+        operands = list(zip(sources, walk.steps, strict=False))
+        a, b = (load(source, step, walk.lanes) for source, step in operands)
+        total = a * a_weight + b * b_weight + offset
+        store(target, total >> bits)
+        with f.when(_any_negative((total & fraction_mask) - doubt)):
+            lanes = min(walk.lanes, f.cpu.lanes)
+            for start in covering(f, walk.lanes, lanes):
+                a, b = (
+                    scaled(load(source + start * step, step, lanes), position)
+                    for position, (source, step) in enumerate(operands)
+                )
+                store(target + start, scaled(a + b if spec.sign > 0 else a - b, 2))
+
+
+def _numbers(table: Pointer, start: int, count: int) -> list[Value]:
+    return [(table + position).load() for position in range(start, start + count)]
+
+
+def _any_negative(x: Value) -> Value:
+    while x.lanes > x.f.cpu.lanes:
+        x = x.first(x.lanes // 2) | x.shuffle(range(x.lanes // 2, x.lanes))
+    return x.compare("slt", 0).reinterpret(f"i{x.lanes}").compare("ne", 0)

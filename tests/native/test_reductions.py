@@ -1,0 +1,89 @@
+"""Compiled reductions, pooling, softmax and normalisation."""
+
+import numpy as np
+import pytest
+
+import tflrun
+from tests.support.native import assert_native_matches_numpy, backends_used
+from tests.support.oracle import rounds
+from tests.support.pointwise import ACTIVATIONS, BYTES, QUANTIZED, Draw, one_operator, random_model
+
+TYPES = ("FLOAT32", *QUANTIZED)
+ROWS = np.float32(
+    [
+        [np.nan, 1, 2],
+        [np.nan] * 3,
+        [np.inf, 0, 1],
+        [-np.inf] * 3,
+        [-np.inf, 0, -1e9],
+        [0, 0, 0],
+        [-90, 0, 3e38],
+    ]
+)
+
+
+@pytest.mark.parametrize("type", TYPES)
+@pytest.mark.parametrize("name", ["SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN"])
+def test_reduction(name, type):
+    for rng in rounds(f"compiled {name} {type}"):
+        assert_native_matches_numpy(*random_model(rng, name, type), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["SUM", "REDUCE_MAX", "REDUCE_MIN"])
+def test_reduction_of_special_values(name):
+    for x, axes in (ROWS, [1]), (ROWS.T, [0]), (ROWS[1], [0]), (ROWS[3], [0]), (ROWS[..., None], [2]):
+        assert_native_matches_numpy(*one_operator(name, x, axes))
+
+
+@pytest.mark.parametrize("type", TYPES)
+@pytest.mark.parametrize("name", ["MAX_POOL_2D", "AVERAGE_POOL_2D"])
+def test_pooling(name, type):
+    for rng in rounds(f"compiled {name} {type}"):
+        draw = Draw(rng, type, "reference")
+        shape = (draw.choice(1, 2), *rng.integers(5, 12, 2), draw.choice(1, 3, 8, 21, 70, 130))
+        sizes = rng.integers(1, 6, 4).tolist()
+        options = dict(zip(["filter_height", "filter_width", "stride_h", "stride_w"], sizes, strict=True))
+        options.update(
+            padding=draw.choice("SAME", "VALID"), fused_activation_function=draw.choice(*ACTIVATIONS)
+        )
+        assert_native_matches_numpy(
+            *one_operator(name, draw.values(shape), inputs=[draw.quantization()], **options)
+        )
+
+
+def pooling(name, x, size):
+    return one_operator(name, x, filter_height=size, filter_width=size, stride_h=1, stride_w=1)
+
+
+def test_max_pooling_passes_over_nan():
+    assert_native_matches_numpy(*pooling("MAX_POOL_2D", ROWS[None, ..., None], 2))
+
+
+def test_window_larger_than_the_image():
+    assert_native_matches_numpy(
+        *pooling("AVERAGE_POOL_2D", np.float32(np.arange(60).reshape(1, 4, 5, 3)), 1000)
+    )
+
+
+def test_widely_overlapping_windows_stay_in_numpy():
+    ir, x = pooling("MAX_POOL_2D", np.ones((1, 64, 64, 1), np.float32), 40)
+    assert backends_used(tflrun.load_model(ir, backend="native"), x) == ["numpy"]
+
+
+@pytest.mark.parametrize("name", ["SOFTMAX", "L2_NORMALIZATION"])
+def test_float_rows(name):
+    for rng in rounds(f"compiled {name}"):
+        assert_native_matches_numpy(*random_model(rng, name, "FLOAT32"), atol=1e-7)
+    options = {"beta": 1.0} if name == "SOFTMAX" else {}
+    assert_native_matches_numpy(*one_operator(name, ROWS, **options), atol=1e-37)
+
+
+@pytest.mark.parametrize("type", BYTES)
+@pytest.mark.parametrize("width", [1, 2, 10, 131, 1001, 5000])
+def test_quantized_softmax(type, width):
+    for rng in rounds(f"compiled softmax {type} {width}"):
+        draw = Draw(rng, type, "reference")
+        x = draw.values((20, width))
+        x[0] = 5  # the greatest sum, which saturates in the widest rows
+        tensors = {"inputs": [draw.quantization(16, 4)], "output": draw.fixed(1, 0)}
+        assert_native_matches_numpy(*one_operator("SOFTMAX", x, beta=draw.ratio(1), **tensors))
