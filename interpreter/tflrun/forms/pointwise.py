@@ -46,7 +46,7 @@ class QuantizedProduct(NamedTuple):
 
 
 class Quantize(NamedTuple):
-    """float32 `x / scale`, rounded with halves away from zero, plus the zero point, saturated; NaN is lowest."""
+    """float32 `x / scale`, halves away from zero, plus the zero point, saturated. NaN gives the lowest."""
 
     scale: float
     zero_point: int

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
@@ -64,7 +64,7 @@ def rescale(x: Any, real: Any) -> Any:
     return multiply(x, *quantize_multiplier(real))
 
 
-def power_of_two(scale: float) -> int | None:
+def power_of_two(scale: SupportsFloat) -> int | None:
     """CheckedLog2: the exponent of a scale that is a power of two, or very nearly."""
     exponent = math.log2(scale)
     return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None

@@ -144,9 +144,10 @@ def _sigmoid_table() -> Array:
 
 
 def _interpolate_sigmoid(x: Array, step_bits: int, top: int) -> Array:
-    table, index = _sigmoid_table(), abs(x) >> step_bits
+    table, size = _sigmoid_table(), np.abs(x)
+    index = size >> step_bits
     left, right = table.take(index, mode="clip"), table.take(index + 1, mode="clip")
-    between = (left << step_bits) + (abs(x) & ((1 << step_bits) - 1)) * (right - left)
+    between = (left << step_bits) + (size & ((1 << step_bits) - 1)) * (right - left)
     return np.where(index >= 255, top, between)
 
 

@@ -14,6 +14,7 @@ from tflrun.ops.pointwise._quantized import (
     same_quantization,
     through_floats,
     total_requantization,
+    wide_cost,
 )
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import same_type
@@ -30,7 +31,7 @@ def add_n(op: Op, first: Operand, *others: Operand) -> Kernel:
     if first.type not in BYTES or not same_quantization(first, *others):
         return through_floats(op, _total, first.shape, first, *others)
     finish, start = total_requantization(op, first), np.int64(-first.zero_point * (1 + len(others)))
-    return op.result(lambda *terms: finish(_total(start, *terms)), first.shape)
+    return op.result(lambda *terms: finish(_total(start, *terms)), first.shape, **wide_cost(first.size))
 
 
 def _total(*terms: Any) -> Array:

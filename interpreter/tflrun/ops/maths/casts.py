@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tflparse.dtypes import integer_range
@@ -13,7 +15,11 @@ from tflrun.prepare.types import COMPLEX, FLOAT8, HALVES, INTEGERS, NUMBERS, PAC
 
 _CASTABLE = (*NUMBERS, *COMPLEX, *PACKED, *FLOAT8, "BOOL")
 _WHOLE_BYTES = (*NUMBERS, *COMPLEX, *FLOAT8)
-_COMPLEX_PARTS = {"REAL": np.real, "IMAG": np.imag, "COMPLEX_ABS": np.abs}
+_COMPLEX_PARTS: dict[str, Callable[[Array], Array]] = {
+    "REAL": np.real,
+    "IMAG": np.imag,
+    "COMPLEX_ABS": np.abs,
+}
 
 
 @operator("CAST", types=_CASTABLE)

@@ -10,7 +10,7 @@ from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import wrap_int32
 from tflrun.numerics.requantize import ROUNDINGS, Requantization
 from tflrun.ops.pointwise._axes import Reduction
-from tflrun.ops.pointwise._quantized import is_quantized, through_floats, total_requantization
+from tflrun.ops.pointwise._quantized import is_quantized, through_floats, total_requantization, wide_cost
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import normalize_axis, require, same_type
 from tflrun.prepare.types import BYTES, COMPLEX, INDICES, NUMBERS
@@ -54,7 +54,9 @@ def cumsum(op: Op, x: Operand, axis: Operand) -> Kernel:
         kernel = through_floats(op, running, x.shape, x)
         return kernel._replace(run=lambda x, _: kernel.run(x))
     finish, zero_point = total_requantization(op, x), x.zero_point
-    return op.result(lambda x, _: finish(running(np.subtract(x, zero_point, dtype=np.int64))), x.shape)
+    return op.result(
+        lambda x, _: finish(running(np.subtract(x, zero_point, dtype=np.int64))), x.shape, **wide_cost(x.size)
+    )
 
 
 @operator("REDUCE_PROD", types=(*NUMBERS, *COMPLEX), widens=True)
@@ -84,4 +86,4 @@ def reduce_prod(op: Op, x: Operand, axes: Operand) -> Kernel:
             over.shape
         )
 
-    return op.result(run, over.shape, work=over.terms * _STEP_WORK)
+    return op.result(run, over.shape, work=over.terms * _STEP_WORK + 4 * x.size, scratch_bytes=40 * x.size)

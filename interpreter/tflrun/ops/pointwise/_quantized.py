@@ -28,8 +28,12 @@ def is_quantized(x: Operand) -> bool:
     return x.type in QUANTIZED and x.quantization is not None
 
 
-def same_quantization(first: Operand, *others: Operand) -> bool:
-    return all((other.scale, other.zero_point) == (first.scale, first.zero_point) for other in others)
+def same_quantization(*operands: Operand) -> bool:
+    stored = [
+        x.quantization and (x.quantization.scale.tobytes(), x.quantization.zero_point.tobytes())
+        for x in operands
+    ]
+    return len(set(stored)) == 1
 
 
 def require_quantization(x: Operand, scale: float, zero_point: int, tolerance: float = 0.0) -> None:
@@ -74,6 +78,11 @@ def channel_parameters(x: Operand, shape: Shape) -> tuple[Any, Any]:
     return scale.reshape(spread), zero_point.reshape(spread)
 
 
+def wide_cost(size: int) -> dict[str, Any]:
+    """The facts of a kernel that works on narrow integers through a few 64-bit copies."""
+    return {"work": 4 * size, "scratch_bytes": 40 * size}
+
+
 def every_value(x: Operand) -> Array:
     """All values of an 8- or 16-bit type as int64, in the order of their unsigned bit patterns."""
     width = x.dtype.itemsize
@@ -94,7 +103,7 @@ def tabulated(op: Op, x: Operand, function: Function) -> Kernel:
     zero_point, type = x.zero_point, op.output.type
     table = op.precompute(lambda: affine.to_integers(function(every_value(x) - zero_point), type))
     form = Lookup(table) if x.type in BYTES else None
-    return op.result(lambda x: _translate(table(), x), x.shape, form=form)
+    return op.result(lambda x: _translate(table(), x), x.shape, form=form, scratch_bytes=8 * x.size)
 
 
 def sampled(op: Op, x: Operand, function: Function) -> Kernel:
@@ -127,7 +136,7 @@ def paired(
         return function(left[None], right[None])[0]  # the extra axis keeps scalars arrays
 
     if not (a.type in BYTES and b.type in BYTES):
-        return op.result(compute, shape)
+        return op.result(compute, shape, **wide_cost(math.prod(shape)))
     table = op.precompute(lambda: compute(every_value(a)[:, None], every_value(b)).ravel())
     spent = itertools.count(step=math.prod(shape) + 1000, start=math.prod(shape))
 
@@ -136,7 +145,7 @@ def paired(
             return compute(a, b)
         return table().take(np.left_shift(a.view(np.uint8), 8, dtype=np.uint16) | b.view(np.uint8))
 
-    return op.result(run, shape, form=form)
+    return op.result(run, shape, form=form, scratch_bytes=12 * math.prod(shape))
 
 
 def through_floats(op: Op, function: Callable[..., Array], shape: Shape, *operands: Operand) -> Kernel:
@@ -152,4 +161,4 @@ def through_floats(op: Op, function: Callable[..., Array], shape: Shape, *operan
         real = function(*(affine.dequantize(x, *parameters) if parameters else x for x, parameters in pairs))
         return affine.quantize(real, scale, zero_point, output.type)
 
-    return op.result(run, shape)
+    return op.result(run, shape, **wide_cost(math.prod(shape)))

@@ -11,9 +11,9 @@ import numpy as np
 from tflrun.forms.pointwise import Dequantize, Quantize
 from tflrun.numerics import affine
 from tflrun.numerics.fixed_point import rescale
-from tflrun.ops.pointwise._quantized import channel_parameters, scale_ratio, tabulated
+from tflrun.ops.pointwise._quantized import channel_parameters, scale_ratio, tabulated, wide_cost
 from tflrun.ops.pointwise._variants import variant
-from tflrun.prepare import Array, Kernel, Op, Operand, operator
+from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import normalize_axis, require
 from tflrun.prepare.types import BYTES, FLOAT8, FLOATS, PACKED, QUANTIZED
 
@@ -44,7 +44,9 @@ def _requantize(op: Op, x: Operand) -> Kernel:
     if x.type in BYTES:
         return tabulated(op, x, convert)
     return op.result(
-        lambda x: affine.to_integers(convert(np.subtract(x, x_zero, dtype=np.int64)), type), x.shape
+        lambda x: affine.to_integers(convert(np.subtract(x, x_zero, dtype=np.int64)), type),
+        x.shape,
+        **wide_cost(x.size),
     )
 
 
@@ -70,6 +72,8 @@ def dequantize(op: Op, x: Operand) -> Kernel:
 def _by_scale_tensor(op: Op, x: Operand, details: dict[str, Any]) -> Callable[[Array], Array]:
     """Scales kept in a tensor: one for each block of the last axis, or for each index along several axes."""
     shape, block = x.shape, details["block_size"]
+    grouped: Shape
+    spread: Shape
     if block or "quantized_dimensions" not in details:
         require(
             shape and block > 0 and shape[-1] % block == 0, f"rows of {x} are not whole blocks of {block}"

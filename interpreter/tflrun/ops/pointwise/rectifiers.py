@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tflrun.forms.pointwise import FloatMap
@@ -17,6 +19,7 @@ from tflrun.ops.pointwise._quantized import (
     sampled,
     scale_ratio,
     tabulated,
+    wide_cost,
 )
 from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
@@ -85,7 +88,11 @@ def prelu(op: Op, x: Operand, alpha: Operand) -> Kernel:
 
     if np.ndim(alpha_scale) == 0:
         return paired(op, x, alpha, shape, leak)
-    return op.result(lambda x, alpha: leak(np.subtract(x, x_zero, dtype=np.int64), alpha - alpha_zero), shape)
+
+    def run(x: Array, alpha: Array) -> Array:
+        return leak(np.subtract(x, x_zero, dtype=np.int64), alpha - alpha_zero)
+
+    return op.result(run, shape, **wide_cost(math.prod(shape)))
 
 
 @operator("HARD_SWISH", types=(*FLOATS, *QUANTIZED), widens=True)

@@ -18,6 +18,7 @@ from tflrun.ops.pointwise._quantized import (
     same_quantization,
     scale_ratio,
     through_floats,
+    wide_cost,
 )
 from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
@@ -56,7 +57,10 @@ def _quantized_sum(op: Op, x: Operand, over: Reduction) -> Kernel:
     total, offset = summation(x, over), x.zero_point * over.terms
     form = Reduce("sum", over.axes, x.zero_point, finish)
     return op.result(
-        lambda x, _: finish(total(x).ravel() - offset).reshape(over.shape), over.shape, form=form
+        lambda x, _: finish(total(x).ravel() - offset).reshape(over.shape),
+        over.shape,
+        form=form,
+        **wide_cost(x.size // over.terms),
     )
 
 
@@ -113,7 +117,7 @@ def l2_normalization(op: Op, x: Operand) -> Kernel:
         )
         return to_integers(scaled + zero_point, type)
 
-    return op.result(run, x.shape)
+    return op.result(run, x.shape, **wide_cost(x.size))
 
 
 def _unit_vectors(x: Array) -> Array:

@@ -19,7 +19,7 @@ from tflrun.numerics.fixed_point import (
     saturate,
 )
 from tflrun.numerics.float_functions import correctly_rounded
-from tflrun.ops.pointwise._quantized import require_quantization, through_floats
+from tflrun.ops.pointwise._quantized import require_quantization, through_floats, wide_cost
 from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
@@ -100,7 +100,7 @@ def _fixed_point_softmax(op: Op, x: Operand, beta: float) -> Kernel:
         return to_integers(shares, type)
 
     form = QuantizedSoftmax(lambda: exponentials().values) if type == x.type else None
-    return op.result(run, x.shape, form=form)
+    return op.result(run, x.shape, form=form, **wide_cost(x.size))
 
 
 def interpolated(op: Op, x: Operand, precision: type[np.floating]) -> Kernel:
@@ -125,7 +125,7 @@ def interpolated(op: Op, x: Operand, precision: type[np.floating]) -> Kernel:
         inverse = interpolation.interpolate(inverses, saturate(fraction, 16))
         return np.minimum(rounding_shift(terms * inverse, length - 1), 32767).astype(np.int16)
 
-    return op.result(run, x.shape)
+    return op.result(run, x.shape, **wide_cost(x.size))
 
 
 @operator("LOG_SOFTMAX", types=(*FLOATS, *QUANTIZED), widens=True)
@@ -151,7 +151,7 @@ def log_softmax(op: Op, x: Operand) -> Kernel:
             np.where(distances < np.minimum(too_far, table.radius + 1), steps + highest, lowest), type
         )
 
-    return op.result(run, x.shape)
+    return op.result(run, x.shape, **wide_cost(x.size))
 
 
 def _float_log_softmax(x: Array) -> Array:

@@ -10,14 +10,14 @@ from tflrun.numerics.fixed_point import multiply, quantize_multiplier, rescale
 from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.numerics.transcendental import inverse_sqrt_multiplier
 from tflrun.ops.pointwise._plain import mapped
-from tflrun.ops.pointwise._quantized import is_quantized, sampled, scale_ratio, tabulated
+from tflrun.ops.pointwise._quantized import Function, is_quantized, sampled, scale_ratio, tabulated
 from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import same_type
 from tflrun.prepare.types import BYTES, COMPLEX, FLOATS, NUMBERS, QUANTIZED
 
 _REAL_FUNCTIONS = {"EXP": np.exp, "SIN": np.sin, "COS": np.cos}
-_EXACT_FUNCTIONS = {
+_EXACT_FUNCTIONS: dict[str, Function] = {
     "SQUARE": np.square,
     "FLOOR": np.floor,
     "CEIL": np.ceil,

@@ -15,7 +15,7 @@ from tflrun.numerics.fixed_point import power_of_two, round_half_away, saturate
 from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.numerics.requantize import Requantization
 from tflrun.ops.pointwise._axes import Reduction, summation
-from tflrun.ops.pointwise._quantized import requantization, scale_ratio, tabulated
+from tflrun.ops.pointwise._quantized import requantization, scale_ratio, tabulated, wide_cost
 from tflrun.ops.pointwise.softmax import distances_below_maximum
 from tflrun.prepare import Array, Kernel, Op, Operand
 from tflrun.prepare.types import BYTES, QUANTIZED
@@ -29,7 +29,7 @@ def _in_vectors(
 
 
 def _requantize_in_vectors(x: Array, by: Requantization) -> Array:
-    return _in_vectors(x, 16, by._replace(rounding="twice_up"), by)
+    return _in_vectors(x, 16, by._replace(rounding="twice_up").__call__, by.__call__)
 
 
 def quantize(op: Op, x: Operand) -> Kernel | None:
@@ -45,7 +45,7 @@ def quantize(op: Op, x: Operand) -> Kernel | None:
         )
         return to_integers(steps + zero_point, output.type).reshape(x.shape)
 
-    return op.result(run, x.shape)
+    return op.result(run, x.shape, **wide_cost(x.size))
 
 
 def dequantize(op: Op, x: Operand) -> Kernel | None:
@@ -60,7 +60,7 @@ def dequantize(op: Op, x: Operand) -> Kernel | None:
         )
         return real.reshape(x.shape).astype(dtype, copy=False)
 
-    return op.result(run, x.shape)
+    return op.result(run, x.shape, **wide_cost(x.size))
 
 
 def requantize(op: Op, x: Operand) -> Kernel | None:
@@ -71,7 +71,7 @@ def requantize(op: Op, x: Operand) -> Kernel | None:
     def run(x: Array) -> Array:
         return _requantize_in_vectors(np.subtract(x.ravel(), zero_point, dtype=np.int64), by).reshape(x.shape)
 
-    return op.result(run, x.shape)
+    return op.result(run, x.shape, **wide_cost(x.size))
 
 
 def mean(op: Op, x: Operand, over: Reduction) -> Kernel | None:
@@ -82,7 +82,9 @@ def mean(op: Op, x: Operand, over: Reduction) -> Kernel | None:
     by = requantization(output, x.scale / (over.terms * output.scale))
     zero = np.clip(x.zero_point * x.scale / output.scale, -(2**30), 2**30)
     by = by._replace(zero_point=by.zero_point - int(zero + np.copysign(np.float32(0.5), zero)))
-    return op.result(lambda x, _: _requantize_in_vectors(total(x), by), over.shape)
+    return op.result(
+        lambda x, _: _requantize_in_vectors(total(x), by), over.shape, **wide_cost(x.size // over.terms)
+    )
 
 
 def float_sum(op: Op, x: Operand, over: Reduction) -> Kernel:
@@ -92,7 +94,7 @@ def float_sum(op: Op, x: Operand, over: Reduction) -> Kernel:
     def run(x: Array, _: Array) -> Array:
         return to_integers(round_half_away(total(x).astype(np.float32) * ratio + bias) + zero_point, type)
 
-    return op.result(run, over.shape)
+    return op.result(run, over.shape, **wide_cost(x.size // over.terms))
 
 
 def _exponentials(op: Op, scale: np.float32) -> Callable[[Array], tuple[Array, Array]]:
@@ -117,7 +119,7 @@ def softmax(op: Op, x: Operand) -> Kernel:
             np.trunc(steps + 0.5) if type == "UINT8" else round_half_away(steps) + zero_point, type
         )
 
-    return op.result(run, x.shape)
+    return op.result(run, x.shape, **wide_cost(x.size))
 
 
 def log_softmax(op: Op, x: Operand) -> Kernel:
@@ -129,7 +131,7 @@ def log_softmax(op: Op, x: Operand) -> Kernel:
         offset = (scale * largest + correctly_rounded(np.log)(exponentials(x)[1])) / output_scale
         return to_integers(np.rint(scale / output_scale * x - offset) + zero_point, type)
 
-    return op.result(run, x.shape)
+    return op.result(run, x.shape, **wide_cost(x.size))
 
 
 def sigmoid_int16(op: Op, x: Operand) -> Kernel | None:

@@ -6,6 +6,7 @@ the reference's, and the rest get the reference's.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from itertools import zip_longest
 from typing import NamedTuple
@@ -15,7 +16,9 @@ import numpy as np
 from tflrun.numerics.fixed_point import high_multiply, multiply, saturate
 from tflrun.numerics.requantize import Requantization
 from tflrun.ops.pointwise import arithmetic
+from tflrun.ops.pointwise._quantized import wide_cost
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
+from tflrun.prepare.checks import broadcast_shape
 from tflrun.prepare.types import BYTES
 
 
@@ -49,7 +52,7 @@ def _with_vectors(
         result.reshape(-1, length)[:, :split] = other.reshape(-1, length)[:, :split]
         return result
 
-    return plain._replace(run=run, form=None)
+    return plain._replace(run=run, form=None, **wide_cost(math.prod(broadcast_shape(a.shape, b.shape))))
 
 
 def _through_int16(steps: Array, by: Requantization) -> Array:

@@ -11,7 +11,7 @@ from tflrun.numerics.activation import BOUNDS
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.ops.pointwise._axes import Reduction, summation
-from tflrun.ops.pointwise._quantized import Function, paired, tabulated
+from tflrun.ops.pointwise._quantized import Function, paired, tabulated, wide_cost
 from tflrun.prepare import Kernel, Op, Operand, Shape
 from tflrun.prepare.types import BYTES
 
@@ -100,5 +100,7 @@ def sum_or_mean(op: Op, x: Operand, over: Reduction) -> Kernel | None:
     ratio = x.scale / op.output.scale * (1 / terms if op.name == "MEAN" else 1)
     bias = op.output.zero_point - np.float32(over.terms * x.zero_point) * ratio
     return op.result(
-        lambda x, _: to_integers(np.rint(total(x).astype(np.float32) * ratio + bias), type), over.shape
+        lambda x, _: to_integers(np.rint(total(x).astype(np.float32) * ratio + bias), type),
+        over.shape,
+        **wide_cost(x.size // over.terms),
     )
