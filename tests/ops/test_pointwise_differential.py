@@ -79,6 +79,11 @@ def test_the_other_targets(target, name, type):
         assert_matches_litert(*random_model(rng, name, type, target), rtol=0, atol=0, target=target)
 
 
+def test_xnnpack_declines_a_mean_over_axes_that_are_fed():
+    x = random_values(np.random.default_rng(0), (4, 2, 2, 40), "INT8")
+    assert_matches_litert(*one_operator("MEAN", x, np.int32([1]), inputs=[{"scale": 0.5}]), target="xnnpack")
+
+
 def test_local_response_normalization():
     # LiteRT's reference kernel leaves the last neighbour out of its window.
     for rng in rounds("LOCAL_RESPONSE_NORMALIZATION"):
@@ -116,7 +121,7 @@ def test_results_stay_the_same_once_a_table_of_all_pairs_takes_over(name):
 @pytest.mark.parametrize("target", ["reference", "micro"])
 @pytest.mark.parametrize("name", ["RELU", "ABS", "LEAKY_RELU", "ADD", "SUB", "MUL"])
 def test_scales_are_divided_in_float64(name, target):
-    # In float32, a few dozen of these results would be one off.
+    # In float32, some of these results would be one off.
     x = np.arange(-32768, 32768).astype(np.int16)
     operands = [x, np.full_like(x, 101)] if name in ("ADD", "SUB", "MUL") else [x]
     options = {"alpha": 0.77} if name == "LEAKY_RELU" else {}

@@ -94,7 +94,8 @@ def curve(op: Op, x: Operand) -> Kernel | None:
 
 
 def sum_or_mean(op: Op, x: Operand, over: Reduction) -> Kernel | None:
-    if not (over.axes and x.rank <= _HIGHEST_RANK):
+    axes = op.tensor(op.operator.inputs[1])
+    if not (over.axes and axes.is_constant and max(x.rank, axes.size) <= _HIGHEST_RANK):
         return None
     total, terms, type = summation(x, over), np.float32(over.terms), x.type
     ratio = x.scale / op.output.scale * (1 / terms if op.name == "MEAN" else 1)
