@@ -44,10 +44,18 @@ def _plain_dot(total: Value, a: Value, b: Value, a_is_signed: bool = True) -> Va
     return total
 
 
+def _vnni(name: str, total: Value, a: Value, b: Value) -> Value:
+    # LLVM 22 gave the factors their real types, and upgrades this older spelling.
+    operands = total, a.reinterpret("i32"), b.reinterpret("i32")
+    return total.f.call(f"llvm.x86.avx512.{name}.{_size(total)}", "i32", total.lanes, *operands)
+
+
 def dot_pairs(totals: list[Value], a: Value, factors: list[Value]) -> list[Value]:
     """Add to each int32 lane of a total the products of the int16 pairs of `a` and its factor that lie over it."""
     if not fits_x86_register(a):
         return [_plain_dot(total, a, b) for total, b in zip(totals, factors, strict=True)]
+    if "+avx512vnni" in a.f.cpu.features:
+        return [_vnni("vpdpwssd", total, a, b) for total, b in zip(totals, factors, strict=True)]
     # Measurably quicker with the multiplications ahead of the additions.
     name = f"llvm.x86.{_MULTIPLY_PAIRS[_size(a)]}"
     products = [pin(a.f.call(name, "i32", a.lanes // 2, a, b)) for b in factors]
@@ -58,9 +66,7 @@ def dot_quads(total: Value, a: Value, b: Value) -> Value:
     """The same for four bytes. Those of `b` are signed; those of `a` are too, except under VNNI."""
     f = total.f
     if "+avx512vnni" in f.cpu.features:
-        # LLVM 22 changed the operands to bytes, and upgrades this older spelling.
-        operands = total, a.reinterpret("i32"), b.reinterpret("i32")
-        return f.call(f"llvm.x86.avx512.vpdpbusd.{_size(total)}", "i32", total.lanes, *operands)
+        return _vnni("vpdpbusd", total, a, b)
     if "+dotprod" in f.cpu.features:
         return f.call("llvm.aarch64.neon.sdot.v4i32.v16i8", "i32", 4, total, a, b)
     return _plain_dot(total, a, b, f.cpu.dot != "vnni")

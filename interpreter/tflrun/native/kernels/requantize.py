@@ -70,15 +70,22 @@ def high_multiply(x: Value, multiplier: Number) -> Value:
 
 
 def rounding_shift(x: Value, shift: Value | int) -> Value:
-    """`fixed_point.rounding_shift`, for a shift from 0 to 31. The magnitude is unsigned, so it cannot overflow."""
+    """`fixed_point.rounding_shift`, for a shift from 0 to 31."""
+    if fits_arm_register(x):
+        # srshl takes halves up, so negative numbers first lose 1, unless the shift is 0.
+        left = 0 - x.like(shift)
+        lowered = x.intrinsic("sadd.sat", (x & left) >> 31)
+        return x.f.call("llvm.aarch64.neon.srshl.v4i32", "i32", 4, lowered, left)
+    # The magnitude counts as unsigned, so it cannot overflow.
     half = (x.like(1) << shift).shift_in_zeros(1) if isinstance(shift, Value) else 1 << shift >> 1
     negative = x.compare("slt", 0)
     magnitude = (negative.select(0 - x, x) + half).shift_in_zeros(shift)
     return negative.select(0 - magnitude, magnitude)
 
 
-def multiply_in_float64(x: Value, scale: Number) -> Value:
-    return round_half_away(x.to("double") * scale).clip(-_REACH, _REACH).to("i32")
+def multiply_in_float64(x: Value, scale: Number, enlarges: bool = True) -> Value:
+    rounded = round_half_away(x.to("double") * scale)
+    return (rounded.clip(-_REACH, _REACH) if enlarges else rounded).to("i32")
 
 
 def round_half_away(x: Value) -> Value:

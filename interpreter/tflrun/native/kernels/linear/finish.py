@@ -36,6 +36,7 @@ class Floats(NamedTuple):
 
 class Integers(NamedTuple):
     method: str  # "twice", "float64", or "floor" and "floor_signed", which are "twice" in float32
+    enlarges: bool  # some scale is 1 or more
     signed: bool
     clips: bool  # to less than the type's range
 
@@ -129,9 +130,9 @@ class Writer:
             return self.row(SCALING + index, channel, total.lanes, element)
 
         if kind.method == "float64":
-            return multiply_in_float64(total, row(0, "double"))
+            return multiply_in_float64(total, row(0, "double"), kind.enlarges)
         if kind.method == "twice":
-            return rounding_shift(high_multiply(total << row(0), row(1)), row(2))
+            return rounding_shift(high_multiply(total << row(0) if kind.enlarges else total, row(1)), row(2))
         real, nudge = total.to("float"), row(2, "float")
         if kind.method == "floor_signed":
             nudge = total.compare("slt", 0).select(row(3, "float"), nudge)

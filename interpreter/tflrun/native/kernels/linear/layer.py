@@ -111,7 +111,7 @@ class Layer:
             *(x % 256 * 0x1010101 for x in (low, high)),
         ]
         table = _table(channels, header, [start.astype(np.int32), weight_zero_point.astype(np.int32), *rows])
-        return Integers(method, signed, (low, high) != (-128, 127)), table
+        return Integers(method, bool(by.shift.max() > 0), signed, (low, high) != (-128, 127)), table
 
 
 def _sums(weights: Array) -> Array:

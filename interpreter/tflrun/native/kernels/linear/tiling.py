@@ -13,6 +13,7 @@ from tflrun.native.kernels.linear.words import lanes_for
 _L1_BYTES = 16 << 10
 _L2_BYTES = 200 << 10
 _MOST_PIXELS, _MOST_VECTORS = 12, 8
+_MOST_SUMS = 256  # more gain nothing, and take longer to compile
 _PARTS_PER_THREAD = 4
 
 
@@ -21,8 +22,9 @@ def choose_tiling(cpu: Cpu, problem: Problem, threads: int, narrow_weights: bool
     """`narrow_weights` says that the weights fit in bytes."""
     lanes = lanes_for(cpu, problem.units)
     vectors = pieces(problem.units, lanes)
+    widest = _MOST_VECTORS // (2 if problem.words.element == "i16" else 1)
     _, pixels, vectors = min(
-        _rate_tile(cpu, problem, vectors, across) for across in range(1, min(vectors, _MOST_VECTORS) + 1)
+        _rate_tile(cpu, problem, vectors, across) for across in range(1, min(vectors, widest) + 1)
     )
     # Weights that are used only once or twice cost more to fetch than to widen.
     widens = narrow_weights and problem.pixels <= 2 * pixels
@@ -40,7 +42,8 @@ def _rate_tile(cpu: Cpu, problem: Problem, vectors: int, across: int) -> tuple[f
     """The cycles that each step takes over the whole output, with the best tile of this many vectors."""
     in_two_steps = problem.words.element == "i16"  # the product needs a register, but the sum never waits
     held = across + problem.sums_input
-    most = min(max((cpu.registers - held - 1 - in_two_steps) // held, 1), _MOST_PIXELS)
+    fitting = (cpu.registers - held - 1 - in_two_steps) // held
+    most = max(min(fitting, _MOST_PIXELS, _MOST_SUMS // (across * cpu.lanes)), 1)
     pixels = even_size(problem.pixels, most)
     if (
         problem.columns.output > 1
@@ -50,7 +53,8 @@ def _rate_tile(cpu: Cpu, problem: Problem, vectors: int, across: int) -> tuple[f
 
     def cycles(count: int) -> float:
         count += problem.sums_input
-        busiest = max(pixels * count / 2, (pixels + count) / 2, 1 if in_two_steps else 4.5)
+        multiplying, loading, fetching = pixels * count / 2, (pixels + count) / 2, count * cpu.lanes / 6
+        busiest = max(multiplying, loading, fetching, 1 if in_two_steps else 4.5)
         return busiest + (pixels + 2 * count + 2) / 16  # weights come from further away than inputs
 
     whole, rest = divmod(vectors, across)
