@@ -60,6 +60,12 @@ def test_bilinear(type):
         check(cases.resize_bilinear(rng, type), atol=2e-6)
 
 
+@pytest.mark.parametrize("type", ["FLOAT32", "INT8", "INT64"])
+@pytest.mark.parametrize("shape", [(2, 8, 16), (1, 19, 11), (3, 3, 41), (1, 41, 3)])
+def test_transposition_in_tiles(type, shape):
+    check(Case("TRANSPOSE", fed(np.random.default_rng(0), shape, type), [0, 2, 1]))
+
+
 def test_pad_with_a_value():
     x = fed(np.random.default_rng(0), (2, 3, 5), "FLOAT32")
     check(Case("PADV2", x, [[1, 0], [0, 0], [2, 40]], np.float32([-1.5])))

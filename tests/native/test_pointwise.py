@@ -75,6 +75,31 @@ def test_chain_with_broadcasts_and_shared_values():
         assert_native_matches_numpy(b.build(), *map(draw.values, shapes))
 
 
+@pytest.mark.parametrize(("name", "type"), [("SUB", "FLOAT32"), ("SUB", "UINT8"), ("MUL", "INT8")])
+@pytest.mark.parametrize("shape", [(10, 12, 3), (67, 5), (130, 21)])
+def test_short_row_that_repeats(name, type, shape):
+    draw = Draw(np.random.default_rng(0), type, "reference")
+    tensors = {"inputs": [draw.quantization(), draw.quantization()], "output": draw.quantization(32, 1)}
+    assert_native_matches_numpy(*one_operator(name, draw.values(shape[-1:]), draw.values(shape), **tensors))
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_bytes_with_a_constant_number(order):
+    b = Builder()
+    x, number = b.input([256], "INT8", scale=0.1, zero_point=5), b.constant(np.int8([[90]]), scale=0.03)
+    b.output(b.add("SUB", *order([x, number]), scale=0.2, zero_point=-3))
+    assert_native_matches_numpy(b.build(), np.arange(256).astype(np.int8))
+
+
+def test_chain_through_truth_values():
+    b = Builder()
+    x, mask = b.input([3, 21]), b.input([3, 1], "BOOL")
+    positive = b.add("SELECT_V2", b.add("GREATER", x, np.float32(0), type="BOOL"), x, np.float32(-9), like=x)
+    b.output(b.add("SELECT_V2", mask, positive, x, like=x))
+    inputs = random_values(np.random.default_rng(0), (3, 21)), np.array([[True], [False], [True]])
+    assert_native_matches_numpy(b.build(), *inputs, rtol=0, atol=0)
+
+
 def test_chain_through_integers():
     b = Builder()
     x, y = b.input([5, 19]), b.input([19], "UINT8", scale=0.03, zero_point=100)

@@ -7,7 +7,7 @@ import pytest
 
 import tflrun
 from tests.support.native import assert_native_matches_numpy, on_cpu
-from tests.support.pointwise import one_operator
+from tests.support.pointwise import COMPARISONS, one_operator
 from tflrun.native.cpu import available_cpus
 
 SPECIAL = np.float32([np.nan, np.inf, 0, 1e-45, 1e-38, 0.5, 1, 1.5, 2.5, 88.7, 88.8, 104, 2**23 + 1, 3.4e38])
@@ -65,6 +65,11 @@ def test_gelu(approximate):
 @pytest.mark.parametrize("name", ["ADD", "DIV", "MAXIMUM", "MINIMUM", "PRELU"])
 def test_pairs_of_special_values(name):
     assert_native_matches_numpy(*one_operator(name, SPECIAL[:, None], SPECIAL), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", COMPARISONS.split())
+def test_comparisons_of_special_values(name):
+    assert_native_matches_numpy(*one_operator(name, SPECIAL[:, None], SPECIAL, output={"type": "BOOL"}))
 
 
 def test_exp_reaches_subnormal_numbers():

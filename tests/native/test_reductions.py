@@ -29,6 +29,21 @@ def test_reduction(name, type):
         assert_native_matches_numpy(*random_model(rng, name, type), atol=1e-4)
 
 
+@pytest.mark.parametrize("type", TYPES)
+@pytest.mark.parametrize("name", ["ARG_MAX", "ARG_MIN"])
+def test_position_of_extreme(name, type):
+    for rng in rounds(f"compiled {name} {type}"):
+        assert_native_matches_numpy(*random_model(rng, name, type))
+
+
+@pytest.mark.parametrize("name", ["ARG_MAX", "ARG_MIN"])
+def test_position_among_special_values(name):
+    for x, axis in (ROWS, 1), (ROWS.T, 0), (ROWS[..., None], 2):
+        assert_native_matches_numpy(
+            *one_operator(name, x, axis, output={"type": "INT32"}, output_type="INT32")
+        )
+
+
 @pytest.mark.parametrize("name", ["SUM", "REDUCE_MAX", "REDUCE_MIN"])
 def test_reduction_of_special_values(name):
     for x, axes in (ROWS, [1]), (ROWS.T, [0]), (ROWS[1], [0]), (ROWS[3], [0]), (ROWS[..., None], [2]):

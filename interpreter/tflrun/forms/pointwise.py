@@ -18,10 +18,21 @@ class FloatMap(NamedTuple):
     alpha: float = 0.0  # LEAKY_RELU's
 
 
+class Comparison(NamedTuple):
+    """Of float32 operands."""
+
+    name: str  # the operator's
+
+
+class Select(NamedTuple):
+    """The second operand where the first is true, else the third. Those two are float32."""
+
+
 class Lookup(NamedTuple):
     """Any function of one int8 or uint8 operand."""
 
     table: Callable[[], Array]  # 256 results of the output's type, indexed by the operand's byte, unsigned
+    position: int = 0  # of that operand; any other is a constant of one element
 
 
 class QuantizedSum(NamedTuple):
@@ -84,6 +95,13 @@ class Reduce(NamedTuple):
     axes: tuple[int, ...]
     zero_point: int = 0
     requantization: Requantization | None = None
+
+
+class ArgExtreme(NamedTuple):
+    """The first position of the extreme along an axis. NaN is passed over; where all are NaN, it is 0."""
+
+    function: str  # "max" or "min"
+    axis: int
 
 
 class L2Normalize(NamedTuple):

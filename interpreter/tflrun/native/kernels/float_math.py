@@ -25,9 +25,11 @@ _EXPONENT_MAGIC = 1.5 * 2**23 + 127
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Highest power first. Horner's rule on pairs of terms, whose chain of dependent steps is half as long."""
+    """Highest power first. Horner's rule on pairs of terms halves the chain of dependent steps."""
     odd, square = len(coefficients) % 2, x * x
-    pairs = [x.multiply_add(a, b) for a, b in zip(coefficients[odd::2], coefficients[odd + 1 :: 2], strict=True)]
+    pairs = [
+        x.multiply_add(a, b) for a, b in zip(coefficients[odd::2], coefficients[odd + 1 :: 2], strict=True)
+    ]
     total = x.like(coefficients[0]) if odd else pairs.pop(0)
     for pair in pairs:
         total = total.multiply_add(square, pair)

@@ -31,7 +31,7 @@ def lower_lookup(program: Program, node: Node, form: Lookup) -> None:
     while (following := program.sole_consumer(output)) and isinstance(following.kernel.form, Lookup):
         table, output = following.kernel.form.table()[table.view("u1")], following.outputs[0]
         program.absorb(following)
-    source, target = program.tensor(operand(node)), program.tensor(output)
+    source, target = program.tensor(operand(node, form.position)), program.tensor(output)
     translate_rows(program, table, source, target, 1, output.size, output.size)
 
 

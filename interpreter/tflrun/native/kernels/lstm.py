@@ -9,9 +9,9 @@ import numpy as np
 
 from tflrun.forms.recurrent import Lstm
 from tflrun.native.emit import Function, Pointer, Value
+from tflrun.native.kernels.copying import copy_run
 from tflrun.native.kernels.float_math import logistic, tanh
 from tflrun.native.kernels.loops import indices
-from tflrun.native.kernels.movement import copy_run
 from tflrun.native.program import Program, lowers
 from tflrun.prepare import Array
 from tflrun.prepare.node import Node

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
-
-import numpy as np
 
 from tflrun.forms.movement import Alias, AssignVariable, Concatenate, ReadVariable, Views
-from tflrun.native.emit import Function, Pointer, bits
+from tflrun.native.kernels.copying import Place, add_copy
 from tflrun.native.kernels.lookup import translate_rows
-from tflrun.native.kernels.loops import Walk, covering, fitting_lanes, load_strided, store_strided, sweep
 from tflrun.native.kernels.tensors import (
     is_movable,
     moves_numbers,
@@ -19,23 +15,8 @@ from tflrun.native.kernels.tensors import (
     raw_element,
 )
 from tflrun.native.program import Buffer, Program, lowers
-from tflrun.prepare import Operand, Shape
+from tflrun.prepare import Operand
 from tflrun.prepare.node import Node
-
-BYTES_PER_CYCLE = 8  # of a copy, roughly
-
-
-class Place(NamedTuple):
-    """Elements in a buffer."""
-
-    buffer: Buffer
-    strides: Shape
-    offset: int = 0
-
-
-class Copy(NamedTuple):
-    walk: Walk  # over the source and the target
-    element: str
 
 
 @lowers(Alias, accepts=moves_numbers)
@@ -54,7 +35,7 @@ def lower_views(program: Program, node: Node, form: Views) -> None:
             program.buffers[output.index] = program.tensor(x)
         else:
             source, target = Place(program.tensor(x), strides, offset), Place(program.tensor(output), plain)
-            _copy(program, raw_element(x), shape, source, target)
+            add_copy(program, raw_element(x), shape, source, target)
 
 
 @lowers(Concatenate, accepts=moves_numbers)
@@ -69,7 +50,7 @@ def lower_concatenate(program: Program, node: Node, form: Concatenate) -> None:
         source, width = program.tensor(part), part.size // rows
         if table is None:
             places = Place(source, (width, 1)), Place(target, (pitch, 1), offset)
-            _copy(program, raw_element(output), (rows, width), *places)
+            add_copy(program, raw_element(output), (rows, width), *places)
         else:
             translate_rows(program, table, source, target, rows, width, pitch, offset)
         offset += width
@@ -88,31 +69,4 @@ def lower_assign(program: Program, node: Node, form: AssignVariable) -> None:
 
 
 def _copy_all(program: Program, like: Operand, source: Buffer, target: Buffer) -> None:
-    _copy(program, raw_element(like), (like.size,), Place(source, (1,)), Place(target, (1,)))
-
-
-def _copy(program: Program, element: str, shape: Shape, source: Place, target: Place) -> None:
-    walk = Walk.of(shape, [source.strides, target.strides], 64 * program.cpu.lanes // bits(element))
-    # As data, the offsets let all the parts of a split or a join share one function.
-    offsets = program.constant(np.array([source.offset, target.offset], np.int64))
-    size = math.prod(shape)
-    cycles = size * bits(element) // 8 // BYTES_PER_CYCLE if walk.steps == (1, 1) else size
-    buffers = offsets, source.buffer, target.buffer
-    program.call(copy, Copy(walk, element), *buffers, parts=walk.parts, cycles=cycles)
-
-
-def copy(f: Function, spec: Copy) -> None:
-    walk, offsets = spec.walk, f.argument("i64")
-    pointers = [f.argument(spec.element) + (offsets + side).load() for side in (0, 1)]
-    for source, target in sweep(f, walk, pointers):
-        store_strided(target, load_strided(source, walk.lanes, walk.steps[0]), walk.steps[1])
-
-
-def run_lanes(pointer: Pointer, count: int) -> int:
-    return fitting_lanes(count, 64 * pointer.f.cpu.lanes // bits(pointer.element))
-
-
-def copy_run(source: Pointer, target: Pointer, count: int) -> None:
-    lanes = run_lanes(source, count)
-    for start in covering(source.f, count, lanes):
-        (target + start).store((source + start).load(lanes))
+    add_copy(program, raw_element(like), (like.size,), Place(source, (1,)), Place(target, (1,)))

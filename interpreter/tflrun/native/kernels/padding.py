@@ -10,8 +10,8 @@ import numpy as np
 
 from tflrun.forms.movement import Pad
 from tflrun.native.emit import Function, Pointer
+from tflrun.native.kernels.copying import BYTES_PER_CYCLE, copy_run, run_lanes
 from tflrun.native.kernels.loops import covering, indices
-from tflrun.native.kernels.movement import BYTES_PER_CYCLE, copy_run, run_lanes
 from tflrun.native.kernels.tensors import (
     moves_numbers,
     operand,

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from tflparse.dtypes import integer_range
-from tflrun.forms.pointwise import Dequantize, FloatMap, Quantize, QuantizedProduct
+from tflrun.forms.pointwise import Comparison, Dequantize, FloatMap, Quantize, QuantizedProduct, Select
 from tflrun.native.emit import Function, Value
+from tflrun.native.kernels.broadcasting import broadcast_walk
 from tflrun.native.kernels.float_math import FUNCTIONS
 from tflrun.native.kernels.loops import Walk, load_strided, sweep
 from tflrun.native.kernels.requantize import (
@@ -17,7 +18,6 @@ from tflrun.native.kernels.requantize import (
 )
 from tflrun.native.kernels.tensors import (
     ELEMENTS,
-    broadcast_strides,
     widened,
 )
 from tflrun.native.program import Program, lowers
@@ -25,7 +25,15 @@ from tflrun.prepare import Operand
 from tflrun.prepare.node import Node
 
 _LONGEST_CHAIN = 12
-_QUANTIZED_CYCLES = 8
+_OTHER_CYCLES = 6  # for one vector, of all but the float functions
+_PREDICATES = {
+    "EQUAL": "oeq",
+    "NOT_EQUAL": "une",
+    "LESS": "olt",
+    "LESS_EQUAL": "ole",
+    "GREATER": "ogt",
+    "GREATER_EQUAL": "oge",
+}
 
 
 class Link(NamedTuple):
@@ -63,6 +71,8 @@ def _product(form: Any, type: str, a: Value, b: Value) -> Value:
 
 _EMITTERS: dict[type, Any] = {
     FloatMap: _float_map,
+    Comparison: lambda form, _, a, b: a.compare(_PREDICATES[form.name], b).to("i32", signed=False),
+    Select: lambda form, _, condition, a, b: condition.compare("ne", 0).select(a, b),
     Quantize: _quantize,
     Dequantize: _dequantize,
     QuantizedProduct: _product,
@@ -92,16 +102,15 @@ def lower_chain(program: Program, node: Node, form: Any) -> None:
     tensors = [*sources.values(), output]
     # Wider vectors give the CPU independent work, but requantisation is written for one register.
     is_wide = not any(isinstance(link.form, QuantizedProduct) for link in links)
-    strides = [broadcast_strides(x.shape, output.shape) for x in tensors]
-    walk = Walk.of(output.shape, strides, program.cpu.lanes * (2 if is_wide else 1))
+    walk, buffers = broadcast_walk(program, tensors, program.cpu.lanes * (2 if is_wide else 1))
     cycles = sum(
-        FUNCTIONS[link.form.function][1] if isinstance(link.form, FloatMap) else _QUANTIZED_CYCLES
+        FUNCTIONS[link.form.function][1] if isinstance(link.form, FloatMap) else _OTHER_CYCLES
         for link in links
     )
     program.call(
         chain,
         Chain(walk, tuple(x.type for x in sources.values()), tuple(links)),
-        *map(program.tensor, tensors),
+        *buffers,
         parts=walk.parts,
         cycles=(cycles + len(tensors)) * output.size // program.cpu.lanes,
     )

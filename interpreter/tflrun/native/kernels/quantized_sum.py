@@ -14,16 +14,17 @@ import numpy as np
 from tflparse.dtypes import integer_range
 from tflrun.forms.pointwise import QuantizedSum
 from tflrun.native.emit import Function, Pointer, Value
+from tflrun.native.kernels.broadcasting import broadcast_walk
 from tflrun.native.kernels.folds import Fold
 from tflrun.native.kernels.loops import Walk, covering, load_strided, sweep
 from tflrun.native.kernels.requantize import Rescale, can_requantize, high_multiply, rounding_shift
-from tflrun.native.kernels.tensors import broadcast_strides, operand, widened
+from tflrun.native.kernels.tensors import operand, widened
 from tflrun.native.program import Program, lowers
 from tflrun.prepare.node import Node
 
 
 class Estimate(NamedTuple):
-    """`(a * a_weight + b * b_weight + offset) >> bits`, which is right if the bits shifted out reach `doubt`."""
+    """`(a * a_weight + b * b_weight + offset) >> bits`, right if the bits shifted out reach `doubt`."""
 
     a_weight: int
     b_weight: int
@@ -67,14 +68,14 @@ def lower_sum(program: Program, node: Node, form: QuantizedSum) -> None:
     )
     last = Scaling(by.zero_point, max(by.shift, 0), by.multiplier, max(-by.shift, 0))
     numbers = np.array([by.low, by.high, *_estimate(a, b, last, form.sign), *a, *b, *last], np.int32)
-    tensors = operand(node, 0), operand(node, 1), output
-    strides = [broadcast_strides(x.shape, output.shape) for x in tensors]
-    walk = Walk.of(output.shape, strides, 4 * program.cpu.lanes)
+    walk, buffers = broadcast_walk(
+        program, (operand(node, 0), operand(node, 1), output), 4 * program.cpu.lanes
+    )
     program.call(
         quantized_sum,
         Sum(walk, output.type, form.sign),
         program.constant(numbers),
-        *map(program.tensor, tensors),
+        *buffers,
         parts=walk.parts,
         cycles=4 * output.size // program.cpu.lanes,
     )

@@ -1,15 +1,16 @@
-"""Sums, means and extremes along any axes."""
+"""Sums, means and extremes along any axes, and the positions of extremes."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import floordiv
 from typing import NamedTuple
 
 import numpy as np
 
-from tflrun.forms.pointwise import Reduce
-from tflrun.native.emit import Function, Pointer, Value
+from tflrun.forms.pointwise import ArgExtreme, Reduce
+from tflrun.native.emit import Function, Pointer, Value, element_of
 from tflrun.native.kernels.folds import Fold
 from tflrun.native.kernels.loops import Axis, Walk, merged_axes, sweep
 from tflrun.native.kernels.requantize import Rescale, can_requantize, requantize
@@ -19,8 +20,11 @@ from tflrun.native.kernels.tensors import (
     plain_strides,
 )
 from tflrun.native.program import Program, lowers
-from tflrun.prepare import Operand
+from tflrun.numerics.fixed_point import INT32_MAX
+from tflrun.prepare import Operand, Shape
 from tflrun.prepare.node import Node
+
+_FIRST = Fold.of("min", "INT32")
 
 
 class Reduction(NamedTuple):
@@ -32,21 +36,32 @@ class Reduction(NamedTuple):
     rescale: Rescale | None
 
 
+class Search(NamedTuple):
+    kept: Walk
+    size: int  # of the axis that is searched
+    stride: int
+    fold: Fold
+    element: str  # of the positions
+
+
 @lowers(Reduce, accepts=lambda _, form: form.requantization is None or can_requantize(form.requantization))
 def lower_reduce(program: Program, node: Node, form: Reduce) -> None:
     x, fold = operand(node), _fold(operand(node), form)
-    kept_shape = tuple(1 if axis in form.axes else size for axis, size in enumerate(x.shape))
-    strides = plain_strides(x.shape)
-    reduced = merged_axes(
-        tuple(size if axis in form.axes else 1 for axis, size in enumerate(x.shape)), [strides]
-    )
-    # Vectors lie along the last axis, whether that is reduced or kept.
-    lanes = 1 if reduced and reduced[-1].strides == (1,) else fold.best_lanes(program.cpu.lanes)
-    kept = Walk.of(kept_shape, [strides, plain_strides(kept_shape)], lanes)
+    kept, reduced = _split_axes(program, x, form.axes, fold)
     rescale = None if form.requantization is None else Rescale.of(form.requantization)
     spec = Reduction(kept, reduced, fold, form.function == "mean", form.zero_point, rescale)
     buffers = program.tensor(x), program.tensor(node.outputs[0])
     program.call(reduce, spec, *buffers, parts=kept.parts, cycles=2 * x.size // program.cpu.lanes)
+
+
+def _split_axes(program: Program, x: Operand, axes: Shape, fold: Fold) -> tuple[Walk, tuple[Axis, ...]]:
+    """The walk over the axes that are kept, and those that are reduced."""
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    strides = plain_strides(x.shape)
+    reduced = merged_axes(tuple(map(floordiv, x.shape, kept)), [strides])
+    # Vectors lie along the last axis, whether that is reduced or kept.
+    lanes = 1 if reduced and reduced[-1].strides == (1,) else fold.best_lanes(program.cpu.lanes)
+    return Walk.of(kept, [strides, plain_strides(kept)], lanes), reduced or (Axis(1, (0,)),)
 
 
 def _fold(x: Operand, form: Reduce) -> Fold:
@@ -70,8 +85,43 @@ def reduce(f: Function, spec: Reduction) -> None:
         return fold.over(f, 0, size, lanes, lambda index: total_of(source + index * stride, inner))
 
     for source, target in sweep(f, spec.kept, [f.argument(ELEMENTS[fold.type]) for _ in range(2)]):
-        # Even a lone element meets the start value.
-        total = total_of(source, spec.reduced or [Axis(1, (0,))])
+        total = total_of(source, spec.reduced)
         if spec.rescale:
             total = requantize(total - spec.zero_point * terms, spec.rescale)
         target.store((total / terms if spec.is_mean else total).to(target.element))
+
+
+@lowers(ArgExtreme, accepts=lambda node, form: operand(node).shape[form.axis] < INT32_MAX)
+def lower_search(program: Program, node: Node, form: ArgExtreme) -> None:
+    x, output, fold = operand(node), node.outputs[0], Fold.of(form.function, operand(node).type)
+    kept, ((size, (stride,)),) = _split_axes(program, x, (form.axis,), _FIRST)
+    spec = Search(kept, size, stride, fold, element_of(output.dtype))
+    cycles = 4 * x.size // program.cpu.lanes + output.size
+    program.call(search, spec, program.tensor(x), program.tensor(output), parts=kept.parts, cycles=cycles)
+
+
+def search(f: Function, spec: Search) -> None:
+    """First the extreme, then the least of the positions that hold it."""
+
+    def across(fold: Fold, term: Callable[[Value, int], Value]) -> Value:
+        if spec.stride == 1:
+            return fold.along(f, spec.size, term)
+        return fold.over(f, 0, spec.size, spec.kept.lanes, lambda index: term(index, spec.kept.lanes))
+
+    def first_extreme(source: Pointer) -> Value:
+        def elements(index: Value, lanes: int) -> Value:
+            return (source + index * spec.stride).load(lanes)
+
+        def matches(index: Value, lanes: int) -> Value:
+            positions = index.to("i32").splat(lanes)
+            if spec.stride == 1 and lanes > 1:
+                positions += f.constants("i32", range(lanes))
+            is_best = elements(index, lanes).compare("oeq" if best.is_real else "eq", best)
+            return is_best.select(positions, INT32_MAX)
+
+        best = across(spec.fold, elements)
+        return across(_FIRST, matches)
+
+    for source, target in sweep(f, spec.kept, [f.argument(spec.fold.element), f.argument(spec.element)]):
+        first = first_extreme(source)
+        target.store(first.compare("ne", INT32_MAX).select(first, 0).to(spec.element))

@@ -10,8 +10,8 @@ import numpy as np
 
 from tflrun.forms.movement import Bilinear, Take
 from tflrun.native.emit import Function, Pointer, Value
+from tflrun.native.kernels.copying import BYTES_PER_CYCLE, copy_run
 from tflrun.native.kernels.loops import covering, fitting_lanes, indices
-from tflrun.native.kernels.movement import BYTES_PER_CYCLE, copy_run
 from tflrun.native.kernels.tensors import (
     ELEMENTS,
     moves_numbers,

@@ -9,7 +9,7 @@ from tflrun.native.emit import Value
 from tflrun.prepare import Operand, Shape
 from tflrun.prepare.node import Node
 
-ELEMENTS = {"FLOAT32": "float", "INT8": "i8", "UINT8": "i8", "INT16": "i16"}
+ELEMENTS = {"FLOAT32": "float", "INT8": "i8", "UINT8": "i8", "INT16": "i16", "INT32": "i32", "BOOL": "i8"}
 
 
 def operand(node: Node, position: int = 0) -> Operand:
@@ -21,11 +21,6 @@ def operand(node: Node, position: int = 0) -> Operand:
 
 def plain_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def broadcast_strides(shape: Shape, target: Shape) -> Shape:
-    own = (0 if size == 1 else stride for size, stride in zip(shape, plain_strides(shape), strict=True))
-    return (0,) * (len(target) - len(shape)) + tuple(own)
 
 
 def is_movable(tensor: Operand) -> bool:

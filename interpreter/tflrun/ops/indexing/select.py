@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tflrun.forms.pointwise import Select
 from tflrun.prepare import Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape, require, same_type
 from tflrun.prepare.types import ANY
@@ -23,4 +24,5 @@ def select(op: Op, condition: Operand, x: Operand, y: Operand) -> Kernel:
         )
         mask += (1,) * (x.rank - len(mask))
     shape = broadcast_shape(mask, x.shape, y.shape)
-    return op.result(lambda condition, x, y: np.where(condition.reshape(mask), x, y), shape)
+    form = Select() if x.type == "FLOAT32" and mask == condition.shape else None
+    return op.result(lambda condition, x, y: np.where(condition.reshape(mask), x, y), shape, form=form)

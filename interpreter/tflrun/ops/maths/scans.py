@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from tflrun.forms.pointwise import ArgExtreme
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import wrap_int32
 from tflrun.numerics.requantize import ROUNDINGS, Requantization
@@ -33,7 +34,8 @@ def arg_extreme(op: Op, x: Operand, axis: Operand) -> Kernel:
             return np.argmax(x == extreme.reduce(x, along, keepdims=True), along).astype(dtype)
         return position(x, along).astype(dtype)
 
-    return op.result(run, shape)
+    form = ArgExtreme("max" if is_max else "min", along) if x.type in ("FLOAT32", *BYTES, "INT16") else None
+    return op.result(run, shape, form=form)
 
 
 @operator("CUMSUM", types=(*NUMBERS, *COMPLEX), widens=True)

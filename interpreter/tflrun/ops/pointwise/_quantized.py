@@ -145,6 +145,10 @@ def paired(
             return compute(a, b)
         return table().take(np.left_shift(a.view(np.uint8), 8, dtype=np.uint16) | b.view(np.uint8))
 
+    if form is not None and b.is_constant and b.size == 1:
+        form = Lookup(lambda: compute(every_value(a), b.value.ravel()))
+    elif form is not None and a.is_constant and a.size == 1:
+        form = Lookup(lambda: compute(a.value.ravel(), every_value(b)), position=1)
     return op.result(run, shape, form=form, scratch_bytes=12 * math.prod(shape))
 
 

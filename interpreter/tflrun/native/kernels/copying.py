@@ -1,0 +1,88 @@
+"""Copies between strided places."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tflrun.native.emit import Function, Pointer, bits
+from tflrun.native.kernels.loops import (
+    Axis,
+    Walk,
+    covering,
+    fitting_lanes,
+    load_strided,
+    store_strided,
+    sweep,
+)
+from tflrun.native.program import Buffer, Program
+from tflrun.prepare import Shape
+
+BYTES_PER_CYCLE = 8  # roughly
+_TILE = 8
+
+
+class Place(NamedTuple):
+    """Elements in a buffer."""
+
+    buffer: Buffer
+    strides: Shape
+    offset: int = 0
+
+
+class Copy(NamedTuple):
+    walk: Walk  # over the source and the target
+    element: str
+    across: Axis | None = None  # in a transposition, the target's last axis; the walk ends with the source's
+
+
+def add_copy(program: Program, element: str, shape: Shape, source: Place, target: Place) -> None:
+    walk = Walk.of(shape, [source.strides, target.strides], 64 * program.cpu.lanes // bits(element))
+    size = math.prod(shape)
+    cycles = size * bits(element) // 8 // BYTES_PER_CYCLE if walk.steps == (1, 1) else size
+    spec = _in_tiles(walk, element) or Copy(walk, element)
+    # As data, the offsets let all the parts of a split or a join share one function.
+    offsets = program.constant(np.array([source.offset, target.offset], np.int64))
+    program.call(copy, spec, offsets, source.buffer, target.buffer, parts=spec.walk.parts, cycles=cycles)
+
+
+def _in_tiles(walk: Walk, element: str) -> Copy | None:
+    *outer, across = walk.axes
+    along = next((axis for axis in outer if axis.strides[0] == 1), None)
+    if along is None or across.strides[0] in (0, 1) or across.strides[1] != 1:
+        return None
+    outer.remove(along)
+    return Copy(Walk((*outer, along), fitting_lanes(along.size, _TILE)), element, across)
+
+
+def copy(f: Function, spec: Copy) -> None:
+    walk, offsets = spec.walk, f.argument("i64")
+    pointers = [f.argument(spec.element) + (offsets + side).load() for side in (0, 1)]
+    for source, target in sweep(f, walk, pointers):
+        if spec.across:
+            _transpose_strip(source, target, walk, spec.across)
+        else:
+            store_strided(target, load_strided(source, walk.lanes, walk.steps[0]), walk.steps[1])
+
+
+def _transpose_strip(source: Pointer, target: Pointer, walk: Walk, across: Axis) -> None:
+    width = fitting_lanes(across.size, _TILE)
+    for start in covering(source.f, across.size, width):
+        vectors = [(source + (start + line) * across.strides[0]).load(walk.lanes) for line in range(width)]
+        while half := len(vectors) // 2:
+            vectors = [a.interleave(b) for a, b in zip(vectors[:half], vectors[half:], strict=True)]
+        for line in range(walk.lanes):
+            row = vectors[0].shuffle(range(line * width, (line + 1) * width))
+            (target + (start + line * walk.steps[1])).store(row)
+
+
+def run_lanes(pointer: Pointer, count: int) -> int:
+    return fitting_lanes(count, 64 * pointer.f.cpu.lanes // bits(pointer.element))
+
+
+def copy_run(source: Pointer, target: Pointer, count: int) -> None:
+    lanes = run_lanes(source, count)
+    for start in covering(source.f, count, lanes):
+        (target + start).store((source + start).load(lanes))
