@@ -13,7 +13,7 @@ import numpy as np
 from tflrun.forms.linear import Depthwise
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.native.kernels.linear.copy import strided_copy
-from tflrun.native.kernels.linear.finish import Finish, Writer, writing
+from tflrun.native.kernels.linear.finish import FAR_FLOATS, Finish, Writer, writing
 from tflrun.native.kernels.linear.geometry import Axis, axes, even_size, pieces
 from tflrun.native.kernels.linear.layer import Layer, can_compute
 from tflrun.native.kernels.linear.packing import DTYPES, centred
@@ -137,6 +137,9 @@ def _tile(
         sums = [writer.start(channel, lanes)] * tile
         weights += channel * words.depth
         step = columns.size * channels * words.depth
+        if words.depth == 1 and rows.output * columns.output * channels > FAR_FLOATS:
+            # The stores are too scattered for the hardware to foresee. Over all channels, this covers the next tile.
+            writer.prefetch(pixel + tile, start * tile, tile * lanes)
         for word_row, pointers in enumerate(unrolled):
             _accumulate(spec, sums, pointers, channel, weights + word_row * step)
         if not unrolled:

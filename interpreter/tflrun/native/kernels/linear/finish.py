@@ -15,6 +15,8 @@ from tflrun.native.kernels.instructions import pack, rounding_down, to_integer
 from tflrun.native.kernels.linear.geometry import pieces
 from tflrun.native.kernels.requantize import high_multiply, multiply_in_float64, rounding_shift
 
+CACHE_LINE = 64
+FAR_FLOATS = 128 << 10  # a larger output will not be in a near cache
 HEADER = 16
 PADDING, ZERO_POINT, LOW, HIGH = range(4)  # in the header
 BIAS, WEIGHT_ZERO_POINT, SCALING = range(3)  # the rows; scaling takes as many as it needs
@@ -78,6 +80,12 @@ class Writer:
         if isinstance(self.kind, Hybrid):
             return self.row(SCALING + 2, channel, lanes)
         return self.row(BIAS, channel, lanes, "float" if isinstance(self.kind, Floats) else "i32")
+
+    def prefetch(self, pixel: Value, offset: Value, count: int) -> None:
+        """Ask for some floats of the output, ahead of writing them."""
+        start = self.output + (pixel * self.channels + offset)
+        for at in range(0, count, CACHE_LINE // 4):
+            (start + at).prefetch()
 
     def write(self, sums: Sequence[Sequence[Value]], pixel: Value, channel: Value, width: int) -> None:
         """Finish the first `width` channels of neighbouring pixels: for each, a list of vectors."""

@@ -11,6 +11,7 @@ from tflrun.forms.linear import FloatMath, HybridMath, IntegerMath, Math
 from tflrun.native.kernels.linear.finish import HEADER, Finish, Floats, Hybrid, Integers, row_length
 from tflrun.native.kernels.linear.fusion import fuse_floats
 from tflrun.native.kernels.linear.hybrid import quantize_input
+from tflrun.native.kernels.linear.packing import centred
 from tflrun.native.kernels.linear.scaling import scaling_rows
 from tflrun.native.kernels.linear.words import Words
 from tflrun.native.kernels.requantize import can_requantize
@@ -96,9 +97,9 @@ class Layer:
         def extremes(some: Array) -> tuple[Array, Array]:
             reach = np.full(len(some), 1 << 31)
             if weights is not None:
-                zero_points = np.broadcast_to(math.weight_zero_point, channels)[some, None]
-                reach = 255 * np.abs(weights[some].reshape(len(some), -1) - zero_points).sum(1)
-            middle = np.broadcast_to(bias, channels)[some]
+                zero_points = math.weight_zero_point.take(some, mode="wrap")
+                reach = 255 * _sums(np.abs(centred(weights[some], zero_points, "i16"), dtype=np.int16))
+            middle = bias.take(some, mode="wrap")
             return middle - reach, middle + reach
 
         method, rows = scaling_rows(self.program.cpu, by, channels, extremes)

@@ -12,13 +12,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tflrun.native.emit import Function, Pointer, Value, bits
-from tflrun.native.kernels.linear.finish import WEIGHT_ZERO_POINT, Finish, Writer, writing
+from tflrun.native.kernels.linear.finish import (
+    CACHE_LINE,
+    FAR_FLOATS,
+    WEIGHT_ZERO_POINT,
+    Finish,
+    Writer,
+    writing,
+)
 from tflrun.native.kernels.linear.geometry import Axis, largest_divisor, pieces
 from tflrun.native.kernels.linear.staging import stage_rows
 from tflrun.native.kernels.linear.words import Words
 
 _UNROLLED_PRODUCTS = 16
-_CACHE_LINE = 64
 
 
 class Batch(NamedTuple):
@@ -174,6 +180,10 @@ def _panel(
         pixel = start.min(count - tiling.pixels)  # the last tile overlaps its neighbour
         initial = [writer.start(at, tiling.lanes) for at in channels]
         initial += [initial[0].like(0)] * problem.sums_input
+        if problem.words.depth == 1 and problem.pixels * writer.channels > FAR_FLOATS:
+            # Between them, the tiles of a band ask for the output of the next.
+            following = first + pixel + tiling.band * problem.columns.output
+            writer.prefetch(following, channel * tiling.pixels, tiling.pixels * units)
         ahead = prefetch_start(problem, tiling, w, start)
         sums = sum_tile(problem, tiling, _windows(problem, x, pixel, tiling.pixels), w, initial, ahead)
         if problem.sums_input:
@@ -199,7 +209,7 @@ def _windows(problem: Problem, x: Pointer, pixel: Value, count: int) -> list[Poi
 def _prefetch_step(problem: Problem, tiling: Tiling) -> int:
     """The bytes to advance by at each step, so that a band's tiles ask for one panel between them."""
     step = tiling.width * problem.words.depth * bits(tiling.weight_element) // 8
-    return min(pieces(step, pieces(tiling.band * problem.columns.output, tiling.pixels)), _CACHE_LINE)
+    return min(pieces(step, pieces(tiling.band * problem.columns.output, tiling.pixels)), CACHE_LINE)
 
 
 def prefetch_start(problem: Problem, tiling: Tiling, w: Pointer, pixel: Value) -> Pointer:

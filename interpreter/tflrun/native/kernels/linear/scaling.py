@@ -43,10 +43,10 @@ def _floor_rows(by: Requantization, channels: int, extremes: Extremes) -> list[A
     rows[0], rows[1], rows[2], rows[3] = coarse, scale - coarse, 0.5 + tie, 0.5 - tie
     if by.shift.min() < -_MOST_FLOAT_SHIFT:
         # Training leaves dead channels, with tiny scales. They can stay if their result is constant.
-        multiplier, shift = (np.broadcast_to(row, channels) for row in (by.multiplier, by.shift))
-        dead = np.flatnonzero(shift < -_MOST_FLOAT_SHIFT)
+        dead = np.flatnonzero(np.resize(by.shift, channels) < -_MOST_FLOAT_SHIFT)
+        multiplier, shift = (row.take(dead, mode="wrap") for row in (by.multiplier, by.shift))
         sums = np.array(extremes(dead))
-        least, greatest = multiply(sums, multiplier[dead], shift[dead]).clip(
+        least, greatest = multiply(sums, multiplier, shift).clip(
             by.low - by.zero_point, by.high - by.zero_point
         )
         if np.abs(sums).max() > INT32_MAX or (least != greatest).any():

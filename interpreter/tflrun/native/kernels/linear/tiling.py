@@ -14,6 +14,7 @@ _L1_BYTES = 16 << 10
 _L2_BYTES = 200 << 10
 _MOST_PIXELS, _MOST_VECTORS = 12, 8
 _MOST_SUMS = 256  # more gain nothing, and take longer to compile
+_FEW_PIXELS = 64
 _PARTS_PER_THREAD = 4
 
 
@@ -26,8 +27,8 @@ def choose_tiling(cpu: Cpu, problem: Problem, threads: int, narrow_weights: bool
     _, pixels, vectors = min(
         _rate_tile(cpu, problem, vectors, across) for across in range(1, min(vectors, widest) + 1)
     )
-    # Weights that are used only once or twice cost more to fetch than to widen.
-    widens = narrow_weights and problem.pixels <= 2 * pixels
+    # Widening on load costs a few percent, and halves the memory. That pays where weights are used little.
+    widens = narrow_weights and problem.pixels <= _FEW_PIXELS
     element = "i8" if widens else problem.words.element
     weight_bytes = 4 * problem.steps * problem.units * problem.groups
     panels = problem.groups * pieces(problem.units, lanes * vectors)
@@ -44,22 +45,23 @@ def _rate_tile(cpu: Cpu, problem: Problem, vectors: int, across: int) -> tuple[f
     held = across + problem.sums_input
     fitting = (cpu.registers - held - 1 - in_two_steps) // held
     most = max(min(fitting, _MOST_PIXELS, _MOST_SUMS // (across * cpu.lanes)), 1)
-    pixels = even_size(problem.pixels, most)
-    if (
-        problem.columns.output > 1
-        and 4 * (divisor := largest_divisor(problem.columns.output, most)) >= 3 * most
-    ):
-        pixels = divisor  # so that no tile wraps round to the next row
+    whole, rest = divmod(vectors, across)
 
-    def cycles(count: int) -> float:
+    def step(pixels: int, count: int) -> float:
         count += problem.sums_input
         multiplying, loading, fetching = pixels * count / 2, (pixels + count) / 2, count * cpu.lanes / 6
         busiest = max(multiplying, loading, fetching, 1 if in_two_steps else 4.5)
         return busiest + (pixels + 2 * count + 2) / 16  # weights come from further away than inputs
 
-    whole, rest = divmod(vectors, across)
-    total = whole * cycles(across) + (rest and cycles(rest) + 0.2)  # the rest needs code of its own
-    return pieces(problem.pixels, pixels) * total, pixels, across
+    def rate(pixels: int) -> tuple[float, int, int]:
+        cycles = whole * step(pixels, across) + (
+            rest and step(pixels, rest) + 0.2
+        )  # it needs code of its own
+        wraps = problem.columns.output > 1 and problem.columns.output % pixels != 0  # so addresses are dearer
+        return pieces(problem.pixels, pixels) * (cycles + 2 * wraps * pixels / problem.steps), pixels, across
+
+    heights = {even_size(problem.pixels, x) for x in (most, max(most - 1, 1))}
+    return min(map(rate, {*heights, largest_divisor(problem.columns.output, most)}))
 
 
 def _band(problem: Problem, pixels: int, weight_bytes: int, least_bands: int) -> int:
