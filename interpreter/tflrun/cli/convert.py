@@ -1,0 +1,67 @@
+"""Convert a model among .tflite, .circle, .json and C source, losing nothing."""
+
+from __future__ import annotations
+
+import json
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+
+import tflparse
+from tflparse import ir
+from tflparse.c_array import c_source, identifier
+from tflparse.files import atomic_write
+from tflparse.schema import MODEL_FORMATS
+
+_C_EXTENSIONS = (".c", ".cc", ".cpp", ".h")
+_EXTENSIONS = (".tflite", ".circle", ".json", *_C_EXTENSIONS)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", help="a .tflite, .circle or .json file, or an nnpackage")
+    parser.add_argument("output", type=_output_path, help=f"ends in one of {', '.join(_EXTENSIONS)}")
+    parser.add_argument(
+        "--format", choices=MODEL_FORMATS, help="what a JSON or C output holds, or else a JSON input"
+    )
+    parser.add_argument("--name", help="the name of the C array (default: from the output's file name)")
+    parser.add_argument("--json", action="store_true", help="report as JSON")
+
+
+def run(args: Namespace) -> int:
+    write(read(args), args)
+    return 0
+
+
+def _output_path(text: str) -> Path:
+    if Path(text).suffix.lower() not in _EXTENSIONS:
+        raise ArgumentTypeError(f"{text!r} must end in one of {', '.join(_EXTENSIONS)}")
+    return Path(text)
+
+
+def _named_format(path: Path) -> str | None:
+    extension = path.suffix.lower().removeprefix(".")
+    return extension if extension in MODEL_FORMATS else None
+
+
+def read(args: Namespace) -> ir.Model:
+    """`--format` is about the input only when the output's extension has already settled the output."""
+    return tflparse.parse(args.model, format=args.format if _named_format(args.output) else None)
+
+
+def write(model: ir.Model, args: Namespace) -> None:
+    """Write the output, and report on it."""
+    path = args.output
+    format = _named_format(path) or args.format or model.format
+    report = {"output": str(path), "format": format}
+    if path.suffix.lower() in _C_EXTENSIONS:
+        report["array"] = identifier(args.name or path.stem)
+        source = c_source([(args.name or path.stem, tflparse.serialize(model, format=format))])
+        with atomic_write(path) as file:
+            file.writelines(piece.encode() for piece in source)
+    else:
+        tflparse.save(model, path, format=format)
+    size, operators = path.stat().st_size, sum(len(graph.operators) for graph in model.subgraphs)
+    if args.json:
+        print(json.dumps({**report, "bytes": size, "operators": operators}))
+    else:
+        array = f" in the array {report['array']}" if "array" in report else ""
+        print(f"wrote {str(path)!r}: {format}{array}, {operators:,} operators, {size:,} bytes")

@@ -1,0 +1,39 @@
+"""Cut out a runnable model between tensors, dropping the weights that it does not use."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from tflparse import TflError, edit, ir
+from tflrun import load_model
+from tflrun.cli import convert
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    convert.add_arguments(parser)
+    for flag, side in (("--from", "inputs"), ("--to", "outputs")):
+        help = f"one of the new {side}, by name or as '#12'; repeatable (default: the model's)"
+        parser.add_argument(flag, dest=side, action="append", metavar="TENSOR", help=help)
+    parser.add_argument("--subgraph", type=int, default=0, help="the subgraph to cut from (default: 0)")
+
+
+def run(args: Namespace) -> int:
+    model = convert.read(args)
+    if args.inputs:
+        model = _with_inferred_shapes(model)
+    convert.write(edit.extract(model, args.inputs, args.outputs, subgraph=args.subgraph), args)
+    return 0
+
+
+def _with_inferred_shapes(model: ir.Model) -> ir.Model:
+    """A new input needs a shape, which a model may have left to inference."""
+    try:
+        shapes = load_model(model, backend="numpy").infer_shapes()
+    except TflError:
+        return model  # one that we cannot run is still cut, where it declares the shape
+    missing: dict[int | str, ir.Shape] = {
+        index: shape
+        for (subgraph, index), shape in shapes.items()
+        if subgraph == 0 and shape is not None and not model.subgraphs[0].tensors[index].shape
+    }
+    return edit.declare_shapes(model, missing)
