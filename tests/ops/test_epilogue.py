@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.support.oracle import assert_same, rounds
+from tests.support.oracle import assert_same, rounds, run_litert
+from tflparse import Builder
 from tflrun.numerics.epilogue import integer_epilogue
-from tflrun.numerics.fixed_point import round_half_away
 from tflrun.numerics.hybrid import quantize_rows
 from tflrun.numerics.requantize import Requantization
 
@@ -36,12 +36,17 @@ def test_epilogue_is_exact_where_float64_would_round_across_a_step():
     assert integer_epilogue(by, np.zeros(1, np.int64), accumulator)(np.array([float(accumulator)])) == 100
 
 
-def test_input_quantisation_rounds_as_c_does():
-    halves = np.arange(-127, 127, dtype=np.float32) + np.float32(0.5)
-    x = np.concatenate([halves, np.nextafter(halves, 0), np.nextafter(halves, 2 * halves), [127]], dtype="f")
-    q, scale, zero_point = quantize_rows(x, asymmetric=False)
-    assert_same(q, round_half_away(x))
-    assert (scale, zero_point) == (1, 0)
+@pytest.mark.parametrize(("asymmetric", "ends"), [(False, (-127, 127)), (True, (-55, 200))])
+def test_input_quantisation_rounds_halves_as_litert_does(asymmetric, ends):
+    halves = np.arange(*ends, dtype=np.float32) + np.float32(0.5)
+    values = np.concatenate([halves, np.nextafter(halves, 0), np.nextafter(halves, 2 * halves)])
+    x = values[:, None].repeat(23, 1)
+    x[:, :2] = ends  # which make the scale 1
+    b = Builder()
+    identity = b.constant(np.eye(23, dtype=np.int8), scale=1)
+    b.output(b.add("FULLY_CONNECTED", b.input(x.shape), identity, asymmetric_quantize_inputs=asymmetric))
+    q, _, zero_point = quantize_rows(x, asymmetric)
+    assert_same([q - zero_point], run_litert(b.build(), x))
 
 
 @pytest.mark.parametrize("asymmetric", [False, True])

@@ -6,8 +6,6 @@ import numpy as np
 
 from tflrun.numerics.fixed_point import Array, round_half_away
 
-_BELOW_HALF = np.float32(0.5 - 2**-25)
-
 
 def quantize_rows(x: Array, asymmetric: bool) -> tuple[Array, Array, Array]:
     """BatchQuantizeFloats over the last axis: `(q, scale, zero_point)`, with `x ~ scale * (q - zero_point)`.
@@ -20,16 +18,27 @@ def quantize_rows(x: Array, asymmetric: bool) -> tuple[Array, Array, Array]:
     if asymmetric:
         scale, zero_point = _affine(low, high)
         q = x * (1 / scale)
-        q += zero_point
     else:
         reach = np.maximum(high, -low)
         reach[reach == 0] = 127
         scale, zero_point = reach / 127, np.zeros_like(reach)
         q = x * (127 / reach)
-    # C's roundf. A full half would carry 0.49999997 up; clip gives the sign faster than copysign does.
-    q += q.clip(-_BELOW_HALF, _BELOW_HALF)
-    np.trunc(q, out=q)
+    _round(q)
+    if asymmetric:
+        q += zero_point
     return q.clip(-128 if asymmetric else -127, 127, out=q), scale, zero_point
+
+
+def _round(x: Array) -> None:
+    """Halves away from zero, in place, as LiteRT's vector code does it on x86-64.
+
+    In each whole group of eight it adds a half and truncates, which carries 0.49999997 up to 1.
+    """
+    if left_over := x.shape[-1] % 8:
+        x[..., -left_over:] = round_half_away(x[..., -left_over:])
+    half = x + x
+    x += half.clip(-0.5, 0.5, out=half)  # copysign, wherever that matters, and faster
+    np.trunc(x, out=x)
 
 
 def _affine(low: Array, high: Array) -> tuple[Array, Array]:
