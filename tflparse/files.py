@@ -33,24 +33,25 @@ def read_file(path: FilePath) -> memoryview:
 
 
 @contextmanager
-def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
+def atomic_write(path: FilePath, durable: bool = True) -> Iterator[BinaryIO]:
     """Give a binary file that replaces `path` once the block ends well, and otherwise leaves no trace.
 
     A symbolic link is followed, and a replaced file keeps its permissions. An `OSError` names `path`.
+    Unless `durable`, it does not wait for the disk, and a power cut may damage the file.
     """
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             with open(path, "wb") as file:  # a pipe or a device cannot be replaced, only written to
                 yield file
         else:
-            yield from _replace(os.path.realpath(path))
+            yield from _replace(os.path.realpath(path), durable)
     except OSError as error:
         if error.errno and (error.filename is None or str(error.filename).endswith(_TEMPORARY_SUFFIX)):
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
 
 
-def _replace(target: str) -> Iterator[BinaryIO]:
+def _replace(target: str, durable: bool) -> Iterator[BinaryIO]:
     temporary = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}{_TEMPORARY_SUFFIX}")
     try:
         with open(temporary, "xb") as file:
@@ -58,7 +59,8 @@ def _replace(target: str) -> Iterator[BinaryIO]:
                 os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
         os.replace(temporary, target)
     finally:
         with suppress(FileNotFoundError):

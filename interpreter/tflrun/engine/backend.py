@@ -2,20 +2,100 @@
 
 from __future__ import annotations
 
-from tflparse import Limits
+import os
+from functools import cached_property
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from tflparse import LimitError, Limits, UnsupportedError
+from tflparse.extras import require
 from tflrun.engine.analysis import Analysis
+from tflrun.engine.costs import COMPILE_WORK, work_of
 from tflrun.engine.plan import Compiler
+from tflrun.engine.steps import Step
 from tflrun.prepare.state import State
 
+if TYPE_CHECKING:
+    from tflrun.native.cpu import Cpu
+
 BACKENDS = ("auto", "numpy", "native")
+NEVER = -1
+_FAST_PACKAGES = ("llvmlite", "platformdirs")
+_LOADING_LLVM = 8_000_000  # steps of work
+_EAGER_PLANS = 4  # of a called subgraph; a loop whose shapes keep changing must not compile each round
 
 
 class Backend:
     def __init__(self, name: str, threads: int, state: State, limits: Limits) -> None:
-        self.name = name
+        self._name = name
+        self._threads = min(threads, os.cpu_count() or 1)
+        self._state = state
+        self._limits = limits
+        if name == "native":
+            for package in _FAST_PACKAGES:
+                require(package, extra="fast")
+            if self._cpu is None:
+                raise UnsupportedError(
+                    "the compiled backend needs x86-64 or AArch64, a Unix-like system, and leave to map "
+                    "executable memory; use the numpy backend here"
+                )
+
+    @cached_property
+    def _cpu(self) -> Cpu | None:
+        """What to compile for; None if compiled code cannot run here."""
+        if self._name == "numpy" or not all(map(find_spec, _FAST_PACKAGES)):
+            return None
+        from tflrun.native.cpu import host_cpu
+        from tflrun.native.machine.memory import allows_executable_memory
+
+        cpu = host_cpu()
+        return cpu if cpu and allows_executable_memory() else None
 
     def calls_before_compiling(self, analysis: Analysis, plans_made: int, is_called: bool) -> int:
-        return -1
+        """`auto` stays with NumPy until that has cost about as much as compiling will, so neither a one-off
+        run nor changing shapes lose much. Code that is in the cache is used from the first call."""
+        nodes = [node for _, node, folded in analysis.stages if node and not folded]
+        compilable = sum(node.kernel.form is not None for node in nodes)
+        if not compilable or self._cpu is None:
+            return NEVER
+        if self._name == "native" and (plans_made <= _EAGER_PLANS or not is_called):
+            return 0
+        if plans_made == 1 and self._is_cached(analysis):
+            return 0
+        return 2 + (_LOADING_LLVM + compilable * COMPILE_WORK) // sum(map(work_of, nodes))
 
-    def compiler(self, analysis: Analysis, fused: bool) -> Compiler | None:
-        return None
+    def compiler(self, analysis: Analysis, fused: bool) -> Compiler:
+        from tflrun.engine.partition import compile_steps
+        from tflrun.native.compiler import Compiler
+        from tflrun.native.machine.cache import CodeCache
+
+        def compile(steps: list[Step]) -> list[Step]:
+            assert self._cpu is not None
+            compiler = Compiler(self._cpu, self._threads, self._state, self._limits)
+            try:
+                steps = compile_steps(steps, analysis, compiler, fused)
+            except LimitError:
+                if self._name == "native":
+                    raise
+                return steps
+            if fused and not self._is_cached(analysis):
+                CodeCache().put(self._outline(analysis), b"")
+            return steps
+
+        return compile
+
+    def _is_cached(self, analysis: Analysis) -> bool:
+        """A cheap guess, from the mark that compiling a plan with this outline left."""
+        from tflrun.native.machine.cache import CodeCache
+
+        return CodeCache().get(self._outline(analysis)) is not None
+
+    def _outline(self, analysis: Analysis) -> str:
+        tensors = [
+            (tensor.type, tensor.shape, tensor.quantization and tensor.quantization.scale[0].item())
+            for tensor in analysis.tensors.values()
+            if tensor
+        ]
+        return repr(
+            ([site.operator.name for site, _, _ in analysis.stages], tensors, self._cpu, self._threads)
+        )

@@ -14,8 +14,7 @@ from tflrun.engine.steps import LateOperator, Step, late_step, numpy_step
 from tflrun.prepare import Array
 from tflrun.prepare.node import Node
 
-# Replaces what steps it can with compiled ones, given the tensors that are needed afterwards.
-Compiler = Callable[[list[Step], set[int]], list[Step]]
+Compiler = Callable[[list[Step]], list[Step]]  # replaces what steps it can with compiled ones
 
 
 class Event(NamedTuple):
@@ -62,7 +61,7 @@ class Plan:
                 steps.append(numpy_step(site, node, True, "folded" if folded else "numpy"))
             elif not folded and not node.kernel.initializes:
                 steps.append(numpy_step(site, node, False))
-        self.steps = compiler(steps, set(self._outputs)) if compiler else steps
+        self.steps = compiler(steps) if compiler else steps
 
         self._template: list[Any] = [None] * (len(graph.subgraph.tensors) + 1)
         for index in {*self._outputs, *(index for step in self.steps for index in step.inputs)}:
@@ -77,7 +76,7 @@ class Plan:
 
         # A lone compiled run needs no list of values, and its results are fresh.
         self.whole: Callable[..., list[Array]] | None = None
-        if len(self.steps) == 1 and not observed and not graph.variables:
+        if len(self.steps) == 1 and not observed:
             step = self.steps[0]
             if step.backend == "native" and (step.inputs, step.outputs) == (self._fed, self._outputs):
                 self.whole = step.run
@@ -171,6 +170,8 @@ class Plan:
 
     def _explained(self, error: TflError | MemoryError, step: Step, values: list[Any]) -> TflError:
         known, site = self.analysis.tensors, step.site
+        if step.backend == "native" and isinstance(error, TflError):
+            return error  # about a variable, which it names; the run has no one operator
         inputs = [
             known.get(index)
             or (None if values[index] is None else site.tensor(index).bound(values[index].shape))

@@ -7,7 +7,7 @@ cannot call outside itself, so avoid intrinsics that some CPU turns into library
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Union
 
@@ -283,19 +283,25 @@ class Function:
             yield self.index(start)
             return
         carry = [] if carry is None else carry
+        carried = [self.index(start), *carry]
+        with self.repeat(carried) as repeat_if:
+            position, *carry[:] = carried
+            yield position
+            carried[:] = position + step, *carry
+            repeat_if(carried[0].compare("slt", stop))
+
+    @contextmanager
+    def repeat(self, carry: list[Value] | None = None) -> Iterator[Callable[[Value], None]]:
+        """A do-while loop. The body ends by passing its condition to the function that this yields."""
+        carry = [] if carry is None else carry
         before, body, after = self._block, self.fresh(), self.fresh()
         self.lines.append(f"br label %{body}")
         self._enter(body)
-        initial = [self.index(start), *carry]
         first_phi = len(self.lines)
-        position, *carry[:] = [
-            self.assign(x.element, x.lanes, f"phi {x.type} [{x.name}, %{before}]") for x in initial
-        ]
-        yield position
-        following = position + step
-        for line, value in enumerate([following, *carry], first_phi):
+        carry[:] = [self.assign(x.element, x.lanes, f"phi {x.type} [{x.name}, %{before}]") for x in carry]
+        yield lambda condition: self.lines.append(f"br {condition}, label %{body}, label %{after}")
+        for line, value in enumerate(carry, first_phi):
             self.lines[line] += f", [{value.name}, %{self._block}]"
-        self.lines.append(f"br {following.compare('slt', stop)}, label %{body}, label %{after}")
         self._enter(after)
 
     def parts(self) -> Any:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tflrun.prepare.operand import Array, Shape
+from tflparse import ExecutionError
+from tflrun.prepare.operand import Array, Operand, Shape
 
 
 class State:
@@ -38,6 +39,15 @@ class State:
         self.expect_shape(key, value.shape)
         self.variables[key] = np.array(value, order="C")
         self.storage_epoch += 1
+
+    def unreadable(self, key: Hashable, into: Operand) -> ExecutionError:
+        """The error for a variable that is missing, or unlike the tensor that it is read into."""
+        value = self.variables.get(key)
+        if value is None:
+            return ExecutionError(f"variable {key!r} is read before it is assigned")
+        return ExecutionError(
+            f"variable {key!r} holds {value.dtype} {list(value.shape)}, which does not suit {into}"
+        )
 
     def clear(self) -> None:
         self.variables.clear()

@@ -35,12 +35,8 @@ def read_variable(op: Op, handle: Operand) -> Kernel:
 
     def run(handle: Array) -> Array:
         value = state.variables.get(_key(handle))
-        if value is None:
-            raise ExecutionError(f"variable {_key(handle)!r} is read before it is assigned")
-        if value.dtype != output.dtype or shape not in (None, value.shape):
-            raise ExecutionError(
-                f"variable {_key(handle)!r} now holds {value.dtype} {list(value.shape)}, which does not suit {output}"
-            )
+        if value is None or value.dtype != output.dtype or shape not in (None, value.shape):
+            raise state.unreadable(_key(handle), output)
         return value.copy()
 
     return op.result(run, shape, form=ReadVariable(key))

@@ -1,0 +1,5 @@
+import sys
+
+from tflrun.cli import main
+
+sys.exit(main())

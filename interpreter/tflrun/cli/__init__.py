@@ -1,0 +1,87 @@
+"""The command line. Each command is a module here with `EXAMPLES`, `add_arguments(parser)` and `main(args)`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+from tflparse import TflError
+from tflrun.cli.output import printable
+
+COMMANDS = {
+    "run": "run a model; the default command",
+    "inspect": "show a model's inputs, operators, sizes and metadata",
+    "check": "list a model's problems, or whether it runs on NNAPI, TFLite Micro or LiteRT",
+    "convert": "convert among .tflite, .circle, .json and a C array",
+    "extract": "cut out the model between named tensors",
+    "trace": "run a model and keep its intermediate tensors",
+    "compare": "find the layer where two models, two targets or a device disagree",
+    "eval": "measure accuracy on a data set",
+    "bench": "time a model, operator by operator",
+}
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    is_named = bool(arguments) and arguments[0] in COMMANDS
+    name = arguments[0] if is_named else "run"
+    command = importlib.import_module(f"tflrun.cli.{name}")
+    epilog = f"examples:\n{command.EXAMPLES.strip(chr(10))}"
+    if not is_named:
+        listed = "".join(f"\n  {other:9}{summary}" for other, summary in COMMANDS.items())
+        epilog += f"\n\ncommands (see tflrun COMMAND --help):{listed}"
+    parser = argparse.ArgumentParser(
+        prog=f"tflrun {name}" if is_named else "tflrun",
+        description=command.__doc__,
+        epilog=epilog,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # or each new flag could break a script
+    )
+    command.add_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.set_defaults(main=command.main, usage_error=parser.error)
+    return parser.parse_args(arguments[is_named:])
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"tflrun: {kind}:", "\n".join(map(printable, str(message).split("\n"))), file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status: 0 for success, 1 for a bad model, bad input or failed check, 2 for bad usage."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            args = _parse(list(sys.argv[1:] if arguments is None else arguments))
+            status = args.main(args)
+            sys.stdout.flush()
+            return status
+    except TflError as error:
+        _say("error", error)
+    except MemoryError:
+        _say("error", "the process ran out of memory")
+    except KeyboardInterrupt:
+        _say("error", "interrupted")
+        return 128 + signal.SIGINT
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            _say(
+                "error", f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
+            )
+        _drop_unwritten_output()
+    return 1
+
+
+def _drop_unwritten_output() -> None:
+    """Or Python would try again at exit, and print a traceback."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

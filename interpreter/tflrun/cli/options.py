@@ -1,0 +1,80 @@
+"""The arguments that say which model to load, and how."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from tflparse import InputError, Limits
+from tflrun import Model, load_model
+from tflrun.engine.backend import BACKENDS
+from tflrun.entry import EntryPoint
+from tflrun.numerics.targets import TARGETS
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
+    return int(text)
+
+
+def _limit(text: str) -> tuple[str, int]:
+    name, _, value = text.partition("=")
+    if name not in Limits._fields:
+        raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(Limits._fields)}")
+    return name, positive(value)
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    """For commands that read a model."""
+    parser.add_argument("model", metavar="MODEL", help="a .tflite, .circle or .json file, or an nnpackage")
+    parser.add_argument("--format", choices=("tflite", "circle"), help="which of the two a JSON model is")
+    parser.add_argument(
+        "--limit", type=_limit, action="append", default=[], metavar="NAME=N", help="change a resource limit"
+    )
+
+
+def add_runtime(parser: argparse.ArgumentParser) -> None:
+    """For commands that run one."""
+    group = parser.add_argument_group("how to run")
+    group.add_argument("--backend", choices=BACKENDS, default="auto", help="auto compiles once that pays")
+    group.add_argument("--threads", type=positive, default=1, metavar="N", help="for large compiled layers")
+    group.add_argument(
+        "--target", choices=TARGETS, default="reference", help="whose integer arithmetic to match"
+    )
+    group.add_argument("--signature", metavar="KEY", help="an entry point other than subgraph 0")
+    group.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="Python that defines custom operators",
+    )
+
+
+def limits_of(args: argparse.Namespace) -> Limits:
+    return Limits(**dict(args.limit))
+
+
+def load_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for `load_model`."""
+    custom_ops: dict[str, Callable[..., Any]] = {}
+    for path in args.plugin:
+        from tflrun.tools.plugins import load_plugin
+
+        custom_ops |= load_plugin(path)
+    options = {name: getattr(args, name) for name in ("backend", "threads", "target", "format")}
+    return options | {"custom_ops": custom_ops, "limits": limits_of(args)}
+
+
+def load(args: argparse.Namespace) -> Model:
+    return load_model(args.model, **load_options(args))
+
+
+def entry_point(model: Model, args: argparse.Namespace) -> EntryPoint:
+    if args.signature is None:
+        return model
+    if args.signature not in model.signatures:
+        raise InputError(f"there is no signature {args.signature!r}; the model has {list(model.signatures)}")
+    return model.signatures[args.signature]

@@ -1,0 +1,53 @@
+"""Replaces each run of steps that the compiled backend can take with one step."""
+
+from __future__ import annotations
+
+from itertools import groupby
+
+from tflrun.engine.analysis import Analysis
+from tflrun.engine.steps import Step
+from tflrun.forms.movement import Alias
+from tflrun.native.compiler import Compiler, can_compile
+
+
+def compile_steps(steps: list[Step], analysis: Analysis, compiler: Compiler, fused: bool) -> list[Step]:
+    """Unless `fused`, each operator is a run of its own, and so all its outputs can be seen."""
+    outputs = analysis.graph.subgraph.outputs
+    last_read = {index: position for position, step in enumerate(steps) for index in step.inputs}
+    last_read |= dict.fromkeys(outputs, len(steps))
+    # In the graph's own order, so that a run of the whole graph can be called directly.
+    input_order = {index: position for position, index in enumerate(analysis.fed)}
+    output_order = {index: position for position, index in enumerate(outputs)}
+
+    def compiled(run: list[Step], end: int) -> Step:
+        nodes = [step.node for step in run if step.node]
+        written = {tensor.index: tensor for node in nodes for tensor in node.outputs}
+        read = {
+            tensor.index: tensor
+            for node in nodes
+            for tensor in node.inputs
+            if tensor and not tensor.is_constant and not tensor.is_variable and tensor.index not in written
+        }
+        taken = sorted(read, key=lambda index: input_order.get(index, -1))
+        needed = [index for index in written if last_read.get(index, -1) >= end or not fused]
+        given = sorted(needed, key=lambda index: output_order.get(index, -1)) if fused else needed
+        function = compiler.compile(nodes, [read[i] for i in taken], [written[i] for i in given])
+        return Step(run[0].site, run[0].node, "native", function, True, tuple(taken), tuple(given))
+
+    def is_compilable(step: Step) -> bool:
+        # An input that an operator overwrites is a variable in all but name.
+        overwrites = fused and not analysis.fed.keys().isdisjoint(step.outputs)
+        return step.backend == "numpy" and step.node is not None and not overwrites and can_compile(step.node)
+
+    result: list[Step] = []
+    end = 0
+    for compilable, group in groupby(steps, is_compilable):
+        members = list(group)
+        for run in [members] if fused else [[step] for step in members]:
+            end += len(run)
+            # NumPy reshapes for free, where a compiled run would copy twice.
+            pays = compilable and not (
+                fused and all(step.node and type(step.node.kernel.form) is Alias for step in run)
+            )
+            result += [compiled(run, end)] if pays else run
+    return result

@@ -1,0 +1,66 @@
+"""Compiles runs of prepared operators."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Sequence
+from functools import cache
+
+from tflparse import Limits
+from tflparse.limits import enforce
+from tflrun.forms.recurrent import Lstm
+from tflrun.native.cpu import Cpu
+from tflrun.native.machine.code import CodeSource
+from tflrun.native.program import LOWERINGS, Program
+from tflrun.native.rewrite import rewrite
+from tflrun.native.run import CompiledRun
+from tflrun.prepare import Operand
+from tflrun.prepare.node import Node
+from tflrun.prepare.state import State
+
+
+@cache
+def _import_lowerings() -> None:
+    for name in os.listdir(os.path.join(os.path.dirname(__file__), "kernels")):
+        if not name.startswith(("_", ".")):
+            importlib.import_module(f"tflrun.native.kernels.{name.removesuffix('.py')}")
+
+
+def can_compile(node: Node) -> bool:
+    _import_lowerings()
+    form = node.kernel.form
+    if type(form) not in LOWERINGS or None in node.kernel.shapes:
+        return False
+    inputs = [tensor for tensor in node.inputs if tensor]
+    if any(
+        not tensor.size or (tensor.dtype == object and not tensor.is_constant)
+        for tensor in inputs + node.outputs
+    ):
+        return False
+    # A variable's copy in the arena would go stale, so only forms that work on the state itself may read one.
+    variables = node.outputs if type(form) is Lstm else inputs + node.outputs
+    return not any(tensor.is_variable for tensor in variables) and LOWERINGS[type(form)].accepts(node, form)
+
+
+class Compiler:
+    """For the runs of one plan, which share functions and limits."""
+
+    def __init__(self, cpu: Cpu, threads: int, state: State, limits: Limits) -> None:
+        self._code = CodeSource(cpu, limits)
+        self._threads = threads
+        self._state = state
+        self._limits = limits
+        self._bytes = 0
+
+    def compile(
+        self, nodes: Sequence[Node], inputs: Sequence[Operand], outputs: Sequence[Operand]
+    ) -> CompiledRun:
+        results = {tensor.index for tensor in outputs}
+        program = Program(rewrite(list(nodes), results), results, self._code.cpu, self._threads)
+        program.lower()
+        run = CompiledRun(program, inputs, outputs, self._code, self._state)
+        self._bytes += run.arena.size + run.scratch * run.threads
+        enforce("total_bytes", self._bytes, self._limits.total_bytes, "bytes of the compiled code's arena")
+        run.load()
+        return run

@@ -1,0 +1,88 @@
+"""Holds the compiled backend equal to NumPy, with every buffer fenced in."""
+
+import ctypes
+import mmap
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+
+import tflrun
+from tests.support.oracle import assert_same
+from tflrun.native import run as native_run
+from tflrun.native.arena import Arena
+from tflrun.native.cpu import available_cpus
+from tflrun.native.machine.memory import libc
+from tflrun.native.program import ALIGNMENT, SLACK
+
+POISON = 0xFF  # NaN as a float
+
+
+class Fences:
+    """Gives each buffer pages of its own: poison around it, and a page that faults on either side of that."""
+
+    def __init__(self):
+        self.fenced = []
+
+    def allocate(self, size):
+        span = -(-(size + SLACK + ALIGNMENT) // mmap.PAGESIZE) * mmap.PAGESIZE
+        pages = np.frombuffer(mmap.mmap(-1, span + 2 * mmap.PAGESIZE), np.uint8)
+        for guard in (0, span + mmap.PAGESIZE):
+            address = ctypes.c_void_p(pages.ctypes.data + guard)
+            assert libc().mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+        usable = pages[mmap.PAGESIZE : -mmap.PAGESIZE]
+        usable[:] = POISON
+        start = (span - size - SLACK) // ALIGNMENT * ALIGNMENT
+        self.fenced.append((usable[:start], usable[start + size :]))
+        return usable[start : start + size]
+
+    def allocate_arena(self, arena):
+        memory = {buffer: self.allocate(buffer.size) for buffer in [*arena.offsets, *arena.constants]}
+        for buffer, data in arena.constants.items():
+            memory[buffer][:] = data.reshape(-1).view(np.uint8)
+        return memory
+
+    def check(self):
+        assert all((side == POISON).all() for sides in self.fenced for side in sides), (
+            "wrote outside a buffer"
+        )
+
+
+@contextmanager
+def fenced():
+    fences = Fences()
+    with (
+        mock.patch.object(Arena, "allocate", lambda arena: fences.allocate_arena(arena)),
+        mock.patch.object(native_run, "aligned_zeros", lambda size, _: fences.allocate(size)),
+    ):
+        yield
+    fences.check()
+
+
+def on_cpu(cpu):
+    return mock.patch("tflrun.native.cpu.host_cpu", lambda: cpu)
+
+
+def backends_used(model, *inputs):
+    """The backend of each step of the plan for these inputs."""
+    model.invoke(*inputs)
+    return [step.backend for step in list(model._routine._plans.values())[-1].steps]
+
+
+def assert_native_matches_numpy(ir, *inputs, rtol=1e-5, atol=1e-5, cpus=None, calls=1, **options):
+    """On each CPU path, all is compiled, within its buffers, and equal to NumPy; a trace changes no bit."""
+    reference = tflrun.load_model(ir, backend="numpy", **options)
+    expected = [reference.invoke(*inputs) for _ in range(calls)]
+    for cpu in cpus or available_cpus():
+        with on_cpu(cpu), fenced():
+            model = tflrun.load_model(ir, backend="native", **options)
+            results = [model.invoke(*inputs) for _ in range(calls)]
+            for got, want in zip(results, expected, strict=True):
+                for got_output, want_output in zip(got, want, strict=True):
+                    assert_same(got_output, want_output, rtol, atol)
+            assert set(backends_used(model, *inputs)) == {"native"}
+            if len(ir.subgraphs[0].operators) > 1:
+                model.reset()
+                trace = model.trace(*inputs)
+                for output, untraced in zip(model.outputs, results[0], strict=True):
+                    assert_same(trace[output.index], untraced, 0, 0)
