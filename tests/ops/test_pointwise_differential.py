@@ -84,6 +84,20 @@ def test_xnnpack_declines_a_mean_over_axes_that_are_fed():
     assert_matches_litert(*one_operator("MEAN", x, np.int32([1]), inputs=[{"scale": 0.5}]), target="xnnpack")
 
 
+@pytest.mark.parametrize("name", ["DEQUANTIZE", "LEAKY_RELU", "ADD"])
+@pytest.mark.parametrize(("shape", "axis"), [((1, 1, 1, 1, 1, 8, 64), 0), ((8, 1, 64), 1)])
+def test_xnnpack_declines_high_ranks_and_a_lone_scale_on_another_axis(name, shape, axis):
+    x = random_values(np.random.default_rng(0), shape, "INT8")
+    inputs = [{"scale": 0.03, "zero_point": 7, "axis": axis}] * 2
+    output = {"type": "FLOAT32"} if name == "DEQUANTIZE" else {"scale": 0.1}
+    operands, options = (
+        [x, x[..., ::-1]][: 1 + (name == "ADD")],
+        {"alpha": 0.3} if name == "LEAKY_RELU" else {},
+    )
+    model = one_operator(name, *operands, inputs=inputs, output=output, **options)
+    assert_matches_litert(*model, rtol=0, atol=0, target="xnnpack")
+
+
 def test_local_response_normalization():
     # LiteRT's reference kernel leaves the last neighbour out of its window.
     for rng in rounds("LOCAL_RESPONSE_NORMALIZATION"):

@@ -104,7 +104,7 @@ _ARITHMETIC: dict[tuple[str, str], tuple[str | None, str | None, str | None]] = 
     ("SUM", "INT8"): (SAME, "optimized.float_sum", "xnnpack.sum_or_mean"),
     ("SUM", "UINT8"): (UNKNOWN, "optimized.float_sum", "xnnpack.sum_or_mean"),
     ("SUM", "INT16"): (SAME, "optimized.float_sum", "optimized.float_sum"),
-    ("DEQUANTIZE", "INT8 UINT8"): (SAME, "optimized.dequantize", SAME),
+    ("DEQUANTIZE", "INT8 UINT8"): (SAME, "optimized.dequantize", "xnnpack.dequantize"),
     ("QUANTIZE", "FLOAT32"): (SAME, "optimized.quantize", "xnnpack.quantize"),
     ("QUANTIZE", "INT8 UINT8"): (SAME, "optimized.requantize", "xnnpack.requantize"),
     # Recurrent layers name a variant of their own. Only TFLite Micro has the int16 LSTM and this buffer.
