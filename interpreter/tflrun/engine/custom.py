@@ -14,8 +14,6 @@ from tflrun.engine.site import decode_custom_options
 from tflrun.prepare import Array, Kernel, Op, Operand
 from tflrun.prepare.registry import Definition
 
-_OPERANDS = 32  # that may be omitted; any number may be present
-
 
 def custom_definitions(functions: Mapping[str, Callable[..., Any]]) -> dict[str, Definition]:
     """A name stands for the custom operator of that name, and for the builtin, if there is one."""
@@ -23,21 +21,20 @@ def custom_definitions(functions: Mapping[str, Callable[..., Any]]) -> dict[str,
     for name, function in functions.items():
         if not callable(function):
             raise InputError(f"custom_ops[{name!r}] must be a function, not {type(function).__name__}")
-        definition = Definition(_adapt(function), (), 0, None, False, True, 0, _OPERANDS, True)
+        definition = Definition(_adapt(function), (), 0, None, False, True, 0, 0, True, True)
         definitions[name] = definitions[f"CUSTOM:{name}"] = definition
     return definitions
 
 
 def _adapt(function: Callable[..., Any]) -> Callable[..., Kernel]:
     def prepare(op: Op, *_: Operand | None) -> Kernel:
-        count = len(op.operator.inputs)
         decoded = decode_custom_options(op.operator) if op.operator.name == "CUSTOM" else vars(op.options)
-        keywords = _keywords(function, count, decoded)
+        keywords = _keywords(function, len(op.operator.inputs), decoded)
 
         def run(*arrays: Array | None) -> list[Array]:
             try:
                 # Copies, so that the function may work in place.
-                results = function(*(None if x is None else x.copy() for x in arrays[:count]), **keywords)
+                results = function(*(None if x is None else x.copy() for x in arrays), **keywords)
             except Exception as error:
                 raise ExecutionError(f"your function raised {type(error).__name__}: {error}") from error
             if not op.outputs:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from types import SimpleNamespace
@@ -50,18 +49,13 @@ class Site:
             raise UnsupportedError("there is no kernel for it")
         inputs, outputs = self.operator.inputs, self.operator.outputs
         given = max((position + 1 for position, index in enumerate(inputs) if index != -1), default=0)
-        fewest, most = definition.required, sys.maxsize if definition.variadic else definition.named
-        if len(inputs) < fewest or given > most:
-            counts = (
-                f"{fewest} or more"
-                if definition.variadic
-                else f"{fewest} to {most}"
-                if most > fewest
-                else most
-            )
-            raise ValidationError(f"it takes {counts} inputs, not {len(inputs)}")
+        fewest, most = definition.required, definition.named
+        if len(inputs) < fewest or (given > most and not definition.variadic):
+            more = " or more" if definition.variadic else f" to {most}" if most > fewest else ""
+            raise ValidationError(f"it takes {fewest}{more} inputs, not {len(inputs)}")
+        omittable = range(fewest, most if definition.variadic and not definition.gaps else len(inputs))
         for position, index in enumerate(inputs):
-            if index == -1 and (position < fewest or (position >= definition.named and definition.variadic)):
+            if index == -1 and position not in omittable:
                 raise ValidationError(f"input {position} cannot be omitted")
         if definition.outputs not in (None, len(outputs)):
             raise ValidationError(f"it has {definition.outputs} outputs, not {len(outputs)}")

@@ -23,6 +23,7 @@ class Definition(NamedTuple):
     required: int  # operands that must be present
     named: int  # operands that the function names
     variadic: bool
+    gaps: bool  # whether any of the further operands may be omitted
 
 
 _definitions: dict[str, Definition] = {}
@@ -38,7 +39,8 @@ def operator(
 ) -> Callable[[Prepare], Prepare]:
     """Register `prepare(op, *operands)` under schema names, or "CUSTOM:name".
 
-    The signature gives the operand count: those with the default None may be omitted.
+    The signature gives the operand count: those with the default None may be omitted, as may those of
+    `*others: Operand | None`.
 
     types:    what operand number `typed` may be; anything if empty. Checked centrally, and listed in the docs.
     outputs:  how many there must be; None for as many as the kernel gives shapes for.
@@ -51,9 +53,10 @@ def operator(
         named = code.co_argcount - 1
         required = named - len(prepare.__defaults__ or ())
         variadic = bool(code.co_flags & _VARIADIC)
+        gaps = variadic and str(prepare.__annotations__[code.co_varnames[code.co_argcount]]).endswith("None")
         for name in names:
             _definitions[name] = Definition(
-                prepare, types, typed, outputs, widens, stateful, required, named, variadic
+                prepare, types, typed, outputs, widens, stateful, required, named, variadic, gaps
             )
         return prepare
 
