@@ -1,5 +1,17 @@
 """Run TFLite and Circle models: bit-exact, traceable and fast."""
 
+import importlib
+from typing import Any
+
 from tflrun.model import Model, load_model
 
 __all__ = ["Model", "load_model"]
+
+# What running a model does not need is imported on first use. List each name in __all__ too.
+_MODULE_OF: dict[str, str] = {}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'tflrun' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tflrun.{_MODULE_OF[name]}"), name)
