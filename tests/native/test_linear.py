@@ -58,7 +58,8 @@ LAYERS = [
         for layer in (layers.pointwise, layers.three_by_three, layers.transposed_convolution)
         for format in FORMATS[:3]
     ),
-    *((layers.matrix_product, format) for format in FORMATS[:2]),
+    *((layers.matrix_product, format) for format in ("float32", "int8", "hybrid")),
+    *((layers.dense_with_computed_weights, format) for format in FORMATS[:3]),
 ]
 
 
@@ -89,7 +90,7 @@ def sums_near_every_step(scale):
 )
 @pytest.mark.parametrize("name", ["CONV_2D", "FULLY_CONNECTED"])
 def test_sums_round_as_numpy_rounds_them(cpu, calls, name, scales, activation):
-    """Each channel's bias is a sum to try. Its one weight meets an input of 0, and keeps it from being dead."""
+    """Each channel's bias is a sum to try. Its weight meets an input of 0, but keeps the channel alive."""
     bias = [sums_near_every_step(float(np.float32(scale))) for scale in scales]
     scale, bias = np.repeat(scales, len(bias[0])), np.concatenate(bias)
     network = Network("int8")

@@ -137,6 +137,14 @@ def dense(network):
     )
 
 
+def dense_with_computed_weights(network):
+    rows, depth, units = (network.pick(CHANNELS) for _ in range(3))
+    operands = network.input(2, rows, depth), network.input(units, depth), network.bias(units)
+    return network.layer(
+        "FULLY_CONNECTED", *operands, depth=4 * depth, keep_num_dims=network.pick([False, True])
+    )
+
+
 def transposed_convolution(network):
     image, size, stride = network.sizes(2, 6), network.sizes(2, 4), network.sizes(2, 3)
     depth, units, padding = network.pick(CHANNELS), network.pick(CHANNELS), network.pick(["SAME", "VALID"])
@@ -155,6 +163,10 @@ def matrix_product(network):
     left_batch, right_batch = network.pick([((), ()), ((3,), ()), ((2, 1), (3,)), ((2, 2), (2, 2))])
     left = network.input(*left_batch, *((depth, rows) if adj_x else (rows, depth)))
     shape = (*right_batch, *((units, depth) if adj_y else (depth, units)))
+    if network.format == "hybrid":
+        right = network.builder.constant(network.bytes(shape[-2:], "int8"), scale=0.01, zero_point=0)
+        left = network.input(*left_batch, rows, depth)
+        return network.layer("BATCH_MATMUL", left, right, depth=depth, adj_y=adj_y)
     right = network.input(*shape)
     if network.pick([False, True]):
         quantization = {"scale": 0.02, "zero_point": 5} if network.is_integer else {}

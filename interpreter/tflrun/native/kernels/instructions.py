@@ -51,7 +51,7 @@ def _vnni(name: str, total: Value, a: Value, b: Value) -> Value:
 
 
 def dot_pairs(totals: list[Value], a: Value, factors: list[Value]) -> list[Value]:
-    """Add to each int32 lane of a total the products of the int16 pairs of `a` and its factor that lie over it."""
+    """Add to each int32 lane of each total the products of the two int16 of `a` and its factor there."""
     if not fits_x86_register(a):
         return [_plain_dot(total, a, b) for total, b in zip(totals, factors, strict=True)]
     if "+avx512vnni" in a.f.cpu.features:
@@ -63,7 +63,7 @@ def dot_pairs(totals: list[Value], a: Value, factors: list[Value]) -> list[Value
 
 
 def dot_quads(total: Value, a: Value, b: Value) -> Value:
-    """The same for four bytes. Those of `b` are signed; those of `a` are too, except under VNNI."""
+    """The same for four bytes. Those of `b` are signed; those of `a` too, except under VNNI."""
     f = total.f
     if "+avx512vnni" in f.cpu.features:
         return _vnni("vpdpbusd", total, a, b)

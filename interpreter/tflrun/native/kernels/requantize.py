@@ -89,6 +89,6 @@ def multiply_in_float64(x: Value, scale: Number, enlarges: bool = True) -> Value
 
 
 def round_half_away(x: Value) -> Value:
-    """A float that truncates to C's `round(x)`. Adding a full half would carry the number just below it up."""
+    """A float that truncates to C's `round(x)`. Adding a full half would carry 0.49999997 up."""
     half = np.float32(0.5) if x.element == "float" else np.float64(0.5)
     return x + x.like(float(np.nextafter(half, half * 0))).intrinsic("copysign", x)

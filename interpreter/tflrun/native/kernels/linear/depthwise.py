@@ -8,18 +8,24 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
 from tflrun.forms.linear import Depthwise
-from tflrun.native.emit import Function, Pointer, Value
-from tflrun.native.kernels.linear.copy import strided_copy
+from tflrun.native.emit import Function, Pointer, Value, bits
+from tflrun.native.kernels.copying import Place, add_copy
+from tflrun.native.kernels.linear.calls import convolve
 from tflrun.native.kernels.linear.finish import FAR_FLOATS, Finish, Writer, writing
 from tflrun.native.kernels.linear.geometry import Axis, axes, even_size, pieces
-from tflrun.native.kernels.linear.layer import Layer, can_compute
+from tflrun.native.kernels.linear.layer import (
+    Layer,
+    can_compute,
+    is_constant,
+    is_off_centre,
+    weight_zero_point,
+)
 from tflrun.native.kernels.linear.packing import DTYPES, centred
 from tflrun.native.kernels.linear.staging import OVERRUN, fill
 from tflrun.native.kernels.linear.words import Words, lanes_for
 from tflrun.native.program import Buffer, Program, aligned_zeros, lowers
+from tflrun.prepare import Array
 from tflrun.prepare.node import Node
 
 _MOST_COLUMNS = 8
@@ -38,68 +44,60 @@ class Spec(NamedTuple):
     @property
     def taps(self) -> list[int]:
         """The columns that a tile reads, from its first."""
-        columns = self.columns
-        return sorted(
-            {
-                at * columns.stride + tap * columns.dilation
-                for at in range(self.tile)
-                for tap in range(columns.size)
-            }
-        )
+        _, _, size, stride, dilation, _ = self.columns
+        return sorted({at * stride + tap * dilation for at in range(self.tile) for tap in range(size)})
 
 
 def _accepts(node: Node, form: Depthwise) -> bool:
     rows, columns = axes(form.input.shape, form.window)
     return (
-        form.weights.is_constant
-        and (form.bias is None or form.bias.is_constant)
+        is_constant(form.weights, form.bias)
         and columns.size <= _MOST_WIDTH
-        and columns.span(columns.output) <= 4 * columns.input + _MOST_WIDTH
-        and rows.span(rows.output) < 1 << 31
-        and can_compute(form.math, form.input, form.weights, node.outputs[0], rows.size * columns.size)
+        and all(axis.span(axis.output) <= 4 * axis.input + _MOST_WIDTH for axis in (rows, columns))
+        and can_compute(form.math, form.input, form.weights, node, rows.size * columns.size)
     )
 
 
 @lowers(Depthwise, accepts=_accepts)
-def _lower(program: Program, node: Node, form: Depthwise) -> None:
+def lower_depthwise(program: Program, node: Node, form: Depthwise) -> None:
     x, (output,) = form.input, node.outputs
+    (images, *_, depth), channels = x.shape, output.shape[3]
     rows, columns = axes(x.shape, form.window)
-    weights, channels = form.weights.value[0].transpose(2, 0, 1), output.shape[3]
-    zero_point = getattr(form.math, "weight_zero_point", np.zeros(1))
-    wide = bool((zero_point != 128 * (weights.dtype.kind == "u")).any())
-    layer = Layer(program, form.math, x, x.shape[0], wide)
-    words, source = layer.words, layer.input
-    size = 4 if words.source == "float" else 1
-    if (multiplier := channels // x.shape[3]) > 1:
-        source = Buffer(x.size * multiplier * size)
-        strided_copy(
-            program, layer.input, source, words.source, (x.size, multiplier), (1, 0), (multiplier, 1)
-        )
-
-    # [row of words, column, channel, element of the word]
-    packed = aligned_zeros(
-        (pieces(rows.size, words.depth), columns.size, channels, words.depth), DTYPES[words.element]
-    )
-    taps = centred(weights, zero_point, words.element).transpose(1, 2, 0)
-    for element in range(words.depth):
-        packed[: len(taps[element :: words.depth]), ..., element] = taps[element :: words.depth]
+    weights = form.weights.value.transpose(3, 1, 2, 0)
+    layer = Layer(program, form.math, x, images, wide=depth > 1 and is_off_centre(form.math, weights))
+    ending = layer.ending(output, weights, form.bias)
+    if depth == 1:  # every channel reads the same input, as in any convolution
+        convolve(layer, images, rows, columns, 1, weights, ending)
+        return
+    words, source, itemsize = layer.words, layer.input, bits(layer.words.source) // 8
+    if (multiplier := channels // depth) > 1:
+        source = Buffer(x.size * multiplier * itemsize)
+        once, repeated = Place(layer.input, (1, 0)), Place(source, (multiplier, 1))
+        add_copy(program, words.source, (x.size, multiplier), once, repeated)
 
     lanes = lanes_for(program.cpu, channels)
-    most = max(
-        min(_MOST_COLUMNS, program.cpu.registers - 4 - columns.size, _UNROLLED_PRODUCTS // columns.size), 1
-    )
-    finish, buffers = layer.ending(output, weights, form.bias)
-    spec = Spec(words, rows, columns, lanes, even_size(columns.output, most), finish)
+    most = min(_MOST_COLUMNS, program.cpu.registers - 4 - columns.size, _UNROLLED_PRODUCTS // columns.size)
+    tile = even_size(columns.output, max(most, 1))
     program.call(
         depthwise,
-        spec,
+        Spec(words, rows, columns, lanes, tile, ending.finish),
         source,
-        Buffer(packed.nbytes, packed),
-        *buffers,
-        parts=x.shape[0] * rows.output,
+        _pack(centred(weights, weight_zero_point(form.math), words.element), words),
+        *ending.buffers,
+        parts=images * rows.output,
         cycles=output.size * (rows.size * columns.size + 4) // (2 * lanes),
-        scratch=columns.span(spec.tile) * channels * size + OVERRUN,
+        scratch=columns.span(tile) * channels * itemsize + OVERRUN,
     )
+
+
+def _pack(weights: Array, words: Words) -> Buffer:
+    """From [channel, row, column, 1] to [row of words, column, channel, element of the word]."""
+    channels, height, width, _ = weights.shape
+    packed = aligned_zeros((pieces(height, words.depth), width, channels, words.depth), DTYPES[words.element])
+    for element in range(words.depth):
+        rows = weights[:, element :: words.depth, :, 0].transpose(1, 2, 0)
+        packed[: len(rows), ..., element] = rows
+    return Buffer(packed.nbytes, packed)
 
 
 def depthwise(f: Function, spec: Spec) -> None:
@@ -138,7 +136,7 @@ def _tile(
         weights += channel * words.depth
         step = columns.size * channels * words.depth
         if words.depth == 1 and rows.output * columns.output * channels > FAR_FLOATS:
-            # The stores are too scattered for the hardware to foresee. Over all channels, this covers the next tile.
+            # Ask for the next tile, piece by piece: its stores are too scattered for the CPU to foresee.
             writer.prefetch(pixel + tile, start * tile, tile * lanes)
         for word_row, pointers in enumerate(unrolled):
             _accumulate(spec, sums, pointers, channel, weights + word_row * step)

@@ -147,7 +147,7 @@ class Writer:
         return to_integer(real.multiply_add(row(0, "float"), real.multiply_add(row(1, "float"), nudge)))
 
     def _narrow(self, kind: Integers, vectors: list[Value]) -> Value:
-        """Up to four vectors as the output's bytes. The header's numbers are for int8, even if that is uint8."""
+        """Up to four vectors as the output's bytes. It works in int8, and turns that to uint8 last."""
         zero_point, low, high = ((self.table + entry).load() for entry in (ZERO_POINT, LOW, HIGH))
         a, b, c, d = (vectors * 4)[:4]
         halves = (

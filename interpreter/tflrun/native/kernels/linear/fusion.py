@@ -14,7 +14,7 @@ from tflrun.prepare.node import Node
 def fuse_floats(
     program: Program, output: Operand, channels: int, math: FloatMath
 ) -> tuple[Floats, Operand, tuple[Buffer, ...]]:
-    """Absorb what can be; then give the finish, the tensor that it makes, and the residual if there is one."""
+    """Absorb what can be; then give the finish, the tensor that it makes, and any residual."""
     kind = Floats((math.low, math.high))
     residual: tuple[Buffer, ...] = ()
     while kind.last_bounds == UNBOUNDED and (node := program.sole_consumer(output)):

@@ -11,17 +11,23 @@ from tflrun.forms.linear import FloatMath, HybridMath, IntegerMath, Math
 from tflrun.native.kernels.linear.finish import HEADER, Finish, Floats, Hybrid, Integers, row_length
 from tflrun.native.kernels.linear.fusion import fuse_floats
 from tflrun.native.kernels.linear.hybrid import quantize_input
-from tflrun.native.kernels.linear.packing import centred
+from tflrun.native.kernels.linear.packing import centred, middle_of
 from tflrun.native.kernels.linear.scaling import scaling_rows
 from tflrun.native.kernels.linear.words import Words
 from tflrun.native.kernels.requantize import can_requantize
 from tflrun.native.program import Buffer, Program, aligned_zeros
 from tflrun.prepare import Array, Operand
+from tflrun.prepare.node import Node
 
 _MOST_INTEGER_DEPTH = 1 << 15  # so that the products alone cannot overflow int32
 
 
-def can_compute(math: Math, x: Operand, weights: Operand, output: Operand, depth: int) -> bool:
+def is_constant(*operands: Operand | None) -> bool:
+    return all(operand is None or operand.is_constant for operand in operands)
+
+
+def can_compute(math: Math, x: Operand, weights: Operand, node: Node, depth: int) -> bool:
+    output = node.outputs[0]
     if isinstance(math, FloatMath):
         return x.dtype == weights.dtype == output.dtype == np.float32
     if weights.dtype.itemsize != 1 or depth > _MOST_INTEGER_DEPTH:
@@ -35,6 +41,15 @@ def can_compute(math: Math, x: Operand, weights: Operand, output: Operand, depth
     )
 
 
+def weight_zero_point(math: Math) -> Array:
+    return math.weight_zero_point if isinstance(math, IntegerMath) else np.zeros(1, np.int64)
+
+
+def is_off_centre(math: Math, weights: Array) -> bool:
+    """Whether the weights less their zero point may need nine bits."""
+    return isinstance(math, IntegerMath) and bool((math.weight_zero_point != middle_of(weights)).any())
+
+
 class Ending(NamedTuple):
     """A kernel's last arguments, and the spec of the code that takes them."""
 
@@ -46,7 +61,7 @@ class Layer:
     """A layer whose input is ready to be read as words."""
 
     def __init__(self, program: Program, math: Math, x: Operand, scales: int, wide: bool = False) -> None:
-        """`scales` is how many pieces a dynamic-range layer quantises its input in."""
+        """`scales`: how many a dynamic-range layer gives its input. `wide`: as for `Words.of`."""
         self.program, self.math = program, math
         self.input = program.tensor(x)
         self.words = Words.of(program.cpu, x.dtype, wide)
@@ -54,9 +69,6 @@ class Layer:
         if isinstance(math, HybridMath):
             self.input, self._quantization = quantize_input(program, x, scales, math.asymmetric)
             self.words = Words.of(program.cpu, np.dtype(np.int8), wide)
-
-    def weight_zero_point(self) -> Array:
-        return self.math.weight_zero_point if isinstance(self.math, IntegerMath) else np.zeros(1, np.int64)
 
     def ending(self, output: Operand, weights: Array | None, bias: Operand | None) -> Ending:
         """The end of a layer that makes this tensor, and of whatever can be fused into it."""
@@ -70,7 +82,7 @@ class Layer:
     def ending_in(
         self, output: Buffer, size: int, channels: int, weights: Array | None, bias: Operand | None
     ) -> Ending:
-        """`weights` have the channels first. Those computed at run time need words without a zero point."""
+        """`weights` have the channels first. If they are unknown, no word may hold a zero point."""
         math, start = self.math, np.zeros(1, np.int32) if bias is None else bias.value.ravel()
         if isinstance(math, FloatMath):
             table = _table(channels, [], [start])
@@ -80,6 +92,7 @@ class Layer:
             return Ending(Finish(channels, integers), (output, table))
         assert weights is not None
         sums = _sums(weights)
+        # The rows of scaling: the weights' scale, what each unit of the input's zero point adds, and a start.
         table = _table(channels, [], [start, sums * 0, math.weight_scale, sums, sums * -self.words.offset])
         hybrid = Hybrid((math.low, math.high), size // channels // self.scales, math.weight_scale_first)
         return Ending(Finish(channels, hybrid), (output, table, self._quantization))
@@ -87,12 +100,12 @@ class Layer:
     def _integers(
         self, math: IntegerMath, channels: int, weights: Array | None, bias: Array
     ) -> tuple[Integers, Buffer]:
-        by, start, weight_zero_point = math.requantization, bias, math.weight_zero_point
+        by, start, zero_point_left = math.requantization, bias, math.weight_zero_point
         if weights is not None:
             # The words keep the input's zero point, and so does the padding: its share is a constant.
-            sums = _sums(weights) - weight_zero_point * weights[0].size
+            sums = _sums(weights) - math.weight_zero_point * weights[0].size
             start = bias - (math.input_zero_point + self.words.offset) * sums
-            weight_zero_point = weight_zero_point - 128 * (weights.dtype.kind == "u")
+            zero_point_left = math.weight_zero_point - middle_of(weights)
 
         def extremes(some: Array) -> tuple[Array, Array]:
             reach = np.full(len(some), 1 << 31)
@@ -105,13 +118,10 @@ class Layer:
         method, rows = scaling_rows(self.program.cpu, by, channels, extremes)
         signed = by.dtype.kind == "i"
         zero_point, low, high = (int(x) - 128 * (not signed) for x in (by.zero_point, by.low, by.high))
-        # Each of the three fills its word, ready to be broadcast.
-        header = [
-            math.input_zero_point,
-            zero_point % 2**16 * 0x10001,
-            *(x % 256 * 0x1010101 for x in (low, high)),
-        ]
-        table = _table(channels, header, [start.astype(np.int32), weight_zero_point.astype(np.int32), *rows])
+        # As two int16 or four int8, ready to be broadcast.
+        repeated = zero_point % 2**16 * 0x10001, low % 256 * 0x1010101, high % 256 * 0x1010101
+        header = [math.input_zero_point, *repeated]
+        table = _table(channels, header, [start.astype(np.int32), zero_point_left.astype(np.int32), *rows])
         return Integers(method, bool(by.shift.max() > 0), signed, (low, high) != (-128, 127)), table
 
 

@@ -14,10 +14,14 @@ from tflrun.prepare import Array
 DTYPES = {"float": np.float32, "i16": np.int16, "i8": np.int8}
 
 
+def middle_of(weights: Array) -> int:
+    return 128 * (weights.dtype.kind == "u")
+
+
 def centred(weights: Array, zero_point: Array, element: str) -> Array:
-    """Weights, channels first, less their zero point; or as int8, if that is all the room there is."""
+    """Weights, channels first, less their zero point; or, to fit in int8, less the middle of their type."""
     if element == "i8":
-        return (weights ^ 128).view(np.int8) if weights.dtype.kind == "u" else weights
+        return (weights ^ 128).view(np.int8) if middle_of(weights) else weights
     if not zero_point.any():
         return weights
     return np.subtract(weights.T, zero_point.astype(np.int16), dtype=np.int16).T

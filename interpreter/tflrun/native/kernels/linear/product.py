@@ -111,11 +111,6 @@ def group_size(problem: Problem, tiling: Tiling) -> int:
     return whole * panel_size(problem, tiling, tiling.width) + (rest and panel_size(problem, tiling, rest))
 
 
-def count_parts(problem: Problem, tiling: Tiling) -> int:
-    bands = problem.images * pieces(problem.rows.output, tiling.band)
-    return bands * problem.groups * pieces(problem.units, tiling.width)
-
-
 def product(f: Function, spec: Product) -> None:
     problem, tiling, finish = spec
     rows, columns = problem.rows, problem.columns
@@ -147,7 +142,7 @@ def product(f: Function, spec: Product) -> None:
 
 
 def each_width(problem: Problem, tiling: Tiling, panel: Value) -> Iterator[int]:
-    """The channels of a whole panel, then of a narrower last one. What is written meanwhile runs only for those."""
+    """The channels of a whole panel, then of a narrower last one. The loop's body runs only for those."""
     whole, rest = divmod(problem.units, tiling.width)
     for units, predicate in ((whole and tiling.width, "slt"), (rest, "eq")):
         if units:

@@ -65,13 +65,13 @@ def _rate_tile(cpu: Cpu, problem: Problem, vectors: int, across: int) -> tuple[f
 
 
 def _band(problem: Problem, pixels: int, weight_bytes: int, least_bands: int) -> int:
-    """Every band reads all the weights, and every panel the whole band: the larger the one, the larger the other."""
+    """Every band reads all the weights, and every panel the whole band: so large weights want tall bands."""
     rows, width = problem.rows, problem.columns.output
-    row_bytes = rows.stride * problem.pitch * 4 // problem.words.depth
+    row_bytes = rows.stride * problem.pitch * problem.words.itemsize
     if weight_bytes > _L2_BYTES:
         height = _L2_BYTES // row_bytes
     else:
-        height = _L1_BYTES // (row_bytes + width * problem.units * 4 // problem.words.depth // 2)
+        height = _L1_BYTES // (row_bytes + width * problem.units * problem.words.itemsize // 2)
         height = max(height, pieces(8 * pixels, width), 2 * (rows.span(1) - rows.stride))
     height = even_size(rows.output, max(min(height, pieces(rows.output, max(least_bands, 1))), 1))
     # Whole tiles, where a few more rows bring that about.

@@ -51,7 +51,7 @@ class Winograd(NamedTuple):
         problem, tiling, _ = self.matrix
         padding = pieces(4 * self.channels, OVERRUN) * OVERRUN + OVERRUN
         sums = padding + 4 * POSITIONS * tiling.pixels * tiling.width
-        return padding, sums, sums + tiling.band * self.pitch * 4 // problem.words.depth
+        return padding, sums, sums + tiling.band * self.pitch * problem.words.itemsize
 
 
 def as_matrix(problem: Problem) -> Problem | None:

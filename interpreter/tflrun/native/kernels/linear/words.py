@@ -31,6 +31,10 @@ class Words(NamedTuple):
         return 32 // bits(self.element)
 
     @property
+    def itemsize(self) -> int:
+        return 4 // self.depth
+
+    @property
     def source(self) -> str:
         """The input's element."""
         return "float" if self.element == "float" else "i8"
