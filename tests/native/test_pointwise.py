@@ -55,7 +55,8 @@ def test_tables_compose(size):
     b = Builder()
     x = b.input([size], "INT8", scale=0.05, zero_point=7)
     squashed = b.add("TANH", x, scale=1 / 128, zero_point=0)
-    b.output(b.add("QUANTIZE", squashed, type="UINT8", scale=0.009, zero_point=120))
+    gated = b.add("MUL", x, squashed, scale=0.04, zero_point=-90)
+    b.output(b.add("QUANTIZE", gated, type="UINT8", scale=0.03, zero_point=20))
     assert_native_matches_numpy(b.build(), np.arange(size).astype(np.int8))
 
 

@@ -70,6 +70,15 @@ def pooling(name, x, size):
     return one_operator(name, x, filter_height=size, filter_width=size, stride_h=1, stride_w=1)
 
 
+@pytest.mark.parametrize("size", [63, 64, 65])
+def test_averages_next_to_a_half(size):
+    x = np.full((size * size, 3), 254, np.uint8)
+    for channel in range(3):
+        x[: size * size // 2 + channel - 1, channel] = 255
+    window = {"filter_height": size, "filter_width": size, "stride_h": 1, "stride_w": 1, "padding": "VALID"}
+    assert_native_matches_numpy(*one_operator("AVERAGE_POOL_2D", x.reshape(1, size, size, 3), **window))
+
+
 def test_max_pooling_passes_over_nan():
     assert_native_matches_numpy(*pooling("MAX_POOL_2D", ROWS[None, ..., None], 2))
 

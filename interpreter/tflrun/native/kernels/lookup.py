@@ -7,7 +7,9 @@ from functools import reduce
 from operator import or_, xor
 from typing import NamedTuple
 
-from tflrun.forms.pointwise import Lookup
+import numpy as np
+
+from tflrun.forms.pointwise import Lookup, QuantizedProduct
 from tflrun.native.cpu import Cpu
 from tflrun.native.emit import Function, Pointer, Value, element_of
 from tflrun.native.kernels.loops import Walk, sweep
@@ -27,12 +29,28 @@ class Translation(NamedTuple):
 
 @lowers(Lookup)
 def lower_lookup(program: Program, node: Node, form: Lookup) -> None:
-    table, output = form.table(), node.outputs[0]
-    while (following := program.sole_consumer(output)) and isinstance(following.kernel.form, Lookup):
-        table, output = following.kernel.form.table()[table.view("u1")], following.outputs[0]
+    x, table, output = operand(node, form.position), form.table(), node.outputs[0]
+    while following := program.sole_consumer(output):
+        known = {x.index: np.arange(256, dtype=np.uint8).view(x.dtype), output.index: table}
+        if (composed := _composed(following, known)) is None:
+            break
+        table, output = composed, following.outputs[0]
         program.absorb(following)
-    source, target = program.tensor(operand(node, form.position)), program.tensor(output)
+    source, target = program.tensor(x), program.tensor(output)
     translate_rows(program, table, source, target, 1, output.size, output.size)
+
+
+def _composed(node: Node, tables: dict[int, Array]) -> Array | None:
+    """The node's table, if it reads only tensors that have one. So `x * logistic(x)` is a single look-up."""
+    form = node.kernel.form
+    if isinstance(form, Lookup):
+        return form.table()[tables[operand(node, form.position).index].view(np.uint8)]
+    if isinstance(form, QuantizedProduct) and all(x and x.index in tables for x in node.inputs):
+        a, b = (
+            tables[operand(node, side).index].astype(np.int64) - form.zero_points[side] for side in (0, 1)
+        )
+        return form.requantization(a * b)
+    return None
 
 
 def translate_rows(

@@ -10,16 +10,8 @@ from tflrun.native.emit import Function, Value
 from tflrun.native.kernels.broadcasting import broadcast_walk
 from tflrun.native.kernels.float_math import FUNCTIONS
 from tflrun.native.kernels.loops import Walk, load_strided, sweep
-from tflrun.native.kernels.requantize import (
-    Rescale,
-    can_requantize,
-    requantize,
-    round_half_away,
-)
-from tflrun.native.kernels.tensors import (
-    ELEMENTS,
-    widened,
-)
+from tflrun.native.kernels.requantize import Rescale, can_requantize, requantize, round_half_away
+from tflrun.native.kernels.tensors import ELEMENTS, widened
 from tflrun.native.program import Program, lowers
 from tflrun.prepare import Operand
 from tflrun.prepare.node import Node

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 from tflrun.forms.linear import Pool
-from tflrun.native.emit import Function, Pointer, Value
+from tflrun.native.emit import Function, Pointer, Value, bits
 from tflrun.native.kernels.folds import Fold
 from tflrun.native.kernels.loops import covering, fitting_lanes, indices
 from tflrun.native.kernels.tensors import (
@@ -20,6 +22,7 @@ from tflrun.prepare.node import Node
 
 # How often an element may be read. NumPy pools rows and columns apart, which wins when windows overlap more.
 _MOST_READS = 256
+_MOST_UNROLLED = 3
 
 
 class Pooling(NamedTuple):
@@ -53,13 +56,20 @@ def pool(f: Function, spec: Pooling) -> None:
     fold = Fold.of("max" if form.kind == "max" else "sum", spec.type)
     lanes = fitting_lanes(channels, fold.best_lanes(f.cpu.lanes))
 
-    def total_of(corner: Pointer, tall: Value | int, wide: Value | int) -> Value:
-        def line(y: Value) -> Value:
-            return fold.over(
-                f, 0, wide, lanes, lambda x: fold.load(corner + (y * width + x) * channels, lanes)
-            )
+    # A mean that is no half is at least 1 / (2 * count) from one, which the quotient must resolve.
+    quotient = "float" if math.prod(form.window.size) << bits(ELEMENTS[spec.type]) <= 1 << 20 else "double"
 
-        return fold.over(f, 0, tall, lanes, line)
+    def across(count: Value | int, term: Callable[[Value], Value]) -> Value:
+        if isinstance(count, int) and count <= _MOST_UNROLLED:
+            start = f.constant(fold.element, fold.start, lanes)
+            return reduce(fold.combine, (term(f.index(index)) for index in range(count)), start)
+        return fold.over(f, 0, count, lanes, term)
+
+    def total_of(corner: Pointer, tall: Value | int, wide: Value | int) -> Value:
+        def tap(y: Value, x: Value) -> Value:
+            return fold.load(corner + (y * width + x) * channels, lanes)
+
+        return across(tall, lambda y: across(wide, lambda x: tap(y, x)))
 
     source, target = (f.argument(ELEMENTS[spec.type]) for _ in range(2))
     with f.parts() as row:
@@ -70,7 +80,7 @@ def pool(f: Function, spec: Pooling) -> None:
             for start in covering(f, channels, lanes):
                 total = total_of(source + ((first_pixel + left) * channels + start), tall, wide)
                 if form.kind == "average":
-                    total = _mean(total, f.index(tall) * wide)
+                    total = _mean(total, f.index(tall) * wide, quotient)
                 result = widened(total, spec.type).clip(form.low, form.high).to(target.element)
                 (target + ((row * columns + column) * channels + start)).store(result)
 
@@ -86,8 +96,8 @@ def _inside(spec: Pooling, axis: int, position: Value) -> tuple[Value, Value | i
     return first, (start + size).min(extent) - first
 
 
-def _mean(total: Value, count: Value) -> Value:
+def _mean(total: Value, count: Value, quotient: str) -> Value:
     if total.is_real:
         return total / count.to("float")
-    exact = total.to("double") / count.to("double")
+    exact = total.to(quotient) / count.to(quotient)
     return (exact + exact.like(0.5).intrinsic("copysign", exact)).to("i32")

@@ -7,6 +7,7 @@ sum, rounded once, unless that sum lies very near a half. Only such vectors take
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -67,14 +68,14 @@ def lower_sum(program: Program, node: Node, form: QuantizedSum) -> None:
         for zero_point, multiplier, shift in zip(form.zero_points, form.multipliers, form.shifts, strict=True)
     )
     last = Scaling(by.zero_point, max(by.shift, 0), by.multiplier, max(-by.shift, 0))
-    numbers = np.array([by.low, by.high, *_estimate(a, b, last, form.sign), *a, *b, *last], np.int32)
-    walk, buffers = broadcast_walk(
-        program, (operand(node, 0), operand(node, 1), output), 4 * program.cpu.lanes
-    )
+    tensors = operand(node, 0), operand(node, 1), output
+    walk, buffers = broadcast_walk(program, tensors, 4 * program.cpu.lanes)
     program.call(
         quantized_sum,
         Sum(walk, output.type, form.sign),
-        program.constant(numbers),
+        program.constant(np.array([by.low, by.high], output.dtype)),
+        program.constant(np.array(_estimate(a, b, last, form.sign), np.int32)),
+        program.constant(np.array([a, b, last], np.int32)),
         *buffers,
         parts=walk.parts,
         cycles=4 * output.size // program.cpu.lanes,
@@ -97,43 +98,45 @@ def _estimate(a: Scaling, b: Scaling, last: Scaling, sign: int) -> Estimate:
 
 
 def quantized_sum(f: Function, spec: Sum) -> None:
-    walk, table = spec.walk, f.argument("i32")
-    low, high, a_weight, b_weight, offset, bits, doubt = (x.splat(walk.lanes) for x in _numbers(table, 0, 7))
+    walk, bounds, estimate, scalings = spec.walk, f.argument("i8"), f.argument("i32"), f.argument("i32")
+    low, high = _fields(bounds, 2)
+    a_weight, b_weight, offset, bits, doubt = _fields(estimate, len(Estimate._fields))
     fraction_mask = (bits.like(1) << bits) - 1
 
-    def load(source: Pointer, step: int, lanes: int) -> Value:
-        return widened(load_strided(source, lanes, step), spec.type)
+    def operands(sources: list[Pointer], start: Value | int, lanes: int) -> Iterator[Value]:
+        for source, step in zip(sources, walk.steps, strict=False):
+            yield widened(load_strided(source + start * step, lanes, step), spec.type)
 
     def store(target: Pointer, result: Value) -> None:
         """Saturating to constant bounds packs the lanes; the activation then takes fewer steps."""
-        stored = result.clip(*integer_range(spec.type)).to("i8")
-        for function, bound in ("max", low), ("min", high):
-            stored = Fold.of(function, spec.type).combine(stored, bound.lane(0).to("i8").splat(stored.lanes))
-        target.store(stored)
-
-    def scaled(x: Value, position: int) -> Value:
-        zero_point, left_shift, multiplier, right_shift = _numbers(table, 7 + 4 * position, 4)
-        product = high_multiply((x - zero_point if position < 2 else x) << left_shift, multiplier)
-        result = rounding_shift(product, right_shift)
-        return result if position < 2 else result.clip(-(1 << 30), 1 << 30) + zero_point
+        raised = Fold.of("max", spec.type).combine(result.clip(*integer_range(spec.type)).to("i8"), low)
+        target.store(Fold.of("min", spec.type).combine(raised, high))
 
     for *sources, target in sweep(f, walk, [f.argument("i8") for _ in range(3)]):
-        operands = list(zip(sources, walk.steps, strict=False))
-        a, b = (load(source, step, walk.lanes) for source, step in operands)
+        a, b = operands(sources, 0, walk.lanes)
         total = a * a_weight + b * b_weight + offset
         store(target, total >> bits)
         with f.when(_any_negative((total & fraction_mask) - doubt)):
             lanes = min(walk.lanes, f.cpu.lanes)
             for start in covering(f, walk.lanes, lanes):
-                a, b = (
-                    scaled(load(source + start * step, step, lanes), position)
-                    for position, (source, step) in enumerate(operands)
-                )
-                store(target + start, scaled(a + b if spec.sign > 0 else a - b, 2))
+                a, b = operands(sources, start, lanes)
+                store(target + start, _exact_sum(a, b, spec.sign, scalings))
 
 
-def _numbers(table: Pointer, start: int, count: int) -> list[Value]:
-    return [(table + position).load() for position in range(start, start + count)]
+def _exact_sum(a: Value, b: Value, sign: int, scalings: Pointer) -> Value:
+    def multiply(x: Value, left_shift: Value, multiplier: Value, right_shift: Value) -> Value:
+        return rounding_shift(high_multiply(x << left_shift, multiplier), right_shift)
+
+    count = len(Scaling._fields)
+    (a_zero, *by_a), (b_zero, *by_b), (zero, *by_last) = (
+        _fields(scalings + count * position, count) for position in range(3)
+    )
+    a, b = multiply(a - a_zero, *by_a), multiply(b - b_zero, *by_b)
+    return multiply(a + b if sign > 0 else a - b, *by_last).clip(-(1 << 30), 1 << 30) + zero
+
+
+def _fields(record: Pointer, count: int) -> list[Value]:
+    return [(record + position).load() for position in range(count)]
 
 
 def _any_negative(x: Value) -> Value:
