@@ -1,5 +1,7 @@
 """Compiled reductions, pooling, softmax and normalisation."""
 
+import struct
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import tflrun
 from tests.support.native import assert_native_matches_numpy, backends_used
 from tests.support.oracle import rounds
 from tests.support.pointwise import ACTIVATIONS, BYTES, QUANTIZED, Draw, one_operator, random_model
+from tflparse import Builder
 
 TYPES = ("FLOAT32", *QUANTIZED)
 ROWS = np.float32(
@@ -77,6 +80,16 @@ def test_averages_next_to_a_half(size):
         x[: size * size // 2 + channel - 1, channel] = 255
     window = {"filter_height": size, "filter_width": size, "stride_h": 1, "stride_w": 1, "padding": "VALID"}
     assert_native_matches_numpy(*one_operator("AVERAGE_POOL_2D", x.reshape(1, size, size, 3), **window))
+
+
+@pytest.mark.parametrize(("padding", "stride", "size"), [(1, 2, 2), (1, 1, 3), (2, 2, 4), (1, 3, 9)])
+def test_pooling_with_places(padding, stride, size):
+    x = np.random.default_rng(0).choice(np.float32([np.nan, -np.inf, -np.inf, -1, 2, 7]), (2, 5, 6, 11))
+    b, options = Builder(), struct.pack("<6i", padding, stride, stride, size, size, 3)
+    outputs = b.tensor(), b.tensor()
+    b.operator("CUSTOM:MaxPoolingWithArgmax2D", [b.input(x.shape)], outputs, custom_options=options)
+    b.output(*outputs)
+    assert_native_matches_numpy(b.build(), x, rtol=0, atol=0)
 
 
 def test_max_pooling_passes_over_nan():

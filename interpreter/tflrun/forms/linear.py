@@ -107,3 +107,4 @@ class Pool(NamedTuple):
     window: Window
     low: float
     high: float
+    gives_places: bool = False  # a second output: the first maximum's place in its window, plus 0.1

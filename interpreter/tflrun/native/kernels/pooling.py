@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import NamedTuple
 
@@ -31,6 +31,14 @@ class Pooling(NamedTuple):
     form: Pool
 
 
+class Span(NamedTuple):
+    """Along one axis, the part of a window that lies in the image."""
+
+    start: Value
+    size: Value | int
+    skipped: Value | int  # taps of padding before it
+
+
 def _accepts(node: Node, form: Pool) -> bool:
     x, taps = operand(node), math.prod(form.window.size)
     may_overflow = form.kind == "average" and x.type != "FLOAT32" and taps << 8 * x.dtype.itemsize > 1 << 31
@@ -44,7 +52,7 @@ def lower_pool(program: Program, node: Node, form: Pool) -> None:
         pool,
         Pooling(x.shape, x.type, form),
         program.tensor(x),
-        program.tensor(output),
+        *map(program.tensor, node.outputs),
         parts=math.prod(output.shape[:2]),
         cycles=output.size * (2 + math.prod(form.window.size)) // program.cpu.lanes,
     )
@@ -53,51 +61,65 @@ def lower_pool(program: Program, node: Node, form: Pool) -> None:
 def pool(f: Function, spec: Pooling) -> None:
     (_, height, width, channels), form = spec.shape, spec.form
     rows, columns = form.window.output
-    fold = Fold.of("max" if form.kind == "max" else "sum", spec.type)
-    lanes = fitting_lanes(channels, fold.best_lanes(f.cpu.lanes))
+    lanes = fitting_lanes(channels, _fold(spec).best_lanes(f.cpu.lanes))
+    source, *targets = (f.argument(ELEMENTS[spec.type]) for _ in range(2 + form.gives_places))
+    with f.parts() as row:
+        down = _span(spec, 0, row % rows)
+        first_pixel = (row // rows * height + down.start) * width
+        for column in indices(f, columns):
+            along = _span(spec, 1, column)
+            for start in covering(f, channels, lanes):
+                corner = source + ((first_pixel + along.start) * channels + start)
+                for target, result in zip(targets, _pooled(spec, corner, lanes, down, along), strict=True):
+                    (target + ((row * columns + column) * channels + start)).store(result.to(target.element))
 
-    # A mean that is no half is at least 1 / (2 * count) from one, which the quotient must resolve.
-    quotient = "float" if math.prod(form.window.size) << bits(ELEMENTS[spec.type]) <= 1 << 20 else "double"
 
-    def across(count: Value | int, term: Callable[[Value], Value]) -> Value:
+def _fold(spec: Pooling) -> Fold:
+    return Fold.of("max" if spec.form.kind == "max" else "sum", spec.type)
+
+
+def _span(spec: Pooling, axis: int, position: Value) -> Span:
+    window, extent = spec.form.window, spec.shape[1 + axis]
+    size, stride, before = window.size[axis], window.stride[axis], window.before[axis]
+    if not before and (window.output[axis] - 1) * stride + size <= extent:
+        return Span(position * stride, size, 0)
+    start = position * stride - before
+    first = start.max(0)
+    return Span(first, (start + size).min(extent) - first, first - start)
+
+
+def _pooled(spec: Pooling, corner: Pointer, lanes: int, down: Span, along: Span) -> Iterator[Value]:
+    """One window's vector for each output."""
+    f, (_, _, width, channels), form = corner.f, spec.shape, spec.form
+
+    def across(fold: Fold, count: Value | int, term: Callable[[Value], Value]) -> Value:
         if isinstance(count, int) and count <= _MOST_UNROLLED:
             start = f.constant(fold.element, fold.start, lanes)
             return reduce(fold.combine, (term(f.index(index)) for index in range(count)), start)
         return fold.over(f, 0, count, lanes, term)
 
-    def total_of(corner: Pointer, tall: Value | int, wide: Value | int) -> Value:
-        def tap(y: Value, x: Value) -> Value:
-            return fold.load(corner + (y * width + x) * channels, lanes)
+    def over_window(fold: Fold, term: Callable[[Value, Value], Value]) -> Value:
+        return across(fold, down.size, lambda y: across(fold, along.size, lambda x: term(y, x)))
 
-        return across(tall, lambda y: across(wide, lambda x: tap(y, x)))
+    def tap(y: Value, x: Value) -> Value:
+        return _fold(spec).load(corner + (y * width + x) * channels, lanes)
 
-    source, target = (f.argument(ELEMENTS[spec.type]) for _ in range(2))
-    with f.parts() as row:
-        top, tall = _inside(spec, 0, row % rows)
-        first_pixel = (row // rows * height + top) * width
-        for column in indices(f, columns):
-            left, wide = _inside(spec, 1, column)
-            for start in covering(f, channels, lanes):
-                total = total_of(source + ((first_pixel + left) * channels + start), tall, wide)
-                if form.kind == "average":
-                    total = _mean(total, f.index(tall) * wide, quotient)
-                result = widened(total, spec.type).clip(form.low, form.high).to(target.element)
-                (target + ((row * columns + column) * channels + start)).store(result)
+    def place_if_greatest(y: Value, x: Value) -> Value:
+        place = (y + down.skipped) * form.window.size[1] + x + along.skipped
+        return tap(y, x).compare("oeq", total).select(place.to("float").splat(lanes), math.inf)
+
+    total = over_window(_fold(spec), tap)
+    result = total if form.kind == "max" else _mean(total, f.index(down.size) * along.size, spec)
+    yield widened(result, spec.type).clip(form.low, form.high)
+    if form.gives_places:
+        first = over_window(Fold.of("min", spec.type), place_if_greatest)
+        yield total.compare("ogt", -math.inf).select(first, 0) + 0.1
 
 
-def _inside(spec: Pooling, axis: int, position: Value) -> tuple[Value, Value | int]:
-    """Where the part of a window that lies in the image starts, and its size."""
-    window, extent = spec.form.window, spec.shape[1 + axis]
-    size, stride, before = window.size[axis], window.stride[axis], window.before[axis]
-    if not before and (window.output[axis] - 1) * stride + size <= extent:
-        return position * stride, size
-    start = position * stride - before
-    first = start.max(0)
-    return first, (start + size).min(extent) - first
-
-
-def _mean(total: Value, count: Value, quotient: str) -> Value:
+def _mean(total: Value, count: Value, spec: Pooling) -> Value:
     if total.is_real:
         return total / count.to("float")
-    exact = total.to(quotient) / count.to(quotient)
-    return (exact + exact.like(0.5).intrinsic("copysign", exact)).to("i32")
+    # A mean that is no half is at least 1 / (2 * count) from one, which the quotient must resolve.
+    real = "float" if math.prod(spec.form.window.size) << bits(ELEMENTS[spec.type]) <= 1 << 20 else "double"
+    mean = total.to(real) / count.to(real)
+    return (mean + mean.like(0.5).intrinsic("copysign", mean)).to("i32")

@@ -8,8 +8,8 @@ import struct
 import numpy as np
 
 from tflparse import ExecutionError
-from tflrun.forms.linear import TransposedConvolution
-from tflrun.numerics.activation import activation_function
+from tflrun.forms.linear import Pool, TransposedConvolution
+from tflrun.numerics.activation import BOUNDS, activation_function
 from tflrun.ops.linear import _products
 from tflrun.ops.linear._layer import Layer
 from tflrun.ops.linear._window import Patches, sliding_window, span
@@ -59,7 +59,8 @@ def max_pooling_with_argmax_2d(op: Op, x: Operand) -> Kernel:
     window = sliding_window(_padding(padding), x.shape[1:3], (height, width), (stride_h, stride_w))
     shape = (x.shape[0], *window.output, x.shape[3])
     read = Patches(x.shape, window, [slice(0, size) for size in shape[:3]], x.dtype)
-    activate = activation_function(_CLAMPS.get(activation, "NONE"))
+    clamp = _CLAMPS.get(activation, "NONE")
+    activate, form = activation_function(clamp), Pool("max", window, *BOUNDS[clamp], gives_places=True)
 
     def run(x: Array) -> tuple[Array, Array]:
         patches = read(np.fmax(x, -np.inf), -np.inf).reshape(*shape[:3], height * width, shape[3])
@@ -67,7 +68,7 @@ def max_pooling_with_argmax_2d(op: Op, x: Operand) -> Kernel:
 
     copied = max(shape[0], 1) * max(shape[3], 1) * math.prod(span(window, window.output))
     copied += math.prod(max(size, 1) for size in shape) * height * width
-    return op.results(run, [shape, shape], work=2 * copied, scratch_bytes=8 * copied)
+    return op.results(run, [shape, shape], form=form, work=2 * copied, scratch_bytes=8 * copied)
 
 
 @operator("CUSTOM:MaxUnpooling2D", types=_TYPES, widens=True)
