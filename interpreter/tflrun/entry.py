@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from tflrun.engine.plan import Observer
 from tflrun.engine.routine import Feed
 from tflrun.engine.session import Session
 from tflrun.prepare import Array, Operand, Shape
-from tflrun.tensors import Outputs, TensorInfo, TensorNames, TensorTable
+from tflrun.tensors import Outputs, TensorInfo, TensorKey, TensorNames, TensorTable
 
 if TYPE_CHECKING:
     from tflrun.tracing import Trace
@@ -193,13 +194,44 @@ class EntryPoint:
             self._names, {(subgraph, index): analysis.shape(index) for index in sorted(analysis.tensors)}
         )
 
-    def trace(self, *inputs: Any, quantize: bool = False) -> Trace:
-        """Run the model as `invoke` does, and keep every tensor."""
-        from tflrun.tracing import Recorder
+    def trace(
+        self,
+        *inputs: Any,
+        quantize: bool = False,
+        match: TensorKey | Iterable[TensorKey] | None = None,
+        constants: bool = True,
+        internals: bool = False,
+        stop_at: TensorKey | None = None,
+        overrides: Mapping[TensorKey, Any] | None = None,
+        check_finite: bool = False,
+    ) -> Trace:
+        """Run the model as `invoke` does, and keep its tensors, as they are stored.
 
-        recorder = Recorder(self._names)
-        self._call(inputs, quantize, recorder)
-        return recorder.trace()
+        match:        keep only these: tensors, or patterns such as "*/Relu*" for their names or operators.
+        constants:    keep the weights and other constants too.
+        internals:    keep each integer layer's accumulator, multiplier and shift.
+        stop_at:      end the call once this tensor has a value.
+        overrides:    values that operators read in place of these tensors' own.
+        check_finite: raise an `ExecutionError` at the first operator that gives a NaN or inf.
+        """
+        from tflrun.tracing import Recorder, Stop, Trace
+
+        recorder = Recorder(
+            self._session,
+            self._names,
+            match=match,
+            constants=constants,
+            internals=internals,
+            stop_at=stop_at,
+            check_finite=check_finite,
+        )
+        if overrides:
+            feed = {x.index: convert(value, x, quantize).shape for x, value in self._match(inputs)}
+            with self._session.entered():
+                recorder.override(overrides, self._analyze(tuple(feed.items())), quantize)
+        with suppress(Stop):
+            self._call(inputs, quantize, recorder)
+        return Trace(self._names, recorder.records)
 
     def _initialize(self) -> None:
         if self._declared:

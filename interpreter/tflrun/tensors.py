@@ -76,12 +76,11 @@ class TensorNames:
         if len(pair) != 2 or not all(isinstance(number, int | np.integer) for number in pair):
             return []
         subgraph, index = map(int, pair)
+        return [(subgraph, index)] if self._exists(subgraph, index) else []
+
+    def _exists(self, subgraph: int, index: int) -> bool:
         subgraphs = self.model.subgraphs
-        return (
-            [(subgraph, index)]
-            if 0 <= subgraph < len(subgraphs) and 0 <= index < len(subgraphs[subgraph].tensors)
-            else []
-        )
+        return 0 <= subgraph < len(subgraphs) and 0 <= index < len(subgraphs[subgraph].tensors)
 
     def _index_names(self) -> dict[str, list[TensorId]]:
         named: dict[str, list[TensorId]] = {}

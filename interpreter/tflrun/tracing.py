@@ -2,27 +2,246 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from tflparse import ExecutionError, InputError
+from tflparse.limits import enforce
+from tflrun.engine.analysis import Analysis, declared_shape
+from tflrun.engine.costs import CALL_WORK
+from tflrun.engine.feeds import convert
 from tflrun.engine.plan import Event
-from tflrun.prepare import Array
-from tflrun.tensors import TensorId, TensorNames, TensorTable
+from tflrun.engine.session import Session
+from tflrun.prepare import Array, Operand, Shape
+from tflrun.prepare.operand import Quantization
+from tflrun.tensors import TensorId, TensorKey, TensorNames, TensorTable, UnknownTensor
 
-Trace = TensorTable[Array]
+RECORD_BYTES = 512  # what a record costs beside its values, so that a loop of scalars meets the limit too
+
+
+class Record(NamedTuple):
+    """One value that a tensor held."""
+
+    tensor: TensorId
+    name: str
+    value: Array
+    quantization: Quantization | None
+    origin: str  # "input", "variable", "constant", "override", "operator", or "folded" if no input affects it
+    operator: str | None  # the one that wrote it,
+    operator_index: int | None  # and its place in the subgraph
+    internals: Mapping[str, Array]
+
+    @property
+    def is_constant(self) -> bool:
+        return self.origin in ("constant", "folded")
+
+
+class Trace(TensorTable[Array]):
+    """Each tensor's last value. `records` has every value, in the order that they arose."""
+
+    def __init__(self, names: TensorNames, records: Sequence[Record]) -> None:
+        super().__init__(names, {record.tensor: record.value for record in records})
+        self.records = records
+        self._history: dict[TensorId, list[Record]] = {}
+        for record in records:
+            self._history.setdefault(record.tensor, []).append(record)
+
+    def _records_of(self, key: TensorKey) -> list[Record]:
+        self[key]  # explains an absence
+        return self._history[self._names.resolve(key)]
+
+    def history(self, key: TensorKey) -> list[Array]:
+        """All values of a tensor: in a loop, one for each iteration; of a variable, before and after."""
+        return [record.value for record in self._records_of(key)]
+
+    def internals(self, key: TensorKey) -> Mapping[str, Array]:
+        """The accumulator, multiplier and shift of the integer layer that wrote a tensor, if they were kept."""
+        return next((record.internals for record in self._records_of(key)[::-1] if record.internals), {})
+
+
+class Stop(Exception):
+    """The tensor to stop at has its value."""
 
 
 class Recorder:
-    def __init__(self, names: TensorNames) -> None:
+    """The observer behind `trace`, which explains the options."""
+
+    def __init__(
+        self,
+        session: Session,
+        names: TensorNames,
+        *,
+        match: TensorKey | Iterable[TensorKey] | None,
+        constants: bool,
+        internals: bool,
+        stop_at: TensorKey | None,
+        check_finite: bool,
+    ) -> None:
         self.overrides: dict[TensorId, Array] = {}
+        self.records: list[Record] = []
+        self._session = session
         self._names = names
-        self._values: dict[TensorId, Array] = {}
+        self._wanted = None if match is None else _matching(names, match)
+        self._constants = constants
+        self._internals = internals
+        self._last = None if stop_at is None else names.resolve(stop_at)
+        self._check_finite = check_finite
+        self._recorded_once: set[TensorId] = set()
+        self._bytes = 0
+
+    def override(self, values: Mapping[TensorKey, Any], analysis: Analysis, quantize: bool) -> None:
+        for key, value in values.items():
+            subgraph, index = self._names.resolve(key)
+            graph = self._session.subgraph(subgraph).graph
+            tensor = graph.tensor(index)
+            array = convert(value, tensor, quantize)
+            if graph is not analysis.graph:
+                _check_override(tensor, array, declared_shape(tensor) or None)
+            elif index in analysis.tensors:
+                _check_override(tensor, array, analysis.shape(index))
+            else:
+                raise InputError(f"tensor {tensor} cannot be overridden: no operator reads or writes it")
+            self.overrides[subgraph, index] = array
 
     def enter(self, subgraph: int, values: Mapping[int, Array]) -> None:
-        self._values |= {(subgraph, index): value.copy() for index, value in values.items()}
+        graph = self._session.subgraph(subgraph).graph
+        started = []
+        for index, value in values.items():
+            tensor = graph.tensor(index)
+            if index in graph.subgraph.inputs or tensor.is_variable:
+                origin = "variable" if tensor.is_variable else "input"
+                self._keep(
+                    subgraph, tensor, value, "override" if (subgraph, index) in self.overrides else origin
+                )
+                started.append(tensor)
+            elif index in graph.subgraph.outputs:
+                self._keep_constant(subgraph, tensor)
+        self._stop_after(subgraph, started)
 
     def see(self, event: Event) -> None:
-        for tensor, value in zip(event.node.outputs, event.outputs, strict=True):
-            self._values[event.node.place[0], tensor.index] = value.copy()
+        node = event.node
+        subgraph = node.place[0]
+        self._session.spend(work=2 * CALL_WORK)  # watching takes time too, which an endless loop must pay for
+        operands = [(x, value) for x, value in zip(node.inputs, event.inputs, strict=True) if x]
+        written = {tensor.index for tensor in node.outputs}
+        for tensor, value in operands:
+            if not tensor.is_variable:
+                self._keep_constant(subgraph, tensor)
+            elif value is not None and tensor.index not in written and self._is_stateful(event):
+                self._keep(subgraph, tensor, value, "variable")  # as the operator has updated it
+        for tensor, value in zip(node.outputs, event.outputs, strict=True):
+            self._keep(subgraph, tensor, value, "folded" if event.backend == "folded" else "operator", event)
+            if (override := self.overrides.get((subgraph, tensor.index))) is not None:
+                _check_override(tensor, override, value.shape)
+                self._keep(subgraph, tensor, override, "override")
+            elif self._check_finite and _not_finite(value).any():
+                raise _not_finite_error(event, tensor, value)
+        self._stop_after(subgraph, [*node.outputs, *(tensor for tensor, _ in operands)])
 
-    def trace(self) -> Trace:
-        return TensorTable(self._names, self._values)
+    def _is_stateful(self, event: Event) -> bool:
+        definition = self._session.definition(event.node.operator.label)
+        return definition is not None and definition.stateful
+
+    def _stop_after(self, subgraph: int, tensors: list[Operand]) -> None:
+        if self._last and any((subgraph, tensor.index) == self._last for tensor in tensors):
+            raise Stop
+
+    def _keep_constant(self, subgraph: int, tensor: Operand) -> None:
+        """From the graph, since compiled code is not handed its weights."""
+        key = subgraph, tensor.index
+        if key in self._recorded_once:
+            return
+        self._recorded_once.add(key)
+        graph = self._session.subgraph(subgraph).graph
+        stored = graph.tensor(tensor.index)
+        if stored.is_constant and tensor.index not in graph.subgraph.inputs:
+            if key in self.overrides:
+                self._keep(subgraph, stored, self.overrides[key], "override")
+            elif self._constants and self._wants(key):
+                self._keep(subgraph, stored, stored.value, "constant")
+
+    def _wants(self, tensor: TensorId) -> bool:
+        return self._wanted is None or tensor in self._wanted
+
+    def _keep(
+        self, subgraph: int, tensor: Operand, value: Array, origin: str, event: Event | None = None
+    ) -> None:
+        key = subgraph, tensor.index
+        if not self._wants(key) or (origin == "folded" and not self._constants):
+            return
+        internals: dict[str, Array] = {}
+        if origin != "constant":  # those are read-only, and the model holds them anyway
+            if self._internals and event and event.node.kernel.internals:
+                self._reserve(8 * value.size)
+                internals = event.node.kernel.internals(*event.inputs)
+            self._reserve(RECORD_BYTES + value.nbytes + _text_bytes(value))
+            value = np.array(value, order="C")
+        writer = (event.node.operator.label, event.node.place[1]) if event else (None, None)
+        self.records.append(
+            Record(key, tensor.tensor.name, value, tensor.quantization, origin, *writer, internals)
+        )
+
+    def _reserve(self, size: int) -> None:
+        self._bytes += size
+        what = "bytes of the trace (a pattern would keep fewer tensors)"
+        enforce("total_bytes", self._bytes, self._session.limits.total_bytes, what)
+
+
+def _text_bytes(value: Array) -> int:
+    return sum(len(item) for item in value.flat if isinstance(item, bytes)) if value.dtype == object else 0
+
+
+def _check_override(tensor: Operand, value: Array, shape: Shape | None) -> None:
+    if shape not in (None, value.shape):
+        raise InputError(
+            f"tensor {tensor} has shape {list(shape or ())}, and its override has {list(value.shape)}"
+        )
+
+
+def _matching(names: TensorNames, match: TensorKey | Iterable[TensorKey]) -> set[TensorId]:
+    titles: dict[TensorId, list[str]] = {}
+    for number, subgraph in enumerate(names.model.subgraphs):
+        titles |= {(number, index): [tensor.name] for index, tensor in enumerate(subgraph.tensors)}
+        for operator in subgraph.operators:
+            for index in operator.outputs:
+                titles.get((number, index), []).append(operator.label)
+
+    def find(pattern: TensorKey) -> Iterable[TensorId]:
+        try:
+            return [names.resolve(pattern)]
+        except UnknownTensor:
+            if isinstance(pattern, str):
+                for glob in (pattern, f"*{pattern}*"):
+                    if found := [
+                        tensor
+                        for tensor, texts in titles.items()
+                        if any(text == pattern or fnmatchcase(text, glob) for text in texts)
+                    ]:
+                        return found
+            raise
+
+    patterns: Any = [match] if isinstance(match, str | int | np.integer) else match
+    return {tensor for pattern in patterns for tensor in find(pattern)}
+
+
+def _not_finite(value: Array) -> Array:
+    return np.zeros((), bool) if value.dtype.kind in "iubO" else np.asarray(~np.isfinite(value))
+
+
+def _not_finite_error(event: Event, tensor: Operand, value: Array) -> ExecutionError:
+    bad = _not_finite(value)
+    first = [int(index) for index in np.unravel_index(bad.argmax(), bad.shape)]
+    subgraph, position = event.node.place
+    lines = [
+        f"operator {position} ({event.node.operator.label}){f' of subgraph {subgraph}' if subgraph else ''} "
+        f"is the first to give a NaN or inf: {int(bad.sum())} of {bad.size} values in tensor {tensor}, "
+        f"starting with {value[tuple(first)]} at {first}"
+    ]
+    for position, (operand, array) in enumerate(zip(event.node.inputs, event.inputs, strict=True)):
+        if operand and array is not None and array.size and array.dtype.kind not in "Oc":
+            state = "is not finite already" if _not_finite(array).any() else f"{array.min()} to {array.max()}"
+            lines.append(f"  input {position}: {operand} {state}")
+    return ExecutionError("\n".join(lines))
