@@ -47,6 +47,11 @@ class Model(EntryPoint):
         """Return to the state of a model just loaded."""
         self._session.state.clear()
 
+    def _entry(self, signature: str | None) -> EntryPoint:
+        if signature is not None and signature not in self.signatures:
+            raise InputError(f"there is no signature {signature!r}; the model has {list(self.signatures)}")
+        return self if signature is None else self.signatures[signature]
+
     def __reduce__(self) -> tuple[Any, ...]:
         state = self._session.state
         return Model, (self.ir, self._options), (state.variables, state.objects)

@@ -1,4 +1,3 @@
-import argparse
 import errno
 import json
 import re
@@ -10,21 +9,19 @@ import pytest
 import tflparse
 from tests.support.corpus import FIXTURES
 from tests.support.oracle import assert_same, run_litert
-from tflrun.cli import convert, extract
+from tflrun.cli import main
 
 DIGITS = FIXTURES / "digits_int8.tflite"
 
 
-def call(command, *arguments):
-    parser = argparse.ArgumentParser()
-    command.add_arguments(parser)
-    assert command.run(parser.parse_args(list(map(str, arguments)))) == 0
+def call(*arguments, status=0):
+    assert main(list(map(str, arguments))) == status
 
 
 def test_through_every_form_and_back(tmp_path, capsys):
     source = DIGITS
     for name, format in (("a.circle", "circle"), ("b.json", "circle"), ("c.tflite", "tflite")):
-        call(convert, source, tmp_path / name, "--json")
+        call("convert", source, tmp_path / name, "--json")
         source = tmp_path / name
         want = {"output": str(source), "format": format, "bytes": source.stat().st_size, "operators": 6}
         assert json.loads(capsys.readouterr().out) == want
@@ -32,23 +29,23 @@ def test_through_every_form_and_back(tmp_path, capsys):
 
 
 def test_a_c_array_holds_the_model(tmp_path):
-    call(convert, FIXTURES / "digits_int8.circle", tmp_path / "8 bit.cc", "--format", "tflite")
+    call("convert", FIXTURES / "digits_int8.circle", tmp_path / "8 bit.cc", "--format", "tflite")
     body = re.search(r"g_8_bit\[\] = \{(.*?),\s*\}", (tmp_path / "8 bit.cc").read_text(), re.DOTALL)[1]
     assert tflparse.parse(bytes(map(int, body.split(",")))) == tflparse.parse(DIGITS)
 
 
 def test_an_unknown_extension_is_bad_usage(tmp_path):
     with pytest.raises(SystemExit, match="2"):
-        call(convert, DIGITS, tmp_path / "model.onnx")
+        call("convert", DIGITS, tmp_path / "model.onnx")
 
 
-def test_a_refused_conversion_writes_nothing(tmp_path):
+def test_a_refused_conversion_writes_nothing(tmp_path, capsys):
     b = tflparse.Builder("circle")
     b.output(b.add("RMS_NORM", b.input([1, 1, 2]), [1.0, 1.0]))
     tflparse.save(b.build(), tmp_path / "norm.circle")
     (tmp_path / "old.tflite").write_bytes(b"old")
-    with pytest.raises(tflparse.UnsupportedError, match="RMS_NORM"):
-        call(convert, tmp_path / "norm.circle", tmp_path / "old.tflite")
+    call("convert", tmp_path / "norm.circle", tmp_path / "old.tflite", status=1)
+    assert "RMS_NORM" in capsys.readouterr().err
     assert (tmp_path / "old.tflite").read_bytes() == b"old"
 
 
@@ -60,15 +57,14 @@ def test_a_failed_write_spares_the_input(tmp_path, monkeypatch, failure, name):
 
     path = shutil.copy(DIGITS, tmp_path / name)
     monkeypatch.setattr("os.fsync", fail)
-    with pytest.raises(type(failure)):
-        call(extract, path, path, "--to", "pool")
+    call("extract", path, path, "--to", "pool", status=1 if isinstance(failure, OSError) else 130)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [DIGITS.read_bytes()]
 
 
 def test_two_halves_equal_the_whole(tmp_path):
     first, second, image = tmp_path / "a.tflite", tmp_path / "b.tflite", np.load(FIXTURES / "digit_int8.npy")
-    call(extract, DIGITS, first, "--to", "pool")
-    call(extract, DIGITS, second, "--from", "pool")
+    call("extract", DIGITS, "--to", "pool", first)
+    call("extract", DIGITS, "--from", "pool", "--output", second)
     assert_same(run_litert(second, *run_litert(first, image)), run_litert(DIGITS, image))
 
 
@@ -77,6 +73,6 @@ def test_a_new_input_has_its_inferred_or_declared_shape(tmp_path, producer, shap
     b = tflparse.Builder()
     b.output(b.add("ABS", b.add(producer, b.input([2, 3]), shape=shape)))
     tflparse.save(b.build(), tmp_path / "model.tflite")
-    call(extract, tmp_path / "model.tflite", tmp_path / "part.tflite", "--from", "#1")
+    call("extract", tmp_path / "model.tflite", tmp_path / "part.tflite", "--from", "#1")
     (graph,) = tflparse.parse(tmp_path / "part.tflite").subgraphs
     assert (graph.tensors[graph.inputs[0]].shape, len(graph.operators)) == ((2, 3), 1)

@@ -45,7 +45,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     command.add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.set_defaults(main=command.main, usage_error=parser.error)
-    return parser.parse_args(arguments[is_named:])
+    return parser.parse_intermixed_args(arguments[is_named:])
 
 
 def _say(kind: str, message: object) -> None:

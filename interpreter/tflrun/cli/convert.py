@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
@@ -11,22 +10,28 @@ from tflparse import ir
 from tflparse.c_array import c_source, identifier
 from tflparse.files import atomic_write
 from tflparse.schema import MODEL_FORMATS
+from tflrun.cli import options
+from tflrun.cli.output import print_json
+
+EXAMPLES = """
+  tflrun convert model.tflite model.circle
+  tflrun convert model.circle model.json --format tflite
+  tflrun convert model.tflite model.cc --name g_model
+"""
 
 _C_EXTENSIONS = (".c", ".cc", ".cpp", ".h")
 _EXTENSIONS = (".tflite", ".circle", ".json", *_C_EXTENSIONS)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", help="a .tflite, .circle or .json file, or an nnpackage")
-    parser.add_argument("output", type=_output_path, help=f"ends in one of {', '.join(_EXTENSIONS)}")
-    parser.add_argument(
-        "--format", choices=MODEL_FORMATS, help="what a JSON or C output holds, or else a JSON input"
-    )
+    options.add_model(parser, format_help="what a JSON or C output holds, or else a JSON input")
+    help = f"ends in one of {', '.join(_EXTENSIONS)}"
+    parser.add_argument("target", nargs="?", type=_output_path, metavar="OUTPUT", help=help)
+    parser.add_argument("-o", "--output", type=_output_path, help="the same, as a flag")
     parser.add_argument("--name", help="the name of the C array (default: from the output's file name)")
-    parser.add_argument("--json", action="store_true", help="report as JSON")
 
 
-def run(args: Namespace) -> int:
+def main(args: Namespace) -> int:
     write(read(args), args)
     return 0
 
@@ -42,14 +47,21 @@ def _named_format(path: Path) -> str | None:
     return extension if extension in MODEL_FORMATS else None
 
 
+def _destination(args: Namespace) -> Path:
+    if (args.output is None) == (args.target is None):
+        args.usage_error("name one file to write, as OUTPUT or with --output")
+    return args.output or args.target
+
+
 def read(args: Namespace) -> ir.Model:
     """`--format` is about the input only when the output's extension has already settled the output."""
-    return tflparse.parse(args.model, format=args.format if _named_format(args.output) else None)
+    format = args.format if _named_format(_destination(args)) else None
+    return tflparse.parse(args.model, format=format, limits=options.limits_of(args))
 
 
 def write(model: ir.Model, args: Namespace) -> None:
     """Write the output, and report on it."""
-    path = args.output
+    path = _destination(args)
     format = _named_format(path) or args.format or model.format
     report = {"output": str(path), "format": format}
     if path.suffix.lower() in _C_EXTENSIONS:
@@ -61,7 +73,7 @@ def write(model: ir.Model, args: Namespace) -> None:
         tflparse.save(model, path, format=format)
     size, operators = path.stat().st_size, sum(len(graph.operators) for graph in model.subgraphs)
     if args.json:
-        print(json.dumps({**report, "bytes": size, "operators": operators}))
+        print_json({**report, "bytes": size, "operators": operators})
     else:
         array = f" in the array {report['array']}" if "array" in report else ""
         print(f"wrote {str(path)!r}: {format}{array}, {operators:,} operators, {size:,} bytes")

@@ -8,6 +8,11 @@ from tflparse import TflError, edit, ir
 from tflrun import load_model
 from tflrun.cli import convert
 
+EXAMPLES = """
+  tflrun extract model.tflite head.tflite --to pool
+  tflrun extract model.tflite middle.tflite --from '#12' --to '#20'
+"""
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     convert.add_arguments(parser)
@@ -17,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--subgraph", type=int, default=0, help="the subgraph to cut from (default: 0)")
 
 
-def run(args: Namespace) -> int:
+def main(args: Namespace) -> int:
     model = convert.read(args)
     if args.inputs:
         model = _with_inferred_shapes(model)

@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-from tflparse import InputError, Limits
+from tflparse import Limits
 from tflrun import Model, load_model
 from tflrun.engine.backend import BACKENDS
 from tflrun.entry import EntryPoint
@@ -26,10 +26,10 @@ def _limit(text: str) -> tuple[str, int]:
     return name, positive(value)
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
+def add_model(parser: argparse.ArgumentParser, format_help: str = "which of the two a JSON model is") -> None:
     """For commands that read a model."""
     parser.add_argument("model", metavar="MODEL", help="a .tflite, .circle or .json file, or an nnpackage")
-    parser.add_argument("--format", choices=("tflite", "circle"), help="which of the two a JSON model is")
+    parser.add_argument("--format", choices=("tflite", "circle"), help=format_help)
     parser.add_argument(
         "--limit", type=_limit, action="append", default=[], metavar="NAME=N", help="change a resource limit"
     )
@@ -73,8 +73,4 @@ def load(args: argparse.Namespace) -> Model:
 
 
 def entry_point(model: Model, args: argparse.Namespace) -> EntryPoint:
-    if args.signature is None:
-        return model
-    if args.signature not in model.signatures:
-        raise InputError(f"there is no signature {args.signature!r}; the model has {list(model.signatures)}")
-    return model.signatures[args.signature]
+    return model._entry(args.signature)

@@ -31,6 +31,7 @@ class Backend:
         self._threads = min(threads, os.cpu_count() or 1)
         self._state = state
         self._limits = limits
+        self._is_eager = name == "native"
         if name == "native":
             for package in _FAST_PACKAGES:
                 require(package, extra="fast")
@@ -51,6 +52,10 @@ class Backend:
         cpu = host_cpu()
         return cpu if cpu and allows_executable_memory() else None
 
+    def expect_many_calls(self) -> None:
+        """Have `auto` compile at once, if it ever would."""
+        self._is_eager = True
+
     def calls_before_compiling(self, analysis: Analysis, plans_made: int, is_called: bool) -> int:
         """`auto` stays with NumPy until that has cost about as much as compiling will, so neither a one-off
         run nor changing shapes lose much. Code that is in the cache is used from the first call."""
@@ -58,7 +63,7 @@ class Backend:
         compilable = sum(node.kernel.form is not None for node in nodes)
         if not compilable or self._cpu is None:
             return NEVER
-        if self._name == "native" and (plans_made <= _EAGER_PLANS or not is_called):
+        if self._is_eager and (plans_made <= _EAGER_PLANS or not is_called):
             return 0
         if plans_made == 1 and self._is_cached(analysis):
             return 0

@@ -67,7 +67,10 @@ def _keywords(function: Callable[..., Any], operands: int, decoded: Any) -> dict
 
 
 def _converted(result: Any, output: Operand) -> Array:
-    array = np.asarray(result)
+    try:
+        array = np.asarray(result)
+    except ValueError as error:
+        raise ExecutionError(f"your function's result is not an array: {error}") from None
     if output.type == "STRING" and (strings := to_strings(array)) is not None:
         return strings
     is_integer = array.dtype.kind in "iu" and output.dtype.kind in "iu"

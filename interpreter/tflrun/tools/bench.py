@@ -1,0 +1,113 @@
+"""Times a model as a whole, and operator by operator."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tflrun.engine.plan import Event
+from tflrun.entry import EntryPoint
+from tflrun.model import Source, load_model
+from tflrun.prepare import Array
+from tflrun.tensors import TensorId
+from tflrun.tools.inputs import random_inputs
+
+_FEWEST_RUNS = 5
+_PROFILED_RUNS = 10
+
+
+class OperatorTime(NamedTuple):
+    subgraph: int
+    index: int  # type: ignore[assignment]
+    operator: str
+    backend: str  # "native", "numpy", or "folded" for what is computed once, at load
+    shape: tuple[int, ...]  # of its first output
+    seconds: float  # in one call of the model, run on its own; a loop's time includes its body's
+
+
+class Benchmark(NamedTuple):
+    """Times are in seconds."""
+
+    load: float
+    first_run: float  # includes compiling, or reading the code cache
+    runs: int
+    best: float
+    median: float
+    p10: float
+    p90: float
+    peak_memory: int | None  # bytes resident in the whole process, where the system tells
+    operators: list[OperatorTime]
+
+
+def benchmark(
+    source: Source,
+    inputs: Callable[[EntryPoint], Mapping[Any, Array]] | None = None,
+    *,
+    seconds: float = 1.0,
+    runs: int | None = None,
+    signature: str | None = None,
+    **options: Any,
+) -> Benchmark:
+    """Load the model with these `load_model` options, and call it `runs` times, or for about `seconds`.
+
+    `inputs` makes the arrays from the loaded model; by default they are random.
+    """
+    started = time.perf_counter()
+    entry = load_model(source, **options)._entry(signature)
+    load = time.perf_counter() - started
+    entry._session.backend.expect_many_calls()
+    given = inputs(entry) if inputs else random_inputs(entry, 0)
+    arrays = [given[info.index] for info in entry.inputs if info.index in given]
+
+    def timed() -> float:
+        started = time.perf_counter()
+        entry.invoke(*arrays)
+        return time.perf_counter() - started
+
+    first_run = timed()
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < (runs or _FEWEST_RUNS) or (runs is None and time.perf_counter() < deadline):
+        times.append(timed())
+    peak_memory = _peak_memory()  # before profiling, which keeps more
+    best, p10, median, p90 = np.percentile(times, [0, 10, 50, 90]).tolist()
+    operators = _profile(entry, arrays, min(len(times), _PROFILED_RUNS))
+    return Benchmark(load, first_run, len(times), best, median, p10, p90, peak_memory, operators)
+
+
+def _peak_memory() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+class _Stopwatch:
+    def __init__(self) -> None:
+        self.overrides: dict[TensorId, Array] = {}
+        self.times: dict[tuple[int, int], OperatorTime] = {}
+
+    def enter(self, subgraph: int, values: Mapping[int, Array]) -> None:
+        pass
+
+    def see(self, event: Event) -> None:
+        place = event.node.place
+        earlier = self.times[place].seconds if place in self.times else 0.0
+        seconds = 0.0 if event.backend == "folded" else earlier + event.seconds
+        shape = event.outputs[0].shape if event.outputs else ()
+        self.times[place] = OperatorTime(*place, event.node.operator.label, event.backend, shape, seconds)
+
+
+def _profile(entry: EntryPoint, arrays: list[Array], runs: int) -> list[OperatorTime]:
+    best: dict[tuple[int, int], OperatorTime] = {}
+    for _ in range(runs + 1):
+        stopwatch = _Stopwatch()
+        entry._call(arrays, False, stopwatch)
+        for place, row in stopwatch.times.items():
+            best[place] = min(row, best.get(place, row), key=lambda row: row.seconds)
+    return [best[place] for place in sorted(best)]

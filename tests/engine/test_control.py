@@ -1,0 +1,154 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+from tests.support.oracle import assert_calls_match_litert, rounds
+from tflparse import Builder, ExecutionError, InputError, ValidationError
+from tflrun import load_model
+
+BACKENDS = ["numpy", "native"]
+
+
+def unary(b, name, shape, type="FLOAT32"):
+    branch = b.subgraph()
+    branch.output(branch.add(name, branch.input(shape, type), shape=shape))
+    return branch.index
+
+
+def loop(shape, type="FLOAT32", grows=False):
+    """Doubles its operand, in value or in length, as many times as the counter says."""
+    b = Builder()
+    condition, body = b.subgraph(), b.subgraph()
+    condition.output(condition.add("GREATER", condition.input([1], "INT32"), [0], type="BOOL", shape=[1]))
+    condition.input(shape, type)
+    count, x = body.input([1], "INT32"), body.input(shape, type)
+    body.output(
+        body.add("SUB", count, [1], shape=[1]),
+        body.add("CONCATENATION" if grows else "ADD", x, x, shape=shape),
+    )
+    outputs = [b.tensor([1], "INT32"), b.tensor(shape, type)]
+    inputs = [b.input([1], "INT32"), b.input(shape, type)]
+    b.operator("WHILE", inputs, outputs, cond_subgraph_index=condition.index, body_subgraph_index=body.index)
+    b.output(*outputs)
+    return b.build()
+
+
+def accumulator(shape=(2,), type="FLOAT32", update="ADD"):
+    """Two signatures share a variable that starts as ones: one updates it, the other reads it."""
+    b = Builder()
+    start, peek = b.subgraph(), b.subgraph()
+
+    def handle(graph):
+        return graph.add("VAR_HANDLE", type="RESOURCE", shared_name="total", container="")
+
+    start.operator("ASSIGN_VARIABLE", [handle(start), np.ones(shape, type.lower())], [])
+    for graph in (b, peek):
+        graph.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
+    x, total = b.input(shape, type), handle(b)
+    updated = b.add(update, b.add("READ_VARIABLE", total, type=type, shape=shape), x, shape=shape)
+    b.operator("ASSIGN_VARIABLE", [total, updated], [])
+    b.output(updated)
+    seen = peek.add("READ_VARIABLE", handle(peek), type=type, shape=shape)
+    peek.output(seen)
+    b.signature("update", {"x": x}, {"total": updated})
+    peek.signature("peek", {}, {"total": seen})
+    return b.build()
+
+
+@pytest.mark.parametrize("type", ["FLOAT32", "INT32", "INT64"])
+def test_control_flow_matches_litert(type):
+    for rng in rounds(f"control {type}"):
+        shape = rng.integers(1, 5, rng.integers(1, 4)).tolist()
+        values = [rng.integers(-99, 99, shape).astype(type.lower()) for _ in range(3)]
+        counts = rng.integers(0, 5, (3, 1)).astype(np.int32)
+        assert_calls_match_litert(loop(shape, type), list(zip(counts, values, strict=True)))
+        assert_calls_match_litert(loop(shape, type, grows=True), [(counts[0], values[0])])
+        assert_calls_match_litert(accumulator(shape, type), [[value] for value in values])
+
+        b = Builder()
+        branches = {
+            "then_subgraph_index": unary(b, "NEG", shape, type),
+            "else_subgraph_index": unary(b, "ZEROS_LIKE", shape, type),
+        }
+        b.output(b.add("IF", b.input([1], "BOOL"), b.input(shape, type), type=type, shape=shape, **branches))
+        assert_calls_match_litert(b.build(), list(zip(counts % 2 == 0, values, strict=True)))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_loop_has_a_static_shape_only_if_its_body_keeps_it(backend):
+    steady, growing = (load_model(loop([1], grows=grows), backend=backend) for grows in (False, True))
+    assert steady.infer_shapes((1,), (3,))[steady.outputs[1].index] == (3,)
+    assert steady.invoke([4], [1, 2, 3])[1].tolist() == [16, 32, 48]
+    assert growing.infer_shapes()[growing.outputs[1].index] is None
+    assert growing.invoke([7], [5])[1].tolist() == [5] * 128
+
+
+@pytest.mark.parametrize(("index", "want"), [(0, -3), (1, 9), (2, 9), (-1, 9)])
+def test_case_takes_the_last_branch_for_an_index_out_of_range(index, want):
+    b = Builder()
+    branches = [unary(b, "NEG", [1]), unary(b, "SQUARE", [1])]
+    b.output(
+        b.add(
+            "STABLEHLO_CASE",
+            b.input([], "INT32"),
+            b.input([1]),
+            type="FLOAT32",
+            branch_subgraph_indices=branches,
+        )
+    )
+    assert load_model(b.build()).invoke(index, [3])[0].item() == want
+
+
+def test_a_call_checks_its_subgraph():
+    def model(type, subgraph=None):
+        b = Builder()
+        b.output(b.add("CALL", b.input([1], type), subgraph=subgraph or unary(b, "NEG", [1])))
+        return load_model(b.build())
+
+    assert model("FLOAT32").invoke([2])[0].item() == -2
+    with pytest.raises(ValidationError, match=r"CALL.*FLOAT32.*INT32"):
+        model("INT32")
+    with pytest.raises(ValidationError, match="no subgraph 7"):
+        model("FLOAT32", 7)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_state_is_shared_read_set_and_reset(backend):
+    model = load_model(accumulator(), backend=backend)
+
+    def step():
+        return model.invoke(np.array([1, 2], np.float32))[0].tolist()
+
+    assert model.state["total"].tolist() == [1, 1]
+    assert [step(), step()] == [[2, 3], [3, 5]]
+    assert model.signatures["peek"].invoke()["total"].tolist() == [3, 5]
+    saved = model.state
+    for restored in (saved, copy.deepcopy(saved), dict(saved)):
+        assert [step(), step()] == [[4, 7], [5, 9]]
+        model.state = restored
+    assert pickle.loads(pickle.dumps(model)).invoke([0, 0])[0].tolist() == [3, 5]
+    model.reset()
+    assert step() == [2, 3]
+    model.reset()
+    model.state["total"] = [10, 20]
+    assert step() == [11, 22]
+    with pytest.raises(InputError, match=r"shape \[2\], not \[3\]"):
+        model.state["total"] = [1, 2, 3]
+    with pytest.raises(InputError, match="no variable 'sum'"):
+        model.state = {"sum": [1, 2]}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_variable_may_change_shape(backend):
+    model = load_model(accumulator(update="CONCATENATION"), backend=backend)
+    assert [model.invoke([n, n])[0].tolist() for n in (2, 3)] == [[1, 1, 2, 2], [1, 1, 2, 2, 3, 3]]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_reading_a_variable_that_was_never_assigned_fails(backend):
+    ir = accumulator()
+    ir.subgraphs[1].operators.pop()
+    with pytest.raises(ExecutionError, match="'total' is read before it is assigned"):
+        load_model(ir, backend=backend).invoke([1, 2])
