@@ -9,6 +9,8 @@ from tests.support.native import on_cpu
 from tflparse import Limits
 from tflrun import load_model
 from tflrun.native import cpu as cpus
+from tflrun.native import run
+from tflrun.native.kernels.linear import block
 from tflrun.native.program import Program
 from tflrun.numerics.fixed_point import INT32_MAX, INT32_MIN
 
@@ -151,6 +153,27 @@ def test_pads_residuals_and_clamps_are_fused_without_changing_a_bit(calls, appen
     np.testing.assert_array_equal(
         load_model(model, backend="native", threads=2).invoke(*network.inputs)[0], fused
     )
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_block_gives_the_bits_of_its_layers(cpu, calls, monkeypatch, seed):
+    monkeypatch.setattr(block, "_LEAST_BYTES", 0)
+    for threshold in ("_SHARED_RUN", "_SHARED_CALL"):
+        monkeypatch.setattr(run, threshold, 1)
+    network = Network("float32", cpu.name, seed)
+    (fused,) = network.check(output := layers.inverted_bottleneck(network), threads=2)
+    assert "block" in names(calls)
+    trace = load_model(network.builder.build(), backend="native").trace(*network.inputs)
+    np.testing.assert_array_equal(trace[output], fused)
+
+
+def test_a_tensor_that_is_needed_elsewhere_stays_out_of_blocks(calls, monkeypatch):
+    monkeypatch.setattr(block, "_LEAST_BYTES", 0)
+    network = Network("float32")
+    wide = network.window("CONV_2D", network.input(1, 4, 48, 8), network.weights(16, 1, 1, 8), 16, 8)
+    reshaped = network.builder.add("RESHAPE", wide, [1, 4, 48, 16])
+    network.check(wide, network.window("DEPTHWISE_CONV_2D", reshaped, network.weights(1, 3, 3, 16), 16, 9))
+    assert "block" not in names(calls)
 
 
 @pytest.mark.parametrize(("value", "folds"), [(9, True), (10, False)])

@@ -120,6 +120,22 @@ def depthwise(network):
     return network.window("DEPTHWISE_CONV_2D", x, weights, depth * multiplier, size[0] * size[1], **options)
 
 
+def inverted_bottleneck(network):
+    """1x1, depthwise and 1x1, with a residual where the shapes allow one."""
+    size, stride, padding = (
+        network.sizes(2, 3),
+        network.pick([1, 1, 2, 4]),
+        network.pick(["SAME", "SAME", "VALID"]),
+    )
+    depth, wide = network.pick(CHANNELS), network.pick(CHANNELS[1:])
+    x = network.input(2, network.pick([3, 9, 14]), network.pick([48, 96]), depth)
+    y = network.window("CONV_2D", x, network.weights(wide, 1, 1, depth), wide, depth)
+    options = {"stride_h": stride, "stride_w": min(stride, 2), "padding": padding}
+    y = network.window("DEPTHWISE_CONV_2D", y, network.weights(1, *size, wide, axis=3), wide, 9, **options)
+    y = network.window("CONV_2D", y, network.weights(depth, 1, 1, wide), depth, wide)
+    return network.builder.add("ADD", x, y) if (stride, padding) == (1, "SAME") else y
+
+
 def dense(network):
     rows, depth, units = (
         network.pick([1, 2, 5, 13, 50]),

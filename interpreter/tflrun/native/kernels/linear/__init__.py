@@ -1,5 +1,5 @@
 """Convolutions and matrix products. Importing the package registers their lowerings."""
 
-from tflrun.native.kernels.linear import convolution, depthwise, matrix
+from tflrun.native.kernels.linear import convolution, matrix
 
-__all__ = ["convolution", "depthwise", "matrix"]
+__all__ = ["convolution", "matrix"]

@@ -1,19 +1,32 @@
-"""Lowers convolutions, plain and transposed, to the product kernel."""
+"""Lowers convolutions, plain, depthwise and transposed."""
 
 from __future__ import annotations
 
 import itertools
 import math
 
-from tflrun.forms.linear import Convolution, TransposedConvolution
-from tflrun.native.emit import element_of
+from tflrun.forms.linear import Convolution, Depthwise, TransposedConvolution
+from tflrun.native.emit import bits, element_of
 from tflrun.native.kernels.copying import Place, add_copy
+from tflrun.native.kernels.linear.block import join_last_calls
 from tflrun.native.kernels.linear.calls import convolve
+from tflrun.native.kernels.linear.depthwise import Channelwise, choose_tile, depthwise
+from tflrun.native.kernels.linear.finish import FAR_FLOATS
 from tflrun.native.kernels.linear.geometry import Axis, axes, pieces
-from tflrun.native.kernels.linear.layer import Layer, can_compute, is_constant, weight_zero_point
+from tflrun.native.kernels.linear.layer import (
+    Layer,
+    can_compute,
+    is_constant,
+    is_off_centre,
+    weight_zero_point,
+)
+from tflrun.native.kernels.linear.packing import centred, pack_depthwise
+from tflrun.native.kernels.linear.staging import OVERRUN
+from tflrun.native.kernels.linear.words import lanes_for
 from tflrun.native.program import Buffer, Program, lowers
 from tflrun.prepare.node import Node
 
+_MOST_DEPTHWISE_WIDTH = 128  # of the filter, whose rows are unrolled
 _MOST_PHASES = 64
 
 
@@ -36,6 +49,49 @@ def lower_convolution(program: Program, node: Node, form: Convolution) -> None:
     layer = Layer(program, form.math, x, x.shape[0])
     ending = layer.ending(node.outputs[0], weights, form.bias)
     convolve(layer, x.shape[0], *axes(x.shape, form.window), form.groups, weights, ending)
+    join_last_calls(program, x)
+
+
+def _accepts_depthwise(node: Node, form: Depthwise) -> bool:
+    rows, columns = axes(form.input.shape, form.window)
+    return (
+        is_constant(form.weights, form.bias)
+        and columns.size <= _MOST_DEPTHWISE_WIDTH
+        and all(axis.span(axis.output) <= 4 * axis.input + _MOST_DEPTHWISE_WIDTH for axis in (rows, columns))
+        and can_compute(form.math, form.input, form.weights, node, rows.size * columns.size)
+    )
+
+
+@lowers(Depthwise, accepts=_accepts_depthwise)
+def lower_depthwise(program: Program, node: Node, form: Depthwise) -> None:
+    x, (output,) = form.input, node.outputs
+    (images, *_, depth), channels = x.shape, output.shape[3]
+    rows, columns = axes(x.shape, form.window)
+    weights = form.weights.value.transpose(3, 1, 2, 0)
+    layer = Layer(program, form.math, x, images, wide=depth > 1 and is_off_centre(form.math, weights))
+    ending = layer.ending(output, weights, form.bias)
+    if depth == 1:  # every channel reads the same input, as in any convolution
+        convolve(layer, images, rows, columns, 1, weights, ending)
+        return
+    words, source, itemsize = layer.words, layer.input, bits(layer.words.source) // 8
+    if (multiplier := channels // depth) > 1:
+        source = Buffer(x.size * multiplier * itemsize)
+        once, repeated = Place(layer.input, (1, 0)), Place(source, (multiplier, 1))
+        add_copy(program, words.source, (x.size, multiplier), once, repeated)
+
+    lanes, tile = lanes_for(program.cpu, channels), choose_tile(program.cpu, columns)
+    prefetches = words.depth == 1 and output.size > FAR_FLOATS * images
+    program.call(
+        depthwise,
+        Channelwise(words, rows, columns, lanes, tile, ending.finish, prefetches),
+        source,
+        pack_depthwise(centred(weights, weight_zero_point(form.math), words.element), words),
+        *ending.buffers,
+        parts=images * rows.output,
+        cycles=output.size * (rows.size * columns.size + 4) // (2 * lanes),
+        scratch=columns.span(tile) * channels * itemsize + OVERRUN,
+    )
+    join_last_calls(program, x)
 
 
 def _accepts_transposed(node: Node, form: TransposedConvolution) -> bool:

@@ -6,40 +6,29 @@ Whatever lies outside the image is read from a row of padding in scratch memory.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from tflrun.forms.linear import Depthwise
-from tflrun.native.emit import Function, Pointer, Value, bits
-from tflrun.native.kernels.copying import Place, add_copy
-from tflrun.native.kernels.linear.calls import convolve
-from tflrun.native.kernels.linear.finish import FAR_FLOATS, Finish, Writer, writing
-from tflrun.native.kernels.linear.geometry import Axis, axes, even_size, pieces
-from tflrun.native.kernels.linear.layer import (
-    Layer,
-    can_compute,
-    is_constant,
-    is_off_centre,
-    weight_zero_point,
-)
-from tflrun.native.kernels.linear.packing import DTYPES, centred
-from tflrun.native.kernels.linear.staging import OVERRUN, fill
-from tflrun.native.kernels.linear.words import Words, lanes_for
-from tflrun.native.program import Buffer, Program, aligned_zeros, lowers
-from tflrun.prepare import Array
-from tflrun.prepare.node import Node
+from tflrun.native.cpu import Cpu
+from tflrun.native.emit import Function, Pointer, Value
+from tflrun.native.kernels.linear.finish import Finish, Writer, writing
+from tflrun.native.kernels.linear.geometry import Axis, even_size, pieces
+from tflrun.native.kernels.linear.staging import fill
+from tflrun.native.kernels.linear.words import Words
 
 _MOST_COLUMNS = 8
-_MOST_WIDTH = 128  # of the filter, whose rows are unrolled
 _UNROLLED_PRODUCTS = 96
+Locate = Callable[[Value], Pointer]  # the start of an input row
 
 
-class Spec(NamedTuple):
+class Channelwise(NamedTuple):
     words: Words
     rows: Axis
     columns: Axis
     lanes: int
     tile: int  # columns
     finish: Finish
+    prefetches: bool  # its output
 
     @property
     def taps(self) -> list[int]:
@@ -48,83 +37,53 @@ class Spec(NamedTuple):
         return sorted({at * stride + tap * dilation for at in range(self.tile) for tap in range(size)})
 
 
-def _accepts(node: Node, form: Depthwise) -> bool:
-    rows, columns = axes(form.input.shape, form.window)
-    return (
-        is_constant(form.weights, form.bias)
-        and columns.size <= _MOST_WIDTH
-        and all(axis.span(axis.output) <= 4 * axis.input + _MOST_WIDTH for axis in (rows, columns))
-        and can_compute(form.math, form.input, form.weights, node, rows.size * columns.size)
-    )
+def choose_tile(cpu: Cpu, columns: Axis) -> int:
+    most = min(_MOST_COLUMNS, cpu.registers - 4 - columns.size, _UNROLLED_PRODUCTS // columns.size)
+    return even_size(columns.output, max(most, 1))
 
 
-@lowers(Depthwise, accepts=_accepts)
-def lower_depthwise(program: Program, node: Node, form: Depthwise) -> None:
-    x, (output,) = form.input, node.outputs
-    (images, *_, depth), channels = x.shape, output.shape[3]
-    rows, columns = axes(x.shape, form.window)
-    weights = form.weights.value.transpose(3, 1, 2, 0)
-    layer = Layer(program, form.math, x, images, wide=depth > 1 and is_off_centre(form.math, weights))
-    ending = layer.ending(output, weights, form.bias)
-    if depth == 1:  # every channel reads the same input, as in any convolution
-        convolve(layer, images, rows, columns, 1, weights, ending)
-        return
-    words, source, itemsize = layer.words, layer.input, bits(layer.words.source) // 8
-    if (multiplier := channels // depth) > 1:
-        source = Buffer(x.size * multiplier * itemsize)
-        once, repeated = Place(layer.input, (1, 0)), Place(source, (multiplier, 1))
-        add_copy(program, words.source, (x.size, multiplier), once, repeated)
-
-    lanes = lanes_for(program.cpu, channels)
-    most = min(_MOST_COLUMNS, program.cpu.registers - 4 - columns.size, _UNROLLED_PRODUCTS // columns.size)
-    tile = even_size(columns.output, max(most, 1))
-    program.call(
-        depthwise,
-        Spec(words, rows, columns, lanes, tile, ending.finish),
-        source,
-        _pack(centred(weights, weight_zero_point(form.math), words.element), words),
-        *ending.buffers,
-        parts=images * rows.output,
-        cycles=output.size * (rows.size * columns.size + 4) // (2 * lanes),
-        scratch=columns.span(tile) * channels * itemsize + OVERRUN,
-    )
-
-
-def _pack(weights: Array, words: Words) -> Buffer:
-    """From [channel, row, column, 1] to [row of words, column, channel, element of the word]."""
-    channels, height, width, _ = weights.shape
-    packed = aligned_zeros((pieces(height, words.depth), width, channels, words.depth), DTYPES[words.element])
-    for element in range(words.depth):
-        rows = weights[:, element :: words.depth, :, 0].transpose(1, 2, 0)
-        packed[: len(rows), ..., element] = rows
-    return Buffer(packed.nbytes, packed)
-
-
-def depthwise(f: Function, spec: Spec) -> None:
-    words, rows, columns, lanes, tile, (channels, _) = spec
-    source, weights = f.argument(words.source), f.argument(words.element)
+def depthwise(f: Function, spec: Channelwise) -> None:
+    rows, columns = spec.rows, spec.columns
+    source, weights = f.argument(spec.words.source), f.argument(spec.words.element)
+    pitch = columns.input * spec.finish.channels
     with writing(f, spec.finish) as writer, f.parts() as part:
-        image, top = part // rows.output, part % rows.output * rows.stride - rows.before
-        if rows.is_padded or columns.is_padded:
-            with f.when(part.compare("eq", f.begin) | (part % rows.output).compare("eq", 0)):
-                zero = writer.padding(part * columns.output)
-                fill(f.scratch.view(words.source), columns.span(tile) * channels, zero, lanes * words.depth)
-        source += image * (rows.input * columns.input * channels)
-        with f.loop(0, columns.output, tile) as start:
-            # The last tile overlaps its neighbour, and so does the last vector of channels.
-            column = start.min(columns.output - tile)
-            _tile(spec, writer, source, weights, top, column, part * columns.output + column)
+        with f.when(part.compare("eq", f.begin) | (part % rows.output).compare("eq", 0)):
+            fill_padding(spec, writer, part * columns.output)
+        image = source + part // rows.output * (rows.input * pitch)
+        top = part % rows.output * rows.stride - rows.before
+        output_row(spec, writer, lambda row: image + row * pitch, weights, top, part * columns.output)
+
+
+def fill_padding(spec: Channelwise, writer: Writer, pixel: Value) -> None:
+    if spec.rows.is_padded or spec.columns.is_padded:
+        count, lanes = spec.columns.span(spec.tile) * spec.finish.channels, spec.lanes * spec.words.depth
+        fill(writer.f.scratch.view(spec.words.source), count, writer.padding(pixel), lanes)
+
+
+def output_row(
+    spec: Channelwise, writer: Writer, locate: Locate, weights: Pointer, top: Value, pixel: Value
+) -> None:
+    with writer.f.loop(0, spec.columns.output, spec.tile) as start:
+        # The last tile overlaps its neighbour, and so does the last vector of channels.
+        column = start.min(spec.columns.output - spec.tile)
+        _tile(spec, writer, locate, weights, top, column, pixel + column)
 
 
 def _tile(
-    spec: Spec, writer: Writer, image: Pointer, weights: Pointer, top: Value, column: Value, pixel: Value
+    spec: Channelwise,
+    writer: Writer,
+    locate: Locate,
+    weights: Pointer,
+    top: Value,
+    column: Value,
+    pixel: Value,
 ) -> None:
-    f, (words, rows, columns, lanes, tile, (channels, _)) = writer.f, spec
+    f, (words, rows, columns, lanes, tile, (channels, _), prefetches) = writer.f, spec
     left, word_rows = column * columns.stride - columns.before, pieces(rows.size, words.depth)
 
     def inputs(word_row: Value, count: int) -> list[dict[int, Pointer]]:
         first = top + word_row * (words.depth * rows.dilation)
-        return [_row(spec, image, first + element * rows.dilation, left) for element in range(count)]
+        return [_row(spec, locate, first + element * rows.dilation, left) for element in range(count)]
 
     unrolled = []
     if word_rows * columns.size * tile <= _UNROLLED_PRODUCTS:
@@ -135,7 +94,7 @@ def _tile(
         sums = [writer.start(channel, lanes)] * tile
         weights += channel * words.depth
         step = columns.size * channels * words.depth
-        if words.depth == 1 and rows.output * columns.output * channels > FAR_FLOATS:
+        if prefetches:
             # Ask for the next tile, piece by piece: its stores are too scattered for the CPU to foresee.
             writer.prefetch(pixel + tile, start * tile, tile * lanes)
         for word_row, pointers in enumerate(unrolled):
@@ -146,11 +105,11 @@ def _tile(
         writer.write([[total] for total in sums], pixel, channel, min(lanes, channels))
 
 
-def _row(spec: Spec, image: Pointer, row: Value, left: Value) -> dict[int, Pointer]:
+def _row(spec: Channelwise, locate: Locate, row: Value, left: Value) -> dict[int, Pointer]:
     """Where each column of a tile is, in one row. Only those that some tile has outside need a check."""
     rows, columns, channels = spec.rows, spec.columns, spec.finish.channels
-    padding = image.f.scratch.view(image.element)
-    origin = image + (row * columns.input + left) * channels
+    origin = locate(row) + left * channels
+    padding = origin.f.scratch.view(origin.element)
     if rows.is_padded or rows.size % spec.words.depth:
         origin = origin.only_if(rows.holds(row), padding)
     last_left = (columns.output - spec.tile) * columns.stride - columns.before
@@ -163,9 +122,9 @@ def _row(spec: Spec, image: Pointer, row: Value, left: Value) -> dict[int, Point
 
 
 def _accumulate(
-    spec: Spec, sums: list[Value], rows: list[dict[int, Pointer]], channel: Value, weights: Pointer
+    spec: Channelwise, sums: list[Value], rows: list[dict[int, Pointer]], channel: Value, weights: Pointer
 ) -> None:
-    words, _, columns, lanes, _, (channels, _) = spec
+    words, _, columns, lanes, _, (channels, _), _ = spec
     taps = [(weights + tap * channels * words.depth).load(lanes * words.depth) for tap in range(columns.size)]
     for position in spec.taps:
         word = _word(words, [(row[position] + channel).load(lanes) for row in rows])

@@ -55,11 +55,11 @@ class Finish(NamedTuple):
 
 
 class Writer:
-    """Takes a kernel's next arguments: the output, the table, and a residual or the input's scales."""
+    """Takes a kernel's next arguments: the output unless given, the table, and any residual or scales."""
 
-    def __init__(self, f: Function, finish: Finish) -> None:
+    def __init__(self, f: Function, finish: Finish, output: Pointer | None = None) -> None:
         self.f, (self.channels, self.kind) = f, finish
-        self.output = f.argument("i8" if isinstance(self.kind, Integers) else "float")
+        self.output = output or f.argument("i8" if isinstance(self.kind, Integers) else "float")
         self.table = f.argument("i32")
         if isinstance(self.kind, Hybrid) or (isinstance(self.kind, Floats) and self.kind.residual):
             self.extra = f.argument("float")

@@ -1,4 +1,4 @@
-"""Lays weights out as the product kernel reads them: [group, panel, step, channel, element of the word]."""
+"""Lays weights out in the order that the kernels read them."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def centred(weights: Array, zero_point: Array, element: str) -> Array:
 
 
 def pack_constant(weights: Array, problem: Problem, tiling: Tiling) -> Buffer:
-    """Pack weights of [channels, height, width, depth]."""
+    """From [channel, row, column, depth] to [group, panel, step, channel, element of the word]."""
     depth, dtype = problem.words.depth, DTYPES[tiling.weight_element]
 
     def as_words(array: Array) -> Array:
@@ -85,3 +85,13 @@ def pack_matrices(f: Function, spec: tuple[Problem, Tiling, Words, bool]) -> Non
             rows = [row(matrix, step * words.depth + at, channel) for at in range(words.depth)]
             place = (step * vectors + vector) * (tiling.lanes * words.depth)
             (target + place).store(rows[0].interleave(rows[1]) if rows[1:] else rows[0])
+
+
+def pack_depthwise(weights: Array, words: Words) -> Buffer:
+    """From [channel, row, column, 1] to [row of words, column, channel, element of the word]."""
+    channels, height, width, _ = weights.shape
+    packed = aligned_zeros((pieces(height, words.depth), width, channels, words.depth), DTYPES[words.element])
+    for element in range(words.depth):
+        rows = weights[:, element :: words.depth, :, 0].transpose(1, 2, 0)
+        packed[: len(rows), ..., element] = rows
+    return Buffer(packed.nbytes, packed)

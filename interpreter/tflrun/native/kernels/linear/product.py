@@ -138,7 +138,7 @@ def product(f: Function, spec: Product) -> None:
         w += panel * panel_size(problem, tiling, tiling.width)
         channel = group * problem.units + panel * tiling.width
         for units in each_width(problem, tiling, panel):
-            _panel(spec, writer, x, w, first, height * columns.output, channel, units)
+            sum_panel(spec, writer, x, w, first, height * columns.output, channel, units)
 
 
 def each_width(problem: Problem, tiling: Tiling, panel: Value) -> Iterator[int]:
@@ -159,7 +159,7 @@ def _batch_indices(image: Value, batches: tuple[Batch, ...]) -> tuple[Value, Val
     return input_index, weight_index
 
 
-def _panel(
+def sum_panel(
     spec: Product,
     writer: Writer,
     x: Pointer,
