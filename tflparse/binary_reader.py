@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tflparse.errors import ParseError
-from tflparse.limits import DEFAULT_LIMITS, Limits, enforce
+from tflparse.limits import DEFAULT_LIMITS, FREE_EXPANSION, TABLE_BYTES, Limits, enforce
 from tflparse.schema import Document, Field, Schema, comparable, load_schema
 
 _SCALARS = {code: struct.Struct(f"<{code}").unpack_from for code in "?bBhHiIqQf"}
@@ -44,6 +44,7 @@ class BinaryReader:
         self._layouts: dict[tuple[str, int], _Layout] = {}
         self._unspent = free_bytes
         self._expanded = 0
+        self._table_bytes = -FREE_EXPANSION * free_bytes
 
     def root(self) -> Document:
         try:
@@ -94,6 +95,10 @@ class BinaryReader:
         if layout is None:
             layout = self._layouts[table, vtable] = self._layout(table, vtable)
         self._spend(4 + len(layout), _TABLE_GROWTH)
+        self._table_bytes += TABLE_BYTES
+        enforce(
+            "expanded_bytes", self._table_bytes, self.limits.expanded_bytes, "bytes to hold so many tables"
+        )
         values = self.schema.defaults(table).copy()
         try:
             for field, offset, read in layout:

@@ -20,6 +20,9 @@ class Limits(NamedTuple):
 
 DEFAULT_LIMITS = Limits()
 
+TABLE_BYTES = 1024  # the memory that a table of a file takes once it is read, however empty it is
+FREE_EXPANSION = 32  # growth up to this factor is paid for by the file's own size; only the rest counts
+
 
 def enforce(limit: str, needed: int, allowed: int, what: str) -> None:
     """Refuse `what` if it needs more than the limit of that name allows."""

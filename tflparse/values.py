@@ -11,7 +11,7 @@ from tflparse import packing, sparse
 from tflparse.dtypes import PACKED_BITS, byte_size, integer_range, numpy_dtype
 from tflparse.errors import InputError, UnsupportedError, ValidationError
 from tflparse.ir import Model, Tensor
-from tflparse.limits import DEFAULT_LIMITS, Limits, enforce
+from tflparse.limits import DEFAULT_LIMITS, FREE_EXPANSION, Limits, enforce
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 # NumPy's own bounds. The second holds also for the other axes of an empty array.
 _MAX_RANK = 64
 _MAX_ELEMENTS = 2**58
-# Growth up to this factor is paid for by the file's own size; only the rest counts against the limit.
-_FREE_EXPANSION = 32
 
 
 def check_constant(model: Model, tensor: Tensor) -> None:
@@ -34,7 +32,7 @@ def read_constant(model: Model, tensor: Tensor, limits: Limits = DEFAULT_LIMITS)
     count = _stored_count(tensor, data)
     dtype = numpy_dtype(tensor.type)
     needed = math.prod(tensor.shape) * dtype.itemsize
-    allowed = limits.expanded_bytes + _FREE_EXPANSION * len(data)
+    allowed = limits.expanded_bytes + FREE_EXPANSION * len(data)
     enforce("expanded_bytes", needed, allowed, f"bytes to expand {_describe(tensor)}")
     values = _decode(data, tensor.type, dtype, count)
     if tensor.sparsity:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from tflparse.errors import ParseError
-from tflparse.limits import Limits, enforce
+from tflparse.limits import FREE_EXPANSION, TABLE_BYTES, Limits, enforce
 
 # A value and its position in the text. The value is a dict or list of nodes, a str (quoted), a Word, or,
 # inside a list, `bytes` that stand for a whole run of small integers.
@@ -21,6 +21,7 @@ _ESCAPED = dict(zip(b"nrtbf\"'\\/", b"\n\r\t\b\f\"'\\/", strict=True))
 # Weights are taken in pieces: long enough to repay NumPy's overhead, short enough to stay in the cache.
 _INTEGER_RUN = re.compile(rb"[0-9, \t\r\n]{256,131072}")
 _DEEPEST = 200  # whatever the limit says, so that Python's own stack holds
+_NODE_BYTES = 128  # the memory that any other value takes
 
 # Strict JSON cannot hold bytes that are not UTF-8, so private-use characters stand for 0x80 to 0xFF.
 _STAND_IN = 0x10FF00
@@ -52,7 +53,7 @@ def place(text: memoryview, position: int) -> str:
 
 def read_tree(text: memoryview, limits: Limits) -> Node:
     """The one value in a UTF-8 text."""
-    scanner = _Scanner(text, min(limits.json_depth, _DEEPEST))
+    scanner = _Scanner(text, limits)
     root = scanner.value(1)
     if scanner.token:
         raise scanner.expected("the end of the file")
@@ -62,9 +63,11 @@ def read_tree(text: memoryview, limits: Limits) -> Node:
 class _Scanner:
     """Recursive descent. `token` is the first one not yet used; it spans `start` to `end`."""
 
-    def __init__(self, text: memoryview, max_depth: int) -> None:
+    def __init__(self, text: memoryview, limits: Limits) -> None:
         self.text = text
-        self.max_depth = max_depth
+        self.max_depth = min(limits.json_depth, _DEEPEST)
+        self.max_expansion = limits.expanded_bytes
+        self.memory = 0
         self.end = 0
         self.advance()
 
@@ -90,6 +93,9 @@ class _Scanner:
 
     def value(self, depth: int) -> Node:
         start = self.start
+        self.memory += TABLE_BYTES if self.token == b"{" else _NODE_BYTES
+        if (expansion := self.memory - FREE_EXPANSION * start) > self.max_expansion:
+            enforce("expanded_bytes", expansion, self.max_expansion, "bytes to hold so many small values")
         if self.token not in (b"{", b"["):
             return self.text_value("a value"), start
         if depth > self.max_depth:
