@@ -1,0 +1,74 @@
+"""The arguments that say what to feed a model."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from tflparse import InputError
+from tflrun.cli.output import printable
+from tflrun.entry import EntryPoint
+from tflrun.prepare import Array
+from tflrun.tools.inputs import random_inputs
+from tflrun.tools.inputs.files import naming
+from tflrun.tools.inputs.matching import Source, match_files
+from tflrun.tools.inputs.reading import LAYOUTS, RESIZES, Preparation, as_input
+from tflrun.tools.ports import Ports
+
+
+def numbers(text: str) -> tuple[float, ...]:
+    return tuple(map(float, text.split(",")))
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("inputs")
+    group.add_argument(
+        "--input",
+        "-i",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help=".npy, .npz, a picture, .wav, .csv or raw .bin; repeat it for each input, in order or by name or '#12'",
+    )
+    group.add_argument("--random", action="store_true", help="fill the other inputs with random values")
+    group.add_argument("--seed", type=int, default=0, metavar="N", help="for --random (default: 0)")
+    group.add_argument("--quantize", action="store_true", help="take and give floats for a quantised model")
+    add_pictures(parser)
+
+
+def add_pictures(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "pictures",
+        "Values from 0 to 255 become (value - mean) / std, by default as the model's metadata says.",
+    )
+    for flag in ("--mean", "--std"):
+        group.add_argument(flag, type=numbers, metavar="X[,X,X]", help="one number, or one for each channel")
+    group.add_argument("--resize", choices=RESIZES, default="stretch", help="crop and pad keep proportions")
+    group.add_argument("--layout", choices=LAYOUTS, type=str.lower, help="default: by the input's shape")
+    group.add_argument("--bgr", action="store_true", help="blue first, as OpenCV has it")
+
+
+def preparation(args: argparse.Namespace) -> Preparation:
+    return Preparation(*(getattr(args, name) for name in Preparation._fields))
+
+
+def note(text: str) -> None:
+    print("tflrun:", printable(text), file=sys.stderr)
+
+
+def read_inputs(entry_point: EntryPoint, args: argparse.Namespace) -> dict[int, Array]:
+    """The mapping for `invoke`: an array of the input's own type for each tensor index."""
+    ports = Ports(entry_point, "input")
+    arrays = {}
+    for port, path, reading in match_files(map(Source.parse, args.input), ports, preparation(args)):
+        with naming(path):
+            arrays[port.index] = as_input(reading.array, port, args.quantize)
+        if reading.steps:
+            note(f"{path} -> {port}: {'; '.join(reading.steps)}")
+    if args.random:
+        arrays |= random_inputs(entry_point, args.seed, given=arrays)
+    if missing := [port for port in ports.all if port.index not in arrays and not port.is_optional]:
+        raise InputError(
+            f"no value is given for {', '.join(map(str, missing))}; use --input FILE or --random"
+        )
+    return arrays

@@ -1,0 +1,61 @@
+"""What all readers of data files share."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tflparse import InputError, LimitError, ParseError
+
+_NOT_DATA = ("a Git LFS pointer", "a git-annex pointer", "an HTML page", "an XML document")
+
+
+@contextmanager
+def naming(source: str | os.PathLike[str]) -> Iterator[None]:
+    """Say in an error which file it is about."""
+    try:
+        yield
+    except (InputError, ParseError, LimitError) as error:
+        kind = LimitError if isinstance(error, LimitError) else InputError
+        raise kind(f"{os.fspath(source)}: {error}") from None
+
+
+def refuse_other_kind(data: bytes | memoryview, wanted: str) -> None:
+    """Call a file what it is, if that is something well known that the caller has ruled out."""
+    from tflparse.formats.foreign import _KINDS
+
+    if not len(data):
+        raise InputError("the file is empty")
+    head = bytes(data[:4096]).removeprefix(b"\xef\xbb\xbf")
+    if head[4:8] in (b"TFL3", b"CIR0"):
+        raise InputError(f"this is a model, not {wanted}")
+    for pattern, kind, advice in _KINDS:
+        if re.match(pattern, head, re.DOTALL) and (kind in _NOT_DATA or not _is_plain_text(head)):
+            raise InputError(f"this is {kind}, not {wanted}" + (f": {advice}" if kind in _NOT_DATA else ""))
+
+
+def _is_plain_text(head: bytes) -> bool:
+    """Some signatures are letters, with which a list of labels may well start."""
+    return not re.search(rb"[\0-\x08\x0e-\x1f]", head)
+
+
+def decode(data: bytes | memoryview, wanted: str) -> str:
+    """The text of a file in UTF-8, UTF-16 or UTF-32, with every kind of line break as a newline."""
+    import json
+
+    stored = bytes(data)
+    encoding = json.detect_encoding(stored)
+    if not stored or encoding.startswith("utf-8"):
+        refuse_other_kind(stored, wanted)
+    try:
+        text = stored.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = stored.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"line {line} is not {error.encoding.upper()} text; save the file as UTF-8"
+        ) from None
+    if "\0" in text:
+        raise InputError(f"this is a binary file, not {wanted}")
+    return re.sub(r"\r\n?", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))

@@ -1,0 +1,58 @@
+"""NumPy's .npz format: a zip archive of .npy files."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO
+
+from tflparse import InputError, Limits
+from tflparse.archive import _DAMAGE, _ENCRYPTED, Archive
+from tflrun.prepare import Array
+from tflrun.tools.inputs.files import naming, refuse_other_kind
+from tflrun.tools.inputs.npy import npy_bytes, read_npy
+
+
+class Npz(Archive):
+    def __init__(self, source: str | bytes) -> None:
+        super().__init__(source, "the file")
+        # macOS adds a shadow of each file to the archives that it makes.
+        members = [name for name in self.sizes if name.endswith(".npy") and not name.startswith("__MACOSX/")]
+        self.keys = [name.removesuffix(".npy") for name in members]
+        if not self.keys:
+            if isinstance(source, bytes):
+                refuse_other_kind(source, "a .npz archive")
+            raise InputError("this zip archive holds no .npy arrays")
+
+    def member(self, key: str) -> str:
+        if key not in self.keys:
+            raise InputError(f"there is no array {key!r}; the file has {self.keys[:20]}")
+        return f"{key}.npy"
+
+    def array(self, key: str, limits: Limits) -> Array:
+        data = self.read(self.member(key), limits)
+        with naming(f"array {key!r}"):
+            return read_npy(data, limits)
+
+    @contextmanager
+    def stream(self, key: str) -> Iterator[IO[bytes]]:
+        """An array's .npy file, unpacked as it is read."""
+        entry = self._entries[self.member(key)]
+        if entry.flag_bits & _ENCRYPTED or entry.compress_type not in (
+            zipfile.ZIP_STORED,
+            zipfile.ZIP_DEFLATED,
+        ):
+            raise InputError(f"array {key!r} must be stored or deflated, and not encrypted")
+        try:
+            with self._open() as archive, archive.open(entry) as file:
+                yield file
+        except _DAMAGE as error:
+            raise InputError(f"array {key!r} is damaged: {error}") from None
+
+
+def write_npz(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
+    """Unlike `np.savez`, it takes any key, and the same arrays give the same bytes."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for key, array in arrays.items():
+            archive.writestr(zipfile.ZipInfo(f"{key}.npy"), npy_bytes(array))

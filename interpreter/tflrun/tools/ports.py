@@ -1,0 +1,77 @@
+"""A model's inputs and outputs, each with what the model's metadata says of it."""
+
+from __future__ import annotations
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+from tflparse import ParseError
+from tflrun.engine.feeds import open_shape
+from tflrun.entry import EntryPoint
+from tflrun.tensors import TensorKey, TensorNames
+
+
+class Port:
+    def __init__(self, ports: Ports, position: int) -> None:
+        self._ports = ports
+        self.position = position
+        self.tensor = ports.tensors[position]
+        self.index = self.tensor.index
+        self.shape = open_shape(self.tensor)  # as declared, with -1 for each dynamic size
+        self.model, self.limits = ports.model, ports.limits
+        aliases = (name for name, index in ports.aliases.items() if index == self.index)
+        self.name = next(aliases, self.tensor.tensor.name)
+
+    def __str__(self) -> str:
+        return (
+            f"{self._ports.side} #{self.index} {self.name!r} ({self.tensor.type.lower()} {list(self.shape)})"
+        )
+
+    @property
+    def is_optional(self) -> bool:
+        return self.tensor.is_constant or self.tensor.is_variable
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        described = self._ports.metadata
+        return described[self.position] if self.position < len(described) else {}
+
+    def content(self, kind: str) -> dict[str, Any]:
+        """The metadata's properties of that kind, such as "AudioProperties"; empty if it has none."""
+        content = self.metadata.get("content") or {}
+        return (content.get("content_properties_type") == kind and content["content_properties"]) or {}
+
+    def processing(self, kind: str) -> dict[str, Any]:
+        """The metadata's options of that kind, such as "NormalizationOptions"; empty if it has none."""
+        units = self.metadata.get("process_units") or ()
+        return next((unit["options"] for unit in units if unit["options_type"] == kind), None) or {}
+
+
+class Ports:
+    """One side of an entry point: "input" or "output"."""
+
+    def __init__(self, entry: EntryPoint, side: str) -> None:
+        self.side = side
+        self.model, self.limits = entry._session.model, entry._session.limits
+        self.tensors = getattr(entry._routine, f"{side}s")
+        self.aliases: dict[str, int] = getattr(entry._signature, f"{side}s")
+        self._subgraph = entry._signature.subgraph
+        self._names = TensorNames(self.model, self._subgraph, self.aliases)
+        self.all = [Port(self, position) for position in range(len(self.tensors))]
+
+    def find(self, key: TensorKey) -> Port:
+        _, index = self._names.resolve(key, [(self._subgraph, port.index) for port in self.all])
+        return next(port for port in self.all if port.index == index)
+
+    @cached_property
+    def metadata(self) -> list[dict[str, Any]]:
+        from tflparse.metadata import read_metadata
+
+        try:
+            subgraphs = (read_metadata(self.model, self.limits) or {}).get("subgraph_metadata") or ()
+        except ParseError as error:  # the model itself still runs
+            warnings.warn(f"the metadata is ignored: {error}", stacklevel=2)
+            return []
+        described = subgraphs[self._subgraph] if self._subgraph < len(subgraphs) else {}
+        return list(described.get(f"{self.side}_tensor_metadata") or ())
