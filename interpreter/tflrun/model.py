@@ -99,7 +99,8 @@ def load_model(
     model = Model(parsed, options)
     if target != "reference" and (unmatched := unmatched_operators(model._session)):
         warnings.warn(
-            f"target {target!r} is not matched for {', '.join(unmatched)}: the reference arithmetic is used there",
+            f"target {target!r} is not matched for {', '.join(unmatched)}: "
+            "the reference arithmetic is used there",
             stacklevel=2,
         )
     return model

@@ -31,7 +31,7 @@ class TensorInfo(NamedTuple):
 
 
 class TensorNames:
-    """Resolves the ways to name a tensor: an index in the entry subgraph, "#12", "#1:12", a name or a pair."""
+    """Resolves a tensor's name, its index in the entry subgraph, (subgraph, index), "#12" or "#1:12"."""
 
     def __init__(self, model: ir.Model, entry: int = 0, aliases: Mapping[str, int] | None = None) -> None:
         self.model = model
@@ -55,7 +55,7 @@ class TensorNames:
         found = [tensor for tensor in found if tensor[0] == self.entry] or found
         if len(found) > 1:
             raise UnknownTensor(
-                f"{len(found)} tensors are named {key!r}; choose from {', '.join(map(self.label, found[:10]))}"
+                f"{len(found)} tensors are named {key!r}; take one of {', '.join(map(self.label, found[:9]))}"
             )
         if not found:
             raise UnknownTensor(f"there is no tensor {key!r}{self._suggestion(key, allowed)}")

@@ -1,4 +1,4 @@
-"""The command line. Each command is a module here with `EXAMPLES`, `add_arguments(parser)` and `main(args)`."""
+"""The command line. A command is a module with `EXAMPLES`, `add_arguments(parser)` and `main(args)`."""
 
 from __future__ import annotations
 

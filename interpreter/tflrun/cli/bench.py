@@ -1,4 +1,4 @@
-"""Time a model: load, first run, steady runs, peak memory, and each operator. Inputs are random unless given."""
+"""Time a model's load, first and steady runs, and each operator. Inputs are random unless given."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def _print(result: Benchmark) -> None:
         right=("#", "time", "share"),
     )
     print(
-        "Each operator is timed alone. Compiled ones are fused in a whole run, which takes less than their sum.\n"
+        "Each operator is timed alone. A whole run fuses compiled ones, and takes less than their sum.\n"
     )
     spread = f"best {_duration(result.best)}, 10% to 90%: {_duration(result.p10)} to {_duration(result.p90)}"
     print(f"load         {_duration(result.load)}")

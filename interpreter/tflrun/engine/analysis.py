@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Problem(NamedTuple):
 class Analysis:
     """`fed` gives the shapes of the tensors that the caller will supply, None for any shape.
 
-    It raises the first problem, unless `tolerant`: then it lists them all, and carries on from declared shapes.
+    It raises the first problem. If `tolerant`, it lists them all, carrying on from declared shapes.
     """
 
     def __init__(self, graph: Graph, fed: Mapping[int, Shape | None], tolerant: bool = False) -> None:
@@ -161,7 +161,7 @@ class Analysis:
 
 def _evaluate(site: Site, node: Node) -> list[Array]:
     site.runtime.spend(work=0 if node.kernel.ignores_values else work_of(node))
-    arrays = [
+    arrays: list[Any] = [
         tensor
         and (
             np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape)

@@ -30,7 +30,9 @@ class Event(NamedTuple):
 class Observer(Protocol):
     """Watches a call, operator by operator, in every subgraph. It ends the call early by raising."""
 
-    overrides: Mapping[tuple[int, int], Array]  # values that readers get, by subgraph and tensor
+    @property
+    def overrides(self) -> Mapping[tuple[int, int], Array]:
+        """Values that readers get instead, by subgraph and tensor."""
 
     def enter(self, subgraph: int, values: Mapping[int, Array]) -> None:
         """A subgraph starts, with these inputs, overrides, variables and constants."""
@@ -39,7 +41,7 @@ class Observer(Protocol):
 
 
 class Plan:
-    """Values live in a list by tensor index. Its last slot, where -1 leads, stays None for omitted operands."""
+    """Values live in a list by tensor index. An omitted operand, -1, finds None in its last slot."""
 
     def __init__(self, analysis: Analysis, compiler: Compiler | None, observed: bool) -> None:
         self.analysis = analysis
@@ -188,7 +190,7 @@ def _gather(indices: tuple[int, ...]) -> Callable[[list[Any]], Sequence[Any]]:
 
 
 def _peak_bytes(analysis: Analysis) -> int:
-    """The most that computed tensors and temporaries take at once. Folded constants and variables never go."""
+    """The most that computed tensors and temporaries take at once. Folded constants stay."""
     last_use = {
         index: position for position, stage in enumerate(analysis.stages) for index in stage.site.inputs
     }

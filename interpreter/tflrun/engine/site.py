@@ -78,7 +78,7 @@ class Site:
         return SimpleNamespace(**decoded) if isinstance(decoded, dict) else SimpleNamespace()
 
     def prepare(self, inputs: list[Operand | None]) -> Node:
-        """Check the operands and infer the outputs. An output whose shape awaits the data keeps its declared one."""
+        """Check the operands and infer the outputs. A shape that awaits the data stays as declared."""
         definition, limits = self.definition, self.runtime.limits
         declared = [self.tensor(index) for index in self.operator.outputs]
         op = Op(self.place, self.operator, self.options, declared, self.tensor, self.runtime, self.memo)

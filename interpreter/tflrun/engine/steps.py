@@ -37,7 +37,8 @@ def checked_results(node: Node, arrays: Sequence[Array | None]) -> list[Array]:
         array = np.asarray(result, object if output.dtype == object else None)
         if array.dtype != output.dtype or shape not in (None, array.shape):
             raise RuntimeError(
-                f"a bug in tflrun: {node.operator.label} gave {array.dtype} {array.shape}, not {output.dtype} {shape}"
+                f"a bug in tflrun: {node.operator.label} gave {array.dtype} {array.shape}, "
+                f"not {output.dtype} {shape}"
             )
         checked.append(array)
     return checked

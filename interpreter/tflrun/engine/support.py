@@ -28,7 +28,7 @@ _ADVICE = {
 def require_support(session: Session) -> None:
     """Raise one error that lists all that is missing."""
     operators: Counter[str] = Counter()
-    types = set()
+    types: set[str] = set()
     for subgraph in session.model.subgraphs:
         for operator in subgraph.operators:
             operators[operator.label] += 1

@@ -38,7 +38,7 @@ CPUS = (
 
 
 def available_cpus() -> list[Cpu]:
-    """The descriptions whose code this host runs. NumPy has probed it already, so a warm start needs no LLVM."""
+    """The descriptions whose code this host runs. Asking NumPy spares a warm start from loading LLVM."""
     if os.name != "posix":
         return []
     machine = os.uname().machine

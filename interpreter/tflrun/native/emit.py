@@ -202,7 +202,7 @@ class Pointer:
 
 
 class Function:
-    """`void kernel(ptr arguments, i64 begin, i64 end, ptr scratch)`, which does the parts from begin to end."""
+    """`void kernel(ptr arguments, i64 begin, i64 end, ptr scratch)`, doing the parts from begin to end."""
 
     def __init__(self, cpu: Cpu) -> None:
         self.cpu = cpu
@@ -278,7 +278,7 @@ class Function:
     def loop(
         self, start: Value | int, stop: Value | int, step: int = 1, carry: list[Value] | None = None
     ) -> Iterator[Value]:
-        """Repeat the body over a range that is not empty. Values that the body replaces in `carry` live on."""
+        """Repeat the body over a range that is not empty. What it replaces in `carry` lives on."""
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
             yield self.index(start)
             return

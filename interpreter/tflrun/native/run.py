@@ -26,7 +26,7 @@ _SHARES_PER_THREAD = 2
 
 
 class CompiledRun:
-    """Copies inputs into an arena, makes one call, and copies the outputs out. Each calling thread has its own arena."""
+    """Copies inputs into an arena, makes one call, and copies outputs out. Each caller gets its own arena."""
 
     def __init__(
         self,
@@ -137,7 +137,7 @@ class _Team:
 
     def __init__(
         self,
-        dispatchers: list[Callable[..., None]],
+        dispatchers: Sequence[Callable[..., None]],
         table: Array,
         scratch: list[Array],
         executable: Executable,

@@ -39,8 +39,12 @@ class Kernel(NamedTuple):
 class Subgraph(Protocol):
     """A subgraph that an operator calls."""
 
-    inputs: list[Operand]  # as declared
-    outputs: list[Operand]
+    @property
+    def inputs(self) -> list[Operand]:
+        """As declared."""
+
+    @property
+    def outputs(self) -> list[Operand]: ...
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
         """Validate it for inputs of these shapes, and give the shapes of its outputs."""

@@ -126,7 +126,7 @@ class Operand:
 
     @property
     def value(self) -> Array:
-        """The read-only value. Asking for it of a non-constant puts off preparing until the run supplies it."""
+        """The read-only value. Asking this of a non-constant puts off preparing until the run."""
         if self.constant is None:
             raise NeedsValue(self.index)
         return self.constant.get()

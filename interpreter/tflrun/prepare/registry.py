@@ -42,7 +42,7 @@ def operator(
     The signature gives the operand count: those with the default None may be omitted, as may those of
     `*others: Operand | None`.
 
-    types:    what operand number `typed` may be; anything if empty. Checked centrally, and listed in the docs.
+    types:    what operand number `typed` may be; anything if empty. The docs list them.
     outputs:  how many there must be; None for as many as the kernel gives shapes for.
     widens:   float16 and bfloat16 tensors appear as FLOAT32, and results are rounded back.
     stateful: it has effects or reads state, so it never folds.

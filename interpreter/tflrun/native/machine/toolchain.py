@@ -18,7 +18,7 @@ _lock = threading.Lock()  # a target machine compiles one module at a time
 def _target_machine(architecture: str, features: str) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    # Always ELF, whatever the system, since we link it ourselves. The CPU is generic, so only `features` count.
+    # Always ELF, since we link it ourselves. The CPU is generic, so only `features` count.
     target = llvm.Target.from_triple(f"{architecture}-unknown-linux-gnu")
     cpu = "x86-64" if architecture == "x86_64" else "generic"
     return target.create_target_machine(cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small")
