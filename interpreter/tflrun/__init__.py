@@ -5,10 +5,14 @@ from typing import Any
 
 from tflrun.model import Model, load_model
 
-__all__ = ["Model", "load_model"]
+__all__ = ["Interpreter", "Model", "OpResolverType", "load_delegate", "load_model"]
 
 # What running a model does not need is imported on first use. List each name in __all__ too.
-_MODULE_OF: dict[str, str] = {}
+_MODULE_OF = {
+    "Interpreter": "interpreter",
+    "OpResolverType": "interpreter",
+    "load_delegate": "interpreter",
+}
 
 
 def __getattr__(name: str) -> Any:

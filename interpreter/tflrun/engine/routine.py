@@ -62,6 +62,8 @@ class Routine:
             plan = Plan(analysis, backend.compiler(analysis, fused=True) if wait == 0 else None, False)
             plan.calls_until_compiled = wait
             _remember(self._plans, (feed, False), plan)
+        elif self.session.call.is_repeat:
+            pass
         elif plan.calls_until_compiled == 1:
             plan = Plan(plan.analysis, backend.compiler(plan.analysis, fused=True), False)
             self._plans[feed, False] = plan

@@ -27,6 +27,7 @@ class Call(threading.local):
     work = 0
     depth = 0
     observer: Observer | None = None
+    is_repeat = False  # of an earlier call, whose backend it must keep
 
     def __enter__(self) -> None:
         self.depth += 1

@@ -1,0 +1,93 @@
+"""Makes calls, and recovers their intermediate tensors afterwards by making them again under a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from tflparse import ir
+from tflrun.entry import EntryPoint
+from tflrun.model import Model, load_model
+from tflrun.prepare import Array
+from tflrun.tensors import TensorId
+
+# Without a seed these would give other values the second time, so their calls are traced at once.
+_UNREPEATABLE = frozenset({"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"})
+
+
+class Call:
+    """What it takes to repeat a call. Nobody may write to its arrays."""
+
+    __slots__ = ("_arguments", "_entry", "_objects", "_trace", "_variables")
+
+    def __init__(self, entry: EntryPoint, arguments: Sequence[Any]) -> None:
+        self._arguments = arguments
+        self._entry = entry
+        state = entry._session.state
+        # Operators write to variables in place, but they replace objects whole.
+        self._variables = {key: value.copy() for key, value in state.variables.items()}
+        self._objects = state.objects.copy()
+        self._trace: Mapping[TensorId, Array] | None = None
+
+    def run_traced(self) -> Mapping[TensorId, Array]:
+        self._trace = self._entry.trace(*self._arguments)
+        return self._trace
+
+    def tensors(self) -> Mapping[TensorId, Array]:
+        if self._trace is not None:
+            return self._trace
+        session = self._entry._session
+        state = session.state
+        variables, objects = state.variables.copy(), state.objects.copy()
+        state.restore(self._variables, self._objects)
+        session.call.is_repeat = True
+        try:
+            return self.run_traced()
+        finally:
+            session.call.is_repeat = False
+            state.clear()
+            state.variables.update(variables)  # the same arrays, since the caller may hold views of them
+            state.objects.update(objects)
+
+
+class Caller:
+    """The model that an interpreter's subgraphs share. As in LiteRT, it is not checked until it is allocated."""
+
+    def __init__(self, parsed: ir.Model, preserves: bool, **options: Any) -> None:
+        self.ir = parsed
+        self._options = options
+        self._traces_at_once = preserves or any(
+            operator.name in _UNREPEATABLE for subgraph in parsed.subgraphs for operator in subgraph.operators
+        )
+        self._calls: dict[int, Call] = {}  # the last call of each subgraph, the latest at the end
+
+    @cached_property
+    def model(self) -> Model:
+        return load_model(self.ir, **self._options)
+
+    def entry(self, subgraph: int) -> EntryPoint:
+        entries = self.model, *self.model.signatures.values()
+        return next(entry for entry in entries if entry._signature.subgraph == subgraph)
+
+    def call(self, subgraph: int, entry: EntryPoint, arguments: Sequence[Any]) -> Sequence[Array]:
+        call = Call(entry, arguments)
+        self._calls.pop(subgraph, None)
+        if self._traces_at_once:
+            trace = call.run_traced()
+            outputs: Sequence[Array] = [
+                trace[subgraph, x].copy() for x in self.ir.subgraphs[subgraph].outputs
+            ]
+        else:
+            outputs = entry.invoke(*arguments)
+        self._calls[subgraph] = call
+        return outputs
+
+    def forget(self, subgraph: int) -> None:
+        self._calls.pop(subgraph, None)
+
+    def computed(self, subgraph: int, index: int) -> Array | None:
+        """The last value of a tensor, which may be in a loop or branch of some other subgraph's call."""
+        calls = [self._calls[subgraph]] if subgraph in self._calls else reversed(self._calls.values())
+        found = (call.tensors().get((subgraph, index)) for call in calls)
+        return next((value for value in found if value is not None), None)

@@ -1,0 +1,35 @@
+"""Errors that are TflErrors, and also of the built-in types that LiteRT's callers catch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from tflparse import InputError, TflError, UnsupportedError
+
+
+class DelegateError(UnsupportedError, ValueError, OSError):
+    """LiteRT documents a ValueError for a delegate that does not load, and raises OSError if it is absent."""
+
+
+@cache
+def _joined(kind: type[TflError], builtin: type[Exception]) -> type[TflError]:
+    def reduce(error: TflError) -> tuple[object, ...]:
+        return error_as, (builtin, str(error), kind)
+
+    if issubclass(kind, builtin):
+        return kind
+    return type(kind.__name__, (kind, builtin), {"__module__": __name__, "__reduce__": reduce})
+
+
+def error_as(builtin: type[Exception], message: str, kind: type[TflError] = InputError) -> TflError:
+    return _joined(kind, builtin)(message)
+
+
+@contextmanager
+def raised_as(builtin: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except TflError as error:
+        raise error_as(builtin, str(error), type(error)) from None

@@ -1,0 +1,246 @@
+"""One subgraph's tensors, as memory that callers resize, write and read between calls."""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tflparse import TflError, ir
+from tflparse.dtypes import numpy_dtype
+from tflparse.limits import DEFAULT_LIMITS, enforce
+from tflparse.values import read_constant
+from tflrun.engine.feeds import to_strings
+from tflrun.entry import EntryPoint
+from tflrun.interpreter._calls import Caller
+from tflrun.interpreter._errors import error_as, raised_as
+from tflrun.prepare import Array, Shape
+from tflrun.prepare.types import FLOAT8
+
+
+class Subgraph:
+    """An input's array is never written to once a call has had it, so remembering the call takes no copy."""
+
+    def __init__(self, caller: Caller, number: int) -> None:
+        self._caller = caller
+        self._number = number
+        self.graph = caller.ir.subgraphs[number]
+        self.tensors = list(self.graph.tensors)  # as the file declares them
+        self._produced = {index for operator in self.graph.operators for index in operator.outputs}
+        self._entry: EntryPoint | None = None  # from the first allocation on
+        self._shapes: dict[int, Shape | None] = {}  # where not as declared; None if only a call tells
+        self._resized: set[int] = set()  # since the last allocation
+        self._inputs: dict[int, Array] = {}
+        self._results: dict[int, Array] = {}
+        self._views: dict[int, weakref.ref[Array]] = {}
+
+    def tensor(self, index: int) -> ir.Tensor:
+        if not 0 <= index < len(self.tensors):
+            message = f"Invalid tensor index {index}: subgraph {self._number} has {len(self.tensors)} tensors"
+            raise error_as(ValueError, message)
+        return self.tensors[index]
+
+    def _label(self, index: int) -> str:
+        return f"tensor #{index} {self.tensors[index].name!r}"
+
+    def _is_constant(self, index: int) -> bool:
+        tensor = self.tensors[index]
+        return bool(self._caller.ir.data(tensor)) and not tensor.is_variable and index not in self._produced
+
+    def _is_allocated(self, index: int) -> bool:
+        return self._entry is not None and index not in self._resized
+
+    def shape(self, index: int) -> Shape:
+        declared = self.tensor(index).shape
+        shape = self._shapes.get(index, declared)
+        if shape is None:
+            value = self._result(index)
+            return declared if value is None else value.shape
+        return shape
+
+    def resize(self, index: int, shape: Shape, strict: bool) -> None:
+        with raised_as(RuntimeError):
+            tensor = self.tensor(index)
+        if index not in self.graph.inputs:
+            raise error_as(RuntimeError, f"Cannot resize {self._label(index)}: it is not an input")
+        if min(shape, default=0) < 0:
+            raise error_as(
+                RuntimeError, f"Cannot resize {self._label(index)} to {list(shape)}: a size is negative"
+            )
+        allowed = tensor.shape_signature or self.shape(index)
+        if strict and (len(allowed) != len(shape) or _with_open_sizes(allowed, shape) != allowed):
+            raise error_as(
+                RuntimeError,
+                f"Cannot resize {self._label(index)} to {list(shape)}: strict resizing only allows mutating "
+                f"unknown dimensions, identified by -1 in {list(allowed)}",
+            )
+        if shape == self.shape(index):
+            return
+        self._shapes[index] = shape
+        self._resized.add(index)
+        self._inputs.pop(index, None)
+        self._views.pop(index, None)
+        # A model that is loaded from now on must not be refused for a declared shape that it will never see.
+        self.graph.tensors[index] = opened = copy.copy(tensor)
+        opened.shape = tensor.shape if len(tensor.shape) == len(shape) else shape
+        opened.shape_signature = _with_open_sizes(opened.shape, shape)
+
+    def allocate(self) -> None:
+        if self._entry and not self._resized:
+            return
+        with raised_as(RuntimeError):
+            entry = self._caller.entry(self._number)
+            fed = {
+                index: self.shape(index)
+                for index in self.graph.inputs
+                if not self.tensors[index].is_variable and not self._is_constant(index)
+            }
+            self._shapes = {index: shape for (_, index), shape in entry.infer_shapes(fed).items()}
+            self._inputs = {index: self._zeros(index) for index in fed} | self._inputs
+            self._entry, self._resized, self._results = entry, set(), {}
+            self._caller.forget(self._number)
+            self.reset_variables()
+
+    def reset_variables(self) -> None:
+        if self._entry:
+            routine = self._entry._routine
+            for index in routine.graph.variables:
+                routine.session.state.variables.pop((self._number, index), None)
+            with routine.session.entered():
+                routine.create_variables()
+
+    def _zeros(self, index: int) -> Array:
+        dtype, shape = numpy_dtype(self.tensors[index].type), self.shape(index)
+        # No operator vouches for the declared shape of a tensor that nothing computes.
+        size = np.prod(np.maximum(shape, 1), dtype=object) * dtype.itemsize
+        enforce("tensor_bytes", size, DEFAULT_LIMITS.tensor_bytes, f"bytes of {self._label(index)}")
+        shape = tuple(max(size, 0) for size in shape)
+        return np.full(shape, b"", object) if dtype.hasobject else np.zeros(shape, dtype)
+
+    def invoke(self) -> None:
+        if self._entry is None or self._resized:
+            message = "Invoke called on model that is not ready: call allocate_tensors() first"
+            raise error_as(RuntimeError, message)
+        inputs = self._inputs
+        if self._views:
+            inputs = {index: array.copy() for index, array in inputs.items()}
+        try:
+            arguments: list[Any] = [inputs[index] for index in self.graph.inputs]
+        except KeyError:  # a constant or a variable, which is left out
+            arguments = [inputs.copy()]
+        try:
+            outputs = self._caller.call(self._number, self._entry, arguments)
+        except TflError as error:  # `raised_as` would show in the time of the smallest models
+            raise error_as(RuntimeError, str(error), type(error)) from None
+        self._results = dict(zip(self.graph.outputs, outputs, strict=True))
+
+    def _result(self, index: int) -> Array | None:
+        if index in self._results:
+            return self._results[index]
+        with raised_as(RuntimeError):
+            return self._caller.computed(self._number, index)
+
+    def read(self, index: int) -> Array:
+        """The tensor's own array, in the type that its details give."""
+        tensor = self.tensor(index)
+        value = self._inputs.get(index)
+        if value is None and not tensor.is_variable:
+            value = self._results.get(index)
+        if value is None:
+            value = self._find(index)
+        return value.view(np.int8) if tensor.type in FLOAT8 else value
+
+    def _find(self, index: int) -> Array:
+        tensor = self.tensors[index]
+        if self._is_constant(index):
+            with raised_as(ValueError):
+                return read_constant(self._caller.ir, tensor)
+        if tensor.is_variable and self._entry:
+            return self._entry._session.state.variables[self._number, index]
+        if index not in self._resized and (value := self._result(index)) is not None:
+            return value
+        if not self._is_allocated(index):
+            message = f"Tensor data is null: {self._label(index)} has none. Run allocate_tensors() first"
+            raise error_as(ValueError, message)
+        with raised_as(ValueError):
+            return self._results.setdefault(index, self._zeros(index))
+
+    def write(self, index: int, value: Any) -> None:
+        tensor = self.tensor(index)
+        array = self._checked(index, tensor, value)
+        if index in self._inputs and index not in self._views:
+            self._inputs[index] = array.copy()
+        elif self._is_constant(index) and index not in self.graph.inputs:
+            raise error_as(ValueError, f"Cannot set tensor: {self._label(index)} is a constant")
+        elif not self._is_allocated(index) and tensor.type != "STRING":
+            message = f"Cannot set tensor: {self._label(index)} is unallocated. Try calling allocate_tensors() first"
+            raise error_as(ValueError, message)
+        elif index in self._views or (tensor.is_variable and self._entry):
+            self.read(index).view(array.dtype)[...] = array
+        else:
+            (self._inputs if index in self.graph.inputs else self._results)[index] = array.copy()
+
+    def _checked(self, index: int, tensor: ir.Tensor, value: Any) -> Array:
+        try:
+            given = np.asarray(value)
+        except ValueError as error:
+            raise error_as(ValueError, f"Cannot set tensor: the value is not an array: {error}") from None
+        held = self._inputs.get(index)
+        if (
+            held is not None
+            and (held.dtype, held.shape) == (given.dtype, given.shape)
+            and not held.dtype.hasobject
+        ):
+            return given
+        with raised_as(ValueError):
+            array = _typed(given, tensor.type)
+        if array is None:
+            raise error_as(
+                ValueError,
+                f"Cannot set tensor: Got value of type {given.dtype.name.upper()} but expected type "
+                f"{tensor.type} for {self._label(index)}",
+            )
+        if array.shape != self.shape(index):
+            raise error_as(
+                ValueError,
+                f"Cannot set tensor: Dimension mismatch. Got {list(array.shape)} but expected "
+                f"{list(self.shape(index))} for {self._label(index)}",
+            )
+        return array
+
+    def view(self, index: int) -> Array:
+        if index in self._inputs and index not in self._views:
+            self._inputs[index] = self._inputs[index].copy()
+        if (view := self._views[index]() if index in self._views else None) is None:
+            # Slices of this keep it alive, where those of a plain view would refer straight to its base.
+            view = as_strided(self.read(index))
+            self._views[index] = weakref.ref(view)
+        return view
+
+    def release_views(self) -> None:
+        if not self._views:
+            return
+        if held := [self._label(index) for index, view in self._views.items() if view() is not None]:
+            raise error_as(
+                RuntimeError,
+                f"There is at least 1 reference to internal data: an array or slice of {', '.join(held)}. "
+                "Hold only the function that tensor() returns",
+            )
+        self._views.clear()
+
+
+def _typed(array: Array, type: str) -> Array | None:
+    """The array as the tensor holds it; None if it is of another type."""
+    if type == "STRING":
+        return to_strings(array)
+    dtype = numpy_dtype(type)
+    if type in FLOAT8 and array.dtype in (np.int8, np.uint8):
+        return array.view(dtype)
+    return array if array.dtype == dtype else None
+
+
+def _with_open_sizes(declared: Shape, shape: Shape) -> Shape:
+    return tuple(size if size == other else -1 for size, other in zip(declared, shape, strict=True))
