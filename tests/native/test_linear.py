@@ -207,12 +207,15 @@ def test_absurd_windows_take_little_code(name, size, options):
 
 
 @pytest.mark.parametrize("asymmetric", [False, True])
-def test_dynamic_range_rows_of_zeros_and_of_nan(asymmetric):
+def test_dynamic_range_rows_at_the_edges(asymmetric):
     network = Network("hybrid")
-    x = network.input(3, 40)
-    network.inputs[0][0], network.inputs[0][1, 17] = 0, np.nan
-    operands = x, network.weights(5, 40), network.bias(5)
+    x = network.input(4, 43)
+    zeros, with_nan, with_infinity, near_halves = network.inputs[0]
+    zeros[:], with_nan[17], with_infinity[42] = 0, np.nan, np.inf
+    near_halves[:] = np.nextafter(np.float32(0.5), np.float32(0))
+    near_halves[:4] = 127, -127 - asymmetric, 2.5, -2.5  # so that the scale is 1
+    operands = x, network.weights(5, 43), network.bias(5)
     (y,) = network.check(
         network.builder.add("FULLY_CONNECTED", *operands, asymmetric_quantize_inputs=asymmetric)
     )
-    assert np.isnan(y).all(1).tolist() == [False, True, False]
+    assert np.isnan(y).all(1).tolist() == [False, True, True, False]

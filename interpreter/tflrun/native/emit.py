@@ -244,6 +244,8 @@ class Function:
         return Value(self, element, lanes, literal if lanes == 1 else f"splat ({element} {literal})")
 
     def constants(self, element: str, numbers: Sequence[float]) -> Value:
+        if len(numbers) == 1:
+            return self.constant(element, numbers[0])
         listed = ", ".join(f"{element} {_literal(element, number)}" for number in numbers)
         return Value(self, element, len(numbers), f"<{listed}>")
 

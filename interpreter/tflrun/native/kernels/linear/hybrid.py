@@ -9,6 +9,8 @@ from tflrun.native.kernels.requantize import round_half_away
 from tflrun.native.program import Buffer, Program
 from tflrun.prepare import Operand
 
+_GROUP = 8  # whole groups of this many elements round in a simpler way
+
 
 def quantize_input(program: Program, x: Operand, rows: int, asymmetric: bool) -> tuple[Buffer, Buffer]:
     """The int8 values; and for each row a float32 scale and an int32 zero point. Layers share them."""
@@ -29,27 +31,30 @@ def _quantize(f: Function, spec: tuple[int, bool]) -> None:
         low, high = _range(x, length, lanes)
         scale, inverse, zero_point = (_affine if asymmetric else _symmetric)(low, high)
         (quantization + 2 * row).store(scale)
-        (quantization + 2 * row + 1).view("i32").store(zero_point.to("i32"))
+        (quantization + 2 * row + 1).view("i32").store(zero_point)
         with f.loop(0, length, lanes) as start:
             at = start.min(length - lanes)
-            rounded = round_half_away((x + at).load(lanes) * inverse + zero_point)
+            scaled = (x + at).load(lanes) * inverse
+            rounded = scaled + scaled.like(0.5).intrinsic("copysign", scaled)
+            if length % _GROUP:
+                grouped = f.constants("i32", range(lanes)).compare(
+                    "slt", (length // _GROUP * _GROUP - at).to("i32")
+                )
+                rounded = grouped.select(rounded, round_half_away(scaled))
             # In this order a NaN is dropped, since it has no integer.
-            clipped = rounded.like(127).min(rounded.like(-127 - asymmetric).max(rounded))
-            (q + at).store(clipped.to("i32").to("i8"))
+            whole = rounded.like(256).min(rounded.like(-256).max(rounded)).to("i32") + zero_point
+            whole = whole.clip(-128, 127).to("i8")
+            (q + at).store(whole if asymmetric else whole.max(-127))
 
 
 def _range(x: Pointer, length: int, lanes: int) -> tuple[Value, Value]:
-    """The least and the greatest of the row and 0; both NaN if it holds one."""
-    ends = [x.f.constant("float", 0, lanes)] * 2 + [x.f.constant("i32", 0, lanes)]
+    """The least and the greatest of the row and 0; both NaN unless the whole row is finite."""
+    ends = [x.f.constant("float", 0, lanes)] * 3
     with x.f.loop(0, length, lanes, ends) as start:
         values = (x + start.min(length - lanes)).load(lanes)
-        ends[:] = ends[0].min(values), ends[1].max(values), ends[2] | values.compare("uno", 0).to("i32")
-    nan = _fold(ends[2], Value.min)
-    low, high = (
-        (end.reinterpret("i32") | nan).reinterpret("float")
-        for end in (_fold(ends[0], Value.min), _fold(ends[1], Value.max))
-    )
-    return low, high
+        ends[:] = ends[0].min(values), ends[1].max(values), values.multiply_add(0, ends[2])
+    zero_or_nan = _fold(ends[2], Value.__add__)
+    return _fold(ends[0], Value.min) + zero_or_nan, _fold(ends[1], Value.max) + zero_or_nan
 
 
 def _fold(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
@@ -61,7 +66,7 @@ def _fold(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
 def _symmetric(low: Value, high: Value) -> tuple[Value, Value, Value]:
     reach = high.max(0 - low)
     reach = reach.compare("une", 0).select(reach, 127)
-    return reach / 127, 127 / reach, reach.like(0)
+    return reach / 127, 127 / reach, reach.f.constant("i32", 0)
 
 
 def _affine(low: Value, high: Value) -> tuple[Value, Value, Value]:
@@ -71,4 +76,4 @@ def _affine(low: Value, high: Value) -> tuple[Value, Value, Value]:
     zero_point = round_half_away((128 - below).compare("olt", 127 + above).select(-128 - below, 127 - above))
     zero_point = varied.select(scale.like(127).min(scale.like(-128).max(zero_point)), 0)
     scale = scale.to("float")
-    return scale, 1 / scale, zero_point.to("i32").to("float")
+    return scale, 1 / scale, zero_point.to("i32")
