@@ -96,9 +96,8 @@ class BinaryReader:
             layout = self._layouts[table, vtable] = self._layout(table, vtable)
         self._spend(4 + len(layout), _TABLE_GROWTH)
         self._table_bytes += TABLE_BYTES
-        enforce(
-            "expanded_bytes", self._table_bytes, self.limits.expanded_bytes, "bytes to hold so many tables"
-        )
+        if self._table_bytes > (allowed := self.limits.expanded_bytes):
+            enforce("expanded_bytes", self._table_bytes, allowed, "bytes to hold so many tables")
         values = self.schema.defaults(table).copy()
         try:
             for field, offset, read in layout:

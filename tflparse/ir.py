@@ -14,13 +14,25 @@ from typing import Any
 Shape = tuple[int, ...]
 
 
-class _HoldsViews:
+class _Record:
+    """Equality and repr for all the dataclasses here: generating their own would double our import time."""
+
+    def _members(self: Any, flag: str) -> dict[str, Any]:
+        return {member.name: getattr(self, member.name) for member in fields(self) if getattr(member, flag)}
+
+    def __eq__(self, other: Any) -> bool:
+        return type(self) is type(other) and self._members("compare") == other._members("compare")
+
+    def __repr__(self) -> str:
+        members = ", ".join(f"{name}={value!r}" for name, value in self._members("repr").items())
+        return f"{type(self).__name__}({members})"
+
+
+class _HoldsViews(_Record):
     """Views of a file can be neither pickled nor copied. A pickle gets their bytes; copies share them."""
 
-    __slots__ = ()
-
-    def _values(self: Any) -> list[Any]:
-        return [getattr(self, member.name) for member in fields(self)]
+    def _values(self) -> list[Any]:
+        return list(self._members("init").values())
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return type(self), tuple(_map_views(self._values(), bytes))
@@ -39,8 +51,8 @@ def _map_views(value: Any, convert: Callable[[memoryview], Any]) -> Any:
     return convert(value) if isinstance(value, memoryview) else value
 
 
-@dataclass(slots=True)
-class Quantization:
+@dataclass(eq=False, repr=False)
+class Quantization(_Record):
     """`real = scale * (q - zero_point)`, with one entry, or one for each index of `quantized_dimension`."""
 
     scale: tuple[float, ...] = ()
@@ -52,23 +64,29 @@ class Quantization:
     details: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(slots=True)
-class SparseDimension:
+@dataclass(eq=False, repr=False)
+class SparseDimension(_Record):
+    """One level of a sparse tensor: dense, or compressed as CSR."""
+
     format: str = "DENSE"
     dense_size: int = 0
     segments: tuple[int, ...] = ()
     indices: tuple[int, ...] = ()
 
 
-@dataclass(slots=True)
-class Sparsity:
+@dataclass(eq=False, repr=False)
+class Sparsity(_Record):
+    """How a sparse constant's stored values map to its shape."""
+
     traversal_order: tuple[int, ...] = ()
     block_map: tuple[int, ...] = ()
     dimensions: tuple[SparseDimension, ...] = ()
 
 
-@dataclass(slots=True)
-class Tensor:
+@dataclass(eq=False, repr=False)
+class Tensor(_Record):
+    """A tensor as the file declares it."""
+
     name: str = ""
     type: str = "FLOAT32"
     shape: Shape = ()
@@ -81,8 +99,10 @@ class Tensor:
     extra: dict[str, Any] = field(default_factory=dict)  # rarer schema fields, when not at their default
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Operator(_HoldsViews):
+    """An operator, with its operator code folded in."""
+
     name: str  # a builtin's name, "CUSTOM", or "UNKNOWN_<number>"
     inputs: tuple[int, ...] = ()  # -1 is an omitted operand
     outputs: tuple[int, ...] = ()
@@ -100,8 +120,10 @@ class Operator(_HoldsViews):
         return f"CUSTOM:{self.custom_code}" if self.name == "CUSTOM" else self.name
 
 
-@dataclass(slots=True)
-class Subgraph:
+@dataclass(eq=False, repr=False)
+class Subgraph(_Record):
+    """Tensors, and the operators that refer to them by index."""
+
     tensors: list[Tensor] = field(default_factory=list)
     operators: list[Operator] = field(default_factory=list)
     inputs: tuple[int, ...] = ()
@@ -110,8 +132,8 @@ class Subgraph:
     extra: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(slots=True)
-class Signature:
+@dataclass(eq=False, repr=False)
+class Signature(_Record):
     """A named entry point: a subgraph, and aliases for its input and output tensors."""
 
     key: str = ""
@@ -121,14 +143,18 @@ class Signature:
     extra: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(slots=True)
-class Metadata:
+@dataclass(eq=False, repr=False)
+class Metadata(_Record):
+    """A named buffer."""
+
     name: str = ""
     buffer: int = 0
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Model(_HoldsViews):
+    """A whole file. Subgraph 0 is the main one."""
+
     format: str = "tflite"  # or "circle"
     version: int = 3
     subgraphs: list[Subgraph] = field(default_factory=list)

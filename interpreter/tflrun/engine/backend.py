@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from functools import cached_property
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from tflparse import LimitError, Limits, UnsupportedError
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
 
 BACKENDS = ("auto", "numpy", "native")
 NEVER = -1
-_FAST_PACKAGES = ("llvmlite", "platformdirs")
 _LOADING_LLVM = 8_000_000  # steps of work
 _EAGER_PLANS = 4  # of a called subgraph; a loop whose shapes keep changing must not compile each round
 
@@ -33,8 +31,7 @@ class Backend:
         self._limits = limits
         self._is_eager = name == "native"
         if name == "native":
-            for package in _FAST_PACKAGES:
-                require(package, extra="fast")
+            require("llvmlite", extra="fast")
             if self._cpu is None:
                 raise UnsupportedError(
                     "the compiled backend needs x86-64 or AArch64, a Unix-like system, and leave to map "
@@ -44,7 +41,11 @@ class Backend:
     @cached_property
     def _cpu(self) -> Cpu | None:
         """What to compile for; None if compiled code cannot run here."""
-        if self._name == "numpy" or not all(map(find_spec, _FAST_PACKAGES)):
+        if self._name == "numpy":
+            return None
+        try:
+            import llvmlite  # noqa: F401
+        except ImportError:
             return None
         from tflrun.native.cpu import host_cpu
         from tflrun.native.machine.memory import allows_executable_memory

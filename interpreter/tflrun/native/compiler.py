@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
-import os
 from collections.abc import Sequence
-from functools import cache
 
 from tflparse import Limits
 from tflparse.limits import enforce
@@ -16,20 +13,17 @@ from tflrun.native.program import LOWERINGS, Program
 from tflrun.native.rewrite import rewrite
 from tflrun.native.run import CompiledRun
 from tflrun.prepare import Operand
+from tflrun.prepare.discovery import import_until
 from tflrun.prepare.node import Node
 from tflrun.prepare.state import State
 
 
-@cache
-def _import_lowerings() -> None:
-    for name in os.listdir(os.path.join(os.path.dirname(__file__), "kernels")):
-        if not name.startswith(("_", ".")):
-            importlib.import_module(f"tflrun.native.kernels.{name.removesuffix('.py')}")
-
-
 def can_compile(node: Node) -> bool:
-    _import_lowerings()
     form = node.kernel.form
+    if form is not None and type(form) not in LOWERINGS:
+        import_until(
+            lambda: type(form) in LOWERINGS, "tflrun.native.kernels", f"@lowers({type(form).__name__}"
+        )
     if type(form) not in LOWERINGS or None in node.kernel.shapes:
         return False
     inputs = [tensor for tensor in node.inputs if tensor]

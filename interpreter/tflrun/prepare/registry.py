@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import importlib
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+from tflrun.prepare.discovery import import_until, modules
 from tflrun.prepare.op import Kernel
 
 Prepare = TypeVar("Prepare", bound=Callable[..., Kernel])
+_PACKAGE = "tflrun.ops"
+_COMMON_FAMILIES = ("linear", "pointwise", "movement")
 _VARIADIC = 0x04  # the code flag of a function with *arguments
 
 
@@ -64,27 +66,12 @@ def operator(
 
 
 def find(name: str) -> Definition | None:
-    """Look a definition up, importing no more families than it takes: start-up time counts."""
     if name not in _definitions:
-        for module in _modules():
-            importlib.import_module(module)
-            if name in _definitions:
-                break
+        import_until(lambda: name in _definitions, _PACKAGE, f'"{name}"', first=_COMMON_FAMILIES)
     return _definitions.get(name)
 
 
 def definitions() -> dict[str, Definition]:
-    for module in _modules():
+    for module in modules(_PACKAGE):
         importlib.import_module(module)
     return dict(_definitions)
-
-
-def _modules() -> Iterator[str]:
-    """Every module under `ops`, the families of most networks first."""
-    root = os.path.join(os.path.dirname(os.path.dirname(__file__)), "ops")
-    common = ["linear", "pointwise", "movement"]
-    for family in dict.fromkeys([*common, *sorted(os.listdir(root))]):
-        if family.isidentifier() and os.path.isfile(os.path.join(root, family, "__init__.py")):
-            for file in sorted(os.listdir(os.path.join(root, family))):
-                if file.endswith(".py") and not file.startswith(("_", ".")):
-                    yield f"tflrun.ops.{family}.{file[:-3]}"

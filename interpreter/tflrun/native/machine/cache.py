@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import sys
+import zlib
 from contextlib import suppress
 from functools import cache
 
@@ -13,7 +13,6 @@ from tflparse.files import atomic_write
 FOLDER_SETTING = "TFLRUN_CACHE"
 CAPACITY = 64 << 20
 _BLOCK = 4096  # the least that a file takes on disk
-_DIGEST = 32
 _SUFFIX = ".code"
 
 
@@ -22,24 +21,29 @@ def _generator_version() -> bytes:
     """Changes with LLVM, and with any source that generators draw on."""
     import llvmlite
 
-    digest = hashlib.sha256(f"{llvmlite.__version__} {sys.version_info[:2]}".encode())
     package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    sources = b""
     for part in ("native", "numerics", "forms"):
-        for folder, _, names in sorted(os.walk(os.path.join(package, part))):
+        for folder, subfolders, names in os.walk(os.path.join(package, part)):
+            subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
             for name in sorted(name for name in names if name.endswith(".py")):
-                with open(os.path.join(folder, name), "rb") as source:
-                    digest.update(source.read())
-    return digest.digest()
+                with open(os.path.join(folder, name), "rb", buffering=0) as source:
+                    sources += source.read()
+    return f"{llvmlite.__version__} {sys.version_info[:2]} {len(sources)} ".encode() + _checksum(sources)
+
+
+def _checksum(data: bytes) -> bytes:
+    # Not hashlib: loading OpenSSL would take longer than reading the cache.
+    return b"%08x%08x" % (zlib.crc32(data), zlib.adler32(data))
 
 
 def _default_folder() -> str:
-    import platformdirs
-
-    return platformdirs.user_cache_dir("tflrun")
+    usual = "~/Library/Caches" if sys.platform == "darwin" else os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return os.path.join(os.path.expanduser(usual), "tflrun")
 
 
 class CodeCache:
-    """A file for each entry: a checksum over key and code, then the code."""
+    """A file for each entry: its whole key, a checksum of the code, and the code."""
 
     _room = 0  # bytes that this process may write before it checks the folder's size again
 
@@ -47,30 +51,33 @@ class CodeCache:
         self.folder = os.environ.get(FOLDER_SETTING) or _default_folder()
 
     def _locate(self, key: str) -> tuple[str, bytes]:
-        digest = hashlib.sha256(_generator_version() + key.encode()).digest()
-        return os.path.join(self.folder, digest.hex()[:40] + _SUFFIX), digest
+        """The entry's file, and the header that it must have."""
+        header = b"%s %s\0" % (_generator_version(), key.encode())
+        return os.path.join(self.folder, _checksum(header).decode() + _SUFFIX), header
 
     def get(self, key: str) -> bytes | None:
-        path, digest = self._locate(key)
-        with suppress(OSError), open(path, "rb") as file:
+        path, header = self._locate(key)
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
             # Only our own files: another user's would be their code in our process.
             status = os.fstat(file.fileno())
-            if status.st_uid in (os.geteuid(), 0) and _DIGEST <= status.st_size <= CAPACITY:
-                checksum, code = file.read(_DIGEST), file.read()
-                if checksum == hashlib.sha256(digest + code).digest():
+            if status.st_uid in (os.geteuid(), 0) and status.st_size <= CAPACITY:
+                entry = file.read()
+                code = entry[len(header) + len(_checksum(b"")) :]
+                if entry.startswith(header + _checksum(code)):
                     return code
         return None
 
     def put(self, key: str, code: bytes) -> None:
-        path, digest = self._locate(key)
+        path, header = self._locate(key)
+        entry = header + _checksum(code) + code
         with suppress(OSError):
             os.makedirs(self.folder, 0o700, exist_ok=True)
-            CodeCache._room -= max(len(code), _BLOCK)
+            CodeCache._room -= max(len(entry), _BLOCK)
             if CodeCache._room < 0:
                 self._prune()
                 CodeCache._room = CAPACITY // 8
             with atomic_write(path, durable=False) as file:
-                file.write(hashlib.sha256(digest + code).digest() + code)
+                file.write(entry)
 
     def _prune(self) -> None:
         """Keep the most recently used three quarters of the capacity."""
