@@ -5,10 +5,22 @@ from typing import Any
 
 from tflrun.model import Model, load_model
 
-__all__ = ["Interpreter", "Model", "OpResolverType", "load_delegate", "load_model"]
+__all__ = [
+    "Interpreter",
+    "Model",
+    "OpResolverType",
+    "compare",
+    "load_delegate",
+    "load_model",
+    "load_trace",
+    "save_trace",
+]
 
 # What running a model does not need is imported on first use. List each name in __all__ too.
 _MODULE_OF = {
+    "compare": "tools.comparison.compare",
+    "load_trace": "tools.traces.loading",
+    "save_trace": "tools.traces.saving",
     "Interpreter": "interpreter",
     "OpResolverType": "interpreter",
     "load_delegate": "interpreter",

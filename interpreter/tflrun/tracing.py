@@ -38,6 +38,11 @@ class Record(NamedTuple):
     def is_constant(self) -> bool:
         return self.origin in ("constant", "folded")
 
+    @property
+    def is_data(self) -> bool:
+        """Not the handle of a resource, which means nothing outside its model."""
+        return self.value.dtype != object or all(isinstance(item, bytes) for item in self.value.flat)
+
 
 class Trace(TensorTable[Array]):
     """Each tensor's last value. `records` has every value, in the order that they arose."""

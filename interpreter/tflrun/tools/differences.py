@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tflparse import InputError
+from tflrun.numerics.fixed_point import round_half_away
 from tflrun.prepare import Array
 from tflrun.prepare.operand import Quantization
 
@@ -67,6 +68,18 @@ def real_values(array: Array, quantization: Quantization | None) -> Array:
     return np.asarray((values - zero_point) * scale)
 
 
+def nearest_values(real: Array, dtype: np.dtype[Any], quantization: Quantization | None) -> Array:
+    """The inverse of `real_values`. Integers saturate, and take NaN as zero."""
+    with np.errstate(all="ignore"):
+        if dtype.kind not in "iu":
+            return real.astype(dtype)
+        real = np.nan_to_num(real.real)
+        if quantization:
+            scale, zero_point = (_per_element(column, quantization.axis, real) for column in quantization[:2])
+            real = round_half_away(real.astype(np.float32) / scale.astype(np.float32)) + zero_point
+        return np.asarray(np.clip(np.rint(real), np.iinfo(dtype).min, np.iinfo(dtype).max)).astype(dtype)
+
+
 def _per_element(column: Array, axis: int, array: Array) -> Array:
     if column.size == 1:
         return column.reshape(()).astype(np.float64)
@@ -91,7 +104,7 @@ def _likeness(x: Array, y: Array, error: Array) -> tuple[float, float]:
     unit = max(abs(x).max(), abs(y).max(), np.finfo(np.float64).tiny)  # keeps the squares from overflowing
     x, y = x / unit, y / unit
     length, signal, noise = (np.linalg.norm(values) for values in (x, y, error / unit))
-    snr_db = float(20 * np.log10(signal / noise)) if signal and noise == noise else -math.inf
+    snr_db = float(20 * np.log10(signal / noise)) if signal else -math.inf
     cosine = float(np.vdot(x, y).real / length / signal) if length and signal else 0.0
     return snr_db, min(max(cosine, -1.0), 1.0)
 

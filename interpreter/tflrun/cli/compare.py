@@ -1,0 +1,164 @@
+"""Find the layer where a float and a quantised model, two targets, or a model and a device's dump disagree."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+from typing import Any
+
+from tflparse import InputError
+from tflparse.extras import require
+from tflparse.files import atomic_write
+from tflrun import Model, load_model
+from tflrun.cli.inputs import add_inputs, read_inputs
+from tflrun.cli.options import add_model, add_runtime, entry_point, load_options
+from tflrun.cli.output import print_json, print_table, printable, shortened
+from tflrun.numerics.targets import TARGETS
+from tflrun.prepare import Array
+from tflrun.tools.comparison.compare import compare
+from tflrun.tools.comparison.page import render_page
+from tflrun.tools.comparison.runner import is_coarser
+from tflrun.tools.comparison.table import COLUMNS, figures
+from tflrun.tools.comparison.verdict import Comparison, Layer
+
+EXAMPLES = """
+  tflrun compare float.tflite int8.tflite --input x.npy --html report.html
+  tflrun compare int8.tflite --targets reference xnnpack --input x.npy --tolerance 1
+  tflrun compare int8.tflite device_dump/
+"""
+
+
+def _number(text: str) -> float:
+    if math.isnan(number := float(text)):
+        raise ValueError(text)
+    return number
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("other", nargs="?", metavar="OTHER", help="a second model, or a dump")
+    group = parser.add_argument_group("what to compare")
+    group.add_argument(
+        "--dump",
+        metavar="PATH",
+        help="MODEL's tensors from a device: a trace, or a folder of INDEX.bin files",
+    )
+    group.add_argument(
+        "--targets",
+        nargs=2,
+        choices=TARGETS,
+        metavar="TARGET",
+        help=f"one for each side: {', '.join(TARGETS)}",
+    )
+    group.add_argument(
+        "--other-input",
+        action="append",
+        metavar="[NAME=]FILE",
+        help="the second model's own input, if it expects another scaling",
+    )
+    group = parser.add_argument_group(
+        "the verdict",
+        "Exit 1 past a bound. With none, integers must be equal and floats close, and each layer of a\n"
+        "quantised twin must be sound on its own.",
+    )
+    group.add_argument(
+        "--tolerance",
+        type=_number,
+        metavar="X",
+        help="the largest error in any tensor: in steps, if it is quantised",
+    )
+    group.add_argument(
+        "--min-snr", type=_number, metavar="DB", help="the lowest signal-to-noise ratio in any tensor"
+    )
+    group.add_argument("--html", metavar="FILE", help="write a report with plots")
+    add_inputs(parser)
+    add_runtime(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    dump = args.dump or (args.other if args.other and _is_dump(args.other) else None)
+    if not (args.other or args.dump or args.targets):
+        args.usage_error("give a second model, a dump, or --targets with two targets")
+    if dump and (args.targets or args.other_input or (args.dump and args.other)):
+        args.usage_error("a dump goes with one model, under one --target")
+    if args.html:
+        require("jinja2", extra="html")
+
+    options = load_options(args)
+    bounds: dict[str, Any] = {
+        "tolerance": args.tolerance,
+        "min_snr": args.min_snr,
+        "signature": args.signature,
+    }
+    paths = args.model, dump or args.other or args.model
+    if dump:
+        model = load_model(args.model, **options)
+        inputs = [_shared_inputs(args, model, model)[1]] if args.input or args.random else []
+        comparison = compare(model, dump, *inputs, **bounds)
+    else:
+        sides = zip(paths, args.targets or [args.target] * 2, strict=True)
+        model, other = (load_model(path, **options | {"target": target}) for path, target in sides)
+        if args.other_input:
+            bounds["other_inputs"] = [_read(args, other, input=args.other_input)]
+            comparison = compare(model, other, _read(args, model), **bounds)
+        else:
+            reader, feed = _shared_inputs(args, model, other)
+            comparison = compare(reader, other if reader is model else model, feed, **bounds)
+
+    if args.html:
+        names = [os.path.basename(os.path.normpath(path)) for path in paths]
+        titles = map("{} ({})".format, names, args.targets) if args.targets else names
+        with atomic_write(args.html) as file:
+            file.write(render_page(comparison, " against ".join(titles)).encode())
+    if args.json:
+        print_json(comparison)
+    else:
+        _print(comparison)
+    return 0 if comparison.passed else 1
+
+
+def _is_dump(path: str) -> bool:
+    is_nnpackage = os.path.exists(os.path.join(path, "metadata", "MANIFEST"))
+    return path.lower().endswith(".npz") or (os.path.isdir(path) and not is_nnpackage)
+
+
+def _read(args: argparse.Namespace, model: Model, **changes: Any) -> dict[int, Array]:
+    return read_inputs(entry_point(model, args), argparse.Namespace(**vars(args) | changes))
+
+
+def _shared_inputs(args: argparse.Namespace, model: Model, other: Model) -> tuple[Model, dict[int, Array]]:
+    """The inputs, and whose they are. A quantised twin goes first: its scale says what pixels or noise mean."""
+    fine, coarse = (model, other) if is_coarser(other, model) else (other, model)
+    if not is_coarser(coarse, fine):
+        fine = model
+    try:
+        return coarse, _read(args, coarse, quantize=args.quantize and fine is coarse)
+    except InputError:  # floats, perhaps
+        return fine, _read(args, fine, quantize=True)
+
+
+def _print(comparison: Comparison) -> None:
+    print_table(
+        ["tensor", "operator", "name", *COLUMNS, ""],
+        (
+            [layer.label, layer.step, shortened(layer.name, 28), *figures(layer), _mark(layer, comparison)]
+            for layer in comparison.layers
+        ),
+        right=COLUMNS,
+    )
+    lines = [f"scale fault: {layer.label}: {layer.fault}" for layer in comparison.layers if layer.fault]
+    if unpaired := comparison.unpaired:
+        more = f" and {len(unpaired) - 10} more" if unpaired[10:] else ""
+        lines.append(f"not compared: {', '.join(unpaired[:10])}{more}")
+    if comparison.first:
+        lines.append(f"first to differ: {comparison.first}")
+    lines.append(f"worst: {comparison.worst}" if comparison.worst else "every compared tensor is equal")
+    lines.append(f"{'passed' if comparison.passed else 'FAILED'} the test that {comparison.criterion}")
+    print("", *map(printable, lines), sep="\n")
+
+
+def _mark(layer: Layer, comparison: Comparison) -> str:
+    if comparison.passed or not (layer.differs or layer is comparison.worst):
+        return ""
+    return "<- worst" if layer is comparison.worst else "differs"

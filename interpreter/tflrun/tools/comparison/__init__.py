@@ -1,0 +1,1 @@
+"""Finds the layer where two models, two targets or a device disagree."""

@@ -1,0 +1,83 @@
+"""A comparison as one HTML page, with plots drawn in SVG and no script."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from importlib.resources import files
+from typing import NamedTuple
+
+from tflparse.extras import require
+from tflrun.tools.comparison.verdict import Comparison, Layer
+from tflrun.tools.comparison.table import COLUMNS, figures
+from tflrun.tools.differences import Difference
+
+_CEILING_DB = 160.0  # float32 holds no more
+
+
+class Plot(NamedTuple):
+    """Heights run from 0 to 1, with None for a layer that has no such figure."""
+
+    title: str
+    ticks: list[tuple[float, str]]
+    bars: list[float | None]  # each layer on its own
+    dots: list[float | None]  # accumulated
+
+
+def render_page(comparison: Comparison, title: str) -> str:
+    jinja2 = require("jinja2", extra="html")
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string((files(__package__) / "page.html").read_text(encoding="utf-8"))
+    layers = comparison.layers
+    has_steps = any(layer.accumulated.max_steps is not None for layer in layers)
+    plots = [_noise_plot(layers), _error_plot(layers, has_steps)]
+    page: str = template.render(
+        title=title, comparison=comparison, plots=plots, columns=COLUMNS, figures=figures
+    )
+    return page.encode(errors="backslashreplace").decode()  # names need not be UTF-8
+
+
+def _plot(
+    title: str,
+    layers: Sequence[Layer],
+    height: Callable[[Difference], float | None],
+    ticks: list[tuple[float, str]],
+) -> Plot:
+    bars = [height(layer.isolated) if layer.isolated else None for layer in layers]
+    return Plot(title, ticks, bars, [height(layer.accumulated) for layer in layers])
+
+
+def _measured(layers: Sequence[Layer]) -> list[Difference]:
+    return [found for layer in layers for found in (layer.accumulated, layer.isolated) if found]
+
+
+def _noise_plot(layers: Sequence[Layer]) -> Plot:
+    """Upside down, so that the worst layer is the tallest."""
+    finite = [min(max(d.snr_db, -60.0), _CEILING_DB) for d in _measured(layers) if math.isfinite(d.snr_db)]
+    step = 20 if max(finite, default=0) < 80 else 40
+    best = step * (math.floor(max(finite, default=40) / step) + 1)
+    worst = min(step * math.floor(min(finite, default=0) / step), 0, best - step)
+
+    def height(snr_db: float) -> float:
+        return min(max((best - snr_db) / (best - worst), 0.0), 1.0)
+
+    ticks = [(height(level), f"{level} dB") for level in range(worst, best + 1, step)]
+    return _plot("Signal-to-noise ratio (taller is worse)", layers, lambda d: height(d.snr_db), ticks)
+
+
+def _error_plot(layers: Sequence[Layer], in_steps: bool) -> Plot:
+    def error(difference: Difference) -> float | None:
+        return difference.max_steps if in_steps else difference.max_error
+
+    logs = [math.log10(value) for d in _measured(layers) if (value := error(d)) and value < math.inf]
+    top = math.floor(max(logs, default=0)) + 1
+    bottom = min(-1, top - 1) if in_steps else top - 5
+    stride = (top - bottom + 5) // 6
+
+    def height(difference: Difference) -> float | None:
+        value = error(difference)
+        return value and min(max((math.log10(value) - bottom) / (top - bottom), 0.0), 1.0)
+
+    powers = range(bottom, top + 1, stride)
+    ticks = [((p - bottom) / (top - bottom), f"{10**p:g}" if -4 < p < 5 else f"1e{p}") for p in powers]
+    return _plot("Largest error" + (", in steps" if in_steps else ""), layers, height, ticks)

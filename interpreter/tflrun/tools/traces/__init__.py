@@ -1,0 +1,1 @@
+"""Traces on disk. docs/debugging.md describes the formats."""
