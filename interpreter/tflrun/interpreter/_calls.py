@@ -52,7 +52,7 @@ class Call:
 
 
 class Caller:
-    """The model that an interpreter's subgraphs share. As in LiteRT, it is not checked until it is allocated."""
+    """The model that an interpreter's subgraphs share. As in LiteRT, only allocation checks it."""
 
     def __init__(self, parsed: ir.Model, preserves: bool, **options: Any) -> None:
         self.ir = parsed

@@ -62,10 +62,10 @@ class Subgraph:
         return shape
 
     def resize(self, index: int, shape: Shape, strict: bool) -> None:
-        with raised_as(RuntimeError):
-            tensor = self.tensor(index)
         if index not in self.graph.inputs:
-            raise error_as(RuntimeError, f"Cannot resize {self._label(index)}: it is not an input")
+            message = f"Cannot resize tensor #{index}: the inputs are {list(self.graph.inputs)}"
+            raise error_as(RuntimeError, message)
+        tensor = self.tensor(index)
         if min(shape, default=0) < 0:
             raise error_as(
                 RuntimeError, f"Cannot resize {self._label(index)} to {list(shape)}: a size is negative"
@@ -176,7 +176,7 @@ class Subgraph:
         elif self._is_constant(index) and index not in self.graph.inputs:
             raise error_as(ValueError, f"Cannot set tensor: {self._label(index)} is a constant")
         elif not self._is_allocated(index) and tensor.type != "STRING":
-            message = f"Cannot set tensor: {self._label(index)} is unallocated. Try calling allocate_tensors() first"
+            message = f"Cannot set tensor: {self._label(index)} is unallocated. Call allocate_tensors() first"
             raise error_as(ValueError, message)
         elif index in self._views or (tensor.is_variable and self._entry):
             self.read(index).view(array.dtype)[...] = array
