@@ -1,0 +1,114 @@
+"""The paths of the compiled backend that few hosts have, on their real instructions in an emulator."""
+
+import numpy as np
+import pytest
+
+pytest.importorskip("llvmlite")
+
+from tests.support import layers, movement_cases
+from tests.support.corpus import FIXTURES
+from tests.support.emulation import MODELS, emulated
+from tests.support.emulators import Fault
+from tests.support.layers import FORMATS, Network
+from tests.support.native import assert_native_matches_numpy
+from tests.support.oracle import assert_same
+from tests.support.pointwise import Draw, one_operator, random_model
+from tests.support.recurrent import lstm_model
+from tflrun import load_model
+from tflrun.native.cpu import CPUS
+
+
+@pytest.fixture(params=MODELS)
+def path(request):
+    with emulated(request.param) as runs:
+        yield request.param
+    assert runs, "nothing ran in the emulator"
+
+
+@pytest.fixture
+def rng(path):
+    return np.random.default_rng(list(path.encode()))
+
+
+def test_every_path_is_emulated_or_runs_on_common_hosts():
+    paths = {f"{cpu.architecture}-{cpu.name}" for cpu in CPUS}
+    assert paths - MODELS.keys() == {"x86_64-portable", "x86_64-avx2"}
+
+
+def run_digits(name, backend):
+    image = np.load(FIXTURES / ("digit_int8.npy" if name == "int8" else "digit.npy"))
+    return load_model(FIXTURES / f"digits_{name}.tflite", backend=backend).invoke(image)[0]
+
+
+@pytest.mark.parametrize("name", ["float", "int8"])
+def test_whole_network(path, name):
+    assert_same(run_digits(name, "native"), run_digits(name, "numpy"), 1e-4, 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("path", "older"), [("x86_64-vnni", "x86_64-avx512"), ("aarch64-dotprod", "aarch64-portable")]
+)
+def test_the_dot_product_instructions_really_run(path, older):
+    with emulated(path, MODELS[older]), pytest.raises(Fault, match=r"Illegal instruction|exception"):
+        run_digits("int8", "native")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_random_layers(path, format):
+    forms = [layers.convolution, layers.depthwise, layers.dense]
+    if format != "uint8":
+        forms += [layers.matrix_product]
+    if format != "hybrid":
+        forms += [
+            layers.pointwise,
+            layers.three_by_three,
+            layers.transposed_convolution,
+            layers.dense_with_computed_weights,
+        ]
+    network = Network(format, path)
+    network.check(*(form(network) for form in forms))
+
+
+def test_a_remainder_of_two_bytes(path):
+    """Under AVX-512 it is stored by an instruction that Bochs needs help with."""
+    network = Network("uint8")
+    network.check(
+        network.window("CONV_2D", network.input(1, 5, 5, 384), network.weights(546, 1, 1, 384), 546, 384)
+    )
+
+
+def test_the_dispatcher_of_a_team(path, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    monkeypatch.setattr("tflrun.native.run._SHARED_RUN", 0)
+    network = Network("int8", path)
+    network.check(layers.three_by_three(network), threads=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "type"),
+    [
+        *((name, "FLOAT32") for name in ("PRELU", "GELU", "QUANTIZE", "MEAN", "ARG_MAX", "SOFTMAX")),
+        *((name, "INT8") for name in ("ADD", "LOGISTIC", "MEAN", "REDUCE_MAX")),
+        *((name, "UINT8") for name in ("MUL", "QUANTIZE")),
+    ],
+)
+def test_elementwise_and_reductions(rng, name, type):
+    assert_native_matches_numpy(*random_model(rng, name, type), atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "type"), [("AVERAGE_POOL_2D", "INT8"), ("MAX_POOL_2D", "FLOAT32")])
+def test_pooling(rng, name, type):
+    draw, window = Draw(rng, type, "reference"), {"filter_height": 3, "filter_width": 2}
+    x = draw.values((1, 7, 6, 70))
+    assert_native_matches_numpy(*one_operator(name, x, stride_h=2, stride_w=1, **window))
+
+
+@pytest.mark.parametrize(("name", "type"), [("transpose", "INT8"), ("resize_bilinear", "UINT8")])
+def test_movement(rng, name, type):
+    model, inputs = getattr(movement_cases, name)(rng, type).build()
+    assert_native_matches_numpy(model, *inputs)
+
+
+def test_state_carries_over(rng):
+    b = lstm_model(rng, "UNIDIRECTIONAL_SEQUENCE_LSTM", "float", set(), fused_activation_function="TANH")
+    assert_native_matches_numpy(b.build(), *b.calls(1)[0], calls=2)

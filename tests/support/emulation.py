@@ -1,0 +1,135 @@
+"""Has the compiled backend generate code for another CPU, and runs that code in an emulator."""
+
+import os
+import platform
+import shutil
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from tests.support import native
+from tests.support.emulators import IMAGE, PROGRAMS, compile_for_bochs, emulate
+from tflrun.native import dispatch
+from tflrun.native.cpu import CPUS
+from tflrun.native.machine import toolchain
+from tflrun.native.machine.linker import CODE_ALIGNMENT
+from tflrun.native.program import ALIGNMENT, SLACK
+from tflrun.native.run import CompiledRun, _storage
+
+# The oldest CPUs that each path is chosen on, so that a newer instruction faults.
+MODELS = {
+    "x86_64-avx512": "corei7_skylake_x",
+    "x86_64-vnni": "corei7_icelake_u",
+    "aarch64-portable": "cortex-a53",
+    "aarch64-dotprod": "cortex-a76",
+}
+_PAGE = 4096
+
+
+def cpu_named(path):
+    return next(cpu for cpu in CPUS if f"{cpu.architecture}-{cpu.name}" == path)
+
+
+class Image:
+    """The emulated memory. Poison follows each piece."""
+
+    def __init__(self):
+        self.data = bytearray(ALIGNMENT)
+
+    def place(self, content, alignment=ALIGNMENT):
+        self.data += _poison(-len(self.data) % alignment)
+        address = IMAGE + len(self.data)
+        self.data += content + _poison(SLACK)
+        return address
+
+    def place_words(self, words):
+        return self.place(np.array(words, np.uint64).tobytes())
+
+    def finish(self, function, *arguments):
+        self.data[:48] = np.array([function, *arguments, IMAGE + len(self.data)], np.uint64).tobytes()
+        return bytes(self.data)
+
+
+def _poison(size):
+    return bytes([native.POISON]) * size
+
+
+def _call(run, arrays, architecture, model):
+    """Stands in for calling a `CompiledRun`. Of a team of threads, the leader does every share."""
+    buffers = [*(buffer for call in run.calls for buffer in call.buffers), *dict(run.inputs + run.outputs)]
+    variables = {buffer: _storage(buffer.variable, run.state) for buffer in buffers if buffer.variable}
+    given = {buffer: np.asarray(array) for (buffer, _), array in zip(run.inputs, arrays, strict=True)}
+    contents = run.arena.constants | variables | given
+
+    image = Image()
+    codes = dict.fromkeys([run.dispatchers[0], *run.functions])
+    addresses = {code: image.place(code, CODE_ALIGNMENT[architecture]) for code in codes}
+    image.place(b"", _PAGE)  # emulators slow down when a page of code is written to
+    places = {}
+    for buffer in dict.fromkeys(buffers):
+        content = contents[buffer].tobytes() if buffer in contents else b""
+        # Several buffers may stand for one variable.
+        if (owner := _owner(buffer)) not in places:
+            places[owner] = image.place(content + _poison(buffer.size - len(content)))
+    rows = [
+        (
+            addresses[function],
+            image.place_words([places[_owner(buffer)] for buffer in call.buffers]),
+            call.parts,
+            -(-call.parts // 3),
+        )
+        for call, function in zip(run.calls, run.functions, strict=True)
+    ]
+    counter_bytes = 8 * dispatch.COUNTERS * len(rows)
+    counters, scratch = image.place(bytes(counter_bytes)), image.place(_poison(run.scratch))
+    job = image.place_words([image.place_words(rows), counters, 0])
+    before = image.finish(addresses[run.dispatchers[0]], job, 0, len(rows), scratch)
+    after = emulate(architecture, model, before) if rows else before
+
+    writable = [(places[_owner(buffer)], buffer.size) for buffer in buffers if buffer.data is None]
+    changed = np.frombuffer(before, np.uint8) != np.frombuffer(after, np.uint8)
+    for address, size in [*writable, (counters, counter_bytes), (scratch, run.scratch)]:
+        changed[address - IMAGE :][:size] = False
+    assert not changed.any(), "wrote outside a buffer"
+
+    def read(buffer, like):
+        offset = places[_owner(buffer)] - IMAGE
+        return np.frombuffer(after, like.dtype, like.size, offset).reshape(like.shape).copy()
+
+    for buffer, array in variables.items():
+        array[...] = read(buffer, array)
+    return [read(*output) for output in run.outputs]
+
+
+def _owner(buffer):
+    return buffer.variable.key if buffer.variable else buffer
+
+
+def require_emulator(architecture):
+    """Without it the test is skipped, except in CI, where it fails."""
+    if architecture == "x86_64" and platform.machine() != "x86_64":
+        pytest.skip("LLVM assembles the firmware only on its own architecture")
+    if not shutil.which(program := PROGRAMS[architecture][0]):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+@contextmanager
+def emulated(path, model=None):
+    """Within this, models compile for the path and run emulated. It yields a list of the runs made."""
+    cpu, runs = cpu_named(path), []
+    require_emulator(cpu.architecture)
+
+    def call(run, *arrays):
+        runs.append(run)
+        return _call(run, arrays, cpu.architecture, model or MODELS[path])
+
+    compile_text = compile_for_bochs if cpu.architecture == "x86_64" else toolchain.compile_text
+    with (
+        mock.patch.object(toolchain, "compile_text", compile_text),
+        native.on_cpu(cpu),
+        mock.patch.object(native, "available_cpus", lambda: [cpu]),
+        mock.patch.object(CompiledRun, "__call__", call),
+    ):
+        yield runs
