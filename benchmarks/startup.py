@@ -47,9 +47,9 @@ outputs = [peer.get_tensor(detail["index"]) for detail in peer.get_output_detail
 )
 
 
-def ours(backend: str, imports: str = "import tflrun") -> str:
+def ours(backend: str) -> str:
     return PROLOGUE.format(
-        imports=imports, body=f"tflrun.load_model(sys.argv[1], backend={backend!r}).invoke(*inputs)"
+        imports="import tflrun", body=f"tflrun.load_model(sys.argv[1], backend={backend!r}).invoke(*inputs)"
     )
 
 
@@ -91,14 +91,13 @@ def first_results(cases: list[Case], folder: str, rounds: int) -> None:
 
 def compiling_and_memory(cases: list[Case], folder: str) -> None:
     titles = "first compile, s", "in XNNPACK inferences", "LiteRT's memory, MB"
-    print_header("model", *titles, "compiled, warm cache / LiteRT", "while compiling", "NumPy")
+    print_header("model", *titles, "compiled, warm cache / LiteRT", "cold cache", "NumPy")
     for case in cases:
         launcher = Launcher(case, folder)
         scripts = [PEER, ours("native"), ours("numpy")]
         launcher.launch(ours("native"))
         peer, warm, plain = launcher.best(scripts, 2)[:, 2]
-        ((_, seconds, _),) = launcher.best([ours("native")], 3, cold=True)
-        *_, cold = launcher.launch(ours("native", "import tflrun, llvmlite.binding"), cold=True)
+        ((_, seconds, cold),) = launcher.best([ours("native")], 3, cold=True)
         inferences = round(seconds / best_times([litert(case)], 0.5)[0])
         print_row(case.name, seconds, inferences, f"{peer / 1e6:.0f}", warm / peer, cold / peer, plain / peer)
 

@@ -1,4 +1,5 @@
 import os
+import sys
 from unittest import mock
 
 import numpy as np
@@ -11,7 +12,7 @@ from tflparse import Builder, InputError, UnsupportedError
 from tflrun import load_model
 from tflrun.native.arena import Arena
 from tflrun.native.cpu import host_cpu
-from tflrun.native.machine import cache, toolchain
+from tflrun.native.machine import cache, code, toolchain
 from tflrun.native.program import Buffer, Call
 
 DIGITS, DIGIT = FIXTURES / "digits_int8.tflite", np.load(FIXTURES / "digit_int8.npy")
@@ -61,6 +62,18 @@ def test_the_cache_is_keyed_by_the_generators_and_the_cpu(folder, monkeypatch):
     if host_cpu().name != "portable":
         monkeypatch.setenv("TFLRUN_ISA", "portable")
         assert compilations() > 0
+
+
+@pytest.mark.parametrize(
+    ("executable", "offloads"), [(sys.executable, True), ("/missing/python", False), ("", False)]
+)
+def test_a_child_process_compiles_where_it_can(folder, monkeypatch, executable, offloads):
+    monkeypatch.setattr(code, "_OFFLOADED_FROM", 1)
+    monkeypatch.setattr(sys, "executable", executable)
+    monkeypatch.setattr("tflrun.native.machine.toolchain", toolchain)
+    monkeypatch.delitem(sys.modules, toolchain.__name__)
+    assert_same(load_model(DIGITS, backend="native").invoke(DIGIT), SCORES)
+    assert (toolchain.__name__ not in sys.modules) == offloads
 
 
 def test_an_unwritable_cache_costs_only_time(folder):

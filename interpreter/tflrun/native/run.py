@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 import numpy as np
 
+from tflparse import ExecutionError, TflError
 from tflrun.native import dispatch
 from tflrun.native.arena import Arena
 from tflrun.native.machine.code import CodeSource
 from tflrun.native.machine.linker import CODE_ALIGNMENT
 from tflrun.native.machine.memory import Executable, libc
-from tflrun.native.program import Buffer, Call, Program, Variable, aligned_zeros
+from tflrun.native.program import Buffer, Call, Generator, Program, Variable, aligned_zeros
 from tflrun.prepare import Array, Operand
+from tflrun.prepare.node import Node
 from tflrun.prepare.state import State
 
+Explain = Callable[[Node, TflError], TflError]  # the error again, naming the node
 _Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
 # Rough cycles below which sharing does not pay: threads meet after each call, and must be woken for each run.
@@ -35,21 +38,30 @@ class CompiledRun:
         outputs: Sequence[Operand],
         code: CodeSource,
         state: State,
+        explain: Explain,
     ) -> None:
         self.inputs = [(program.tensor(tensor), tensor) for tensor in inputs]
         self.outputs = [(program.tensor(tensor), tensor) for tensor in outputs]
         self.calls = program.calls
+        self.faults = [program.fault] if program.checks else []
+        self.checks = [(node, program.tensor(tensor), tensor) for node, tensor in program.checks]
+        self._explain = explain
         self.arena = Arena(
-            self.calls, [buffer for buffer, _ in self.inputs], [buffer for buffer, _ in self.outputs]
+            self.calls,
+            [*self.faults, *dict(self.inputs)],
+            [*self.faults, *dict(self.outputs), *(buffer for _, buffer, _ in self.checks)],
         )
         self.state = state
         shared_cycles = sum(call.cycles for call in self.calls if _is_shared(call))
         self.threads = program.threads if shared_cycles >= _SHARED_RUN else 1
         self.scratch = max((call.scratch for call in self.calls), default=0)
 
-        together = [code.code(dispatch.run_together, leads) for leads in (True, False) if self.threads > 1]
-        self.dispatchers = together or [code.code(dispatch.run_alone, None)]
-        self.functions = [code.code(call.generator, call.spec) for call in self.calls]
+        together = [(dispatch.run_together, leads) for leads in (True, False)]
+        loops: Sequence[tuple[Generator, Hashable]] = (
+            together if self.threads > 1 else [(dispatch.run_alone, None)]
+        )
+        codes = code.codes([*loops, *((call.generator, call.spec) for call in self.calls)])
+        self.dispatchers, self.functions = codes[: len(loops)], codes[len(loops) :]
         self._alignment = CODE_ALIGNMENT[code.cpu.architecture]
         self._idle: list[_Workspace] = []
 
@@ -68,9 +80,25 @@ class CompiledRun:
         for position, view in workspace.inputs:
             view[...] = arrays[position]
         workspace.run()
+        if workspace.fault[0]:
+            self._raise_fault(workspace)
         results = [view.copy() for view in workspace.outputs]
         self._idle.append(workspace)
         return results
+
+    def _raise_fault(self, workspace: _Workspace) -> None:
+        """The first kernel to object is the one that would have stopped NumPy. The workspace is dropped."""
+        for node, buffer, checked in self.checks:
+            arrays = [
+                workspace.view(buffer, x) if x.index == checked.index else np.zeros(x.shape, x.dtype)
+                for x in filter(None, node.inputs)
+            ]
+            try:
+                with np.errstate(all="ignore"):
+                    node.kernel.run(*arrays)
+            except ExecutionError as error:
+                raise self._explain(node, error) from None
+        raise RuntimeError("a bug in tflrun: compiled code refused values that NumPy takes")
 
 
 def _is_shared(call: Call) -> bool:
@@ -84,8 +112,10 @@ class _Workspace:
         self._executable = run.executable
         self._memory = run.arena.allocate()
         self._scratch = [aligned_zeros(run.scratch, np.uint8) for _ in range(run.threads)]
-        self.inputs = list(enumerate(self._view(*pair) for pair in run.inputs))
-        self.outputs = [self._view(*pair) for pair in run.outputs]
+        self.inputs = list(enumerate(self.view(*pair) for pair in run.inputs))
+        self.outputs = [self.view(*pair) for pair in run.outputs]
+        self.fault = (self._memory[run.faults[0]] if run.faults else np.empty(1, np.uint8)).data
+        self.fault[0] = 0
         self.epoch = -1
 
         buffers = [buffer for call in run.calls for buffer in call.buffers]
@@ -110,7 +140,7 @@ class _Workspace:
             extent = ctypes.c_int64(0), ctypes.c_int64(len(rows))
             self.run = partial(dispatchers[0], table, *extent, ctypes.c_void_p(self._scratch[0].ctypes.data))
 
-    def _view(self, buffer: Buffer, tensor: Operand) -> Array:
+    def view(self, buffer: Buffer, tensor: Operand) -> Array:
         data = self._memory[buffer].reshape(-1).view(np.uint8)
         return data[: tensor.size * tensor.dtype.itemsize].view(tensor.dtype).reshape(tensor.shape)
 
