@@ -11,7 +11,7 @@ from tflrun.entry import EntryPoint
 from tflrun.prepare import Array
 from tflrun.tools.inputs import random_inputs
 from tflrun.tools.inputs.files import naming
-from tflrun.tools.inputs.matching import Source, match_files
+from tflrun.tools.inputs.matching import Match, Source, match_files
 from tflrun.tools.inputs.reading import LAYOUTS, RESIZES, Preparation, as_input
 from tflrun.tools.ports import Ports
 
@@ -58,9 +58,17 @@ def note(text: str) -> None:
 
 def read_inputs(entry_point: EntryPoint, args: argparse.Namespace) -> dict[int, Array]:
     """The mapping for `invoke`: an array of the input's own type for each tensor index."""
-    ports = Ports(entry_point, "input")
+    return read_files(entry_point, args)[0]
+
+
+def read_files(entry_point: EntryPoint, args: argparse.Namespace) -> tuple[dict[int, Array], list[Match]]:
+    """That mapping, and where its values came from."""
+    ports, how = Ports(entry_point, "input"), preparation(args)
+    files = match_files(map(Source.parse, args.input), ports, how)
+    if how.normalizes and not any(file.reading.is_picture for file in files):
+        note("--mean and --std apply to pictures only, and no input is one")
     arrays = {}
-    for port, path, reading in match_files(map(Source.parse, args.input), ports, preparation(args)):
+    for port, path, reading in files:
         with naming(path):
             arrays[port.index] = as_input(reading.array, port, args.quantize)
         if reading.steps:
@@ -71,4 +79,4 @@ def read_inputs(entry_point: EntryPoint, args: argparse.Namespace) -> dict[int, 
         raise InputError(
             f"no value is given for {', '.join(map(str, missing))}; use --input FILE or --random"
         )
-    return arrays
+    return arrays, files

@@ -1,46 +1,207 @@
-"""Run a TFLite or Circle model, and show or save its outputs."""
+"""Run a TFLite or Circle model, and show, save or check its outputs."""
 
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
+from tflparse import InputError
 from tflrun.cli import inputs, options
 from tflrun.cli.output import print_json, printable
-from tflrun.tools.outputs import save_outputs, summarize
-from tflrun.tools.ports import Ports
+from tflrun.engine.feeds import dequantized
+from tflrun.prepare import Array
+from tflrun.tools.inputs.matching import Match, Source
+from tflrun.tools.outputs import check_destination, save_outputs, summarize
+from tflrun.tools.ports import Port, Ports
+
+if TYPE_CHECKING:
+    from tflrun.tools.detections import Detection
+    from tflrun.tools.expectations import Verdict
+    from tflrun.tools.labels import Ranked
 
 EXAMPLES = """
   tflrun model.tflite --input x.npy
   tflrun model.circle --input a=x.npy --input '#12=y.npy' --output out.npz
+  tflrun classifier.tflite --input photo.jpg --top 5
+  tflrun detector.tflite --input photo.jpg --draw boxes.png
+  tflrun int8.tflite --input floats.csv --quantize --expect y.npy --atol 0.02
+  tflrun model.json --random --json
 """
+_DEFAULT_TOP = 5
+_DEFAULT_THRESHOLD = 0.5
+
+
+def tolerance(text: str) -> float:
+    if not 0 <= float(text) < float("inf"):
+        raise ValueError(text)
+    return float(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     inputs.add_inputs(parser)
-    parser.add_argument("--output", "-o", metavar="FILE", help="save the outputs: .npz, or .npy for one")
+    group = parser.add_argument_group("outputs")
+    group.add_argument("--output", "-o", metavar="FILE", help="save them: .npz, or .npy if there is one")
+    group.add_argument(
+        "--top", type=options.positive, metavar="K", help="list the best classes or detections"
+    )
+    group.add_argument("--labels", metavar="FILE", help="class names, one a line (default: the model's own)")
+    group.add_argument("--draw", metavar="FILE.png", help="save the input picture with its detections")
+    group.add_argument(
+        "--threshold", type=float, metavar="X", help="a detection's least score (default: 0.5)"
+    )
+    group = parser.add_argument_group(
+        "checking",
+        "A value passes if |got - want| <= atol + rtol * |want|. With neither given, integers\n"
+        "must be equal and floats close (atol 1e-5, rtol 1e-4).",
+    )
+    group.add_argument(
+        "--expect", action="append", default=[], metavar="[NAME=]FILE", help="exit 1 unless the outputs match"
+    )
+    group.add_argument(
+        "--atol", "--tolerance", type=tolerance, metavar="X", help="in steps, between integers"
+    )
+    group.add_argument("--rtol", type=tolerance, metavar="X")
     options.add_runtime(parser)
 
 
 def main(args: argparse.Namespace) -> int:
     entry = options.entry_point(options.load(args), args)
-    ports = Ports(entry, "output").all
-    arrays = entry.invoke(inputs.read_inputs(entry, args), quantize=args.quantize)
+    outputs = Ports(entry, "output")
+    ports = outputs.all
     if args.output:
-        save_outputs(args.output, ports, arrays)
-    pairs = list(zip(ports, arrays))
+        check_destination(args.output, ports)
+    fed, files = inputs.read_files(entry, args)
+    stored = entry.invoke(fed)
+    shown = [
+        dequantized(x, port.tensor) if args.quantize else x for port, x in zip(ports, stored, strict=True)
+    ]
+    if args.output:
+        save_outputs(args.output, ports, shown)
+
+    detections, rankings, verdicts = None, {}, {}
+    if args.top or args.labels or args.draw or args.threshold is not None:
+        from tflrun.tools.labels import rank_outputs
+
+        detections = _detect(Ports(entry, "input").all, files, ports, stored, args)
+        if detections is None:
+            rankings = rank_outputs(ports, stored, args.top or _DEFAULT_TOP, args.labels)
+    if args.expect:
+        from tflrun.tools.expectations import check_outputs
+
+        verdicts = check_outputs(outputs, stored, map(Source.parse, args.expect), args.atol, args.rtol)
+    passed = not any(verdict.outside for verdict in verdicts.values())
+
     if args.json:
+        described = [
+            _describe(port, array, rankings.get(port.position), verdicts.get(port.position), not args.output)
+            for port, array in zip(ports, shown, strict=True)
+        ]
+        extras = {"detections": detections, "passed": passed if args.expect else None}
         print_json(
-            {
-                "outputs": [
-                    {"name": p.name, "index": p.index, "shape": a.shape, "dtype": a.dtype, "values": a}
-                    for p, a in pairs
-                ]
-            }
+            {"outputs": described} | {key: value for key, value in extras.items() if value is not None}
         )
-    elif not args.output:
-        for port, array in pairs:
-            print(printable(f"{port.name}  {array.dtype} {list(array.shape)}"))
-            for line in summarize(array):
-                print(" ", printable(line))
-    return 0
+        return int(not passed)
+    if detections is not None:
+        _print_classes(detections)
+    elif rankings:
+        _print_rankings(ports, rankings)
+    elif not args.output and not args.expect:
+        for port, array in zip(ports, shown, strict=True):
+            _print_output(port, array)
+    for port in ports if args.expect else ():
+        print(f"{_title(port)}: {_in_words(verdicts.get(port.position))}")
+    return int(not passed)
+
+
+def _detect(
+    receivers: Sequence[Port],
+    files: Sequence[Match],
+    ports: Sequence[Port],
+    arrays: Sequence[Array],
+    args: argparse.Namespace,
+) -> list[Detection] | None:
+    """None unless the model is a detector."""
+    from tflrun.tools.detections import Detector, draw_detections
+
+    detector = Detector.of(ports, arrays) if receivers else None
+    if detector is None:
+        if args.draw or args.threshold is not None:
+            raise InputError(
+                "--draw and --threshold need a detector with outputs for boxes [1, N, 4], classes [1, N] and "
+                f"scores [1, N]; this model's are {', '.join(str(list(array.shape)) for array in arrays)}"
+            )
+        return None
+    threshold = args.threshold
+    if threshold is None:
+        threshold = 0 if args.top else _DEFAULT_THRESHOLD
+    picture = next((file for file in files if file.reading.is_picture), None)
+    image = picture.port if picture else receivers[0]
+    detections = detector.detections(arrays, image, threshold, args.labels)[: args.top]
+    if not detections:
+        inputs.note(f"nothing is detected with a score of {threshold:g} or more")
+    if args.draw:
+        if picture is None:
+            raise InputError("--draw needs a picture as --input")
+        draw_detections(detections, picture.path, image, inputs.preparation(args), args.draw)
+    return detections
+
+
+def _describe(
+    port: Port, array: Array, ranking: list[list[Ranked]] | None, verdict: Verdict | None, with_values: bool
+) -> dict[str, Any]:
+    described = {
+        "name": port.name,
+        "index": port.index,
+        "shape": array.shape,
+        "dtype": array.dtype,
+        "quantization": port.tensor.quantization if array.dtype.kind in "iu" else None,
+        "values": array if with_values else None,
+        "top": ranking,
+        "expect": verdict,
+    }
+    return {key: value for key, value in described.items() if value is not None}
+
+
+def _title(port: Port) -> str:
+    return printable(port.name or f"#{port.index}")
+
+
+def _print_output(port: Port, array: Array) -> None:
+    heading = f"{_title(port)}  {list(array.shape)} {'string' if array.dtype == object else array.dtype}"
+    quantization = port.tensor.quantization
+    if quantization and array.dtype.kind in "iu" and quantization.scale.size == 1:
+        heading += f"  scale {quantization.scale[0]:.6g}, zero point {quantization.zero_point[0]}"
+    print(heading, *(f"  {printable(line)}" for line in summarize(array)), sep="\n")
+
+
+def _print_rankings(ports: Sequence[Port], rankings: dict[int, list[list[Ranked]]]) -> None:
+    for position, rows in rankings.items():
+        for number, row in enumerate(rows):
+            if len(ports) > 1 or len(rows) > 1:
+                print(_title(ports[position]) + f", row {number}" * (len(rows) > 1) + ":")
+            _print_classes(row)
+
+
+def _print_classes(found: Sequence[Ranked] | Sequence[Detection]) -> None:
+    names = [printable(item.label or f"class {item.index}") for item in found]
+    width = max(map(len, names), default=0)
+    for name, item in zip(names, found, strict=True):
+        number = f"  class {item.index}" if item.label else ""
+        box = "  box " + " ".join(f"{side:.3f}" for side in item.box) if hasattr(item, "box") else ""
+        print(f"{name:{width}}  {item.score:.4f}{number}{box}")
+
+
+def _in_words(verdict: Verdict | None) -> str:
+    if verdict is None:
+        return "not checked, as no file has values for it"
+    difference = verdict.difference
+    if not difference.max_error and not verdict.outside:
+        return "matches exactly"
+    steps = "" if difference.max_steps is None else f" ({difference.max_steps:.3g} steps)"
+    figures = f"largest error {difference.max_error:.3g}{steps}, SNR {difference.snr_db:.1f} dB, cosine {difference.cosine:.6f}"
+    tolerances = f"atol {verdict.atol:g}, rtol {verdict.rtol:g}"
+    if verdict.first is None:
+        return f"matches within {tolerances}; {figures}"
+    return f"DIFFERS past {tolerances} in {verdict.outside:,} of its values, first at {list(verdict.first)}; {figures}"

@@ -41,10 +41,15 @@ class Preparation(NamedTuple):
     layout: str | None = None  # "nhwc" or "nchw"; by default the input's shape decides
     bgr: bool = False
 
+    @property
+    def normalizes(self) -> bool:
+        return self.mean is not None or self.std is not None
+
 
 class Reading(NamedTuple):
     array: Array
     steps: Sequence[str] = ()  # what was done to the file's content, in words
+    is_picture: bool = False
 
 
 def is_npz(data: bytes | memoryview) -> bool:
