@@ -46,20 +46,15 @@ def join_last_calls(program: Program, between: Operand) -> None:
     first, second = program.calls[-2:]
     buffer = program.tensor(between)
     # A kernel's last arguments are its output and its table, unless a residual follows.
-    if (
-        first.buffers[-2:-1] != (buffer,)
-        or second.buffers.count(buffer) != 1
-        or second.buffers[0] is not buffer
-    ):
+    if first.buffers[-2:-1] != (buffer,) or second.buffers[0] is not buffer or buffer in second.buffers[1:]:
         return
     spec = _joined(first, second) if buffer.size >= _LEAST_BYTES else None
     if spec and list(program.buffers.values()).count(buffer) == 1:  # a reshaped tensor may share it
         del program.calls[-2:]
         buffers = *first.buffers[:-2], first.buffers[-1], *second.buffers[1:]
         parts = (second if spec.project is None else first).parts
-        program.call(
-            block, spec, *buffers, parts=parts, cycles=first.cycles + second.cycles, scratch=spec.scratch[-1]
-        )
+        cycles = first.cycles + second.cycles
+        program.call(block, spec, *buffers, parts=parts, cycles=cycles, scratch=spec.scratch[-1])
 
 
 def _joined(first: Call, second: Call) -> Block | None:
@@ -79,12 +74,12 @@ def _joined(first: Call, second: Call) -> Block | None:
 def _for_one_row(spec: Product, width: int) -> Product | None:
     problem, tiling, finish = spec
     pixels = even_size(width, tiling.pixels)
-    is_matrix = (
-        problem.rows.is_pointwise and problem.columns == Axis(1, 1) and problem.images == problem.groups == 1
-    )
-    fits = 16 * (-width % pixels) <= width + 2 and 4 * pixels >= 3 * tiling.pixels
+    is_matrix = problem.rows.is_pointwise and problem.columns == Axis(1, 1)
+    is_whole = problem.images == problem.groups == 1
+    # The row must divide into tiles of nearly the same height, with little overlap.
+    fits = 4 * pixels >= 3 * tiling.pixels and 16 * (-width % pixels) <= width + 2
     small = 4 * problem.channels * problem.units <= _MOST_WEIGHT_BYTES
-    if not (is_matrix and fits and small and isinstance(finish.kind, Floats)):
+    if not (is_matrix and is_whole and fits and small and isinstance(finish.kind, Floats)):
         return None
     tiling = tiling._replace(pixels=pixels, band=width, prefetches=False)
     return Product(problem._replace(rows=Axis(width, width)), tiling, finish)

@@ -126,8 +126,10 @@ def _accumulate(
 ) -> None:
     words, _, columns, lanes, _, (channels, _), _ = spec
     taps = [(weights + tap * channels * words.depth).load(lanes * words.depth) for tap in range(columns.size)]
+    zips = words.depth > 1 and channel.f.cpu.architecture == "aarch64"
     for position in spec.taps:
-        word = _word(words, [(row[position] + channel).load(lanes) for row in rows])
+        loaded = [(row[position] + channel).load(4 * lanes if zips else lanes) for row in rows]
+        word = _zipped_word(words, loaded) if zips else _word(words, loaded)
         for at, total in enumerate(sums):
             tap, between = divmod(position - at * columns.stride, columns.dilation)
             if 0 <= tap < columns.size and not between:
@@ -146,3 +148,16 @@ def _word(words: Words, rows: list[Value]) -> Value:
     for index, row in enumerate(rows[1:], 1):
         word |= row.to("i32", signed=False) << 8 * index
     return words.convert(word.reinterpret("i8"))
+
+
+def _zipped_word(words: Words, rows: list[Value]) -> Value:
+    """The same from the first quarter of whole registers, since NEON widens only one step at a time."""
+
+    def zipped(a: Value, b: Value) -> Value:
+        return a.interleave(b).first(a.lanes)
+
+    a, b, c, d = (rows * 4)[:4]
+    pairs = zipped(a, b)
+    if words.depth == 2:
+        return words.convert(pairs.first(pairs.lanes // 2))
+    return words.convert(zipped(pairs.reinterpret("i16"), zipped(c, d).reinterpret("i16")).reinterpret("i8"))

@@ -20,6 +20,7 @@ FAR_FLOATS = 128 << 10  # a larger output will not be in a near cache
 HEADER = 16
 PADDING, ZERO_POINT, LOW, HIGH = range(4)  # in the header
 BIAS, WEIGHT_ZERO_POINT, SCALING = range(3)  # the rows; scaling takes as many as it needs
+WEIGHT_SUM = SCALING + 1  # in a dynamic-range layer, whose scaling is the weights' scale
 Bounds = tuple[float, float]
 UNBOUNDED = (float("-inf"), float("inf"))
 
@@ -47,6 +48,7 @@ class Hybrid(NamedTuple):
     bounds: Bounds
     pixels_per_scale: int
     weight_scale_first: bool
+    offset: int  # of the input in its words
 
 
 class Finish(NamedTuple):
@@ -78,7 +80,7 @@ class Writer:
     def start(self, channel: Value, lanes: int) -> Value:
         """What sums begin with."""
         if isinstance(self.kind, Hybrid):
-            return self.row(SCALING + 2, channel, lanes)
+            return self.f.constant("i32", 0, lanes)
         return self.row(BIAS, channel, lanes, "float" if isinstance(self.kind, Floats) else "i32")
 
     def prefetch(self, pixel: Value, offset: Value, count: int) -> None:
@@ -129,7 +131,7 @@ class Writer:
     def _dequantize(self, kind: Hybrid, total: Value, pixel: Value, channel: Value) -> Value:
         scale, zero_point = self._input_quantization(kind, pixel)
         bias, weight_scale = (self.row(row, channel, total.lanes, "float") for row in (BIAS, SCALING))
-        real = (total - self.row(SCALING + 1, channel, total.lanes) * zero_point).to("float")
+        real = (total - self.row(WEIGHT_SUM, channel, total.lanes) * (zero_point + kind.offset)).to("float")
         real = real * weight_scale * scale if kind.weight_scale_first else real * (weight_scale * scale)
         return (real + bias).clip(*kind.bounds)
 
@@ -148,17 +150,15 @@ class Writer:
 
     def _narrow(self, kind: Integers, vectors: list[Value]) -> Value:
         """Up to four vectors as the output's bytes. It works in int8, and turns that to uint8 last."""
-        zero_point, low, high = ((self.table + entry).load() for entry in (ZERO_POINT, LOW, HIGH))
         a, b, c, d = (vectors * 4)[:4]
-        halves = (
-            pair.intrinsic("sadd.sat", zero_point.splat(a.lanes).reinterpret("i16"))
-            for pair in (pack(a, b), pack(c, d))
-        )
-        packed = pack(*halves)
+
+        def header(entry: int, element: str) -> Value:
+            return (self.table + entry).load().splat(a.lanes).reinterpret(element)
+
+        zero_point = header(ZERO_POINT, "i16")
+        packed = pack(*(half.intrinsic("sadd.sat", zero_point) for half in (pack(a, b), pack(c, d))))
         if kind.clips:
-            packed = packed.max(low.splat(a.lanes).reinterpret("i8")).min(
-                high.splat(a.lanes).reinterpret("i8")
-            )
+            packed = packed.max(header(LOW, "i8")).min(header(HIGH, "i8"))
         order = [word for vector in range(4) for word in range(vector, a.lanes, 4)]
         return (packed if kind.signed else packed ^ 128).reinterpret("i32").shuffle(order).reinterpret("i8")
 
@@ -172,7 +172,10 @@ def _store_bytes(packed: Value, target: Pointer, places: Sequence[tuple[int, int
         start = quarter * packed.lanes // 4
         runs[-1][1].extend(range(start, start + count))
     for offset, lanes in runs:
-        (target + offset).store(packed.shuffle(lanes))
+        if len(lanes) == 4:  # as a vector, NEON would move these one by one
+            (target + offset).view("i32").store(packed.shuffle(lanes * 4).reinterpret("i32").first(1))
+        else:
+            (target + offset).store(packed.shuffle(lanes))
 
 
 @contextmanager

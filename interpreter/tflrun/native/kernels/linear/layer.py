@@ -91,10 +91,11 @@ class Layer:
             integers, table = self._integers(math, channels, weights, start.astype(np.int64))
             return Ending(Finish(channels, integers), (output, table))
         assert weights is not None
-        sums = _sums(weights)
-        # The rows of scaling: the weights' scale, what each unit of the input's zero point adds, and a start.
-        table = _table(channels, [], [start, sums * 0, math.weight_scale, sums, sums * -self.words.offset])
-        hybrid = Hybrid((math.low, math.high), size // channels // self.scales, math.weight_scale_first)
+        table = _table(
+            channels, [], [start, weight_zero_point(math).astype(np.int32), math.weight_scale, _sums(weights)]
+        )
+        pixels = size // channels // self.scales
+        hybrid = Hybrid((math.low, math.high), pixels, math.weight_scale_first, self.words.offset)
         return Ending(Finish(channels, hybrid), (output, table, self._quantization))
 
     def _integers(

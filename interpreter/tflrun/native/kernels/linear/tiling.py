@@ -32,9 +32,8 @@ def choose_tiling(cpu: Cpu, problem: Problem, threads: int, narrow_weights: bool
     element = "i8" if widens else problem.words.element
     weight_bytes = 4 * problem.steps * problem.units * problem.groups
     panels = problem.groups * pieces(problem.units, lanes * vectors)
-    band = _band(
-        problem, pixels, weight_bytes, pieces(_PARTS_PER_THREAD * (threads - 1), panels * problem.images)
-    )
+    least_bands = max(pieces(_PARTS_PER_THREAD * (threads - 1), panels * problem.images), 1)
+    band = _band(problem, pixels, weight_bytes, least_bands)
     prefetches = weight_bytes > _L1_BYTES and problem.pixels > pixels
     return Tiling(lanes, pixels, vectors, band, element, prefetches)
 
@@ -43,7 +42,9 @@ def _rate_tile(cpu: Cpu, problem: Problem, vectors: int, across: int) -> tuple[f
     """The cycles that each step takes over the whole output, with the best tile of this many vectors."""
     in_two_steps = problem.words.element == "i16"  # the product needs a register, but the sum never waits
     held = across + problem.sums_input
-    fitting = (cpu.registers - held - 1 - in_two_steps) // held
+    # NEON multiplies the two halves of a word apart, so each operand takes two registers.
+    operands = (held + 1) * (2 if in_two_steps and cpu.architecture == "aarch64" else 1)
+    fitting = (cpu.registers - operands - in_two_steps) // held
     most = max(min(fitting, _MOST_PIXELS, _MOST_SUMS // (across * cpu.lanes)), 1)
     whole, rest = divmod(vectors, across)
 
@@ -54,9 +55,9 @@ def _rate_tile(cpu: Cpu, problem: Problem, vectors: int, across: int) -> tuple[f
         return busiest + (pixels + 2 * count + 2) / 16  # weights come from further away than inputs
 
     def rate(pixels: int) -> tuple[float, int, int]:
-        cycles = whole * step(pixels, across) + (
-            rest and step(pixels, rest) + 0.2
-        )  # it needs code of its own
+        cycles = whole * step(pixels, across)
+        if rest:
+            cycles += step(pixels, rest) + 0.2  # since it needs code of its own
         wraps = problem.columns.output > 1 and problem.columns.output % pixels != 0  # so addresses are dearer
         return pieces(problem.pixels, pixels) * (cycles + 2 * wraps * pixels / problem.steps), pixels, across
 
@@ -69,13 +70,12 @@ def _band(problem: Problem, pixels: int, weight_bytes: int, least_bands: int) ->
     rows, width = problem.rows, problem.columns.output
     row_bytes = rows.stride * problem.pitch * problem.words.itemsize
     if weight_bytes > _L2_BYTES:
-        height = _L2_BYTES // row_bytes
+        height = max(_L2_BYTES // row_bytes, pieces(_FEW_PIXELS, width))
     else:
         height = _L1_BYTES // (row_bytes + width * problem.units * problem.words.itemsize // 2)
         height = max(height, pieces(8 * pixels, width), 2 * (rows.span(1) - rows.stride))
-    height = even_size(rows.output, max(min(height, pieces(rows.output, max(least_bands, 1))), 1))
+    height = even_size(rows.output, max(min(height, pieces(rows.output, least_bands)), 1))
     # Whole tiles, where a few more rows bring that about.
     exact = (height + more for more in range(max(height // 2, pixels // width + 1)))
-    return min(
-        next((x for x in exact if x * width % pixels == 0), max(height, pieces(pixels, width))), rows.output
-    )
+    height = next((x for x in exact if x * width % pixels == 0), max(height, pieces(pixels, width)))
+    return min(height, rows.output)
