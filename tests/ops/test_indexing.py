@@ -106,3 +106,12 @@ def test_refused_at_load(case, message):
 def test_index_out_of_range(case):
     with pytest.raises(ExecutionError, match="out of range"):
         case.run()
+
+
+@pytest.mark.parametrize("shape", [(3000,), (2, 3, 400)])
+@pytest.mark.parametrize("nans", [0, 0.1, 0.99])
+def test_top_few_of_many_keep_ties_in_order_and_nan_last(shape, nans):
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random(shape) < nans, np.nan, rng.integers(-30, 30, shape)).astype(np.float32)
+    _, found = Case("TOPK_V2", Fed(x), 50, outputs=[{}, {"type": "INT32"}]).run()
+    np.testing.assert_array_equal(found, np.argsort(-x, kind="stable")[..., :50])

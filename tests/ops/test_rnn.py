@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.oracle import assert_calls_match_litert, assert_same, rounds
-from tests.support.recurrent import ACTIVATIONS, Parts, around, coin
+from tests.support.recurrent import ACTIVATIONS, Parts, around, coin, shared_options, svdf_model
 from tflparse import Builder, ExecutionError, ValidationError
 from tflrun import load_model
 
@@ -11,13 +11,6 @@ KINDS = ["float", "hybrid"]
 
 def check(b, calls=3, **keywords):
     assert_calls_match_litert(b.build(), b.calls(calls), rtol=1e-4, atol=2e-5, **keywords)
-
-
-def shared_options(b):
-    return {
-        "fused_activation_function": str(b.rng.choice([*ACTIVATIONS, "NONE"])),
-        "asymmetric_quantize_inputs": b.kind == "hybrid" and coin(b.rng),
-    }
 
 
 def cell(b, batch, depth, units):
@@ -57,30 +50,6 @@ def test_bidirectional_rnn(kind, second):
         b.operator("BIDIRECTIONAL_SEQUENCE_RNN", operands, outputs, **options)
         b.output(*outputs)
         check(b)
-
-
-def svdf_model(rng, kind, state_type="INT16", rank=None):
-    b = Parts(rng, kind)
-    batch, depth, units, memory, true_rank = (int(size) for size in rng.integers(1, [4, 20, 9, 7, 4]))
-    filters = units * true_rank
-    x, features = b.sequence((batch, depth)), b.weights(filters, depth)
-    if kind == "int8":
-        reach = np.iinfo(state_type.lower()).max
-        state_scale, time_scale = around(rng, 2 / reach), around(rng, 0.5 / (reach // 4))
-        zero_point = int(rng.integers(-9, 9))
-        times = b.integers((filters, memory), state_type.lower(), reach // 4, time_scale)
-        bias = b.integers(units, np.int32, 5000, state_scale * time_scale)
-        state = b.variable((batch, filters * memory), state_type, scale=state_scale, zero_point=zero_point)
-        options = {"fused_activation_function": "RELU", **b.activations()}
-    else:
-        times, bias = b.weights(filters, memory), b.bias(units) if coin(rng) else None
-        state, options = b.variable((batch, filters * memory)), shared_options(b)
-    b.output(
-        b.add(
-            "SVDF", x, features, times, bias, state, rank=rank or true_rank, shape=(batch, units), **options
-        )
-    )
-    return b
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "int8"])

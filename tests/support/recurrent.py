@@ -125,3 +125,34 @@ def lstm_model(rng, name, kind, features, intermediates=5, **options):
     b.operator(name, operands, [y], intermediates=inner, **options)
     b.output(y)
     return b
+
+
+def svdf_model(rng, kind, state_type="INT16", rank=None, largest=(3, 19, 8, 6, 3)):
+    b = Parts(rng, kind)
+    batch, depth, units, memory, true_rank = (int(size) for size in rng.integers(1, np.add(largest, 1)))
+    filters = units * true_rank
+    x, features = b.sequence((batch, depth)), b.weights(filters, depth)
+    if kind == "int8":
+        reach = np.iinfo(state_type.lower()).max
+        state_scale, time_scale = around(rng, 2 / reach), around(rng, 0.5 / (reach // 4))
+        zero_point = int(rng.integers(-9, 9))
+        times = b.integers((filters, memory), state_type.lower(), reach // 4, time_scale)
+        bias = b.integers(units, np.int32, 5000, state_scale * time_scale)
+        state = b.variable((batch, filters * memory), state_type, scale=state_scale, zero_point=zero_point)
+        options = {"fused_activation_function": "RELU", **b.activations()}
+    else:
+        times, bias = b.weights(filters, memory), b.bias(units) if coin(rng) else None
+        state, options = b.variable((batch, filters * memory)), shared_options(b)
+    b.output(
+        b.add(
+            "SVDF", x, features, times, bias, state, rank=rank or true_rank, shape=(batch, units), **options
+        )
+    )
+    return b
+
+
+def shared_options(b):
+    return {
+        "fused_activation_function": str(b.rng.choice([*ACTIVATIONS, "NONE"])),
+        "asymmetric_quantize_inputs": b.kind == "hybrid" and coin(b.rng),
+    }

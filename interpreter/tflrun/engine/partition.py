@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import groupby
 
 from tflrun.engine.analysis import Analysis
 from tflrun.engine.steps import Step
 from tflrun.forms.movement import Alias
-from tflrun.native.compiler import Compiler, can_compile
+from tflrun.native.compiler import Compiler, can_compile, may_fault
 
 
 def compile_steps(steps: list[Step], analysis: Analysis, compiler: Compiler, fused: bool) -> list[Step]:
@@ -31,7 +32,13 @@ def compile_steps(steps: list[Step], analysis: Analysis, compiler: Compiler, fus
         taken = sorted(read, key=lambda index: input_order.get(index, -1))
         needed = [index for index in written if last_read.get(index, -1) >= end or not fused]
         given = sorted(needed, key=lambda index: output_order.get(index, -1)) if fused else needed
-        function = compiler.compile(nodes, [read[i] for i in taken], [written[i] for i in given])
+        sites = {step.site.place: step.site for step in run}
+        function = compiler.compile(
+            nodes,
+            [read[index] for index in taken],
+            [written[index] for index in given],
+            lambda node, error: sites[node.place].explain(error, node.inputs),
+        )
         return Step(run[0].site, run[0].node, "native", function, True, tuple(taken), tuple(given))
 
     def is_compilable(step: Step) -> bool:
@@ -42,8 +49,7 @@ def compile_steps(steps: list[Step], analysis: Analysis, compiler: Compiler, fus
     result: list[Step] = []
     end = 0
     for compilable, group in groupby(steps, is_compilable):
-        members = list(group)
-        for run in [members] if fused else [[step] for step in members]:
+        for run in _runs(group) if fused and compilable else ([step] for step in group):
             end += len(run)
             # NumPy reshapes for free, where a compiled run would copy twice.
             pays = compilable and not (
@@ -51,3 +57,16 @@ def compile_steps(steps: list[Step], analysis: Analysis, compiler: Compiler, fus
             )
             result += [compiled(run, end)] if pays else run
     return result
+
+
+def _runs(steps: Iterator[Step]) -> Iterator[list[Step]]:
+    """A run goes on past a fault, so it must end before the next step that could change the state."""
+    run: list[Step] = []
+    may_have_failed = False
+    for step in steps:
+        if may_have_failed and step.site.definition.stateful:
+            yield run
+            run, may_have_failed = [], False
+        run.append(step)
+        may_have_failed |= step.node is not None and may_fault(step.node)
+    yield run

@@ -46,6 +46,30 @@ class Take(NamedTuple):
     positions: Callable[[], dict[int, Array]]  # by axis
 
 
+class Gather(NamedTuple):
+    """Rows of an operand `[batches, outer, *extents, width]`, giving `[batches, outer, points, width]`.
+
+    The other operand has the coordinates, `[batches, points, len(extents)]`. One out of range is an error.
+    """
+
+    outer: int
+    extents: Shape
+    points: int
+    width: int
+    position: int = 0  # of the operand that has the rows
+
+
+class Unpool(NamedTuple):
+    """Each float32 element of an NHWC operand goes to the place in its window that a second operand gives.
+
+    All else is zero. A place outside the output is an error.
+    """
+
+    size: Shape
+    stride: Shape
+    before: Shape
+
+
 class Taps(NamedTuple):
     """For each output position along one axis: its two source positions, and the share of the upper one."""
 

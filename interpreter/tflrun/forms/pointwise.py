@@ -18,14 +18,24 @@ class FloatMap(NamedTuple):
     alpha: float = 0.0  # LEAKY_RELU's
 
 
+class IntegerMap(NamedTuple):
+    """A function of integers or truth values as they are stored. It wraps round, and a divisor is positive."""
+
+    function: str  # the operator's schema name
+
+
+class Cast(NamedTuple):
+    """Integers wrap round. Floats are truncated and saturated, and NaN becomes the highest integer."""
+
+
 class Comparison(NamedTuple):
-    """Of float32 operands."""
+    """Of the operands as they are stored."""
 
     name: str  # the operator's
 
 
 class Select(NamedTuple):
-    """The second operand where the first is true, else the third. Those two are float32."""
+    """The second operand where the first is true, else the third."""
 
 
 class Lookup(NamedTuple):
@@ -56,6 +66,21 @@ class QuantizedProduct(NamedTuple):
     requantization: Requantization
 
 
+class QuantizedLeak(NamedTuple):
+    """PRELU. Less their zero points, `positive(x)` where x is not negative, else `negative(x * alpha)`."""
+
+    zero_points: tuple[int, int]
+    positive: Requantization
+    negative: Requantization
+
+
+class Requantize(NamedTuple):
+    """`requantization(x - zero_point)`."""
+
+    zero_point: int
+    requantization: Requantization
+
+
 class Quantize(NamedTuple):
     """float32 `x / scale`, halves away from zero, plus the zero point, saturated. NaN gives the lowest."""
 
@@ -77,7 +102,7 @@ class Softmax(NamedTuple):
 
 
 class QuantizedSoftmax(NamedTuple):
-    """gemmlowp's 8-bit softmax over the last axis, to an output of the same type.
+    """gemmlowp's 8-bit softmax over the last axis, to an output of the same type or int16.
 
     The sum of a row saturates at 2**31 - 1, and the last shift may exceed 31, which gives 0.
     """

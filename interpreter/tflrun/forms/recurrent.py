@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from tflrun.prepare import Operand
+from tflrun.prepare import Array, Operand
+
+Multiplier = tuple[int, int]  # and its shift, as `fixed_point.multiply` takes them
 
 
 class Lstm(NamedTuple):
@@ -28,3 +31,45 @@ class Lstm(NamedTuple):
     cell_state: Operand  # c: likewise
     time_major: bool
     cell_clip: float  # infinite where nothing is clipped
+
+
+class CellMath(NamedTuple):
+    """Rescalings in an int8 LSTM. Each gate's sum, and the new cell state, saturate to int16."""
+
+    inputs: tuple[Multiplier, ...]  # for each gate, of `bias + weights @ x`; saturated to int16
+    recurrent: tuple[Multiplier, ...]  # of `recurrent @ h`
+    recurrent_bits: int  # to which that is saturated
+    kept: Multiplier  # of `forget * c`
+    added: Multiplier  # of `input * cell`; saturated to int16
+    cell_clip: int  # 0 where nothing is clipped
+    hidden: Multiplier  # of `output * tanh(c)`
+    zero_point: int  # of that
+
+
+class IntegerLstm(NamedTuple):
+    """A plain LSTM on int8, with an int16 cell state."""
+
+    layer: Lstm
+    # The functions are of int16: the gates' logistic and tanh, and the cell state's tanh.
+    arithmetic: Callable[[], tuple[CellMath, tuple[Callable[[Array], Array], ...]]]
+
+
+class SvdfMath(NamedTuple):
+    to_state: Multiplier  # of `features @ x`, which is saturated before it gets its zero point
+    state_zero_point: int
+    to_output: Multiplier
+    zero_point: int
+
+
+class Svdf(NamedTuple):
+    """On int8. The weights are constants, and the state is a variable."""
+
+    input: Operand  # [batch, depth]
+    features: Operand  # [filters, depth]
+    times: Operand  # [filters, memory], in the state's type
+    bias: Operand | None  # [units]
+    state: Operand  # [batch, filters * memory], oldest first
+    math: SvdfMath
+
+
+WITH_STATE = (Lstm, IntegerLstm, Svdf)

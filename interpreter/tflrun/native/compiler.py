@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tflparse import Limits
-from tflparse.limits import enforce
-from tflrun.forms.recurrent import Lstm
+from tflrun.forms.recurrent import WITH_STATE
 from tflrun.native.cpu import Cpu
 from tflrun.native.machine.code import CodeSource
 from tflrun.native.program import LOWERINGS, Program
 from tflrun.native.rewrite import rewrite
-from tflrun.native.run import CompiledRun
+from tflrun.native.run import CompiledRun, Explain
 from tflrun.prepare import Operand
 from tflrun.prepare.discovery import import_until
 from tflrun.prepare.node import Node
@@ -33,8 +32,13 @@ def can_compile(node: Node) -> bool:
     ):
         return False
     # A variable's copy in the arena would go stale, so only forms that work on the state itself may read one.
-    variables = node.outputs if type(form) is Lstm else inputs + node.outputs
+    variables = node.outputs if type(form) in WITH_STATE else inputs + node.outputs
     return not any(tensor.is_variable for tensor in variables) and LOWERINGS[type(form)].accepts(node, form)
+
+
+def may_fault(node: Node) -> bool:
+    """Whether the node can fail. That shows only once its whole run is done."""
+    return LOWERINGS[type(node.kernel.form)].may_fault
 
 
 class Compiler:
@@ -44,17 +48,13 @@ class Compiler:
         self._code = CodeSource(cpu, limits)
         self._threads = threads
         self._state = state
-        self._limits = limits
-        self._bytes = 0
 
     def compile(
-        self, nodes: Sequence[Node], inputs: Sequence[Operand], outputs: Sequence[Operand]
+        self, nodes: Sequence[Node], inputs: Sequence[Operand], outputs: Sequence[Operand], explain: Explain
     ) -> CompiledRun:
         results = {tensor.index for tensor in outputs}
         program = Program(rewrite(list(nodes), results), results, self._code.cpu, self._threads)
         program.lower()
-        run = CompiledRun(program, inputs, outputs, self._code, self._state)
-        self._bytes += run.arena.size + run.scratch * run.threads
-        enforce("total_bytes", self._bytes, self._limits.total_bytes, "bytes of the compiled code's arena")
+        run = CompiledRun(program, inputs, outputs, self._code, self._state, explain)
         run.load()
         return run

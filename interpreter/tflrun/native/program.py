@@ -57,19 +57,23 @@ class Call(NamedTuple):
 class Lowering(NamedTuple):
     lower: Callable[[Program, Node, Any], None]
     accepts: Callable[[Node, Any], bool]
+    may_fault: bool
 
 
 LOWERINGS: dict[type, Lowering] = {}
 
 
-def lowers(*forms: type, accepts: Callable[[Node, Any], bool] = lambda *_: True) -> Callable[[Lower], Lower]:
+def lowers(
+    *forms: type, accepts: Callable[[Node, Any], bool] = lambda *_: True, may_fault: bool = False
+) -> Callable[[Lower], Lower]:
     """Register `lower(program, node, form)` for the nodes that `accepts(node, form)` agrees to.
 
     Only nodes with static shapes, no empty tensor and no variable tensor as output are offered.
+    A lowering that uses `Program.fault_flag` must say `may_fault`.
     """
 
     def register(lower: Lower) -> Lower:
-        LOWERINGS.update(dict.fromkeys(forms, Lowering(lower, accepts)))
+        LOWERINGS.update(dict.fromkeys(forms, Lowering(lower, accepts, may_fault)))
         return lower
 
     return register
@@ -87,6 +91,8 @@ class Program:
         self.buffers: dict[int, Buffer] = {}
         self.variables: dict[Hashable, Buffer] = {}
         self.shared: dict[Hashable, Any] = {}  # what one lowering has made and others may use again
+        self.fault = Buffer(1)
+        self.checks: list[tuple[Node, Operand]] = []
         self._lowered: set[tuple[int, int]] = set()
         self._producers = {output.index: node for node in nodes for output in node.outputs}
         self._consumers: dict[int, list[Node]] = {}
@@ -132,6 +138,18 @@ class Program:
         """A variable of the model's state, shaped and typed like the tensor."""
         size = tensor.size * tensor.dtype.itemsize
         return self.variables.setdefault(key, Buffer(size, variable=Variable(key, tensor, must_exist)))
+
+    def state(self, node: Node, tensor: Operand) -> Buffer:
+        """A variable tensor that the node updates in place."""
+        return self.variable((node.place[0], tensor.index), tensor, must_exist=True)
+
+    def fault_flag(self, node: Node, checked: Operand) -> Buffer:
+        """A byte that the node's code sets, before it carries on safely, if `checked` holds a bad value.
+
+        After the run, the node's NumPy kernel is given that operand, and raises the error.
+        """
+        self.checks.append((node, checked))
+        return self.fault
 
     def constant(self, array: Array) -> Buffer:
         """A copy of the array in C order. Pass a transposed view to pack weights in one pass."""

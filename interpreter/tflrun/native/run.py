@@ -55,6 +55,8 @@ class CompiledRun:
         shared_cycles = sum(call.cycles for call in self.calls if _is_shared(call))
         self.threads = program.threads if shared_cycles >= _SHARED_RUN else 1
         self.scratch = max((call.scratch for call in self.calls), default=0)
+        constants = sum(buffer.size for buffer in self.arena.constants)
+        self.bytes = self.arena.size + constants + self.scratch * self.threads
 
         together = [(dispatch.run_together, leads) for leads in (True, False)]
         loops: Sequence[tuple[Generator, Hashable]] = (

@@ -18,6 +18,7 @@ from tflrun.prepare.node import Node
 
 
 class Recurrence(NamedTuple):
+    batch: int
     steps: int
     depth: int
     cells: int
@@ -26,27 +27,35 @@ class Recurrence(NamedTuple):
     cell_clip: float
     block: int  # cells whose weights lie together
 
+    @staticmethod
+    def of(form: Lstm, block: int) -> Recurrence:
+        cells, depth = form.weights[0].shape
+        batch = form.cell_state.size // cells
+        steps = form.input.size // (batch * depth)
+        strides = (batch, 1) if form.time_major else (1, steps)
+        return Recurrence(batch, steps, depth, cells, *strides, form.cell_clip, block)
 
-def _accepts(node: Node, form: Lstm) -> bool:
+    @property
+    def cycles(self) -> int:
+        return self.batch * self.steps * 8 * self.cells * (self.depth + self.cells) // self.block
+
+
+def has_own_states(node: Node, form: Lstm) -> bool:
     return form.output_state.index != form.cell_state.index and not form.input.is_variable
 
 
-@lowers(Lstm, accepts=_accepts)
+@lowers(Lstm, accepts=has_own_states)
 def lower_lstm(program: Program, node: Node, form: Lstm) -> None:
-    cells, depth = form.weights[0].shape
-    batch = form.cell_state.size // cells
-    steps, block = form.input.size // (batch * depth), 2 * program.cpu.lanes
-    strides = (batch, 1) if form.time_major else (1, steps)
-    states = form.output_state, form.cell_state
+    layout = Recurrence.of(form, 2 * program.cpu.lanes)
     program.call(
         lstm,
-        Recurrence(steps, depth, cells, *strides, form.cell_clip, block),
-        program.constant(_packed(form, block)),
+        layout,
+        program.constant(_packed(form, layout.block)),
         program.tensor(form.input),
         program.tensor(node.outputs[0]),
-        *(program.variable((node.place[0], state.index), state, must_exist=True) for state in states),
-        parts=batch,
-        cycles=batch * steps * 4 * cells * (depth + cells) // program.cpu.lanes,
+        *(program.state(node, state) for state in (form.output_state, form.cell_state)),
+        parts=layout.batch,
+        cycles=layout.cycles,
     )
 
 
@@ -76,7 +85,7 @@ def lstm(f: Function, spec: Recurrence) -> None:
         for step in indices(f, spec.steps):
             row = step * spec.step_stride + sequence * spec.batch_stride
             output = target + row * cells
-            for start, lanes in _blocks(f, cells, block):
+            for start, lanes in blocks(f, cells, block):
                 packed = weights + start * (4 * (1 + depth + cells))
                 sums = gates_at(packed)
                 accumulate(sums, packed + 4 * block, source + row * depth, depth)
@@ -89,7 +98,7 @@ def lstm(f: Function, spec: Recurrence) -> None:
             copy_run(output, h, cells)
 
 
-def _blocks(f: Function, cells: int, block: int) -> Iterator[tuple[Value, int]]:
+def blocks(f: Function, cells: int, block: int) -> Iterator[tuple[Value, int]]:
     whole = cells - cells % block
     if whole:
         with f.loop(0, whole, block) as start:

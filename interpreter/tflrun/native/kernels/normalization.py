@@ -10,14 +10,12 @@ import numpy as np
 
 from tflparse.dtypes import integer_range
 from tflrun.forms.pointwise import L2Normalize, QuantizedSoftmax, Softmax
-from tflrun.native.emit import Function, Pointer, Value
+from tflrun.native.emit import Function, Pointer, Value, bits
 from tflrun.native.kernels.float_math import exp_of_negative
 from tflrun.native.kernels.folds import Fold
 from tflrun.native.kernels.loops import indices, pieces
 from tflrun.native.kernels.requantize import high_multiply
-from tflrun.native.kernels.tensors import (
-    operand,
-)
+from tflrun.native.kernels.tensors import ELEMENTS, operand
 from tflrun.native.program import Buffer, Generator, Program, lowers
 from tflrun.numerics.fixed_point import INT32_MAX
 from tflrun.prepare.node import Node
@@ -28,6 +26,7 @@ _SUM_BITS = 12  # the integer bits of gemmlowp's sum of exponentials
 class Rows(NamedTuple):
     width: int
     type: str
+    output_type: str
     parameter: float  # beta or epsilon
 
 
@@ -36,12 +35,12 @@ def _call(
 ) -> None:
     x = operand(node)
     buffers = *tables, program.tensor(x), program.tensor(node.outputs[0])
-    rows, spec = x.size // x.shape[-1], Rows(x.shape[-1], x.type, parameter)
+    rows, spec = x.size // x.shape[-1], Rows(x.shape[-1], x.type, node.outputs[0].type, parameter)
     program.call(generator, spec, *buffers, parts=rows, cycles=int(cycles * x.size) + 20 * rows)
 
 
-def _rows(f: Function, spec: Rows, element: str) -> Iterator[tuple[Pointer, Pointer]]:
-    source, target = f.argument(element), f.argument(element)
+def _rows(f: Function, spec: Rows) -> Iterator[tuple[Pointer, Pointer]]:
+    source, target = f.argument(ELEMENTS[spec.type]), f.argument(ELEMENTS[spec.output_type])
     with f.parts() as row:
         yield source + row * spec.width, target + row * spec.width
 
@@ -56,7 +55,7 @@ def l2_normalize(f: Function, spec: Rows) -> None:
         x = (source + start).load(lanes)
         return x * x
 
-    for source, target in _rows(f, spec, "float"):
+    for source, target in _rows(f, spec):
         length = Fold.of("sum", spec.type).along(f, spec.width, squares).intrinsic("sqrt").max(spec.parameter)
         for start, lanes in pieces(f, spec.width, f.cpu.lanes):
             (target + start).store((source + start).load(lanes) / length)
@@ -74,7 +73,7 @@ def softmax(f: Function, spec: Rows) -> None:
         (target + start).store(result)
         return result
 
-    for source, target in _rows(f, spec, "float"):
+    for source, target in _rows(f, spec):
         greatest = Fold.of("max", spec.type).of_row(source, spec.width)
         inverse = 1 / Fold.of("sum", spec.type).along(f, spec.width, exponentials)
         for start, lanes in pieces(f, spec.width, 4 * f.cpu.lanes):
@@ -90,17 +89,17 @@ def quantized_softmax(f: Function, spec: Rows) -> None:
     def exponential(index: Value) -> Value:
         return (table + (greatest - (source + index).load()).to("i64", signed=False)).load()
 
-    table, (lowest, highest) = f.argument("i64"), integer_range(spec.type)
-    for source, target in _rows(f, spec, "i8"):
+    table, (lowest, highest) = f.argument("i64"), integer_range(spec.output_type)
+    for source, target in _rows(f, spec):
         greatest, total = Fold.of("max", spec.type).of_row(source, spec.width), [f.index(0)]
         with f.loop(0, spec.width, carry=total) as index:
             total[0] += exponential(index) + (1 << _SUM_BITS - 1) >> _SUM_BITS
         inverse, headroom = _reciprocal(total[0].min(INT32_MAX).to("i32"))
-        inverse, shift = inverse.to("i64"), (_SUM_BITS + 31 - 8 - headroom).to("i64")
+        inverse, shift = inverse.to("i64"), (_SUM_BITS + 31 - bits(target.element) - headroom).to("i64")
         half = f.index(1) << shift - 1
         for index in indices(f, spec.width):
             share = exponential(index) * inverse + (1 << 30) >> 31
-            (target + index).store(((share + half >> shift) + lowest).min(highest).to("i8"))
+            (target + index).store(((share + half >> shift) + lowest).min(highest).to(target.element))
 
 
 def _reciprocal(x: Value) -> tuple[Value, Value]:

@@ -5,33 +5,47 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from tflparse.dtypes import integer_range
-from tflrun.forms.pointwise import Comparison, Dequantize, FloatMap, Quantize, QuantizedProduct, Select
+from tflrun.forms.pointwise import (
+    Cast,
+    Comparison,
+    Dequantize,
+    FloatMap,
+    IntegerMap,
+    Quantize,
+    QuantizedLeak,
+    QuantizedProduct,
+    Requantize,
+    Select,
+)
 from tflrun.native.emit import Function, Value
 from tflrun.native.kernels.broadcasting import broadcast_walk
 from tflrun.native.kernels.float_math import FUNCTIONS
+from tflrun.native.kernels.integer_math import INTEGER_FUNCTIONS, cast
 from tflrun.native.kernels.loops import Walk, load_strided, sweep
-from tflrun.native.kernels.requantize import Rescale, can_requantize, requantize, round_half_away
+from tflrun.native.kernels.requantize import Rescale, can_requantize, multiply, requantize, round_half_away
 from tflrun.native.kernels.tensors import ELEMENTS, widened
 from tflrun.native.program import Program, lowers
+from tflrun.numerics.requantize import Requantization
 from tflrun.prepare import Operand
 from tflrun.prepare.node import Node
 
 _LONGEST_CHAIN = 12
 _OTHER_CYCLES = 6  # for one vector, of all but the float functions
 _PREDICATES = {
-    "EQUAL": "oeq",
-    "NOT_EQUAL": "une",
-    "LESS": "olt",
-    "LESS_EQUAL": "ole",
-    "GREATER": "ogt",
-    "GREATER_EQUAL": "oge",
+    # For integers, and for floats.
+    "EQUAL": ("eq", "oeq"),
+    "NOT_EQUAL": ("ne", "une"),
+    "LESS": ("slt", "olt"),
+    "LESS_EQUAL": ("sle", "ole"),
+    "GREATER": ("sgt", "ogt"),
+    "GREATER_EQUAL": ("sge", "oge"),
 }
 
 
 class Link(NamedTuple):
     """An operator in a chain."""
 
-    form: Any  # with a Rescale for its Requantization
+    form: Any  # with a Rescale for each Requantization
     operands: tuple[int | None, ...]  # each a source of the chain, or None for the result of the link before
     type: str
 
@@ -61,20 +75,39 @@ def _product(form: Any, type: str, a: Value, b: Value) -> Value:
     return requantize((a - form.zero_points[0]) * (b - form.zero_points[1]), form.requantization)
 
 
+def _leak(form: Any, type: str, x: Value, alpha: Value) -> Value:
+    x, alpha = x - form.zero_points[0], alpha - form.zero_points[1]
+    return x.compare("slt", 0).select(requantize(x * alpha, form.negative), requantize(x, form.positive))
+
+
+def _requantize(form: Any, type: str, x: Value) -> Value:
+    by = form.requantization
+    scaled = multiply(x - form.zero_point, by.multiplier, by.shift)
+    return scaled.intrinsic("sadd.sat", by.zero_point).clip(by.low, by.high)
+
+
 _EMITTERS: dict[type, Any] = {
     FloatMap: _float_map,
-    Comparison: lambda form, _, a, b: a.compare(_PREDICATES[form.name], b).to("i32", signed=False),
+    Comparison: lambda form, _, a, b: a.compare(_PREDICATES[form.name][a.is_real], b).to("i32", signed=False),
     Select: lambda form, _, condition, a, b: condition.compare("ne", 0).select(a, b),
     Quantize: _quantize,
     Dequantize: _dequantize,
     QuantizedProduct: _product,
+    QuantizedLeak: _leak,
+    Requantize: _requantize,
+    IntegerMap: lambda form, _, *operands: INTEGER_FUNCTIONS[form.function](*operands),
+    Cast: lambda form, type, x: cast(x, type),
 }
 
 
 def _accepts(node: Node, form: Any) -> bool:
-    if isinstance(form, FloatMap):
-        return form.function in FUNCTIONS
-    return not isinstance(form, QuantizedProduct) or can_requantize(form.requantization)
+    if not all(x.type in ELEMENTS for x in (*node.inputs, *node.outputs) if x):
+        return False
+    if isinstance(form, FloatMap | IntegerMap):
+        return form.function in (FUNCTIONS if isinstance(form, FloatMap) else INTEGER_FUNCTIONS)
+    if isinstance(form, Requantize):
+        return bool(form.requantization.shift[0] <= 30)
+    return all(can_requantize(field) for field in form if isinstance(field, Requantization))
 
 
 @lowers(*_EMITTERS, accepts=_accepts)
@@ -93,7 +126,7 @@ def lower_chain(program: Program, node: Node, form: Any) -> None:
 
     tensors = [*sources.values(), output]
     # Wider vectors give the CPU independent work, but requantisation is written for one register.
-    is_wide = not any(isinstance(link.form, QuantizedProduct) for link in links)
+    is_wide = not any(isinstance(field, Rescale) for link in links for field in link.form)
     walk, buffers = broadcast_walk(program, tensors, program.cpu.lanes * (2 if is_wide else 1))
     cycles = sum(
         FUNCTIONS[link.form.function][1] if isinstance(link.form, FloatMap) else _OTHER_CYCLES
@@ -121,9 +154,7 @@ def _chain_from(program: Program, first: Node) -> list[Node]:
 
 
 def _plain(form: Any) -> Any:
-    if hasattr(form, "requantization"):
-        return form._replace(requantization=Rescale.of(form.requantization))
-    return form
+    return form._make(Rescale.of(field) if isinstance(field, Requantization) else field for field in form)
 
 
 def chain(f: Function, spec: Chain) -> None:

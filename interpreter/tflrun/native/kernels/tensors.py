@@ -9,7 +9,15 @@ from tflrun.native.emit import Value
 from tflrun.prepare import Operand, Shape
 from tflrun.prepare.node import Node
 
-ELEMENTS = {"FLOAT32": "float", "INT8": "i8", "UINT8": "i8", "INT16": "i16", "INT32": "i32", "BOOL": "i8"}
+ELEMENTS = {
+    "FLOAT32": "float",
+    "INT8": "i8",
+    "UINT8": "i8",
+    "INT16": "i16",
+    "INT32": "i32",
+    "INT64": "i64",
+    "BOOL": "i8",
+}
 
 
 def operand(node: Node, position: int = 0) -> Operand:
@@ -36,5 +44,5 @@ def raw_element(tensor: Operand) -> str:
 
 
 def widened(x: Value, type: str) -> Value:
-    """Stored integers as int32. Floats stay as they are."""
-    return x if x.is_real else x.to("i32", signed=type != "UINT8")
+    """Stored integers as int32. Floats and int64 stay as they are."""
+    return x if x.is_real or x.element == "i64" else x.to("i32", signed=type != "UINT8")

@@ -7,6 +7,7 @@ from types import EllipsisType
 
 import numpy as np
 
+from tflrun.forms.movement import Gather
 from tflrun.ops.movement._layout import require_single, sizes_in
 from tflrun.ops.movement.gather import checked_indices
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
@@ -23,6 +24,7 @@ def gather_nd(op: Op, x: Operand, indices: Operand) -> Kernel:
     return op.result(
         lambda x, indices: x.reshape(math.prod(outer), *inner).take(rows(indices), 0),
         shape,
+        form=Gather(1, outer, math.prod(indices.shape[:-1]), math.prod(inner)),
         scratch_bytes=16 * math.prod(indices.shape[:-1]),
     )
 

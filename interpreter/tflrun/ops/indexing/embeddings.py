@@ -8,13 +8,15 @@ from collections.abc import Callable
 import numpy as np
 
 from tflparse import UnsupportedError
+from tflrun.forms.movement import Gather
+from tflrun.ops._quantization import block_size, is_blockwise, tabled_dequantizer
 from tflrun.ops.indexing.coordinates import flat_positions
-from tflrun.ops.linear._formats import channel_quantization, is_blockwise
+from tflrun.ops.linear._formats import channel_quantization
 from tflrun.ops.movement._layout import sizes_in
 from tflrun.ops.movement.gather import GGML, checked_indices
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
-from tflrun.prepare.types import ANY, BYTES, FLOATS, INDICES, NUMBERS, PACKED
+from tflrun.prepare.types import ANY, BYTES, FLOATS, INDICES, PACKED
 
 Dequantize = Callable[[Array, Array], Array]  # from some rows of a table and their numbers
 
@@ -39,13 +41,17 @@ def embedding_lookup(op: Op, ids: Operand, table: Operand) -> Kernel:
             rows = dequantize(rows.reshape(len(rows), -1), numbers)
         return rows.astype(dtype, copy=False).reshape(shape)
 
-    return op.result(run, shape)
+    form = Gather(1, table.shape[:1], ids.size, math.prod(table.shape[1:]), position=1)
+    return op.result(run, shape, form=form if table.type == op.output.type else None)
 
 
 def _dequantizer(op: Op, table: Operand) -> Dequantize:
     stored = table.tensor.quantization
-    if stored and is_blockwise(table):
-        return _by_block(op, table, **stored.details)
+    if is_blockwise(table):
+        width = math.prod(table.shape[1:])
+        size = block_size(table, width)
+        real = tabled_dequantizer(op, table, (table.shape[0], width // size, 1))
+        return lambda rows, numbers: real(rows.reshape(len(rows), -1, size), numbers)
     if stored and stored.details_type:
         raise UnsupportedError(f"the table {table} has {stored.details_type}, which is not supported here")
     scales, zero_points = channel_quantization(table, 0)
@@ -56,33 +62,6 @@ def _dequantizer(op: Op, table: Operand) -> Dequantize:
     def dequantize(rows: Array, numbers: Array) -> Array:
         picked = numbers[:, None] if scales.size > 1 else slice(None)
         return ((rows.view(np.int8) if signed else rows) - offsets[picked]) * scales[picked]
-
-    return dequantize
-
-
-def _by_block(
-    op: Op, table: Operand, scales: int = 0, zero_points: int = -1, block_size: int = 0
-) -> Dequantize:
-    width = math.prod(table.shape[1:])
-    require(
-        block_size > 0 and width % block_size == 0, f"rows of {width} are not whole blocks of {block_size}"
-    )
-    layout = (table.shape[0], width // block_size, 1)
-
-    def per_block(index: int) -> Operand:
-        operand = op.tensor(index)
-        operand.require_type(*NUMBERS, *PACKED)
-        fits = operand.is_constant and operand.size == math.prod(layout)
-        require(fits, f"tensor {operand} must be a constant with one value for each block of {table}")
-        return operand
-
-    factors, offsets = per_block(scales), per_block(zero_points) if zero_points >= 0 else None
-
-    def dequantize(rows: Array, numbers: Array) -> Array:
-        blocks = rows.reshape(len(rows), -1, block_size).astype(np.float32)
-        if offsets:
-            blocks -= offsets.value.reshape(layout)[numbers].astype(np.float32)
-        return blocks * factors.value.reshape(layout)[numbers].astype(np.float32)
 
     return dequantize
 

@@ -10,6 +10,8 @@ from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import COMPLEX, INDICES, NUMBERS
 
+_SORTED_WHOLE = 1024  # elements
+
 
 def sort_work(size: int, length: int) -> int:
     """The cost of sorting `size` elements in rows of `length`."""
@@ -56,11 +58,25 @@ def top_k(op: Op, x: Operand, k: Operand) -> Kernel:
     reverse = np.negative if x.dtype.kind == "f" else np.invert
 
     def run(x: Array, _: Array) -> tuple[Array, Array]:
-        order = reverse(x).argsort(kind="stable")[..., :count]
+        order = _least(reverse(x), count)
         return np.take_along_axis(x, order, -1), order.astype(indices.dtype)
 
     shape = (*x.shape[:-1], count)
     return op.results(run, [shape, shape], work=sort_work(x.size, length), scratch_bytes=16 * x.size)
+
+
+def _least(x: Array, count: int) -> Array:
+    """The first `count` positions of a stable sort along the last axis. Few of many need no full sort."""
+    length = x.shape[-1]
+    if x.size < _SORTED_WHOLE or not 0 < 4 * count <= length:
+        return x.argsort(kind="stable")[..., :count]
+    rows = x.reshape(-1, length)
+    bounds = np.partition(rows, count - 1)[:, count - 1 : count]
+    candidates = np.flatnonzero(~(rows > bounds))  # with the ties of the last one, and NaN
+    row = candidates // length
+    ranked = (candidates - row * length)[np.lexsort((rows.take(candidates), row))]
+    firsts = row.searchsorted(np.arange(len(rows)))
+    return ranked[firsts[:, None] + np.arange(count)].reshape(*x.shape[:-1], count)
 
 
 @operator("BUCKETIZE", types=NUMBERS, widens=True)

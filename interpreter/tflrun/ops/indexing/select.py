@@ -24,5 +24,5 @@ def select(op: Op, condition: Operand, x: Operand, y: Operand) -> Kernel:
         )
         mask += (1,) * (x.rank - len(mask))
     shape = broadcast_shape(mask, x.shape, y.shape)
-    form = Select() if x.type == "FLOAT32" and mask == condition.shape else None
+    form = Select() if mask == condition.shape else None
     return op.result(lambda condition, x, y: np.where(condition.reshape(mask), x, y), shape, form=form)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tflrun.forms.pointwise import IntegerMap
 from tflrun.ops.pointwise._axes import Reduction
 from tflrun.ops.pointwise._plain import binary_shape
 from tflrun.prepare import Kernel, Op, Operand, operator
@@ -14,12 +15,13 @@ from tflrun.prepare.types import INTEGERS
 @operator("LOGICAL_NOT", types=("BOOL",))
 def logical_not(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
-    return op.result(np.logical_not, x.shape)
+    return op.result(np.logical_not, x.shape, form=IntegerMap(op.name))
 
 
 @operator("LOGICAL_AND", "LOGICAL_OR", types=("BOOL",))
 def connective(op: Op, a: Operand, b: Operand) -> Kernel:
-    return op.result(np.logical_and if op.name == "LOGICAL_AND" else np.logical_or, binary_shape(op, a, b))
+    connect = np.logical_and if op.name == "LOGICAL_AND" else np.logical_or
+    return op.result(connect, binary_shape(op, a, b), form=IntegerMap(op.name))
 
 
 @operator("REDUCE_ALL", "REDUCE_ANY", types=("BOOL",))

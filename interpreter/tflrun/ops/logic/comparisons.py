@@ -6,7 +6,8 @@ import numpy as np
 
 from tflrun.forms.pointwise import Comparison
 from tflrun.numerics.fixed_point import rescale
-from tflrun.ops.pointwise._quantized import is_quantized, paired
+from tflrun.ops._quantization import is_quantized
+from tflrun.ops.pointwise._quantized import paired
 from tflrun.prepare import Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape, same_type
 from tflrun.prepare.types import COMPLEX, NUMBERS
@@ -28,7 +29,7 @@ def comparison(op: Op, a: Operand, b: Operand) -> Kernel:
     compare, shape = (_EQUALITIES | _ORDERINGS)[op.name], broadcast_shape(a.shape, b.shape)
     ignores_scales = a.type == "INT16" and op.name in _ORDERINGS  # as LiteRT does
     if ignores_scales or not (is_quantized(a) and is_quantized(b)):
-        return op.result(compare, shape, form=Comparison(op.name) if a.type == "FLOAT32" else None)
+        return op.result(compare, shape, form=Comparison(op.name))
     # LiteRT compares the real values in steps of 1/256, so closer ones than that may be equal.
     a_scale, b_scale = a.scale, b.scale
     if max(a_scale, b_scale) >= 1:  # where its result is undefined

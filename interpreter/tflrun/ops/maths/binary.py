@@ -8,14 +8,10 @@ from typing import Any
 import numpy as np
 
 from tflparse import ExecutionError
+from tflrun.forms.pointwise import IntegerMap
+from tflrun.ops._quantization import is_quantized, quantized_differently
 from tflrun.ops.pointwise._plain import binary_shape, mapped, refusing_zero
-from tflrun.ops.pointwise._quantized import (
-    is_quantized,
-    same_quantization,
-    through_floats,
-    total_requantization,
-    wide_cost,
-)
+from tflrun.ops.pointwise._quantized import through_floats, total_requantization, wide_cost
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import same_type
 from tflrun.prepare.types import BYTES, COMPLEX, FLOATS, NUMBERS
@@ -28,7 +24,7 @@ def add_n(op: Op, first: Operand, *others: Operand) -> Kernel:
         other.require_shape(*first.shape)
     if not is_quantized(first):
         return op.result(_total, first.shape)
-    if first.type not in BYTES or not same_quantization(first, *others):
+    if first.type not in BYTES or any(quantized_differently(first, other) for other in others):
         return through_floats(op, _total, first.shape, first, *others)
     finish, start = total_requantization(op, first), np.int64(-first.zero_point * (1 + len(others)))
     return op.result(lambda *terms: finish(_total(start, *terms)), first.shape, **wide_cost(first.size))
@@ -56,7 +52,8 @@ def _integer_power(base: Array, exponent: Array) -> Array:
 def floor_division(op: Op, a: Operand, b: Operand) -> Kernel:
     shape, is_quotient = binary_shape(op, a, b), op.name == "FLOOR_DIV"
     if a.dtype.kind != "f":  # on the stored integers, whatever their scale
-        return refusing_zero(op.result(np.floor_divide if is_quotient else np.remainder, shape))
+        form = IntegerMap(op.name) if b.is_constant and b.size == 1 and b.value.item() > 0 else None
+        return refusing_zero(op.result(np.floor_divide if is_quotient else np.remainder, shape, form=form))
     return mapped(op, _floored_quotient if is_quotient else np.remainder, shape)
 
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from tflparse.dtypes import integer_range
-from tflrun.forms.pointwise import Dequantize
+from tflrun.forms.pointwise import Cast
 from tflrun.numerics.fixed_point import round_half_away
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
-from tflrun.prepare.types import COMPLEX, FLOAT8, HALVES, INTEGERS, NUMBERS, PACKED, QUANTIZED
+from tflrun.prepare.types import COMPLEX, FLOAT8, HALVES, INTEGERS, NUMBERS, PACKED
 
 _CASTABLE = (*NUMBERS, *COMPLEX, *PACKED, *FLOAT8, "BOOL")
 _WHOLE_BYTES = (*NUMBERS, *COMPLEX, *FLOAT8)
@@ -36,8 +36,7 @@ def cast(op: Op, x: Operand) -> Kernel:
             return _saturated(x if x.dtype.kind == "f" else x.astype(np.float64), target, dtype)
         return x.astype(dtype, copy=False)
 
-    form = Dequantize(1.0, 0) if source in QUANTIZED and target == "FLOAT32" else None
-    return op.result(run, x.shape, form=form)
+    return op.result(run, x.shape, form=Cast())
 
 
 def _saturated(x: Array, type: str, dtype: np.dtype) -> Array:

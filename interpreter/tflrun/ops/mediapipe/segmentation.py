@@ -9,6 +9,7 @@ import numpy as np
 
 from tflparse import ExecutionError
 from tflrun.forms.linear import Pool, TransposedConvolution
+from tflrun.forms.movement import Unpool
 from tflrun.numerics.activation import BOUNDS, activation_function
 from tflrun.ops.linear import _products
 from tflrun.ops.linear._layer import Layer
@@ -95,4 +96,5 @@ def max_unpooling_2d(op: Op, x: Operand, places: Operand) -> Kernel:
         result[image, row, column, channel] = x
         return result
 
-    return op.result(run, shape, scratch_bytes=48 * x.size)
+    form = Unpool((height, width), (stride_h, stride_w), (top, left))
+    return op.result(run, shape, form=form, scratch_bytes=48 * x.size)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tflparse import ExecutionError
-from tflrun.forms.movement import Take
+from tflrun.forms.movement import Gather, Take
 from tflrun.ops.movement._layout import replace_axis
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import normalize_axis, require
@@ -30,19 +30,21 @@ def gather(op: Op, x: Operand, indices: Operand) -> Kernel:
     shape = replace_axis(x.shape, axis, *indices.shape[shared:])
     extent = x.shape[axis]
     checked = op.precompute(lambda indices: checked_indices(indices, extent), indices, key=extent)
-    if not shared or not math.prod(shape):
-        has_form = indices.is_constant and x.type == op.output.type
-        form = Take(lambda: {axis: indices.value.ravel()}) if has_form else None
-        return op.result(lambda x, indices: _take(x, checked(indices), axis, shape), shape, form=form)
-
     batches, outer = math.prod(x.shape[:shared]), math.prod(x.shape[shared:axis])
+    form: Take | Gather | None = None
+    if x.type == op.output.type:
+        form = Gather(outer, (extent,), math.prod(indices.shape[shared:]), math.prod(x.shape[axis + 1 :]))
+    if not shared or not math.prod(shape):
+        if form and indices.is_constant:
+            form = Take(lambda: {axis: indices.value.ravel()})
+        return op.result(lambda x, indices: _take(x, checked(indices), axis, shape), shape, form=form)
 
     def run(x: Array, indices: Array) -> Array:
         starts = np.arange(batches * outer).reshape(batches, outer, 1) * extent
         rows = starts + checked(indices).reshape(batches, 1, -1)
         return x.reshape(batches * outer * extent, -1).take(rows, 0).reshape(shape)
 
-    return op.result(run, shape, scratch_bytes=16 * math.prod(shape))
+    return op.result(run, shape, form=form, scratch_bytes=16 * math.prod(shape))
 
 
 def _take(x: Array, indices: Array, axis: int, shape: Shape) -> Array:

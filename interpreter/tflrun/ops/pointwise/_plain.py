@@ -8,10 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from tflparse import ExecutionError
-from tflrun.forms.pointwise import FloatMap
+from tflrun.forms.pointwise import FloatMap, IntegerMap
 from tflrun.numerics.activation import BOUNDS, activation_function
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
 from tflrun.prepare.checks import broadcast_shape, require, same_type
+from tflrun.prepare.types import INDICES
 
 _BLOCK = 1 << 15  # elements: a few temporaries of this size stay in the cache
 
@@ -23,6 +24,8 @@ def binary_shape(op: Op, a: Operand, b: Operand) -> Shape:
 
 def mapped(op: Op, function: Callable[..., Array], shape: Shape, form: FloatMap | None = None) -> Kernel:
     """The kernel of a function of plain numbers. Its form is the operator's name, unless one is given."""
+    if op.output.type in INDICES and form is None:
+        return op.result(function, shape, form=IntegerMap(op.name))
     form = form or FloatMap(op.name)
     return op.result(function, shape, form=form if op.output.type == "FLOAT32" else None)
 

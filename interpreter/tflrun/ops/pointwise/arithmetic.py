@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflrun.forms.pointwise import QuantizedProduct, QuantizedSum
+from tflrun.forms.pointwise import IntegerMap, QuantizedProduct, QuantizedSum
 from tflrun.numerics import transcendental
 from tflrun.numerics.fixed_point import (
     bit_length,
@@ -16,8 +16,9 @@ from tflrun.numerics.fixed_point import (
     rounding_shift,
 )
 from tflrun.numerics.requantize import Requantization
+from tflrun.ops._quantization import is_quantized
 from tflrun.ops.pointwise._plain import activated, binary_shape, mapped, refusing_zero
-from tflrun.ops.pointwise._quantized import is_quantized, paired, requantization, scale_ratio
+from tflrun.ops.pointwise._quantized import paired, requantization, scale_ratio
 from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import broadcast_shape
@@ -30,7 +31,8 @@ _SUMS = {"ADD": np.add, "SUB": np.subtract}
 def add_or_subtract(op: Op, a: Operand, b: Operand) -> Kernel:
     shape = binary_shape(op, a, b)
     if not is_quantized(a):
-        return activated(op, _SUMS[op.name], shape)
+        plain_variant = variant(op, a, b, shape) if a.type == "INT32" else None
+        return plain_variant or activated(op, _SUMS[op.name], shape)
     return variant(op, a, b, shape) or shifted_sum(op, a, b, shape) or rescaled_sum(op, a, b, shape)
 
 
@@ -154,6 +156,6 @@ def extremum(op: Op, a: Operand, b: Operand) -> Kernel:
     shape = binary_shape(op, a, b)
     pick, pick_number = (np.maximum, np.fmax) if op.name == "MAXIMUM" else (np.minimum, np.fmin)
     if a.dtype.kind != "f":
-        return op.result(pick, shape)
+        return op.result(pick, shape, form=IntegerMap(op.name))
     # LiteRT's `a > b ? a : b` passes on a NaN in the second operand, but not one in the first.
     return mapped(op, lambda a, b: pick(pick_number(a, b), b), shape)

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from tflrun.forms.pointwise import Dequantize, Quantize
+from tflparse.dtypes import integer_range
+from tflrun.forms.pointwise import Dequantize, Quantize, Requantize
 from tflrun.numerics import affine
 from tflrun.numerics.fixed_point import rescale
-from tflrun.ops.pointwise._quantized import channel_parameters, scale_ratio, tabulated, wide_cost
+from tflrun.numerics.requantize import Requantization
+from tflrun.ops._quantization import block_size, channel_parameters, tabled_dequantizer
+from tflrun.ops.pointwise._quantized import scale_ratio, tabulated, wide_cost
 from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
-from tflrun.prepare.checks import normalize_axis, require
+from tflrun.prepare.checks import normalize_axis
 from tflrun.prepare.types import BYTES, FLOAT8, FLOATS, PACKED, QUANTIZED
 
 _STORED = (*QUANTIZED, *PACKED, "UINT16", "INT32")
@@ -43,9 +46,11 @@ def _requantize(op: Op, x: Operand) -> Kernel:
 
     if x.type in BYTES:
         return tabulated(op, x, convert)
+    by = Requantization.of("twice", ratio, zero_point, *integer_range(type), op.output.dtype)
     return op.result(
         lambda x: affine.to_integers(convert(np.subtract(x, x_zero, dtype=np.int64)), type),
         x.shape,
+        form=Requantize(x_zero, by),
         **wide_cost(x.size),
     )
 
@@ -71,32 +76,13 @@ def dequantize(op: Op, x: Operand) -> Kernel:
 
 def _by_scale_tensor(op: Op, x: Operand, details: dict[str, Any]) -> Callable[[Array], Array]:
     """Scales kept in a tensor: one for each block of the last axis, or for each index along several axes."""
-    shape, block = x.shape, details["block_size"]
     grouped: Shape
-    spread: Shape
-    if block or "quantized_dimensions" not in details:
-        require(
-            shape and block > 0 and shape[-1] % block == 0, f"rows of {x} are not whole blocks of {block}"
-        )
-        grouped, spread = (x.size // block, block), (x.size // block, 1)
+    layout: Shape
+    if details["block_size"] or "quantized_dimensions" not in details:
+        size = block_size(x, math.prod(x.shape[-1:]))
+        grouped, layout = (x.size // size, size), (x.size // size, 1)
     else:
         axes = {normalize_axis(axis, x.rank) for axis in details["quantized_dimensions"] or ()}
-        grouped, spread = shape, tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
-    scales = op.tensor(details["scales"])
-    zero_points = op.tensor(details["zero_points"]) if details["zero_points"] >= 0 else None
-    scales.require_type(*FLOATS)
-    for table in filter(None, (scales, zero_points)):
-        count = math.prod(spread)
-        require(
-            table.is_constant and table.size == count, f"tensor {table} must be a constant of {count} values"
-        )
-    if zero_points:
-        zero_points.require_type(*_STORED, "INT64", *FLOATS)
-
-    def restore(x: Array) -> Array:
-        zero = zero_points.value.astype(np.float32).reshape(spread) if zero_points else 0
-        return affine.dequantize(
-            x.reshape(grouped), scales.value.astype(np.float32).reshape(spread), zero
-        ).reshape(shape)
-
-    return restore
+        grouped, layout = x.shape, tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
+    real, shape = tabled_dequantizer(op, x, layout), x.shape
+    return lambda x: real(x.reshape(grouped)).reshape(shape)

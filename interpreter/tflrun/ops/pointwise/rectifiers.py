@@ -6,21 +6,16 @@ import math
 
 import numpy as np
 
-from tflrun.forms.pointwise import FloatMap
+from tflparse.dtypes import integer_range
+from tflrun.forms.pointwise import FloatMap, QuantizedLeak
 from tflrun.numerics import float_functions
 from tflrun.numerics.activation import BOUNDS, quantized_bounds
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import high_multiply, quantize_multiplier, rescale, rounding_shift, saturate
+from tflrun.numerics.requantize import Requantization
+from tflrun.ops._quantization import channel_parameters, is_quantized
 from tflrun.ops.pointwise._plain import in_blocks, mapped
-from tflrun.ops.pointwise._quantized import (
-    channel_parameters,
-    is_quantized,
-    paired,
-    sampled,
-    scale_ratio,
-    tabulated,
-    wide_cost,
-)
+from tflrun.ops.pointwise._quantized import paired, sampled, scale_ratio, tabulated, wide_cost
 from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape, require, same_type
@@ -87,7 +82,11 @@ def prelu(op: Op, x: Operand, alpha: Operand) -> Kernel:
         return to_integers(scaled + zero_point, output.type)
 
     if np.ndim(alpha_scale) == 0:
-        return paired(op, x, alpha, shape, leak)
+        sides = (
+            Requantization.of("twice", scale, zero_point, *integer_range(output.type), output.dtype)
+            for scale in (ratio, slope)
+        )
+        return paired(op, x, alpha, shape, leak, QuantizedLeak((x_zero, alpha.zero_point), *sides))
 
     def run(x: Array, alpha: Array) -> Array:
         return leak(np.subtract(x, x_zero, dtype=np.int64), alpha - alpha_zero)

@@ -99,7 +99,7 @@ def _fixed_point_softmax(op: Op, x: Operand, beta: float) -> Kernel:
         shares += lowest
         return to_integers(shares, type)
 
-    form = QuantizedSoftmax(lambda: exponentials().values) if type == x.type else None
+    form = QuantizedSoftmax(lambda: exponentials().values)
     return op.result(run, x.shape, form=form, **wide_cost(x.size))
 
 

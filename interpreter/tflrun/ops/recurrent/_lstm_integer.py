@@ -8,8 +8,10 @@ from __future__ import annotations
 import numpy as np
 
 from tflparse import UnsupportedError, ValidationError
+from tflrun.forms.recurrent import CellMath
 from tflrun.numerics import transcendental
 from tflrun.numerics.fixed_point import (
+    INT32_MAX,
     multiply,
     power_of_two,
     quantize_multiplier,
@@ -117,6 +119,19 @@ class IntegerCell(FixedPointCell):
         # LiteRT runs batch-major sequences one by one.
         self.rows_apart = x.rank == 3 and not op.options.time_major
 
+    def math(self) -> CellMath:
+        """Of a plain cell. A product of two int16 is unchanged by the greatest multiplier."""
+        return CellMath(
+            inputs=self.scale_input.multipliers,
+            recurrent=self.scale_recurrence.multipliers,
+            recurrent_bits=17,  # enough to saturate any sum
+            kept=(INT32_MAX, -15),
+            added=(INT32_MAX, -30 - self.exponent),
+            cell_clip=self.cell_clip,
+            hidden=self.scale_hidden.multipliers[0],
+            zero_point=self.hidden_zero_point,
+        )
+
     def feed(self, x: Array, auxiliary: Array | None) -> Array:
         return saturate(self.scale_input(self.early_biases + self.weigh(x)), 16)
 
@@ -184,6 +199,18 @@ class MicroCell(FixedPointCell):
         self.activation = tabulated(transcendental.tanh_int16, 0, 0)
         shift = self.exponent + 12
         self.squash_cell = tabulated(transcendental.tanh_int16, 3 if shift < 0 else 0, abs(shift))
+
+    def math(self) -> CellMath:
+        return CellMath(
+            inputs=self.scale_input.multipliers,
+            recurrent=self.scale_recurrence.multipliers,
+            recurrent_bits=16,
+            kept=self.scale_kept.multipliers[0],
+            added=self.scale_added.multipliers[0],
+            cell_clip=self.cell_clip,
+            hidden=self.scale_hidden.multipliers[0],
+            zero_point=self.output_zero_point,
+        )
 
     def feed(self, x: Array, auxiliary: Array | None) -> Array:
         return saturate(self.scale_input(self.early_biases + self.weigh(x)), 16)

@@ -6,11 +6,12 @@ Each is of vectors `[..., depth]` with some matrices `[units, depth]`, and gives
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tflparse.dtypes import integer_range
+from tflrun.forms.recurrent import Multiplier
 from tflrun.numerics.hybrid import quantize_rows
 from tflrun.numerics.requantize import ROUNDINGS, Requantization
 from tflrun.prepare import Array, Operand
@@ -73,11 +74,22 @@ def scales(operands: Sequence[Operand]) -> Array:
     return np.array([[operand.scale] for operand in operands], np.float32)
 
 
-def scaler(scale: Any, rounding: str = "twice") -> Callable[[Array], Array]:
+class Scaler(NamedTuple):
     """Multiplication by a scale, whose shape broadcasts, with no saturation."""
+
+    by: Requantization
+
+    def __call__(self, x: Array) -> Array:
+        return ROUNDINGS[self.by.rounding](x, self.by)
+
+    @property
+    def multipliers(self) -> tuple[Multiplier, ...]:
+        return tuple(zip(self.by.multiplier.ravel().tolist(), self.by.shift.ravel().tolist(), strict=True))
+
+
+def scaler(scale: Any, rounding: str = "twice") -> Scaler:
     # Absurd scales overflow float32; the result is meaningless, but must not be NaN.
-    by = Requantization.of(rounding, np.minimum(scale, 2.0**30), 0, 0, 0, np.dtype(np.int64))
-    return lambda x: ROUNDINGS[rounding](x, by)
+    return Scaler(Requantization.of(rounding, np.minimum(scale, 2.0**30), 0, 0, 0, np.dtype(np.int64)))
 
 
 def _stacked(matrices: Sequence[Array], dtype: type) -> Product:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
-from tflrun.forms.recurrent import Lstm
+from tflrun.forms.recurrent import CellMath, IntegerLstm, Lstm
 from tflrun.numerics.targets import arithmetic
 from tflrun.ops.recurrent._lstm_basic import basic_lstm
 from tflrun.ops.recurrent._lstm_bytes import INTERMEDIATE_COUNT, ByteCell
@@ -12,6 +13,7 @@ from tflrun.ops.recurrent._lstm_cell import LstmCell, RealCell
 from tflrun.ops.recurrent._lstm_integer import IntegerCell, MicroCell
 from tflrun.ops.recurrent._lstm_operands import PARAMETER_COUNT, LstmOperands
 from tflrun.ops.recurrent._sequence import Layer, both_ways, one_way
+from tflrun.ops.recurrent._squashing import Squash
 from tflrun.prepare import Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require
 from tflrun.prepare.types import HALVES
@@ -79,17 +81,27 @@ def _cell_type(op: Op, x: Operand, lstm: LstmOperands) -> type[LstmCell]:
     return ByteCell if len(op.operator.intermediates) == INTERMEDIATE_COUNT else IntegerCell
 
 
-def _form(op: Op, x: Operand, lstm: LstmOperands, time_major: bool) -> Lstm | None:
+def _form(op: Op, x: Operand, lstm: LstmOperands, time_major: bool) -> Lstm | IntegerLstm | None:
     states = lstm.output_state, lstm.cell_state
     parameters = [*lstm.matrices, *lstm.biases]
     if (
         not lstm.is_plain
-        or op.options.fused_activation_function != "TANH"
-        or any(operand.type != "FLOAT32" for operand in (x, *parameters))
         or not all(operand.is_constant for operand in parameters)
         or not all(state.is_variable for state in states)
         or any(matrix.rank == 1 for matrix in lstm.recurrent)
     ):
         return None
     weights, recurrent, biases = tuple(lstm.weights), tuple(lstm.recurrent), tuple(lstm.biases)
-    return Lstm(x, weights, recurrent, biases, *states, time_major, op.options.cell_clip or math.inf)
+    layer = Lstm(x, weights, recurrent, biases, *states, time_major, op.options.cell_clip or math.inf)
+    if all(operand.type == "FLOAT32" for operand in (x, *parameters)):
+        return layer if op.options.fused_activation_function == "TANH" else None
+    cell_type = _cell_type(op, x, lstm)
+    if x.type != "INT8" or not issubclass(cell_type, IntegerCell | MicroCell):
+        return None
+
+    @functools.cache
+    def constants() -> tuple[CellMath, tuple[Squash, ...]]:
+        cell = cell_type(op, x, lstm, {operand: operand.value for operand in parameters})
+        return cell.math(), (cell.logistic, cell.activation, cell.squash_cell)
+
+    return IntegerLstm(layer, constants)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tflparse import ValidationError
+from tflrun.forms.recurrent import Svdf, SvdfMath
 from tflrun.numerics.activation import activation_function
 from tflrun.numerics.fixed_point import saturate
 from tflrun.numerics.targets import arithmetic
@@ -23,8 +24,8 @@ from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import HALVES
 
 # From the input and the feature weights to the newest features; from the history, the time weights and the
-# bias to the output.
-Stages = tuple[Callable[[Array, Array], Array], Callable[[Array, Array, Array | int], Array]]
+# bias to the output; and, for integers, the constants of both.
+Stages = tuple[Callable[[Array, Array], Array], Callable[[Array, Array, Array | int], Array], SvdfMath | None]
 
 
 @operator("SVDF", types=("FLOAT32", *HALVES, "INT8"), widens=True, stateful=True)
@@ -50,7 +51,7 @@ def svdf(
         bias.require_shape(units)
     same_type(x, op.output)
     stages = _real_stages if x.type == "FLOAT32" else _integer_stages
-    extract, combine = stages(op, x, features, times, bias, state)
+    extract, combine, math = stages(op, x, features, times, bias, state)
     remembers = state.is_variable
 
     def run(x: Array, features: Array, times: Array, bias: Array | None, state: Array) -> Array:
@@ -62,7 +63,12 @@ def svdf(
         return combine(history.reshape(batch, units, rank * memory), times, 0 if bias is None else bias)
 
     macs = batch * (features.size + times.size)
-    return op.result(run, (batch, units), macs=macs, scratch_bytes=24 * state.size + 8 * features.size)
+    is_fixed = all(operand.is_constant for operand in (features, times, bias) if operand)
+    has_form = is_fixed and remembers and not x.is_variable
+    form = Svdf(x, features, times, bias, state, math) if math and has_form else None
+    return op.result(
+        run, (batch, units), form=form, macs=macs, scratch_bytes=24 * state.size + 8 * features.size
+    )
 
 
 def _real_stages(
@@ -77,6 +83,7 @@ def _real_stages(
     return (
         lambda x, features: product(features)(x),
         lambda history, times, bias: activation(_weigh_history(history, real_times(times)) + bias),
+        None,
     )
 
 
@@ -105,7 +112,11 @@ def _integer_stages(
         sums = _weigh_history(np.subtract(history, zero_point, dtype=np.int64), times) + bias
         return saturate(to_output(sums) + output_zero_point, 8).astype(np.int8)
 
-    return extract, combine
+    return (
+        extract,
+        combine,
+        SvdfMath(to_state.multipliers[0], zero_point, to_output.multipliers[0], output_zero_point),
+    )
 
 
 def _weigh_history(history: Array, times: Array) -> Array:
