@@ -26,12 +26,12 @@ TYPES = {
     "POW ADD_N": "FLOAT32 INT32",
     "ATAN2": "FLOAT32 FLOAT16 FLOAT64",
     "BITWISE_XOR RIGHT_SHIFT": "INT8 UINT8 INT16 UINT16 INT32 UINT32",
-    "LOGICAL_AND LOGICAL_OR LOGICAL_NOT REDUCE_ANY REDUCE_ALL EQUAL NOT_EQUAL": "BOOL",
+    "LOGICAL_AND LOGICAL_OR LOGICAL_NOT REDUCE_ANY REDUCE_ALL REDUCE_PROD EQUAL NOT_EQUAL": "BOOL",
     COMPARISONS: "FLOAT32 FLOAT16 INT8 UINT8 INT16 INT32 INT64",
     "RELU RELU6 LEAKY_RELU PRELU": "FLOAT32 INT8 UINT8 INT16",
     "RELU_N1_TO_1 RELU_0_TO_1 HARD_SWISH LOG_SOFTMAX L2_NORMALIZATION": "FLOAT32 INT8 UINT8",
     "LOGISTIC TANH SOFTMAX": "FLOAT32 FLOAT16 INT8 UINT8 INT16",
-    "GELU": "FLOAT32 FLOAT16 INT8 UINT8",
+    "GELU": "FLOAT32 FLOAT16 INT8 UINT8 INT16",
     "ELU": "FLOAT32 INT8",
     "EXP LOG SQRT RSQRT": "FLOAT32 INT8 INT16",
     "NEG": "FLOAT32 FLOAT16 INT8 INT16 INT32 INT64",
@@ -79,6 +79,13 @@ def test_the_other_targets(target, name, type):
         assert_matches_litert(*random_model(rng, name, type, target), rtol=0, atol=0, target=target)
 
 
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize("name", ["SUB", "MUL", "DIV", "SQUARED_DIFFERENCE", "MAXIMUM", "LESS"])
+def test_plain_integers_are_the_same_under_every_target(name, target):
+    for rng in rounds((name, target)):
+        assert_matches_litert(*random_model(rng, name, "INT32", target), target=target)
+
+
 def test_xnnpack_declines_a_mean_over_axes_that_are_fed():
     x = random_values(np.random.default_rng(0), (4, 2, 2, 40), "INT8")
     assert_matches_litert(*one_operator("MEAN", x, np.int32([1]), inputs=[{"scale": 0.5}]), target="xnnpack")
@@ -105,17 +112,9 @@ def test_local_response_normalization():
         assert_same(load_model(model).invoke(x), run_litert(model, x, resolver="optimized"), 1e-4, 1e-5)
 
 
-def test_int16_gelu_follows_the_c_library_to_one_step():
-    # LiteRT samples it with the platform's erfcf and tanhf, whose last bit can move a sample.
-    for rng in rounds("GELU"):
-        model, x = random_model(rng, "GELU", "INT16")
-        difference = load_model(model).invoke(x)[0].astype(int) - run_litert(model, x)[0]
-        assert abs(difference).max() <= 1
-        assert np.mean(difference != 0) < 0.05
-
-
 @pytest.mark.parametrize(
-    ("target", "name", "type"), [claim for claim in CLAIMS if claim[1] in ("ADD", "MUL")]
+    ("target", "name", "type"),
+    [claim for claim in CLAIMS if claim[1] in ("ADD", "MUL") and claim[2] in QUANTIZED],
 )
 def test_ties_under_each_kind_of_broadcast(target, name, type):
     rng = np.random.default_rng(0)

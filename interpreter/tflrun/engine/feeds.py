@@ -8,7 +8,8 @@ import numpy as np
 
 from tflparse import InputError
 from tflparse.dtypes import integer_range
-from tflrun.numerics.fixed_point import round_half_away
+from tflrun.numerics import affine
+from tflrun.ops._quantization import channel_parameters
 from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.types import FLOAT8, HALVES
 
@@ -91,33 +92,19 @@ def _numbers(array: Array, tensor: Operand) -> Array | None:
     return array.astype(dtype, order="C", copy=False) if array.size else np.empty(array.shape, dtype)
 
 
-def _along_axis(tensor: Operand, shape: Shape) -> tuple[Array, Array]:
-    assert tensor.quantization is not None
-    scale, zero_point, axis = tensor.quantization
-    if scale.size == 1:
-        return np.asarray(tensor.scale), np.asarray(tensor.zero_point)
-    if not 0 <= axis < len(shape) or shape[axis] != scale.size:
-        raise InputError(
-            f"tensor {tensor} has {scale.size} scales along axis {axis}, which does not suit {list(shape)}"
-        )
-    column = (-1,) + (1,) * (len(shape) - axis - 1)
-    return scale.reshape(column), zero_point.reshape(column)
-
-
 def _quantized(array: Array, tensor: Operand) -> Array:
     if np.isnan(array).any():
         raise InputError(f"the value for {tensor} holds NaN, which cannot be quantised")
-    scale, zero_point = _along_axis(tensor, array.shape)
     with np.errstate(all="ignore"):
-        steps = round_half_away(np.clip(array.astype(np.float32) / scale, -(2.0**62), 2.0**62))
-        return np.asarray(
-            np.clip(steps.astype(np.int64) + zero_point, *integer_range(tensor.type)), tensor.dtype, order="C"
+        steps = affine.quantize(
+            array.astype(np.float32), *channel_parameters(tensor, array.shape), tensor.type
         )
+    return np.asarray(steps, order="C")
 
 
 def dequantized(array: Array, tensor: Operand) -> Array:
     """The real values of a quantised tensor; any other unchanged."""
     if tensor.quantization is None:
         return array
-    scale, zero_point = _along_axis(tensor, array.shape)
-    return np.asarray(scale.astype(np.float64) * (array.astype(np.int64) - zero_point), np.float32)
+    with np.errstate(all="ignore"):
+        return np.asarray(affine.dequantize(array, *channel_parameters(tensor, array.shape)))

@@ -9,6 +9,7 @@ from tflparse.dtypes import numpy_dtype
 from tflrun.engine.session import Session
 from tflrun.numerics.targets import is_matched
 from tflrun.prepare.operand import Quantization
+from tflrun.prepare.types import FLOATS
 
 _SUPPLY = "supply a Python function for it with custom_ops= or --plugin"
 _UNCOMPILED = "run the model as it was before it was compiled for"
@@ -54,15 +55,25 @@ def unmatched_operators(session: Session) -> list[str]:
     unmatched = {}
     for subgraph in session.model.subgraphs:
         for operator in subgraph.operators:
-            definition = session.definition(operator.label)
-            inputs, outputs = _tensors(subgraph, operator.inputs), _tensors(subgraph, operator.outputs)
-            main = definition and _tensors(subgraph, operator.inputs[definition.typed :][:1])
-            if main and any(map(Quantization.of, inputs + outputs)):
-                is_hybrid = main[0].type == "FLOAT32" and any(map(Quantization.of, inputs))
-                kind = "HYBRID" if is_hybrid else main[0].type
-                if not is_matched(session.target, operator.label, kind):
-                    unmatched[f"{operator.label} ({kind.lower()})"] = True
+            kind = _quantized_kind(session, subgraph, operator)
+            if kind and not is_matched(session.target, operator.label, kind):
+                unmatched[f"{operator.label} ({kind.lower()})"] = True
     return list(unmatched)
+
+
+def _quantized_kind(session: Session, subgraph: ir.Subgraph, operator: ir.Operator) -> str | None:
+    """The type by which the table of targets knows the operator; None if nothing about it is quantised."""
+    definition = session.definition(operator.label)
+    main = definition and _tensors(subgraph, operator.inputs[definition.typed :][:1])
+    reads_quantized = any(map(_is_quantized, _tensors(subgraph, operator.inputs)))
+    if not main or not (reads_quantized or any(map(_is_quantized, _tensors(subgraph, operator.outputs)))):
+        return None
+    return "HYBRID" if reads_quantized and main[0].type in FLOATS else main[0].type
+
+
+def _is_quantized(tensor: ir.Tensor) -> bool:
+    """Blockwise weights keep their scales in other tensors."""
+    return bool(Quantization.of(tensor) or (tensor.quantization and tensor.quantization.details_type))
 
 
 def _tensors(subgraph: ir.Subgraph, indices: tuple[int, ...]) -> list[ir.Tensor]:

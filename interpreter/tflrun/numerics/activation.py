@@ -48,3 +48,10 @@ def quantized_bounds(name: str, type: str, scale: np.float32, zero_point: int) -
     steps = np.clip(np.array(BOUNDS[name], np.float32) / scale, -(2.0**31), 2.0**31)
     low, high = (min(max(int(step) + zero_point, type_low), type_high) for step in round_half_away(steps))
     return low, high
+
+
+def xnnpack_bounds(name: str, type: str, scale: np.float32, zero_point: int) -> tuple[int, int]:
+    """The same in XNNPACK, which adds the zero point before it rounds, and rounds halves to even."""
+    steps = np.array(BOUNDS[name], np.float32) / scale + zero_point
+    low, high = np.rint(steps.clip(*integer_range(type)))
+    return int(low), int(high)

@@ -11,7 +11,7 @@ from tflrun.numerics.fixed_point import Array
 
 
 def to_integers(whole: Array, type: str) -> Array:
-    """Whole floats or int64 values, saturated to a type of at most 32 bits. NaN becomes the lowest."""
+    """Whole floats below 2**63, or int64 values, saturated to a type. NaN becomes the lowest."""
     low, high = integer_range(type)
     if high >> 24 and whole.dtype == np.float32:
         whole = whole.astype(np.float64)
@@ -22,7 +22,7 @@ def to_integers(whole: Array, type: str) -> Array:
 
 def quantize(x: Array, scale: Any, zero_point: Any, type: str) -> Array:
     """AffineQuantize: the quotient keeps the precision of `x`, and its halves round away from zero."""
-    steps = (x / scale).clip(-(2.0**32), 2.0**32)
+    steps = (x / scale).clip(-(2.0**62), 2.0**62)
     whole = np.trunc(2 * steps)
     whole -= np.trunc(steps)
     return to_integers(whole + zero_point, type)

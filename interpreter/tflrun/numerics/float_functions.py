@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -20,8 +21,18 @@ def correctly_rounded(function: Callable[[Array], Array]) -> Callable[[Array], A
     return lambda x: function(x.astype(np.float64)).astype(x.dtype)
 
 
-def erfc(x: Array) -> Array:
-    """Exact but slow: for tables and float64."""
+def from_c_library(name: str) -> Callable[[Array], Array]:
+    """This platform's float32 function of that name, for tables that LiteRT fills by calling it."""
+    import ctypes
+
+    library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+    return np.vectorize(
+        ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, library)), otypes=[np.float32]
+    )
+
+
+def _erfc(x: Array) -> Array:
+    """Exact but slow: for float64."""
     return np.vectorize(math.erfc, otypes=[x.dtype])(x)
 
 
@@ -37,7 +48,7 @@ def hard_swish(x: Array) -> Array:
     return x * (x + 3).clip(0, 6) / 6
 
 
-def gelu_by_definition(x: Array) -> Array:
+def gelu_by_definition(x: Array, erfc: Callable[[Array], Array] = _erfc) -> Array:
     return 0.5 * x * erfc(x * -math.sqrt(0.5))
 
 

@@ -9,8 +9,13 @@ TARGETS = ("reference", "micro", "optimized", "xnnpack")
 SAME = "reference"  # the target computes what LiteRT's reference kernel does
 UNKNOWN = None  # we do not reproduce the target here
 
+# These hand tensors on, or report on them, and compute nothing from the values: no target can differ.
+_PASS_DATA = """
+    ASSIGN_VARIABLE CALL DENSIFY IF RANK READ_VARIABLE SHAPE STABLEHLO_CASE STABLEHLO_COMPOSITE
+    STABLEHLO_WHILE WHILE
+"""
 _COPIES_IN_MICRO = """
-    BROADCAST_TO CONCATENATION DYNAMIC_UPDATE_SLICE EXPAND_DIMS PAD PADV2 RESHAPE REVERSE_V2 SELECT_V2 SHAPE
+    BROADCAST_TO CONCATENATION DYNAMIC_UPDATE_SLICE EXPAND_DIMS PAD PADV2 RESHAPE REVERSE_V2 SELECT_V2
     SLICE SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TRANSPOSE UNPACK
 """
 _INT8_COPIES_IN_MICRO = "BATCH_TO_SPACE_ND DEPTH_TO_SPACE FILL GATHER GATHER_ND MIRROR_PAD SPACE_TO_DEPTH"
@@ -29,7 +34,7 @@ _POINTWISE_ALIKE_IN_LITERT = {
     "INT8": "EXP FLOOR_DIV FLOOR_MOD GELU LOG NEG RELU_0_TO_1 RELU_N1_TO_1 SQRT",
     "UINT8": f"""ARG_MAX ARG_MIN CAST DIV GELU HARD_SWISH L2_NORMALIZATION MAXIMUM MINIMUM PRELU REDUCE_MAX
         REDUCE_MIN RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 {_COMPARISONS}""",
-    "INT16": f"DIV EXP FLOOR_DIV FLOOR_MOD LOG NEG REDUCE_MAX REDUCE_MIN SQRT {_COMPARISONS}",
+    "INT16": f"DIV EXP FLOOR_DIV FLOOR_MOD GELU LOG NEG REDUCE_MAX REDUCE_MIN SQRT {_COMPARISONS}",
 }
 
 # (operator, types): its arithmetic under micro, optimized and xnnpack. The type is that of the operator's
@@ -74,6 +79,7 @@ _ARITHMETIC: dict[tuple[str, str], tuple[str | None, str | None, str | None]] = 
     ("ADD", "INT8"): (SAME, "optimized_binary.add", "xnnpack.add"),
     ("ADD", "UINT8"): (UNKNOWN, "optimized_binary.add", "xnnpack.add"),
     ("ADD", "INT16"): ("micro.add", "optimized_binary.add", "optimized_binary.add"),
+    ("ADD", "INT32"): ("micro.add_int32", SAME, SAME),
     ("SUB", "INT8"): (SAME, SAME, "xnnpack.add"),
     ("SUB", "UINT8"): (UNKNOWN, SAME, "xnnpack.add"),
     ("SUB", "INT16"): ("micro.add", SAME, SAME),
@@ -126,7 +132,7 @@ _ARITHMETIC: dict[tuple[str, str], tuple[str | None, str | None, str | None]] = 
 
 
 def _entry(target: str, operator_name: str, type: str) -> str | None:
-    if target == "reference":
+    if target == "reference" or operator_name in _PASS_DATA.split():
         return SAME
     for (name, types), row in _ARITHMETIC.items():
         if name == operator_name and type in types.split():

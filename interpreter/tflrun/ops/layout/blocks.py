@@ -9,7 +9,8 @@ from itertools import chain
 import numpy as np
 
 from tflrun.forms.movement import Views
-from tflrun.ops.movement._layout import permuted_view, same_quantization, zero_of
+from tflrun.ops._quantization import same_quantization
+from tflrun.ops.movement._layout import permuted_view, zero_of
 from tflrun.ops.movement.pad import margins, padded_layout
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type

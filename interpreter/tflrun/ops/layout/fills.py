@@ -8,14 +8,8 @@ from itertools import chain
 import numpy as np
 
 from tflrun.forms.movement import Views
-from tflrun.ops.movement._layout import (
-    broadcast_view,
-    per_axis,
-    require_single,
-    same_quantization,
-    sizes_in,
-    zero_of,
-)
+from tflrun.ops._quantization import same_quantization
+from tflrun.ops.movement._layout import broadcast_view, per_axis, require_single, sizes_in, zero_of
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape, normalize_axis, require, same_type
 from tflrun.prepare.types import ANY, INDICES, INTEGERS, NUMBERS

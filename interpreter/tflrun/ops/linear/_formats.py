@@ -7,14 +7,14 @@ from collections.abc import Callable
 import numpy as np
 
 from tflparse import UnsupportedError
-from tflparse.dtypes import integer_range
 from tflrun.forms.linear import IntegerMath
-from tflrun.numerics.activation import BOUNDS, quantized_bounds
+from tflrun.numerics.activation import quantized_bounds, xnnpack_bounds
 from tflrun.numerics.requantize import Requantization
+from tflrun.ops._quantization import block_size, is_blockwise, tabled_dequantizer
 from tflrun.ops.linear._kernel_choice import layer_rounding
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.checks import require, same_type
-from tflrun.prepare.types import BYTES, NUMBERS, PACKED, QUANTIZED
+from tflrun.prepare.types import BYTES, PACKED, QUANTIZED
 
 
 def channel_quantization(weights: Operand, axis: int) -> tuple[Array, Array]:
@@ -41,47 +41,17 @@ def channel_quantization(weights: Operand, axis: int) -> tuple[Array, Array]:
     return scale, zero_point
 
 
-def is_blockwise(weights: Operand) -> bool:
-    stored = weights.tensor.quantization
-    return stored is not None and stored.details_type == "BlockwiseQuantization"
-
-
 def dequantizer(op: Op, weights: Operand, axis: int) -> Callable[[Array], Array]:
     """From stored values, with `axis` moved to the front, to the real numbers that they stand for."""
     if weights.dtype.kind == "f":
         return lambda values: values
     if is_blockwise(weights):
-        return _block_dequantizer(op, weights, axis)
+        require(weights.rank == 2 and axis == 0, f"blockwise weights like {weights} must be [units, depth]")
+        size = block_size(weights, weights.shape[1])
+        real = tabled_dequantizer(op, weights, (weights.size // size, 1))
+        return lambda values: real(values.reshape(-1, size)).reshape(values.shape)
     scale, zero_point = channel_quantization(weights, axis)
     return lambda values: ((values.T.astype(np.float32) - zero_point.astype(np.float32)) * scale).T
-
-
-def _block_dequantizer(op: Op, weights: Operand, axis: int) -> Callable[[Array], Array]:
-    """Each run of `block_size` weights in a row has its own scale and zero point, held in other tensors."""
-    assert weights.tensor.quantization is not None
-    details = weights.tensor.quantization.details
-    size, zero_index = details.get("block_size", 0), details.get("zero_points", 0)
-    require(
-        weights.rank == 2 and axis == 0 and size > 0 and weights.shape[1] % size == 0,
-        f"the rows of {weights} do not divide into blocks of {size}",
-    )
-    scales = op.tensor(details.get("scales", 0))
-    zero_points = None if zero_index == -1 else op.tensor(zero_index)
-    count = weights.size // size
-    for table in filter(None, (scales, zero_points)):
-        require(
-            table.is_constant and table.size == count and table.type in (*NUMBERS, *PACKED),
-            f"tensor {table} must be a constant with a number for each of the {count} blocks of {weights}",
-        )
-
-    def real(values: Array) -> Array:
-        blocks = values.reshape(count, size).astype(np.float32)
-        if zero_points:
-            blocks -= zero_points.value.reshape(count, 1).astype(np.float32)
-        blocks *= scales.value.reshape(count, 1).astype(np.float32)
-        return blocks.reshape(values.shape)
-
-    return real
 
 
 def integer_math(
@@ -107,7 +77,7 @@ def integer_math(
     require(scale.max() < np.inf, f"the scales of {x}, {weights} and {output} overflow")
     bounds = quantized_bounds(activation, output.type, output.scale, output.zero_point)
     if rounding == "float32":
-        bounds = _xnnpack_bounds(activation, output)
+        bounds = xnnpack_bounds(activation, output.type, output.scale, output.zero_point)
     requantization = Requantization.of(rounding, scale, output.zero_point, *bounds, output.dtype)
     return IntegerMath(x.zero_point, weight_zero_point, requantization)
 
@@ -116,10 +86,3 @@ def _ignores_weight_zero_point(op: Op, weights: Operand, per_channel: bool) -> b
     """These LiteRT kernels take int8 weights to be symmetric, whatever the file says."""
     ignoring = ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", *(["FULLY_CONNECTED"] if per_channel else []))
     return weights.type == "INT8" and op.name in ignoring
-
-
-def _xnnpack_bounds(activation: str, output: Operand) -> tuple[int, int]:
-    """XNNPACK adds the zero point before it rounds, and rounds halves to even."""
-    steps = np.array(BOUNDS[activation], np.float32) / output.scale + output.zero_point
-    low, high = np.rint(steps.clip(*integer_range(output.type)))
-    return int(low), int(high)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from tflparse import UnsupportedError
 from tflparse.dtypes import PACKED_BITS
 from tflrun.numerics import targets
+from tflrun.ops._delegation import are_declared_images, are_stored, is_delegated
 from tflrun.prepare import Op, Operand
 
 
@@ -20,6 +22,10 @@ def layer_rounding(op: Op, x: Operand, weights: Operand, bias: Operand | None) -
         target = "optimized"
     if target == "optimized" and op.name == "CONV_2D" and x.shape[3] != weights.shape[3]:
         target = "reference"  # groups have no optimised kernel
+    if target == "micro" and (op.name, x.type, bias and bias.type) == ("TRANSPOSE_CONV", "INT16", "INT32"):
+        raise UnsupportedError(
+            "TFLite Micro misreads the int32 bias of an int16 input; choose another target"
+        )
     wide = x.type == "INT16" and _has_64_bit_sums(op, bias)
     rounding = targets.arithmetic(target, op.name, "WIDE" if wide else x.type)
     if rounding != targets.SAME:
@@ -44,10 +50,13 @@ def _xnnpack_takes(op: Op, x: Operand, weights: Operand, bias: Operand | None) -
     assert stored is not None
     if x.type != op.output.type or (stored.axis if weights.type == "UINT8" else stored.zero_point.any()):
         return False
+    if not is_delegated(op, x):
+        return False
     if op.name == "BATCH_MATMUL":
-        return x.type == weights.type
-    # Constants that only folding makes are not constant to XNNPACK.
-    if not all(op.tensor(index).is_constant for index in op.operator.inputs if index not in (-1, x.index)):
+        return x.type == weights.type and min(len(x.tensor.shape), len(weights.tensor.shape)) >= 2
+    if not are_stored(op, *(op.tensor(index) for index in op.operator.inputs if index not in (-1, x.index))):
+        return False
+    if op.name != "FULLY_CONNECTED" and not are_declared_images(x, op.output):
         return False
     if op.name == "FULLY_CONNECTED" and x.type == "INT8" and weights.type in ("INT4", "INT2"):
         return weights.shape[1] * PACKED_BITS[weights.type] % 8 == 0

@@ -13,7 +13,8 @@ from tflrun.forms.linear import FloatMath, HybridMath, Math
 from tflrun.numerics.activation import BOUNDS
 from tflrun.numerics.epilogue import Epilogue, float_epilogue, integer_epilogue
 from tflrun.numerics.hybrid import quantize_rows
-from tflrun.ops.linear._formats import channel_quantization, dequantizer, integer_math, is_blockwise
+from tflrun.ops._quantization import is_blockwise
+from tflrun.ops.linear._formats import channel_quantization, dequantizer, integer_math
 from tflrun.ops.linear._products import Product
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
 from tflrun.prepare.checks import require, same_type

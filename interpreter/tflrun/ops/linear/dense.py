@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from tflrun.forms.linear import Dense, MatrixProduct
+from tflrun.ops._quantization import is_blockwise
 from tflrun.ops.linear import _products
-from tflrun.ops.linear._formats import is_blockwise
 from tflrun.ops.linear._layer import LAYER_TYPES, DynamicRange, Layer
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape, require, same_type

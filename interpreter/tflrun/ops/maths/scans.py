@@ -10,8 +10,9 @@ from tflrun.forms.pointwise import ArgExtreme
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import wrap_int32
 from tflrun.numerics.requantize import ROUNDINGS, Requantization
+from tflrun.ops._quantization import is_quantized
 from tflrun.ops.pointwise._axes import Reduction
-from tflrun.ops.pointwise._quantized import is_quantized, through_floats, total_requantization, wide_cost
+from tflrun.ops.pointwise._quantized import through_floats, total_requantization, wide_cost
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import normalize_axis, require, same_type
 from tflrun.prepare.types import BYTES, COMPLEX, INDICES, NUMBERS
@@ -61,7 +62,7 @@ def cumsum(op: Op, x: Operand, axis: Operand) -> Kernel:
     )
 
 
-@operator("REDUCE_PROD", types=(*NUMBERS, *COMPLEX), widens=True)
+@operator("REDUCE_PROD", types=(*NUMBERS, *COMPLEX, "BOOL"), widens=True)
 def reduce_prod(op: Op, x: Operand, axes: Operand) -> Kernel:
     over, dtype = Reduction.of(op, x, axes), x.dtype
     if not is_quantized(x):

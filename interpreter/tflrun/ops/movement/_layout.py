@@ -38,19 +38,6 @@ def sizes_in(operand: Operand) -> Shape:
     return tuple(sizes)
 
 
-def quantized_differently(a: Operand, b: Operand) -> bool:
-    first, second = a.quantization, b.quantization
-    if first is None or second is None or first.scale.size != 1 or second.scale.size != 1:
-        return False
-    return bool(first.scale[0] != second.scale[0] or first.zero_point[0] != second.zero_point[0])
-
-
-def same_quantization(first: Operand, *others: Operand) -> None:
-    for other in others:
-        if quantized_differently(first, other):
-            raise ValidationError(f"tensors {first} and {other} must have the same scale and zero point")
-
-
 def zero_of(operand: Operand) -> int | bytes:
     """The stored value that means nothing: the zero point, if there is one."""
     if operand.type == "STRING":

@@ -12,7 +12,8 @@ from tflrun.forms.movement import Concatenate
 from tflrun.numerics.activation import activation_function, quantized_bounds
 from tflrun.numerics.fixed_point import round_half_away
 from tflrun.numerics.targets import arithmetic
-from tflrun.ops.movement._layout import quantized_differently, replace_axis
+from tflrun.ops._quantization import quantized_differently
+from tflrun.ops.movement._layout import replace_axis
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import normalize_axis, require, same_type
 from tflrun.prepare.types import ANY, BYTES, NUMBERS, QUANTIZED

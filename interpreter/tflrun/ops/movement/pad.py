@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tflrun.forms.movement import Pad
-from tflrun.ops.movement._layout import require_single, same_quantization, zero_of
+from tflrun.ops._quantization import same_quantization
+from tflrun.ops.movement._layout import require_single, zero_of
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import ANY

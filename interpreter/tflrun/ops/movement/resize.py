@@ -11,6 +11,7 @@ import numpy as np
 from tflrun.forms.movement import Bilinear, Take, Taps
 from tflrun.numerics.fixed_point import round_half_away
 from tflrun.numerics.targets import arithmetic
+from tflrun.ops._delegation import are_declared_images, are_stored, is_delegated
 from tflrun.ops.movement._layout import per_axis
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
@@ -101,7 +102,12 @@ def resize_bilinear(op: Op, x: Operand, size: Operand) -> Kernel:
     both = op.options.align_corners and op.options.half_pixel_centers
     require(not both, "align_corners and half_pixel_centers cannot both be set")
     vertical, horizontal, shape = _geometry(op, x, size)
-    variant = arithmetic(op.runtime.target, op.name, x.type)
+    target = op.runtime.target
+    if target == "xnnpack" and not (
+        is_delegated(op, x) and are_declared_images(x, op.output) and are_stored(op, size)
+    ):
+        target = "optimized"
+    variant = arithmetic(target, op.name, x.type)
     blend, taps = _BILINEAR.get(variant) or _BILINEAR.get(x.type, (_blend_floats, _Axis.taps))
     rows, columns = cache(partial(taps, vertical)), cache(partial(taps, horizontal))
     has_form = x.type in ("FLOAT32", *BYTES) and variant not in _BILINEAR

@@ -6,14 +6,8 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from tflrun.forms.movement import Views
-from tflrun.ops.movement._layout import (
-    box_index,
-    box_view,
-    per_axis,
-    replace_axis,
-    same_quantization,
-    sliced,
-)
+from tflrun.ops._quantization import same_quantization
+from tflrun.ops.movement._layout import box_index, box_view, per_axis, replace_axis, sliced
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import normalize_axis, require, same_type
 from tflrun.prepare.types import ANY

@@ -15,25 +15,13 @@ from tflrun.numerics.activation import quantized_bounds
 from tflrun.numerics.fixed_point import round_half_away
 from tflrun.numerics.requantize import Requantization
 from tflrun.numerics.targets import arithmetic
+from tflrun.ops._quantization import channel_parameters
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
-from tflrun.prepare.checks import normalize_axis, require
-from tflrun.prepare.types import BYTES, QUANTIZED
+from tflrun.prepare.checks import require
+from tflrun.prepare.types import BYTES
 
 Function = Callable[[Array], Array]
 _PAIR_TABLE_COST = 1 << 14  # in results computed directly; a call's overhead counts as 1,000 of them
-
-
-def is_quantized(x: Operand) -> bool:
-    """Narrow integers without a scale are plain numbers, and so are wider ones with one."""
-    return x.type in QUANTIZED and x.quantization is not None
-
-
-def same_quantization(*operands: Operand) -> bool:
-    stored = [
-        x.quantization and (x.quantization.scale.tobytes(), x.quantization.zero_point.tobytes())
-        for x in operands
-    ]
-    return len(set(stored)) == 1
 
 
 def require_quantization(x: Operand, scale: float, zero_point: int, tolerance: float = 0.0) -> None:
@@ -64,18 +52,6 @@ def total_requantization(op: Op, x: Operand) -> Function:
     finish = requantization(op.output, scale_ratio(x, op.output, 2**-19))
     start = -x.zero_point if arithmetic(op.runtime.target, op.name, x.type) == "zero_point_again" else 0
     return lambda total: finish(np.ravel(total + start) << 19).reshape(total.shape)
-
-
-def channel_parameters(x: Operand, shape: Shape) -> tuple[Any, Any]:
-    """The scale and zero point, one or one per channel, ready to broadcast against an array of `shape`."""
-    if x.quantization is None or x.quantization.scale.size == 1:
-        return x.scale, x.zero_point
-    scale, zero_point, axis = x.quantization
-    axis = 0 if len(shape) == 1 else normalize_axis(axis, len(shape))  # vectors often keep their layer's axis
-    require(shape[axis] == scale.size, f"tensor {x} has {scale.size} scales for {shape[axis]} channels")
-    require(np.isfinite(scale).all(), f"tensor {x} has a scale that is not finite")
-    spread = (-1,) + (1,) * (len(shape) - 1 - axis)
-    return scale.reshape(spread), zero_point.reshape(spread)
 
 
 def wide_cost(size: int) -> dict[str, Any]:

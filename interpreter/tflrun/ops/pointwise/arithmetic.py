@@ -115,12 +115,16 @@ def mul(op: Op, a: Operand, b: Operand) -> Kernel:
     return variant(op, a, b, shape) or rescaled_product(op, a, b, shape)
 
 
-def rescaled_product(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
+def product_form(op: Op, a: Operand, b: Operand) -> QuantizedProduct:
     finish = requantization(
         op.output, scale_ratio(a, op.output, b.scale), op.options.fused_activation_function
     )
-    form = QuantizedProduct((a.zero_point, b.zero_point), finish)
-    return paired(op, a, b, shape, lambda a, b: finish(a * b), form)
+    return QuantizedProduct((a.zero_point, b.zero_point), finish)
+
+
+def rescaled_product(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
+    form = product_form(op, a, b)
+    return paired(op, a, b, shape, lambda a, b: form.requantization(a * b), form)
 
 
 @operator("DIV", types=(*NUMBERS, *COMPLEX), widens=True)

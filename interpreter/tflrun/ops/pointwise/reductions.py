@@ -10,12 +10,11 @@ from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import INT32_MAX, multiply
 from tflrun.numerics.requantize import Requantization
 from tflrun.numerics.transcendental import inverse_sqrt_multiplier
+from tflrun.ops._quantization import is_quantized, same_quantization
 from tflrun.ops.pointwise._axes import Reduction, summation
 from tflrun.ops.pointwise._quantized import (
-    is_quantized,
     requantization,
     require_quantization,
-    same_quantization,
     scale_ratio,
     through_floats,
     wide_cost,
@@ -74,8 +73,8 @@ def _divided(by: Requantization, count: int) -> Requantization:
 @operator("REDUCE_MAX", "REDUCE_MIN", types=(*NUMBERS, "BOOL"), widens=True)
 def extreme(op: Op, x: Operand, axes: Operand) -> Kernel:
     over, is_max = Reduction.of(op, x, axes), op.name == "REDUCE_MAX"
-    if is_quantized(x) and is_quantized(op.output):
-        require(same_quantization(x, op.output), "input and output must have the same scale and zero point")
+    if is_quantized(x):
+        same_quantization(x, op.output)
     pick = np.fmax if is_max else np.fmin  # as in LiteRT, a NaN never wins
     if x.dtype.kind == "f":
         lowest, highest = np.finfo(x.dtype).min, np.finfo(x.dtype).max

@@ -7,7 +7,7 @@ import numpy as np
 from tflrun.forms.pointwise import FloatMap
 from tflrun.numerics import float_functions, transcendental
 from tflrun.numerics.fixed_point import power_of_two
-from tflrun.numerics.float_functions import correctly_rounded
+from tflrun.numerics.float_functions import correctly_rounded, from_c_library
 from tflrun.ops.pointwise._plain import in_blocks, mapped
 from tflrun.ops.pointwise._quantized import require_quantization, sampled, tabulated
 from tflrun.ops.pointwise._variants import variant
@@ -69,10 +69,11 @@ def elu(op: Op, x: Operand) -> Kernel:
 @operator("GELU", types=(*FLOATS, *QUANTIZED), widens=True)
 def gelu(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
-    if not op.options.approximate:
-        if x.dtype.kind == "f":
-            return mapped(op, in_blocks(float_functions.gelu, x.shape), x.shape)
-        return sampled(op, x, float_functions.gelu_by_definition)
     if x.dtype.kind == "f":
-        return mapped(op, in_blocks(float_functions.gelu_tanh, x.shape), x.shape, FloatMap("GELU_TANH"))
-    return sampled(op, x, lambda x: float_functions.gelu_tanh(x, correctly_rounded(np.tanh)))
+        if op.options.approximate:
+            return mapped(op, in_blocks(float_functions.gelu_tanh, x.shape), x.shape, FloatMap("GELU_TANH"))
+        return mapped(op, in_blocks(float_functions.gelu, x.shape), x.shape)
+    # Many C libraries do not round these two correctly, and their last bit can move an int16 sample.
+    if op.options.approximate:
+        return sampled(op, x, lambda x: float_functions.gelu_tanh(x, from_c_library("tanhf")))
+    return sampled(op, x, lambda x: float_functions.gelu_by_definition(x, from_c_library("erfcf")))

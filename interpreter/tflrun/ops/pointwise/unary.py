@@ -9,8 +9,9 @@ from tflparse.dtypes import integer_range
 from tflrun.numerics.fixed_point import multiply, quantize_multiplier, rescale
 from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.numerics.transcendental import inverse_sqrt_multiplier
+from tflrun.ops._quantization import is_quantized
 from tflrun.ops.pointwise._plain import mapped
-from tflrun.ops.pointwise._quantized import Function, is_quantized, sampled, scale_ratio, tabulated
+from tflrun.ops.pointwise._quantized import Function, sampled, scale_ratio, tabulated
 from tflrun.ops.pointwise._variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import same_type

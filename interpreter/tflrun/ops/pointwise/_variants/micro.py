@@ -18,6 +18,11 @@ def add(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
     return arithmetic.rescaled_sum(op, a, b, shape)
 
 
+def add_int32(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
+    """It ignores the fused activation."""
+    return op.result(np.add, shape)
+
+
 def rsqrt(op: Op, x: Operand) -> Kernel:
     """int16 goes the way of int8, without a table of samples."""
     return unary.fixed_point_rsqrt(op, x)
