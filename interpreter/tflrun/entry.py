@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -36,6 +37,7 @@ class EntryPoint:
             self._routine.graph.tensor(index)
         self._output_positions = self._position_outputs()
         self._declared = self._validate()
+        self._declared_elements = sum(math.prod(shape) for _, shape in self._stand_in_feed())
 
     def _position_outputs(self) -> dict[str, int | None]:
         outputs = self._routine.outputs
@@ -127,13 +129,15 @@ class EntryPoint:
 
     def _call(self, inputs: Sequence[Any], quantize: bool, observer: Observer | None = None) -> list[Array]:
         fed = {tensor.index: convert(value, tensor, quantize) for tensor, value in self._match(inputs)}
-        with self._session.entered(observer):
+        added = max(sum([array.size for array in fed.values()]) - self._declared_elements, 0)
+        with self._session.entered(observer, runs=True, added=added):
             if observer is None or not observer.overrides:
                 self._analyze(tuple([(index, array.shape) for index, array in fed.items()]))
             plan, results = self._routine.run(fed)
             if plan.whole and all(x.type.lower() == x.dtype.name for x in self._routine.inputs):
                 expected = [(array.shape, array.dtype) for array in fed.values()]
                 self._shortcut = plan.whole, expected, self._session.state.storage_epoch
+            self._session.spend(bytes=sum([result.nbytes for result in results]))
             results = [np.array(result, order="C") for result in results]
             return list(map(dequantized, results, self._routine.outputs)) if quantize else results
 
@@ -235,7 +239,7 @@ class EntryPoint:
 
     def _initialize(self) -> None:
         if self._declared:
-            with self._session.entered():
+            with self._session.entered(runs=True):
                 self._routine.initialize(self._declared)
 
 

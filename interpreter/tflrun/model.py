@@ -29,8 +29,11 @@ class Model(EntryPoint):
         self._options = options
         session = Session(model, **options)
         require_support(session)
-        super().__init__(session, next((s for s in model.signatures if s.subgraph == 0), ir.Signature()))
-        self.signatures = {signature.key: EntryPoint(session, signature) for signature in model.signatures}
+        with session.entered():  # one budget, however many signatures there are
+            super().__init__(session, next((s for s in model.signatures if s.subgraph == 0), ir.Signature()))
+            self.signatures = {
+                signature.key: EntryPoint(session, signature) for signature in model.signatures
+            }
 
     @property
     def state(self) -> StateSnapshot:

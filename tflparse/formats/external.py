@@ -34,6 +34,7 @@ def load_external_buffers(model: Model, folder: str, limits: Limits) -> None:
             return None
         left = unspent.get(path, len(read(path))) - entry["length"]
         unspent[path], repeated = max(left, 0), repeated + max(-left, 0)
+        model.source_bytes += entry["length"] + min(left, 0)
         enforce("expanded_bytes", repeated, limits.expanded_bytes, "bytes of repeated external data")
         model.buffers.append(read(path)[entry["offset"] : entry["offset"] + entry["length"]])
         return len(model.buffers) - 1

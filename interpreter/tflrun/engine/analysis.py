@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflparse import ExecutionError, TflError, ValidationError
-from tflrun.engine.costs import PREPARE_WORK, check_size, work_of
+from tflrun.engine.costs import PREPARE_WORK, check_size, known_bytes, work_of
 from tflrun.engine.graph import Graph
 from tflrun.engine.site import Site
 from tflrun.engine.steps import checked_results
 from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.node import Node
+from tflrun.prepare.op import keep_new
 from tflrun.prepare.operand import Constant, NeedsValue
 
 # Folding up to this much work happens at once, so that bad constants fail at load. The rest waits for a run.
@@ -81,10 +82,14 @@ class Analysis:
             return
         self.stages.append(stage)
         for position, index in enumerate(site.operator.outputs):
-            if index not in self.fed and not site.tensor(index).is_variable:
-                node = stage.node
-                known = node is not None and node.kernel.shapes[position] is not None
-                self.tensors[index] = node.outputs[position] if node and known else None
+            node = stage.node
+            output = node.outputs[position] if node and node.kernel.shapes[position] is not None else None
+            if site.tensor(index).is_variable:
+                continue
+            if index not in self.fed:
+                self.tensors[index] = output
+            elif output is None or output.shape != self.fed[index]:
+                self.tensors[index] = None  # an input that is overwritten has two shapes
 
     def _assume_declared(self, site: Site) -> None:
         tensors = self.graph.subgraph.tensors
@@ -136,7 +141,9 @@ class Analysis:
         constant = node.kernel.ignores_values or all(
             tensor is None or tensor.is_constant for tensor in inputs
         )
-        writes_state = site.definition.stateful or any(output.is_variable for output in node.outputs)
+        writes_state = site.definition.stateful or any(
+            output.is_variable or output.index in self.fed for output in node.outputs
+        )
         if not constant or writes_state or None in node.kernel.shapes:
             return Stage(site, node)
         return Stage(site, self._fold(site, node), folded=True)
@@ -160,7 +167,7 @@ class Analysis:
 
 
 def _evaluate(site: Site, node: Node) -> list[Array]:
-    site.runtime.spend(work=0 if node.kernel.ignores_values else work_of(node))
+    site.runtime.spend(work=0 if node.kernel.ignores_values else work_of(node), bytes=known_bytes(node))
     arrays: list[Any] = [
         tensor
         and (
@@ -175,6 +182,7 @@ def _evaluate(site: Site, node: Node) -> list[Array]:
             results = [result.view() for result in checked_results(node, arrays)]
     except ExecutionError as error:
         raise ValidationError(f"the constants of {site} are invalid: {error}") from None
+    keep_new(site.runtime, results, arrays)
     for result in results:
         result.flags.writeable = False
     return results

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from tflparse import LimitError, Limits, UnsupportedError
 from tflparse.extras import require
 from tflrun.engine.analysis import Analysis
-from tflrun.engine.costs import COMPILE_WORK, work_of
-from tflrun.engine.plan import Compiler
+from tflrun.engine.costs import COMPILE_WORK, tensor_bytes, work_of
+from tflrun.engine.plan import Compiler, peak_bytes
 from tflrun.engine.steps import Step
 from tflrun.prepare.state import State
 
@@ -74,19 +74,27 @@ class Backend:
         from tflrun.engine.partition import compile_steps
         from tflrun.native.compiler import Compiler
         from tflrun.native.machine.cache import CodeCache
+        from tflrun.native.run import CompiledRun
 
         def compile(steps: list[Step]) -> list[Step]:
             assert self._cpu is not None
             compiler = Compiler(self._cpu, self._threads, self._state, self._limits)
+            runtime = analysis.graph.runtime
             try:
-                steps = compile_steps(steps, analysis, compiler, fused)
+                runtime.read_clock()
+                runtime.spend(bytes=_weight_bytes(steps))
+                compiled = compile_steps(steps, analysis, compiler, fused)
+                for step in compiled:
+                    if isinstance(step.run, CompiledRun):
+                        runtime.keep(step.run, step.run.bytes)
+                runtime.spend(bytes=peak_bytes(compiled, analysis))
             except LimitError:
                 if self._name == "native":
                     raise
                 return steps
             if fused and not self._is_cached(analysis):
                 CodeCache().put(self._outline(analysis), b"")
-            return steps
+            return compiled
 
         return compile
 
@@ -105,3 +113,9 @@ class Backend:
         return repr(
             ([site.operator.name for site, _, _ in analysis.stages], tensors, self._cpu, self._threads)
         )
+
+
+def _weight_bytes(steps: list[Step]) -> int:
+    """Each compiled layer packs its own copy, even of weights that are shared."""
+    nodes = [step.node for step in steps if step.node and step.node.kernel.form is not None]
+    return sum(tensor_bytes(x) for node in nodes for x in node.inputs if x and x.is_constant)

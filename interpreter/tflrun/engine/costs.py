@@ -21,6 +21,12 @@ def tensor_bytes(tensor: Operand) -> int:
     return tensor.size * tensor.dtype.itemsize
 
 
+def known_bytes(node: Node) -> int:
+    """What running the node takes, as far as shapes decide it."""
+    pairs = zip(node.outputs, node.kernel.shapes, strict=True)
+    return node.kernel.scratch_bytes + sum(tensor_bytes(x) for x, shape in pairs if shape is not None)
+
+
 def check_size(tensor: Operand, limits: Limits) -> None:
     """Refuse a tensor that could not, or should not, be allocated."""
     if tensor.rank > MAX_RANK:

@@ -9,32 +9,34 @@ from typing import Any
 import numpy as np
 
 from tflparse import ExecutionError, InputError
+from tflrun.engine.budget import Budget
 from tflrun.engine.feeds import to_strings
 from tflrun.engine.site import decode_custom_options
 from tflrun.prepare import Array, Kernel, Op, Operand
 from tflrun.prepare.registry import Definition
 
 
-def custom_definitions(functions: Mapping[str, Callable[..., Any]]) -> dict[str, Definition]:
+def custom_definitions(functions: Mapping[str, Callable[..., Any]], budget: Budget) -> dict[str, Definition]:
     """A name stands for the custom operator of that name, and for the builtin, if there is one."""
     definitions = {}
     for name, function in functions.items():
         if not callable(function):
             raise InputError(f"custom_ops[{name!r}] must be a function, not {type(function).__name__}")
-        definition = Definition(_adapt(function), (), 0, None, False, True, 0, 0, True, True)
+        definition = Definition(_adapt(function, budget), (), 0, None, False, True, 0, 0, True, True)
         definitions[name] = definitions[f"CUSTOM:{name}"] = definition
     return definitions
 
 
-def _adapt(function: Callable[..., Any]) -> Callable[..., Kernel]:
+def _adapt(function: Callable[..., Any], budget: Budget) -> Callable[..., Kernel]:
     def prepare(op: Op, *_: Operand | None) -> Kernel:
         decoded = decode_custom_options(op.operator) if op.operator.name == "CUSTOM" else vars(op.options)
         keywords = _keywords(function, len(op.operator.inputs), decoded)
 
         def run(*arrays: Array | None) -> list[Array]:
             try:
-                # Copies, so that the function may work in place.
-                results = function(*(None if x is None else x.copy() for x in arrays), **keywords)
+                with budget.off_the_clock():
+                    # Copies, so that the function may work in place.
+                    results = function(*(None if x is None else x.copy() for x in arrays), **keywords)
             except Exception as error:
                 raise ExecutionError(f"your function raised {type(error).__name__}: {error}") from error
             if not op.outputs:

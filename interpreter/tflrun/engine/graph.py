@@ -5,11 +5,13 @@ from __future__ import annotations
 import heapq
 from functools import partial
 
+import numpy as np
+
 from tflparse import ValidationError, ir
 from tflparse.values import check_constant, read_constant
 from tflrun.engine.site import Site
-from tflrun.prepare.op import Runtime
-from tflrun.prepare.operand import Constant, Operand, Quantization
+from tflrun.prepare.op import Runtime, keep_new
+from tflrun.prepare.operand import Array, Constant, Operand, Quantization
 
 
 class Graph:
@@ -41,11 +43,16 @@ class Graph:
             constant = None
             if stored and index not in self.produced and not tensor.is_variable:
                 check_constant(self.model, tensor)
-                constant = Constant(partial(read_constant, self.model, tensor, self.runtime.limits))
+                constant = Constant(partial(self._read, tensor))
             self._declared[index] = Operand(
                 index, tensor, tensor.type, tensor.shape, Quantization.of(tensor), constant
             )
         return self._declared[index]
+
+    def _read(self, tensor: ir.Tensor) -> Array:
+        value = read_constant(self.model, tensor, self.runtime.limits)
+        keep_new(self.runtime, [value], [np.frombuffer(self.model.data(tensor), np.uint8)])
+        return value
 
 
 def execution_order(subgraph: ir.Subgraph) -> list[int]:

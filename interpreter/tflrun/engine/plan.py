@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from tflparse import TflError
 from tflrun.engine.analysis import Analysis
 from tflrun.engine.costs import CALL_WORK, tensor_bytes, work_of
+from tflrun.engine.liveness import live_bytes
 from tflrun.engine.steps import LateOperator, Step, late_step, numpy_step
 from tflrun.prepare import Array
 from tflrun.prepare.node import Node
@@ -53,7 +54,6 @@ class Plan:
         self.work = CALL_WORK + sum(
             work_of(node) for _, node, folded in analysis.stages if node and not folded
         )
-        graph.runtime.spend(bytes=_peak_bytes(analysis))
 
         steps = []
         for site, node, folded in analysis.stages:
@@ -63,7 +63,9 @@ class Plan:
                 steps.append(numpy_step(site, node, True, "folded" if folded else "numpy"))
             elif not folded and not node.kernel.initializes:
                 steps.append(numpy_step(site, node, False))
+        graph.runtime.spend(bytes=peak_bytes(steps, analysis))
         self.steps = compiler(steps) if compiler else steps
+        self.bytes = peak_bytes(self.steps, analysis)
 
         self._template: list[Any] = [None] * (len(graph.subgraph.tensors) + 1)
         for index in {*self._outputs, *(index for step in self.steps for index in step.inputs)}:
@@ -147,6 +149,7 @@ class Plan:
                 step = numpy_step(step.site, step.node, True)
             inputs = gather(values)
             try:
+                self.analysis.graph.runtime.read_clock(start=False)
                 started = time.perf_counter()
                 results = step.run(*inputs)
                 seconds = time.perf_counter() - started
@@ -189,19 +192,12 @@ def _gather(indices: tuple[int, ...]) -> Callable[[list[Any]], Sequence[Any]]:
     return itemgetter(slice(indices[0], indices[0] + 1 or None) if indices else slice(0))
 
 
-def _peak_bytes(analysis: Analysis) -> int:
-    """The most that computed tensors and temporaries take at once. Folded constants stay."""
-    last_use = {
-        index: position for position, stage in enumerate(analysis.stages) for index in stage.site.inputs
-    }
-    last_use.update(dict.fromkeys(analysis.graph.subgraph.outputs, len(analysis.stages)))
-    freed = [0] * (len(analysis.stages) + 1)
-    live = peak = 0
-    for position, (site, node, folded) in enumerate(analysis.stages):
-        for index in site.operator.outputs:
-            if tensor := analysis.tensors.get(index):
-                live += tensor_bytes(tensor)
-                freed[-1 if folded else last_use.get(index, position)] += tensor_bytes(tensor)
-        peak = max(peak, live + (node.kernel.scratch_bytes if node else 0))
-        live -= freed[position]
-    return peak
+def peak_bytes(steps: Sequence[Step], analysis: Analysis) -> int:
+    """The most that results and temporaries take at once. What is `kept` does not count here."""
+    written = (analysis.tensors.get(index) for step in steps for index in step.outputs)
+    sizes = {tensor.index: tensor_bytes(tensor) for tensor in written if tensor and not tensor.is_constant}
+    live = live_bytes([(step.inputs, step.outputs) for step in steps], sizes, analysis.graph.subgraph.outputs)
+    scratch = [
+        step.node.kernel.scratch_bytes if step.node and step.backend != "native" else 0 for step in steps
+    ]
+    return max(map(sum, zip(live, scratch, strict=True)), default=0)

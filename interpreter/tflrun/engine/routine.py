@@ -81,6 +81,10 @@ class Routine:
             _remember(self._plans, (feed, True), watched)
         return watched
 
+    def forget_plans(self) -> None:
+        self._analyses.clear()
+        self._plans.clear()
+
     def create_variables(self) -> None:
         """Give each variable tensor its initial value: its data if it has any, else a real zero."""
         state = self.session.state
@@ -118,11 +122,15 @@ class Routine:
             plan = self.plan(
                 tuple([(index, array.shape) for index, array in fed.items()]), observer is not None
             )
-            session.spend(work=plan.work)
-            if plan.needs_initializing:
-                self.initialize(plan.analysis)
-            arrays = list(fed.values())
-            return plan, plan.observe(arrays, observer) if observer else plan.run(arrays)
+            session.spend(plan.work, plan.bytes)
+            session.call.bytes += plan.bytes
+            try:
+                if plan.needs_initializing:
+                    self.initialize(plan.analysis)
+                arrays = list(fed.values())
+                return plan, plan.observe(arrays, observer) if observer else plan.run(arrays)
+            finally:
+                session.call.bytes -= plan.bytes
 
     def __call__(self, *arrays: Array) -> list[Array]:
         return self.run(dict(zip(self.graph.subgraph.inputs, arrays, strict=True)))[1]

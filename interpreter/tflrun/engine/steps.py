@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflparse import ExecutionError
-from tflrun.engine.costs import PREPARE_WORK, check_size, tensor_bytes, work_of
+from tflrun.engine.costs import PREPARE_WORK, check_size, known_bytes, work_of
 from tflrun.engine.site import Site
 from tflrun.prepare import Array, Operand
 from tflrun.prepare.node import Node
+from tflrun.prepare.op import keep_new
 from tflrun.prepare.operand import Constant, NeedsValue
 
 _LATE_NODES = 16
@@ -74,6 +75,7 @@ def _run_carefully(site: Site, node: Node, arrays: Sequence[Array | None]) -> li
         if shape is None:
             check_size(output.bound(result.shape), site.runtime.limits)
             site.runtime.spend(work=result.size)
+            keep_new(site.runtime, [result], arrays)
         if output.is_variable:
             variable = site.runtime.state.variables[site.place[0], output.index]
             if variable.shape != result.shape:
@@ -96,8 +98,10 @@ class LateOperator:
 
     def __call__(self, *arrays: Array | None) -> list[Array]:
         node = self.prepare(arrays)
-        self._site.runtime.spend(work=work_of(node), bytes=_static_bytes(node))
-        return _run_carefully(self._site, node, arrays)
+        self._site.runtime.spend(work=work_of(node), bytes=known_bytes(node))
+        results = _run_carefully(self._site, node, arrays)
+        keep_new(self._site.runtime, results, arrays)
+        return results
 
     def prepare(self, arrays: Sequence[Array | None]) -> Node:
         while True:
@@ -140,8 +144,3 @@ class LateOperator:
             return self._constants[index]
         value = array.copy() if index in needed else None
         return self._site.tensor(index).bound(array.shape, None if value is None else Constant(lambda: value))
-
-
-def _static_bytes(node: Node) -> int:
-    pairs = zip(node.outputs, node.kernel.shapes, strict=True)
-    return sum(tensor_bytes(output) for output, shape in pairs if shape is not None)

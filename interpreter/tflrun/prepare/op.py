@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+
 from tflparse import Limits, ir
 from tflrun.prepare.operand import Array, Operand, Shape
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from tflrun.prepare.state import State
 
 T = TypeVar("T")
+_LARGE_BYTES = 1 << 14
 
 
 class Kernel(NamedTuple):
@@ -67,6 +70,12 @@ class Runtime(Protocol):
 
     def spend(self, work: int = 0, bytes: int = 0) -> None:
         """At run time, claim what only the data decides, before it is spent; raises LimitError."""
+
+    def keep(self, owner: object, bytes: int) -> None:
+        """Claim memory that outlasts an operator's run, for as long as `owner` lives."""
+
+    def read_clock(self, start: bool = True) -> None:
+        """Raise LimitError if the call has taken too long."""
 
 
 class Op:
@@ -123,10 +132,21 @@ class Op:
 
         def derived(*arrays: Array | None) -> T:
             if not cell:
-                cell.append(derive(*arrays))
+                result = derive(*arrays)
+                keep_new(self.runtime, result if isinstance(result, tuple | list) else [result], arrays)
+                cell.append(result)
             return cell[0]
 
         return derived
+
+
+def keep_new(runtime: Runtime, results: Sequence[object], operands: Sequence[Array | None]) -> None:
+    """Claim the large arrays among the results, except those that are views of the operands."""
+    for result in results:
+        if not isinstance(result, np.ndarray) or result.nbytes < _LARGE_BYTES:
+            continue
+        if not any(x is not None and np.may_share_memory(result, x) for x in operands):
+            runtime.keep(result, result.nbytes)
 
 
 def _as_shape(shape: Sequence[int] | None) -> Shape | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,14 @@ import numpy as np
 from tflparse import ExecutionError
 from tflrun.prepare.operand import Array, Operand, Shape
 
+_VARIABLE_BYTES = 1024  # what it takes to keep one, however small
+
 
 class State:
     """Variable tensors, resource variables and whatever else operators keep, shared by all signatures."""
 
-    def __init__(self) -> None:
+    def __init__(self, keep: Callable[[object, int], None]) -> None:
+        self._keep = keep  # counts a variable against the limit on memory
         # A variable tensor by (subgraph, index); a resource variable by its name.
         self.variables: dict[Hashable, Array] = {}
         # Hash tables, generators, ring buffers and "already called" marks. Picklable; gone after a reset.
@@ -36,8 +39,11 @@ class State:
         if current is not None and current.shape == value.shape and current.dtype == value.dtype:
             current[...] = value
             return
+        stored = np.empty(value.shape, value.dtype)
+        self._keep(stored, stored.nbytes + _VARIABLE_BYTES)
+        stored[...] = value
         self.expect_shape(key, value.shape)
-        self.variables[key] = np.array(value, order="C")
+        self.variables[key] = stored
         self.storage_epoch += 1
 
     def unreadable(self, key: Hashable, into: Operand) -> ExecutionError:

@@ -50,9 +50,6 @@ def assign_variable(op: Op, handle: Operand, value: Operand) -> Kernel:
 
     def run(handle: Array, value: Array) -> list[Array]:
         state.assign(_key(handle), value)
-        op.runtime.spend(
-            work=len(state.variables), bytes=sum(held.nbytes for held in state.variables.values())
-        )
         return []
 
     is_steady = key is not None and state.shapes[key] is not None
