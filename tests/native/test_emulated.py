@@ -5,7 +5,8 @@ import pytest
 
 pytest.importorskip("llvmlite")
 
-from tests.support import layers, movement_cases
+from tests.support import layers
+from tests.support.cases import Case, fed
 from tests.support.corpus import FIXTURES
 from tests.support.emulation import MODELS, emulated
 from tests.support.emulators import Fault
@@ -77,11 +78,15 @@ def test_a_remainder_of_two_bytes(path):
     )
 
 
+@pytest.mark.parametrize("path", MODELS)
 def test_the_dispatcher_of_a_team(path, monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 2)
-    monkeypatch.setattr("tflrun.native.run._SHARED_RUN", 0)
-    network = Network("int8", path)
-    network.check(layers.three_by_three(network), threads=2)
+    monkeypatch.setattr("tflrun.native.run._SHARED_CALL", 0)
+    monkeypatch.setattr("tflrun.native.run._SHARED_RUN", 1)
+    network = Network("int8")
+    with emulated(path) as runs:
+        network.check(layers.three_by_three(network), threads=2)
+    assert [run.threads for run in runs] == [2]
 
 
 @pytest.mark.parametrize(
@@ -103,9 +108,13 @@ def test_pooling(rng, name, type):
     assert_native_matches_numpy(*one_operator(name, x, stride_h=2, stride_w=1, **window))
 
 
-@pytest.mark.parametrize(("name", "type"), [("transpose", "INT8"), ("resize_bilinear", "UINT8")])
-def test_movement(rng, name, type):
-    model, inputs = getattr(movement_cases, name)(rng, type).build()
+def test_transposition(rng):
+    model, inputs = Case("TRANSPOSE", fed(rng, (2, 37, 19), "INT8"), [0, 2, 1]).build()
+    assert_native_matches_numpy(model, *inputs)
+
+
+def test_resizing(rng):
+    model, inputs = Case("RESIZE_BILINEAR", fed(rng, (1, 3, 4, 21), "UINT8"), [5, 7]).build()
     assert_native_matches_numpy(model, *inputs)
 
 

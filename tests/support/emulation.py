@@ -4,6 +4,7 @@ import os
 import platform
 import shutil
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -12,11 +13,11 @@ import pytest
 from tests.support import native
 from tests.support.emulators import IMAGE, PROGRAMS, compile_for_bochs, emulate
 from tflrun.native import dispatch
+from tflrun.native import run as native_run
 from tflrun.native.cpu import CPUS
 from tflrun.native.machine import toolchain
 from tflrun.native.machine.linker import CODE_ALIGNMENT
 from tflrun.native.program import ALIGNMENT, SLACK
-from tflrun.native.run import CompiledRun, _storage
 
 # The oldest CPUs that each path is chosen on, so that a newer instruction faults.
 MODELS = {
@@ -56,27 +57,23 @@ def _poison(size):
     return bytes([native.POISON]) * size
 
 
-def _call(run, arrays, architecture, model):
-    """Stands in for calling a `CompiledRun`. Of a team of threads, the leader does every share."""
-    buffers = [*(buffer for call in run.calls for buffer in call.buffers), *dict(run.inputs + run.outputs)]
-    variables = {buffer: _storage(buffer.variable, run.state) for buffer in buffers if buffer.variable}
-    given = {buffer: np.asarray(array) for (buffer, _), array in zip(run.inputs, arrays, strict=True)}
-    contents = run.arena.constants | variables | given
-
+def _run(workspace, run, architecture, model):
+    """Stands in for a workspace's native call. Of a team of threads, the leader does every share."""
+    buffers = [buffer for call in run.calls for buffer in call.buffers]
+    arrays = {
+        buffer: run.state.variables[buffer.variable.key] if buffer.variable else workspace._memory[buffer]
+        for buffer in buffers
+    }
     image = Image()
     codes = dict.fromkeys([run.dispatchers[0], *run.functions])
     addresses = {code: image.place(code, CODE_ALIGNMENT[architecture]) for code in codes}
     image.place(b"", _PAGE)  # emulators slow down when a page of code is written to
-    places = {}
-    for buffer in dict.fromkeys(buffers):
-        content = contents[buffer].tobytes() if buffer in contents else b""
-        # Several buffers may stand for one variable.
-        if (owner := _owner(buffer)) not in places:
-            places[owner] = image.place(content + _poison(buffer.size - len(content)))
+    # By identity, since several buffers may stand for one variable.
+    places = {key: image.place(array.tobytes()) for key, array in {id(x): x for x in arrays.values()}.items()}
     rows = [
         (
             addresses[function],
-            image.place_words([places[_owner(buffer)] for buffer in call.buffers]),
+            image.place_words([places[id(arrays[buffer])] for buffer in call.buffers]),
             call.parts,
             -(-call.parts // 3),
         )
@@ -86,25 +83,16 @@ def _call(run, arrays, architecture, model):
     counters, scratch = image.place(bytes(counter_bytes)), image.place(_poison(run.scratch))
     job = image.place_words([image.place_words(rows), counters, 0])
     before = image.finish(addresses[run.dispatchers[0]], job, 0, len(rows), scratch)
-    after = emulate(architecture, model, before) if rows else before
+    after = np.frombuffer(emulate(architecture, model, before), np.uint8)
 
-    writable = [(places[_owner(buffer)], buffer.size) for buffer in buffers if buffer.data is None]
-    changed = np.frombuffer(before, np.uint8) != np.frombuffer(after, np.uint8)
-    for address, size in [*writable, (counters, counter_bytes), (scratch, run.scratch)]:
-        changed[address - IMAGE :][:size] = False
+    changed = np.frombuffer(before, np.uint8) != after
+    changed[counters - IMAGE :][:counter_bytes] = changed[scratch - IMAGE :][: run.scratch] = False
+    for buffer, array in arrays.items():
+        if buffer.data is None:
+            span = slice(start := places[id(array)] - IMAGE, start + array.nbytes)
+            array.reshape(-1).view(np.uint8)[:] = after[span]
+            changed[span] = False
     assert not changed.any(), "wrote outside a buffer"
-
-    def read(buffer, like):
-        offset = places[_owner(buffer)] - IMAGE
-        return np.frombuffer(after, like.dtype, like.size, offset).reshape(like.shape).copy()
-
-    for buffer, array in variables.items():
-        array[...] = read(buffer, array)
-    return [read(*output) for output in run.outputs]
-
-
-def _owner(buffer):
-    return buffer.variable.key if buffer.variable else buffer
 
 
 def require_emulator(architecture):
@@ -117,19 +105,23 @@ def require_emulator(architecture):
 
 @contextmanager
 def emulated(path, model=None):
-    """Within this, models compile for the path and run emulated. It yields a list of the runs made."""
+    """Within this, models compile for the path and run emulated. It yields a list of the runs in use."""
     cpu, runs = cpu_named(path), []
     require_emulator(cpu.architecture)
 
-    def call(run, *arrays):
-        runs.append(run)
-        return _call(run, arrays, cpu.architecture, model or MODELS[path])
+    class Workspace(native_run._Workspace):
+        def __init__(self, run):
+            super().__init__(run)
+            if run.calls:
+                runs.append(run)
+                self.run = partial(_run, self, run, cpu.architecture, model or MODELS[path])
 
     compile_text = compile_for_bochs if cpu.architecture == "x86_64" else toolchain.compile_text
     with (
         mock.patch.object(toolchain, "compile_text", compile_text),
         native.on_cpu(cpu),
         mock.patch.object(native, "available_cpus", lambda: [cpu]),
-        mock.patch.object(CompiledRun, "__call__", call),
+        mock.patch.object(native_run, "_Workspace", Workspace),
+        native.fenced(),  # so that no two buffers share memory
     ):
         yield runs
