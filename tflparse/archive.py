@@ -6,6 +6,8 @@ import io
 import os
 import zipfile
 import zlib
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 
 from tflparse.errors import ParseError, UnsupportedError
 from tflparse.limits import Limits, enforce
@@ -22,13 +24,14 @@ class Archive:
 
     def __init__(self, source: str | os.PathLike[str] | bytes, label: str) -> None:
         self._source, self._label = source, label
+        self._in_memory: zipfile.ZipFile | None = None
         try:
             with self._open() as archive:
                 self._entries = {e.filename: e for e in archive.infolist() if not e.filename.endswith("/")}
         except _DAMAGE as error:
             raise ParseError(f"{label} is not a readable zip archive: {error}") from None
 
-    @property
+    @cached_property
     def sizes(self) -> dict[str, int]:
         return {name: entry.file_size for name, entry in self._entries.items()}
 
@@ -52,5 +55,9 @@ class Archive:
         except _DAMAGE as error:
             raise ParseError(f"{where} is damaged: {error}") from None
 
-    def _open(self) -> zipfile.ZipFile:
-        return zipfile.ZipFile(io.BytesIO(self._source) if isinstance(self._source, bytes) else self._source)
+    def _open(self) -> AbstractContextManager[zipfile.ZipFile]:
+        if not isinstance(self._source, bytes):
+            return zipfile.ZipFile(self._source)
+        # Opening reads the whole directory, which must not be repeated for each of thousands of files.
+        self._in_memory = self._in_memory or zipfile.ZipFile(io.BytesIO(self._source))
+        return nullcontext(self._in_memory)

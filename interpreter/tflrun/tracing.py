@@ -63,7 +63,7 @@ class Trace(TensorTable[Array]):
         return [record.value for record in self._records_of(key)]
 
     def internals(self, key: TensorKey) -> Mapping[str, Array]:
-        """The accumulator, multiplier and shift of the integer layer that wrote a tensor, if they were kept."""
+        """The accumulator, multiplier and shift of the integer layer that wrote a tensor, if kept."""
         return next((record.internals for record in self._records_of(key)[::-1] if record.internals), {})
 
 

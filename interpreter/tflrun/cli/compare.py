@@ -1,4 +1,4 @@
-"""Find the layer where a float and a quantised model, two targets, or a model and a device's dump disagree."""
+"""Find the layer where float and quantised twins, two targets, or a model and a device disagree."""
 
 from __future__ import annotations
 
@@ -128,7 +128,7 @@ def _read(args: argparse.Namespace, model: Model, **changes: Any) -> dict[int, A
 
 
 def _shared_inputs(args: argparse.Namespace, model: Model, other: Model) -> tuple[Model, dict[int, Array]]:
-    """The inputs, and whose they are. A quantised twin goes first: its scale says what pixels or noise mean."""
+    """The inputs, and whose they are. A quantised twin goes first: its scale says what pixels mean."""
     fine, coarse = (model, other) if is_coarser(other, model) else (other, model)
     if not is_coarser(coarse, fine):
         fine = model

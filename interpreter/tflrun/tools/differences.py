@@ -25,7 +25,7 @@ class Difference(NamedTuple):
 
 
 def measure(got: Array, want: Array, quantization: Quantization | None = None) -> Difference:
-    """Compare arrays of one shape. `quantization` is that of whichever holds integers; floats are real values."""
+    """Compare arrays of one shape. `quantization` is that of whichever holds integers; floats are real."""
     if got.shape != want.shape:
         raise InputError(f"shape {list(got.shape)} cannot be compared with shape {list(want.shape)}")
     if {got.dtype.kind, want.dtype.kind} & set("OSU"):

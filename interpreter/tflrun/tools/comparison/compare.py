@@ -50,9 +50,7 @@ def compare(
             feed, subject_feed = reference.feed(inputs), subject.feed(other_inputs)
         if is_coarser(model, other):
             reference, feed, subject, subject_feed = subject, subject_feed, reference, feed
-        pairs, unpaired = _pair_models(subject, subject_feed, reference, feed)
-        if other_inputs is not None:
-            pairs = [pair for pair in pairs if pair.want.operator]
+        pairs, unpaired = _pair_models(subject, subject_feed, reference, feed, other_inputs is None)
         is_lossy = number_formats(model) != number_formats(other)
     else:
         dump = (
@@ -69,7 +67,7 @@ def compare(
 
 
 def _pair_models(
-    subject: Runner, subject_feed: Feed, reference: Runner, feed: Feed
+    subject: Runner, subject_feed: Feed, reference: Runner, feed: Feed, same_inputs: bool
 ) -> tuple[list[Pair], list[str]]:
     want, got = reference.trace(feed), subject.trace(subject_feed)
     if subject.model.ir.subgraphs == reference.model.ir.subgraphs:
@@ -84,7 +82,11 @@ def _pair_models(
         if one.index in subject_feed and other.index in feed
     }
     twins = pair_tensors(ours, theirs, inputs)
-    faults = scale_faults(ours, theirs, twins)
+    # Inputs that are scaled differently have no twins, nor do the weights that make up for it.
+    unlike = set() if same_inputs else set(inputs.values())
+    twins = {index: twin for index, twin in twins.items() if twin not in unlike}
+    writers = {index: theirs.writers[twin] for index, twin in twins.items() if twin in theirs.writers}
+    faults = scale_faults(ours, theirs, {i: op for i, op in writers.items() if unlike.isdisjoint(op.inputs)})
     pairs = []
     for index in dict.fromkeys((*inputs, *ours.writers)):
         if index in twins and (record := ours.records[index]).is_data:

@@ -8,8 +8,8 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from tflparse.extras import require
-from tflrun.tools.comparison.verdict import Comparison, Layer
 from tflrun.tools.comparison.table import COLUMNS, figures
+from tflrun.tools.comparison.verdict import Comparison, Layer
 from tflrun.tools.differences import Difference
 
 _CEILING_DB = 160.0  # float32 holds no more

@@ -43,7 +43,7 @@ def measure_layers(reference: Runner, feed: Feed, pairs: list[Pair]) -> list[Lay
 
 
 def _isolate(reference: Runner, feed: Feed, pairs: list[Pair]) -> dict[TensorId, Record]:
-    """What the reference's layers make of the other side's inputs. With every tensor overridden, one call does."""
+    """What the reference's layers make of the other side's inputs: one call, with all overridden."""
     pairs = [pair for pair in pairs if pair.want.tensor[0] == reference.subgraph and pair.iteration is None]
     overrides = {pair.want.tensor: _stored_like(pair.got, pair.want) for pair in pairs}
     try:

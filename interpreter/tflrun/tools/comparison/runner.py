@@ -20,7 +20,7 @@ from tflrun.tools.traces.dumps import Dump
 from tflrun.tracing import Trace
 
 Feed = Mapping[int, Any]
-_CLIPPED_SHARE = 0.01
+_CLIPPED_SHARE = 0.05
 _COARSENESS = {
     "FLOAT16": 1,
     "BFLOAT16": 1,
@@ -87,7 +87,7 @@ def is_coarser(model: Model, other: Model) -> bool:
 
 
 def twin_inputs(one: Runner, other: Runner) -> list[tuple[TensorInfo, TensorInfo]]:
-    """By name where the two have the same names, since converters reorder inputs, and otherwise by position."""
+    """By name where the names agree, since converters reorder inputs, and otherwise by position."""
     ours, theirs = one.entry.inputs, other.entry.inputs
     if len(ours) != len(theirs):
         raise InputError(f"one model takes {len(ours)} inputs, and the other {len(theirs)}")
@@ -98,7 +98,7 @@ def twin_inputs(one: Runner, other: Runner) -> list[tuple[TensorInfo, TensorInfo
 
 
 def shared_feeds(given: Feed, twins: list[tuple[TensorInfo, TensorInfo]]) -> tuple[Feed, Feed]:
-    """Feeds for both sides, from one by the first's indices. Integers are stored values of the side that has them."""
+    """Feeds for both sides, from the first's. Integers are the stored values of the side that takes them."""
     feeds: tuple[dict[int, Array], dict[int, Array]] = {}, {}
     for pair in twins:
         if pair[0].index in given:
@@ -121,8 +121,8 @@ def _converted(value: Array, owner: TensorInfo, receiver: TensorInfo) -> Array:
     error = abs(real_values(stored, receiver.quantization) - real)
     if real.size and (clipped := np.mean(~(error <= receiver.quantization.scale.max()))) > _CLIPPED_SHARE:
         warnings.warn(
-            f"{clipped:.0%} of the values for input {receiver.name!r}, from {real.min():g} to {real.max():g}, lie "
-            "outside its quantised range: the models may expect differently scaled inputs",
+            f"{clipped:.0%} of input {receiver.name!r}, from {real.min():g} to {real.max():g}, "
+            "lies outside its quantised range: the models may expect differently scaled inputs",
             stacklevel=4,
         )
     return stored

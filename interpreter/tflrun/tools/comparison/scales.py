@@ -21,76 +21,92 @@ _BIASED = {
     "TRANSPOSE_CONV": (2, 1, 3),
 }
 # These copy or average integers, and never rescale them.
-_KEEP_SCALE = frozenset(
-    "AVERAGE_POOL_2D MAX_POOL_2D RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE PAD PADV2 MIRROR_PAD SLICE STRIDED_SLICE "
-    "GATHER RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR DEPTH_TO_SPACE SPACE_TO_DEPTH".split()
-)
+_KEEP_SCALE = {
+    *("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"),
+    *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"),
+    *("PAD", "PADV2", "MIRROR_PAD", "SLICE", "STRIDED_SLICE", "GATHER"),
+}
+# These take their output's scale from calibration alone, whose range some converters leave in the file.
+_CALIBRATED = {*_BIASED, "ADD", "SUB", "MUL", "MEAN"}
 _SLACK = 0.02  # converters round scales to far less than this
 _WEIGHT_SLACK = 0.1  # for weights against the reference's, which coarse quantisation moves a little
 
 
-def scale_faults(subject: Side, reference: Side, twins: dict[int, int]) -> dict[int, str]:
-    """What is wrong, by the tensor whose operator is to blame."""
+def scale_faults(subject: Side, reference: Side, twins: dict[int, ir.Operator]) -> dict[int, str]:
+    """What is wrong, by the tensor whose operator is to blame. `twins` are the reference's operators."""
     faults: dict[int, str] = {}
     # Last to first, so that an output which its readers dispute is known when its writer's turn comes.
     for index, operator in reversed(subject.writers.items()):
-        twin = reference.writers.get(twins.get(index, -1))
-        match = (
-            match_weights(subject, operator, reference, twin) if twin and operator.name in _BIASED else None
-        )
-        gain = match[1] if match and match[0] > 0.95 else None
-        source, ratio = _excess(subject, operator, index)
-        if (off := abs(ratio - 1) > _SLACK).any():
-            factor = float(ratio[off][0])
-            is_uniform = np.allclose(ratio, factor, rtol=_SLACK)
-            if operator.name in _KEEP_SCALE:
-                if index in faults:
-                    continue
-                # A model's output has no reader to vouch for its scale.
-                blames_source = index in subject.readers
-                own = f"its output's scale is {1 / factor:.3g} times its input's, which it must keep"
-            else:
-                blames_source = is_uniform and gain is not None and abs(gain - 1) < abs(gain - factor)
-                where = "" if is_uniform else f" in channel {int(off.argmax())}"
-                own = f"its input's scale times its weights' is {factor:.3g} times its bias's{where}"
-                blames_source = blames_source and not _bias_is_off(subject, operator, reference, twin, factor)
-            if blames_source:
-                faults[source] = (
-                    f"its scale is {factor:.3g} times what the {operator.name} after it counts on"
-                )
-                continue
-            faults[index] = own
-        if gain is not None and abs(gain - 1) > _WEIGHT_SLACK:
-            faults[index] = f"its weights are {gain:.3g} times the reference's"
+        if operator.name in _KEEP_SCALE and index not in faults:
+            faults |= _copy_faults(subject, operator, index)
+        if operator.name in _BIASED:
+            faults |= _layer_faults(subject, operator, index, reference, twins.get(index))
+        if operator.name in _CALIBRATED and index not in faults:
+            faults |= _range_faults(subject.graph.tensors[index], index)
     return faults
 
 
-def _excess(side: Side, operator: ir.Operator, output: int) -> tuple[int, Array]:
-    """An operator's input, and its scale over the one that the operator counts on, for each channel."""
-    if operator.name in _KEEP_SCALE:
-        operands = [operator.inputs[0], output]
-    elif operator.name in _BIASED and len(operator.inputs) > _BIASED[operator.name][2]:
-        operands = [operator.inputs[position] for position in _BIASED[operator.name]]
-    else:
-        return -1, np.ones(1)
+def _disputed(source: int, factor: float, reader: ir.Operator) -> dict[int, str]:
+    return {source: f"its scale is {factor:.3g} times what the {reader.name} after it counts on"}
+
+
+def _copy_faults(side: Side, operator: ir.Operator, output: int) -> dict[int, str]:
+    factor = float(_excess(side, [operator.inputs[0], output])[0])
+    if abs(factor - 1) <= _SLACK:
+        return {}
+    if output in side.readers:  # which vouch for the output's scale
+        return _disputed(operator.inputs[0], factor, operator)
+    return {output: f"its scale is {1 / factor:.3g} times its input's, which it must keep"}
+
+
+def _layer_faults(
+    subject: Side, operator: ir.Operator, output: int, reference: Side, twin: ir.Operator | None
+) -> dict[int, str]:
+    positions = _BIASED[operator.name]
+    operands = [(*operator.inputs, -1)[position] for position in positions]
+    match = match_weights(subject, operator, reference, twin) if twin else None
+    gain = match[1] if match and match[0] > 0.95 else None
+    if gain is not None and abs(gain - 1) > _WEIGHT_SLACK:
+        return {output: f"its weights are {gain:.3g} times the reference's"}
+    ratios = _excess(subject, operands)
+    if not (off := abs(ratios - 1) > _SLACK).any():
+        return {}
+    factor = float(ratios[off][0])
+    is_uniform = np.allclose(ratios[ratios != 1], factor, rtol=_SLACK) and off.mean() > 0.5
+    if is_uniform and twin and gain is not None and abs(gain - 1) < abs(gain - factor):
+        # The weights are right. So is the bias, unless the factor brings it nearer to the reference's.
+        twin_bias = (*twin.inputs, -1, -1, -1)[positions[2]]
+        size = np.linalg.norm(subject.real(operands[2]))
+        wanted = np.linalg.norm(reference.real(twin_bias)) if twin_bias in reference.records else size
+        if abs(size - wanted) <= abs(size * factor - wanted):
+            return _disputed(operands[0], factor, operator)
+    where = "" if is_uniform else f" in channel {int(off.argmax())}"
+    return {output: f"its input's scale times its weights' is {factor:.3g} times its bias's{where}"}
+
+
+def _range_faults(tensor: ir.Tensor, index: int) -> dict[int, str]:
+    stored = tensor.quantization or ir.Quantization()
+    if tensor.type not in ("INT8", "UINT8") or {len(stored.scale), len(stored.min), len(stored.max)} != {1}:
+        return {}
+    low, high = min(stored.min[0], 0.0), max(stored.max[0], 0.0)
+    if not 1e-5 < high - low < np.inf:  # converters widen a range that is all but empty
+        return {}
+    may_be_symmetric = stored.zero_point in ((0,), (128,))
+    spans = [high - low, 2 * max(-low, high)] if may_be_symmetric else [high - low]
+    factors = [255 * stored.scale[0] / span for span in spans]
+    if any(abs(factor - 1) <= _SLACK for factor in factors):
+        return {}
+    calibrated = f"its calibrated range, {low:.3g} to {high:.3g}"
+    return {index: f"its scale is {factors[0]:.3g} times what {calibrated}, needs"}
+
+
+def _excess(side: Side, operands: list[int]) -> Array:
+    """For each channel, the product of the other operands' scales over the last's; 1 if unknown."""
     scales = [found.scale.astype(np.float64) for index in operands if (found := side.quantization(index))]
     if len(scales) < len(operands) or len({scale.size for scale in scales} - {1}) > 1:
-        return -1, np.ones(1)
-    given = scales[0] * scales[1] if len(scales) == 3 else scales[0]
-    # The scales of channels that training switched off underflow in float32.
-    is_usable = (np.minimum(given, scales[-1]) > 1e-30) & np.isfinite(given + scales[-1])
-    return operands[0], np.where(is_usable, given / np.where(is_usable, scales[-1], 1), 1)
-
-
-def _bias_is_off(
-    subject: Side, ours: ir.Operator, reference: Side, theirs: ir.Operator | None, factor: float
-) -> bool:
-    """Whether the bias's own scale is the wrong one, which its real values then show."""
-    position = _BIASED[ours.name][2]
-    if theirs is None or len(theirs.inputs) <= position or theirs.inputs[position] not in reference.records:
-        return False
-    sizes = [
-        np.linalg.norm(side.real(operator.inputs[position]))
-        for side, operator in ((subject, ours), (reference, theirs))
-    ]
-    return bool(abs(sizes[0] * factor - sizes[1]) < abs(sizes[0] - sizes[1]))
+        return np.ones(1)
+    with np.errstate(all="ignore"):
+        given = scales[0] * scales[1] if len(scales) == 3 else scales[0]
+        # The scales of channels that training switched off underflow in float32.
+        is_usable = (np.minimum(given, scales[-1]) > 1e-30) & np.isfinite(given + scales[-1])
+        return np.where(is_usable, given / scales[-1], 1)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from tflrun.tools.differences import Difference
 
-# With no tolerance given. A healthy quantised layer keeps more than the first; float kernels that only
-# sum in another order keep more than the second.
-QUANTIZED_SNR_DB = 12.0
+# With no tolerance given. A sound quantised layer keeps more than the first even on noise, and one whose
+# values are halved keeps 6 dB. Float kernels that only sum in another order keep more than the second.
+QUANTIZED_SNR_DB = 8.0
 FLOAT_SNR_DB = 60.0
 
 
@@ -99,6 +99,6 @@ def judge(layers: list[Layer], unpaired: list[str], tolerance: Tolerance) -> Com
 
 
 def _innocence(layer: Layer) -> tuple[bool, bool, bool, float]:
-    """Evidence, strongest first: a contradicted scale, failing the test, and a figure that is the layer's own."""
+    """By evidence, strongest first: a contradicted scale, failing the test, and an error in isolation."""
     is_measured = layer.isolated is not None and layer.isolated.max_error > 0
     return layer.fault is None, not layer.differs, not is_measured, layer.own_snr_db

@@ -26,7 +26,7 @@ class Npz(Archive):
             raise InputError("this zip archive holds no .npy arrays")
 
     def member(self, key: str) -> str:
-        if key not in self.keys:
+        if f"{key}.npy" not in self.sizes:
             raise InputError(f"there is no array {key!r}; the file has {self.keys[:20]}")
         return f"{key}.npy"
 

@@ -28,7 +28,7 @@ _C_SUFFIXES = (".c", ".cc", ".cpp", ".h", ".hpp")
 
 
 def save_trace(trace: Trace, path: FilePath) -> None:
-    """Write a trace, whole or not at all: as .npz, as C arrays (.c, .cc, .cpp, .h, .hpp), or else as a folder.
+    """Write a trace, whole or not at all: as .npz, as C arrays (.c, .cc, .cpp, .h, .hpp), or as a folder.
 
     A folder's earlier trace is replaced, and its other files are left alone.
     """

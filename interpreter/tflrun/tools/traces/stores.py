@@ -75,7 +75,7 @@ class Store:
             shape = (int.from_bytes(data[:4], "little") if type == "STRING" else len(data) // dtype.itemsize,)
         extent = math.prod(filter(None, shape)) * dtype.itemsize
         enforce("tensor_bytes", extent, self._limits.tensor_bytes, f"bytes for the shape {list(shape)}")
-        if type != "STRING" and (dtype == object or len(data) != byte_size(type, shape)):
+        if type != "STRING" and (dtype.kind == "O" or len(data) != byte_size(type, shape)):
             raise InputError(f"its {len(data):,} bytes are not {type.lower()} {list(shape)}")
         if 0 in shape:
             return np.empty(shape, dtype)
