@@ -9,15 +9,25 @@ __all__ = [
     "Interpreter",
     "Model",
     "OpResolverType",
+    "check_model",
     "compare",
+    "evaluate",
+    "inspect_model",
     "load_delegate",
     "load_model",
     "load_trace",
+    "random_inputs",
+    "read_input",
     "save_trace",
 ]
 
 # What running a model does not need is imported on first use. List each name in __all__ too.
 _MODULE_OF = {
+    "evaluate": "tools.evaluation",
+    "random_inputs": "tools.inputs",
+    "read_input": "tools.inputs",
+    "check_model": "tools.review.checking",
+    "inspect_model": "tools.review.inspection",
     "compare": "tools.comparison.compare",
     "load_trace": "tools.traces.loading",
     "save_trace": "tools.traces.saving",

@@ -114,7 +114,7 @@ def draw_detections(
         canvas.size, picture.frame_of(image, canvas.size, how.layout), how.resize
     )
     pen = require("PIL.ImageDraw", extra="images").Draw(canvas)
-    stroke = max(max(canvas.size) // 300, 1)
+    stroke = max(max(canvas.size) // 300, 2)
     font = require("PIL.ImageFont", extra="images").load_default(max(7 * stroke, 12))
     for detection in reversed(detections):  # the best on top
         corners = np.reshape(detection.box, (2, 2)) * (right - left, bottom - top) + (left, top)

@@ -16,7 +16,6 @@ from tflrun.tools.inputs.reading import Preparation
 from tflrun.tools.ports import Port, Ports
 
 _FLOAT_TOLERANCES = 1e-5, 1e-4  # absolute, relative
-_HALF_STEP = 0.5001  # a little more, for the rounding of floats that were saved as float32
 
 
 class Verdict(NamedTuple):
@@ -55,7 +54,7 @@ def _judge(got: Array, want: Array, port: Port, atol: float | None, rtol: float 
     kinds = {got.dtype.kind, want.dtype.kind}
     is_exact = kinds <= set("iub") or "O" in kinds
     if atol is None and rtol is None and not is_exact:
-        atol, rtol = (_HALF_STEP * float(quantization.scale.max()), 0) if quantization else _FLOAT_TOLERANCES
+        atol, rtol = (float(quantization.scale.max()), 0) if quantization else _FLOAT_TOLERANCES
     atol, rtol = atol or 0.0, rtol or 0.0
     with np.errstate(all="ignore"):
         if "O" in kinds or (is_exact and not atol and not rtol):

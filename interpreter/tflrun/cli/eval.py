@@ -1,0 +1,154 @@
+"""Measure a classifier's accuracy on a data set, or its agreement with a second model."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+from tflrun import load_model
+from tflrun.cli import inputs, options
+from tflrun.cli.output import print_json, print_table
+from tflrun.tools.evaluation import Evaluation, evaluate
+from tflrun.tools.inputs.matching import Source
+
+EXAMPLES = """
+  tflrun eval model.tflite test.npz
+  tflrun eval model.tflite x.npy --truth y.npy --top 3 --predictions out.csv
+  tflrun eval model.tflite photos/ --labels labels.txt --jobs 8
+  tflrun eval int8.tflite test.npz --against float.tflite --scheduler tcp://127.0.0.1:8786
+"""
+_SHOWN_PROBLEMS = 20
+_SHOWN_CLASSES = 20  # of more, the commonest mistakes say more than the matrix
+_JSON_CLASSES = 2048
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    parser.add_argument(
+        "data",
+        nargs="?",
+        metavar="DATA",
+        help="a .npy or .npz file with a sample in each row, or a folder with a subfolder for each class",
+    )
+    parser.add_argument(
+        "--input",
+        "--data",
+        "--dataset",
+        "-i",
+        action="append",
+        default=[],
+        metavar="[NAME=]DATA",
+        help="the same; repeat it, with names, for several inputs",
+    )
+    parser.add_argument("--truth", metavar="FILE", help="the true classes: .npy, or text with one a line")
+    parser.add_argument("--labels", metavar="FILE", help="class names, one a line (default: the model's own)")
+    parser.add_argument("--top", type=options.positive, default=5, metavar="K", help="for top-K (default: 5)")
+    parser.add_argument("--against", "--compare", metavar="MODEL", help="a second model to compare with")
+    parser.add_argument("--predictions", "--output", "-o", metavar="FILE", help="save them as .csv or .npy")
+    parser.add_argument(
+        "--scores", metavar="OUTPUT", help="the output that scores the classes (default: the first)"
+    )
+    parser.add_argument("--quantize", action="store_true", help="whole numbers in tables are real values too")
+    parser.add_argument(
+        "--progress", action=argparse.BooleanOptionalAction, help="show a bar (default: on a terminal)"
+    )
+    workers = parser.add_mutually_exclusive_group()
+    workers.add_argument(
+        "--jobs", "-j", type=options.positive, default=1, metavar="N", help="local processes"
+    )
+    workers.add_argument("--scheduler", metavar="ADDRESS", help="an existing Dask cluster")
+    inputs.add_pictures(parser)
+    options.add_runtime(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    data = _data(args)
+    truth, labels = args.truth, args.labels
+    if truth is None and labels and Source.parse(labels).path.lower().endswith((".npy", ".npz")):
+        truth, labels = labels, None  # "labels" means both things
+    result = evaluate(
+        options.load(args),
+        data,
+        truth,
+        labels=labels,
+        against=args.against and load_model(args.against, **options.load_options(args)),
+        progress=_shows_progress(args),
+        **{
+            name: getattr(args, name)
+            for name in ("top", "predictions", "jobs", "scheduler", "signature", "scores")
+        },
+        **inputs.preparation(args)._asdict(),
+    )
+    for note in result.notes:
+        inputs.note(note)
+    for sample, cause in result.problems[:_SHOWN_PROBLEMS]:
+        inputs.note(f"skipped sample {sample}: {cause}")
+    if len(result.problems) > _SHOWN_PROBLEMS:
+        inputs.note("more were skipped; --predictions FILE.csv lists them all")
+    if args.json:
+        print_json(_describe(result))
+    else:
+        _print(result)
+    return 0
+
+
+def _data(args: argparse.Namespace) -> str | dict[str | None, str]:
+    given = [args.data] * bool(args.data) + args.input
+    names = [Source.parse(text).name for text in given]
+    if names == [None]:
+        return given[0]
+    if not names or None in names or len(set(names)) < len(names):
+        args.usage_error("give one DATA, or --input NAME=FILE for each input")
+    return {name: text.removeprefix(f"{name}=") for name, text in zip(names, given, strict=True)}
+
+
+def _shows_progress(args: argparse.Namespace) -> bool:
+    if args.progress is not None or not sys.stderr.isatty():
+        return bool(args.progress)
+    if not (is_installed := bool(find_spec("tqdm"))):
+        inputs.note("the progress bar needs tqdm, which comes with the `eval` extra")
+    return is_installed
+
+
+def _describe(result: Evaluation) -> dict[str, Any]:
+    figures = ("samples", "skipped", "top1", "k", "topk", "agreement", "other_top1", "backend", "labels")
+    return {name: getattr(result, name) for name in figures} | {
+        "confusion": result.confusion if result.pairs and result.classes <= _JSON_CLASSES else None,
+        "problems": [{"sample": sample, "cause": cause} for sample, cause in result.problems],
+    }
+
+
+def _print(result: Evaluation) -> None:
+    print(f"{result.samples:,} samples" + f", {result.skipped:,} skipped" * bool(result.skipped))
+    shares = {
+        "top-1": result.top1,
+        f"top-{result.k}": result.topk,
+        "agreement": result.agreement,
+        "second model's top-1": result.other_top1,
+    }
+    known = {name: share for name, share in shares.items() if share is not None}
+    for name, share in known.items():
+        print(f"{name:{max(map(len, known))}}  {share:7.2%}  ({round(share * result.samples):,})")
+    if result.pairs:
+        print()
+        _print_confusion(result)
+    elif not known:
+        inputs.note(
+            "nothing to measure: give the true classes with --truth, or a second model with --against"
+        )
+
+
+def _print_confusion(result: Evaluation) -> None:
+    def name(index: int) -> str:
+        return f"{index} {result.labels.get(index, '')[:40]}".strip()
+
+    seen = sorted({index for pair in result.pairs for index in pair})
+    if len(seen) <= _SHOWN_CLASSES:
+        header = ["true \\ predicted", *map(str, seen)]
+        rows = [[name(truth), *(result.pairs[truth, guess] or "." for guess in seen)] for truth in seen]
+        print_table(header, rows, right=header[1:])
+    elif mistakes := [(pair, count) for pair, count in result.pairs.most_common() if pair[0] != pair[1]]:
+        rows = [[*map(name, pair), count] for pair, count in mistakes[:_SHOWN_CLASSES]]
+        print_table(["true", "taken for", "times"], rows, right=["times"])

@@ -1,0 +1,143 @@
+"""What a worker does: it turns samples into predictions."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tflparse import InputError, TflError, ir
+from tflrun.engine.feeds import dequantized
+from tflrun.model import Model
+from tflrun.prepare import Array
+from tflrun.tools.evaluation.datasets import Sample
+from tflrun.tools.inputs.picture import normalized
+from tflrun.tools.inputs.reading import Preparation, Reading, as_input, read_value
+from tflrun.tools.labels import best_classes, class_count
+from tflrun.tools.ports import Port, Ports
+
+_worker = threading.local()  # each thread needs models of its own, since they may have state
+
+
+class Job(NamedTuple):
+    """All that a worker needs to know."""
+
+    models: Sequence[tuple[ir.Model, dict[str, Any]]]  # with the options to load them; a second is compared
+    signature: str | None
+    output: str | int | None  # the one with the scores
+    top: int
+    how: Preparation
+
+
+class Prediction(NamedTuple):
+    sample: str
+    truth: int | None
+    best: Sequence[int] = ()  # classes, the likeliest first
+    score: float = math.nan  # of the first
+    other: int | None = None  # the second model's class
+    problem: str | None = None
+    steps: Sequence[str] = ()
+
+
+class Classifier:
+    def __init__(self, model: Model, signature: str | None, output: str | int | None) -> None:
+        if signature is not None and signature not in model.signatures:
+            raise InputError(f"there is no signature {signature!r}; the model has {list(model.signatures)}")
+        self._model = model
+        self._entry = model if signature is None else model.signatures[signature]
+        self.inputs, self.outputs = Ports(self._entry, "input"), Ports(self._entry, "output")
+        self.fed = [port for port in self.inputs.all if not port.is_optional]
+        if not self.outputs.all:
+            raise InputError("the model has no outputs")
+        self.port = self.outputs.all[0] if output is None else self.outputs.find(output)
+        shape, tensor = self._entry.outputs[self.port.position].shape, self.port.tensor
+        self._width = class_count(shape) or 0
+        is_plain_integer = tensor.dtype.kind in "iu" and not tensor.quantization
+        if not self._width or tensor.dtype.kind in "Oc" or (self._width == 1 and is_plain_integer):
+            raise InputError(f"{self.port} is not a row of class scores; see --scores")
+        self.classes = max(self._width, 2)
+
+    def scores(self, arrays: Sequence[Array]) -> Array:
+        state = self._model._session.state
+        if state.variables or state.objects:
+            self._model.reset()
+        scores = dequantized(self._entry.invoke(*arrays)[self.port.position], self.port.tensor).reshape(-1)
+        if scores.size != self._width:
+            raise InputError(f"the sample gives {scores.size} scores, not {self._width}: is it a batch?")
+        if np.isnan(scores).any():
+            raise InputError("the model's scores hold NaN")
+        return np.append(1 - scores, scores) if self._width == 1 else scores  # a lone score is class 1's
+
+
+class Scorer:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._classifiers = [Classifier(Model(*model), job.signature, job.output) for model in job.models]
+
+    def predict(self, sample: Sample) -> Prediction:
+        if sample.problem is not None:
+            return Prediction(sample.name, sample.truth, problem=sample.problem)
+        try:
+            readings = [self._readings(sample, classifier) for classifier in self._classifiers]
+            scores, *others = (
+                classifier.scores([reading.array for reading in own])
+                for classifier, own in zip(self._classifiers, readings, strict=True)
+            )
+        except TflError as error:
+            return Prediction(sample.name, sample.truth, problem=str(error))
+        best = best_classes(scores, self._job.top).tolist()
+        other = int(np.argmax(others[0])) if others else None
+        return Prediction(
+            sample.name, sample.truth, best, float(scores[best[0]]), other, None, readings[0][0].steps
+        )
+
+    def _readings(self, sample: Sample, classifier: Classifier) -> list[Reading]:
+        readings = [Reading(row) for row in sample.rows]
+        if sample.content is not None:
+            readings = [read_value(sample.name, classifier.fed[0], self._job.how, memoryview(sample.content))]
+        return list(map(self._fitted, readings, classifier.fed, self._classifiers[0].fed))
+
+    def _fitted(self, reading: Reading, port: Port, lead: Port) -> Reading:
+        """An array is meant for the first model's input, `lead`; here it comes to suit `port`."""
+        array, how, tensor = _reshaped(reading.array, port), self._job.how, port.tensor
+        if not reading.steps and array.dtype.kind in "iuf":
+            takes_no_pixels = (
+                tensor.type == "INT8" or port.processing("NormalizationOptions")
+                if array.dtype == np.uint8
+                else False
+            )
+            if how.normalizes or (takes_no_pixels and tensor.type != "UINT8"):
+                return normalized(array, port, how)
+            if (
+                port is not lead
+                and array.dtype.kind != "f"
+                and (tensor.quantization or tensor.dtype.kind == "f")
+            ):
+                array = dequantized(array, lead.tensor)
+        return Reading(as_input(array, port, quantize=True), reading.steps)
+
+
+def _reshaped(array: Array, port: Port) -> Array:
+    """Samples are often stored flat, or without their axes of size 1."""
+    if min(port.shape, default=0) < 0 and min(port.shape[1:], default=-1) < 0:
+        return array
+    shape = tuple(map(abs, port.shape))
+    sizes = [size for size in array.shape if size != 1]
+    return (
+        array.reshape(shape)
+        if sizes in ([size for size in shape if size != 1], [math.prod(shape)])
+        else array
+    )
+
+
+def score_batch(token: str, job: Job | None, samples: Sequence[Sample]) -> list[Prediction] | None:
+    """Models are large, so a job is sent only now and then. None asks for it."""
+    if getattr(_worker, "token", None) != token:
+        if job is None:
+            return None
+        _worker.scorer = Scorer(job)
+        _worker.token = token
+    return list(map(_worker.scorer.predict, samples))
