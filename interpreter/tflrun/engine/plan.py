@@ -63,6 +63,9 @@ class Plan:
                 steps.append(numpy_step(site, node, True, "folded" if folded else "numpy"))
             elif not folded and not node.kernel.initializes:
                 steps.append(numpy_step(site, node, False))
+        if analysis.bypassed and not observed:
+            unread = analysis.bypassed.difference(self._outputs, *(step.inputs for step in steps))
+            steps = [step for step in steps if unread.isdisjoint(step.outputs)]
         graph.runtime.spend(bytes=peak_bytes(steps, analysis))
         self.steps = compiler(steps) if compiler else steps
         self.bytes = peak_bytes(self.steps, analysis)
