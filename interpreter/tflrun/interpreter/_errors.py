@@ -14,7 +14,7 @@ class DelegateError(UnsupportedError, ValueError, OSError):
 
 
 @cache
-def _joined(kind: type[TflError], builtin: type[Exception]) -> type[TflError]:
+def _joined(kind: type, builtin: type) -> type:
     def reduce(error: TflError) -> tuple[object, ...]:
         return error_as, (builtin, str(error), kind)
 
@@ -23,7 +23,7 @@ def _joined(kind: type[TflError], builtin: type[Exception]) -> type[TflError]:
     return type(kind.__name__, (kind, builtin), {"__module__": __name__, "__reduce__": reduce})
 
 
-def error_as(builtin: type[Exception], message: str, kind: type[TflError] = InputError) -> TflError:
+def error_as(builtin: type, message: str, kind: type = InputError) -> TflError:
     return _joined(kind, builtin)(message)
 
 

@@ -169,16 +169,23 @@ class Subgraph:
             return self._results.setdefault(index, self._zeros(index))
 
     def write(self, index: int, value: Any) -> None:
+        held = self._inputs.get(index)
+        if (
+            held is not None
+            and type(value) is np.ndarray
+            and (value.shape, value.dtype) == (held.shape, held.dtype)
+            and not (self._views or held.dtype.hasobject)
+        ):
+            self._inputs[index] = value.copy()
+            return
         tensor = self.tensor(index)
         array = self._checked(index, tensor, value)
-        if index in self._inputs and index not in self._views:
-            self._inputs[index] = array.copy()
-        elif self._is_constant(index) and index not in self.graph.inputs:
+        if self._is_constant(index) and index not in self.graph.inputs:
             raise error_as(ValueError, f"Cannot set tensor: {self._label(index)} is a constant")
-        elif not self._is_allocated(index) and tensor.type != "STRING":
+        if not self._is_allocated(index) and tensor.type != "STRING":
             message = f"Cannot set tensor: {self._label(index)} is unallocated. Call allocate_tensors() first"
             raise error_as(ValueError, message)
-        elif index in self._views or (tensor.is_variable and self._entry):
+        if index in self._views or (tensor.is_variable and self._entry):
             self.read(index).view(array.dtype)[...] = array
         else:
             (self._inputs if index in self.graph.inputs else self._results)[index] = array.copy()
@@ -188,13 +195,6 @@ class Subgraph:
             given = np.asarray(value)
         except ValueError as error:
             raise error_as(ValueError, f"Cannot set tensor: the value is not an array: {error}") from None
-        held = self._inputs.get(index)
-        if (
-            held is not None
-            and (held.dtype, held.shape) == (given.dtype, given.shape)
-            and not held.dtype.hasobject
-        ):
-            return given
         with raised_as(ValueError):
             array = _typed(given, tensor.type)
         if array is None:
