@@ -27,7 +27,8 @@ from tflrun.prepare.types import BYTES, COMPLEX, FLOATS, NUMBERS, QUANTIZED
 _L2_EPSILON = 1e-6
 
 
-@operator("SUM", "MEAN", types=(*NUMBERS, *COMPLEX), widens=True)
+@operator("SUM", types=(*NUMBERS, *COMPLEX, "BOOL"), widens=True)
+@operator("MEAN", types=(*NUMBERS, *COMPLEX), widens=True)
 def sum_or_mean(op: Op, x: Operand, axes: Operand) -> Kernel:
     over, dtype = Reduction.of(op, x, axes), x.dtype
     if x.size == 0:  # as in LiteRT, integers get a stored 0 whatever their zero point

@@ -99,6 +99,8 @@ def sum_or_mean(op: Op, x: Operand, over: Reduction) -> Kernel | None:
     axes = op.tensor(op.operator.inputs[1])
     if not (over.axes and are_stored(op, axes) and axes.size <= HIGHEST_RANK and is_delegated(op, x)):
         return None
+    if not x.tensor.shape and axes.integers() == [0]:  # declared a scalar, so that looks like no reduction
+        return None
     total, terms, type = summation(x, over), np.float32(over.terms), x.type
     ratio = x.scale / op.output.scale * (1 / terms if op.name == "MEAN" else 1)
     bias = op.output.zero_point - np.float32(over.terms * x.zero_point) * ratio

@@ -1,0 +1,174 @@
+"""Each target equals its real runtime on whole networks, and warns wherever it is not known to."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+from tests.support.cases import Case, fed
+from tests.support.corpus import case
+from tests.support.oracle import assert_matches_litert, assert_same, load_oracle, random_values, rounds
+from tests.support.pointwise import random_model
+from tests.support.random_layers import random_layer
+from tflparse import Builder, UnsupportedError, ir
+from tflrun import load_model
+from tflrun.numerics.targets import TARGETS
+
+pytestmark = pytest.mark.filterwarnings("error:target")
+
+NETWORKS = [
+    "mlperf_ad_int8",
+    "mlperf_ad_int8_float_io",
+    "mlperf_ad_int8_float_io_micro",
+    "mlperf_ic_int8",
+    "mlperf_ic_large_int8",
+    "mlperf_kws_int8",
+    "mlperf_sww_int8",
+    "mlperf_vww_int8",
+    "yolo_fastest_face_int8",
+]
+LAYERS = ["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"]
+INT8 = {"type": "INT8", "scale": 0.5}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_network_equals_the_runtime_bit_for_bit(name, target):
+    path = case("models", name).model
+    models = [load_model(path, backend=backend, target=target) for backend in ("numpy", "native")]
+    oracle = load_oracle(path, target)
+    for rng in rounds(name):
+        inputs = [random_values(rng, np.abs(x.shape), x.dtype) for x in models[0].inputs]  # -1 becomes 1
+        want = oracle.invoke(*inputs)
+        for model in models:
+            assert_same(model.invoke(*inputs), want)
+
+
+def _without_output_shape(graph):
+    graph.tensors[graph.outputs[0]].shape = ()
+
+
+def _after_an_undeclared_tensor(graph):
+    (operator,), source = graph.operators, graph.inputs[0]
+    between = len(graph.tensors)
+    graph.tensors.append(ir.Tensor("between", "INT8", quantization=graph.tensors[source].quantization))
+    operator.inputs = tuple(between if index == source else index for index in operator.inputs)
+    graph.operators.insert(0, ir.Operator("NEG", inputs=(source,), outputs=(between,)))
+
+
+def _with_an_axis_on_the_input_scale(graph):
+    _name_an_axis(graph.tensors[graph.inputs[0]])
+
+
+def _with_an_axis_on_the_output_scale(graph):
+    _name_an_axis(graph.tensors[graph.outputs[0]])
+
+
+def _with_an_axis_on_the_second_scale(graph):
+    _name_an_axis(graph.tensors[graph.operators[0].inputs[:2][-1]])
+
+
+def _name_an_axis(tensor):
+    if tensor.quantization and len(tensor.shape) != 1:  # LiteRT refuses an axis that a vector lacks
+        tensor.quantization.quantized_dimension = 1
+
+
+def _random_resize(rng, feed_size=False):
+    image = fed(rng, [1, 9, 9, 3], "INT8")
+    return (
+        Case("RESIZE_BILINEAR", image, rng.integers(10, 40, 2).tolist())
+        .with_declared_shapes()
+        .build(feed_size)
+    )
+
+
+def _random_int8_model(rng, name):
+    if name in LAYERS:
+        return random_layer(rng, name, "int8_per_tensor")
+    if name == "RESIZE_BILINEAR":
+        return _random_resize(rng)
+    model, *inputs = random_model(rng, name, "INT8", "xnnpack")
+    return model, inputs
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        _without_output_shape,
+        _after_an_undeclared_tensor,
+        _with_an_axis_on_the_input_scale,
+        _with_an_axis_on_the_output_scale,
+        _with_an_axis_on_the_second_scale,
+    ],
+)
+@pytest.mark.parametrize("name", [*LAYERS, "RESIZE_BILINEAR", "ADD", "MUL", "MEAN", "SUM", "TANH"])
+def test_xnnpack_takes_only_what_litert_delegates(name, edit):
+    for rng in rounds(name):
+        model, inputs = _random_int8_model(rng, name)
+        edit(model.subgraphs[0])
+        assert_matches_litert(model, *inputs, target="xnnpack")
+
+
+def test_xnnpack_declines_a_resize_to_a_size_that_is_fed():
+    for rng in rounds("fed size"):
+        model, inputs = _random_resize(rng, feed_size=True)
+        assert_matches_litert(model, *inputs, target="xnnpack")
+
+
+def test_micro_ignores_the_activation_of_an_int32_sum():
+    b = Builder()
+    b.output(b.add("ADD", b.input([2], "INT32"), [-5, 5], fused_activation_function="RELU6"))
+    for target, want in {"micro": [-3, 7], "reference": [0, 6]}.items():
+        assert assert_matches_litert(b.build(), np.int32([2, 2]), target=target)[0].tolist() == want
+
+
+def test_a_layer_that_micro_misreads_is_refused():
+    layers = (
+        random_layer(np.random.default_rng(seed), "TRANSPOSE_CONV", "int16_bias32")[0] for seed in range(9)
+    )
+    model = next(model for model in layers if model.subgraphs[0].operators[0].inputs[3:] > (-1,))
+    with pytest.raises(UnsupportedError, match="int32 bias"):
+        load_model(model, target="micro")
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_unmatched_operators_are_named_once_each(target):
+    b = Builder()
+    x = b.add("RELU", b.add("SIN", b.add("SIN", b.input([1, 2], **INT8))))
+    weights = b.constant(np.ones((2, 2), np.int8), scale=1)
+    b.output(b.add("FULLY_CONNECTED", b.add("DEQUANTIZE", x, type="FLOAT32"), weights))
+    with pytest.warns(UserWarning, match=rf"'{target}'.* for SIN \(int8\), FULLY_CONNECTED \(hybrid\):"):
+        load_model(b.build(), target=target)
+    load_model(b.build())  # the reference is the definition
+
+
+def test_blockwise_weights_warn():
+    b = Builder()
+    weights, scales = b.constant(np.ones((1, 32), np.int8), "INT4"), b.constant(np.float16([1]))
+    b.output(b.add("FULLY_CONNECTED", b.input([1, 32]), weights))
+    model, details = b.build(), {"scales": scales, "zero_points": -1, "block_size": 32}
+    blockwise = ir.Quantization(details_type="BlockwiseQuantization", details=details)
+    model.subgraphs[0].tensors[weights].quantization = blockwise
+    with pytest.warns(UserWarning, match=r"FULLY_CONNECTED \(hybrid\)"):
+        load_model(model, target="xnnpack")
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_operators_that_only_pass_data_do_not_warn(target):
+    b = Builder()
+    same, never, handle = b.subgraph(), b.subgraph(), b.tensor([], "RESOURCE")
+    same.output(same.input([1], **INT8))
+    never.input([1], **INT8)
+    never.output(never.constant(False))
+    b.operator("VAR_HANDLE", [], [handle], shared_name="v")
+    b.operator("ASSIGN_VARIABLE", [handle, b.input([1], **INT8)], [])
+    x = b.add("READ_VARIABLE", handle, **INT8)
+    x = b.add("WHILE", x, cond_subgraph_index=never.index, body_subgraph_index=same.index)
+    x = b.add(
+        "IF", b.constant(True), x, like=x, then_subgraph_index=same.index, else_subgraph_index=same.index
+    )
+    x = b.add("STABLEHLO_COMPOSITE", x, decomposition_subgraph_index=same.index)
+    b.output(x, b.add("RANK", x, type="INT32"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert load_model(b.build(), target=target).invoke(np.int8([7]))[0].tolist() == [7]
