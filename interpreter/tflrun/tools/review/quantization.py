@@ -119,13 +119,15 @@ def _layer_flaws(step: Step, is_tflite: bool, broken: set[int]) -> Iterator[Flaw
             "UINT8 weights must have one scale; only signed ones may have one for each channel",
             weights,
         )
-    if not (bias and bias.scales and x.scales and weights.scales) or bias.index in broken:
+    if not (bias and bias.scales and x.scales and weights.scales) or not broken.isdisjoint(
+        (bias.index, weights.index)
+    ):
         return
     if any(bias.zero_points):
         yield "error", f"a bias must have the zero point 0, not {max(bias.zero_points, key=abs)}", bias
     if len(bias.scales) not in (1, len(weights.scales)) and len(weights.scales) > 1:
         yield "error", f"the bias has {len(bias.scales)} scales, but the weights {len(weights.scales)}", bias
-    elif broken.isdisjoint((x.index, weights.index)):
+    elif x.index not in broken:
         yield from _bias_scale_flaws(x, weights, bias)
 
 

@@ -1,0 +1,101 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.support.corpus import FIXTURES
+from tflparse import Builder, ir
+from tflrun import inspect_model
+
+MARKUP = """</script><img src=x onerror="document.title='hacked'"><!--<script>'"&amp;{{7*7}}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a model's page, which must raise no error and request nothing."""
+    page, file, faults = browser.new_page(), tmp_path / "model.html", []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda request: request.url == file.as_uri() or faults.append(request.url))
+
+    def opened(model):
+        file.write_text(inspect_model(model).to_html(), encoding="utf-8")
+        page.goto(file.as_uri())
+        return page
+
+    yield opened
+    page.close()
+    assert not faults
+
+
+def test_summary_and_details(show):
+    page = show(FIXTURES / "digits_int8.tflite")
+    assert (page.locator(".node").count(), page.locator(".edge").count()) == (8, 7)
+    assert all(text in page.inner_text("#details") for text in ("2,170", "labels.txt", "serving_default"))
+    page.locator(".node", has_text="DEPTHWISE").click()
+    assert all(text in page.inner_text("#details") for text in ("12 along axis 3", "6,912", "stride_w"))
+    page.click("#details >> text=2 MAX_POOL_2D")
+    assert "MAX_POOL_2D" in page.text_content(".node.selected")
+
+
+def test_markup_stays_text(show):
+    b = Builder()
+    x = b.input([2], name=MARKUP)
+    b.output(b.add(f"CUSTOM:{MARKUP}", x, name=MARKUP, note=MARKUP))
+    b.signature(MARKUP, {MARKUP: x}, {})
+    other = b.subgraph(MARKUP)
+    other.output(other.add("NEG", other.input([2])))
+    model = b.build()
+    model.description = model.path = MARKUP
+    page = show(model)
+    assert MARKUP in page.text_content("#details")
+    page.fill("#search", MARKUP)
+    assert page.inner_text("#count") == "3 found"
+    page.locator(".node.faulty").click()
+    assert page.text_content("#details").count(MARKUP) >= 4
+    page.fill("#search", "neg")
+    page.press("#search", "Enter")
+    assert page.input_value("#subgraph").startswith("subgraph 1")
+    assert page.locator("img").count() == 0 and page.title() != "hacked"
+
+
+def test_a_thousand_operators(show):
+    b = Builder()
+    x = b.input([1, 8])
+    for block in range(250):
+        dense = b.add("FULLY_CONNECTED", x, np.ones((8, 8), "f"), name=f"block{block}/dense")
+        x = b.add("ADD", b.add("MUL", b.add("RELU", x), dense), x)
+    b.output(x)
+    page = show(b.build())
+    assert page.locator(".node").count() == 1002
+    page.fill("#search", "BLOCK177")
+    page.press("#search", "Enter")
+    assert page.inner_text("#count") == "1 of 2"
+    assert "operator 708" in page.inner_text("#details")
+    box = page.locator(".node.selected").bounding_box()
+    assert 0 < box["y"] < page.viewport_size["height"] and box["width"] > 150
+    page.click("#zoom-out")
+    smaller = page.locator(".node.selected").bounding_box()
+    assert smaller["width"] < box["width"] and abs(smaller["y"] - box["y"]) < 30
+
+
+def test_broken_graphs_are_drawn(show):
+    b = Builder()
+    first, second = b.tensor([1]), b.tensor([1])
+    b.operator("ADD", [second, 99], [first])
+    b.operator("NEG", [first], [second, -1])
+    page = show(b.build())
+    assert page.locator(".node.faulty").count() == 2
+    page.locator(".node").first.click()
+    assert "cycle" in page.inner_text("#details")
+    assert show(ir.Model()).locator(".node").count() == 0
