@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from tflrun.tools.comparison.table import COLUMNS, figures
 from tflrun.tools.comparison.verdict import Comparison, Layer
 from tflrun.tools.differences import Difference
 
-_CEILING_DB = 160.0  # float32 holds no more
+_FLOOR_DB = -60.0
 
 
 class Plot(NamedTuple):
@@ -53,10 +54,14 @@ def _measured(layers: Sequence[Layer]) -> list[Difference]:
 
 def _noise_plot(layers: Sequence[Layer]) -> Plot:
     """Upside down, so that the worst layer is the tallest."""
-    finite = [min(max(d.snr_db, -60.0), _CEILING_DB) for d in _measured(layers) if math.isfinite(d.snr_db)]
-    step = 20 if max(finite, default=0) < 80 else 40
-    best = step * (math.floor(max(finite, default=40) / step) + 1)
-    worst = min(step * math.floor(min(finite, default=0) / step), 0, best - step)
+    finite = [max(found.snr_db, _FLOOR_DB) for found in _measured(layers) if math.isfinite(found.snr_db)] or [
+        40
+    ]
+    # Layers that only copy are all but exact, and would flatten the rest.
+    shown = [level for level in finite if level < statistics.median_low(finite) + 40]
+    step = 20 if max(shown) - min(shown) < 100 else 60
+    best = step * (math.floor(max(shown) / step) + 1)
+    worst = min(step * math.floor(min(shown) / step), best - 2 * step)
 
     def height(snr_db: float) -> float:
         return min(max((best - snr_db) / (best - worst), 0.0), 1.0)
