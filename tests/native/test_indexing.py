@@ -19,9 +19,11 @@ def embedding_lookup(rng, type):
     return Case("EMBEDDING_LOOKUP", Fed(ints(rng.integers(0, rows, 5))), table, outputs=[table.details])
 
 
-@pytest.mark.parametrize("make", [cases.gather, cases.gather_nd, embedding_lookup])
+@pytest.mark.parametrize(
+    "make", [cases.gather, cases.gather_nd, cases.dynamic_update_slice, embedding_lookup]
+)
 @pytest.mark.parametrize("type", ["FLOAT32", "INT8", "INT64"])
-def test_gathers(make, type):
+def test_random_shapes(make, type):
     for rng in rounds(f"compiled {make.__name__} {type}"):
         candidates = (make(rng, type).build(feed_constants=True) for _ in range(100))
         model, inputs = next(built for built in candidates if all(x.size for x in built[1]))
@@ -94,3 +96,24 @@ def test_a_fault_changes_only_the_state_written_before_it():
     b.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
     b.output(count("calls", ints([1])), count("sum", b.add("GATHER", ints([5, 7]), index, type="INT32")))
     assert_fails_like_numpy(b.build(), [ints([1])], [ints([2])])
+
+
+def test_a_fault_leaves_a_later_recurrent_state_alone():
+    b = Builder()
+    x = b.add("GATHER", np.int8([[90, -3], [7, 50]]), b.input([1], "INT32"), type="INT8", scale=0.1)
+    features, times = b.constant(np.int8([[9, 4]]), scale=0.1), b.constant(np.int16([[1, 2, 3, 4]]), scale=1)
+    state = b.variable([1, 4], "INT16", scale=0.5)
+    b.output(b.add("SVDF", x, features, times, None, state, rank=1, scale=1))
+    assert_fails_like_numpy(b.build(), [ints([1])], [ints([2])])
+
+
+@pytest.mark.parametrize("type", ["FLOAT32", "INT8", "UINT8", "INT32"])
+def test_top_k(type):
+    for rng in rounds(f"compiled top k {type}"):
+        x = fed(rng, rng.integers(1, [4, 200]), type)
+        if type == "FLOAT32":
+            special = rng.choice(np.float32([np.nan, -np.nan, np.inf, -np.inf, 0, -0.0]), x.array.shape)
+            x.array = np.where(rng.random(x.array.shape) < 0.3, special, x.array)
+        count = int(rng.choice([1, rng.integers(x.array.shape[1]) + 1, x.array.shape[1]]))
+        model, inputs = Case("TOPK_V2", x, count, outputs=[{}, {"type": "INT32"}]).build()
+        assert_native_matches_numpy(model, *inputs, rtol=0, atol=0)

@@ -9,6 +9,7 @@ from tests.support.oracle import rounds
 from tests.support.pointwise import BYTES, random_model
 
 TYPES = ["FLOAT32", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL"]
+BINARY = "ADD SUB MUL MAXIMUM MINIMUM EQUAL NOT_EQUAL LESS GREATER_EQUAL"
 EDGES = [np.nan, np.inf, -np.inf, -0.0, -0.9, 127.5, 128, -129, 256, 2**31, -(2**31), 2**63, -(2**63), 3e9]
 
 
@@ -30,7 +31,7 @@ def check(name, *operands, type):
 
 
 @pytest.mark.parametrize("type", ["INT32", "INT64"])
-@pytest.mark.parametrize("name", "ADD SUB MUL MAXIMUM MINIMUM EQUAL NOT_EQUAL LESS GREATER_EQUAL".split())
+@pytest.mark.parametrize("name", BINARY.split())
 def test_two_operands(name, type):
     rng = np.random.default_rng(list(name.encode()))
     width, result = rng.integers(1, 70), "BOOL" if name == "LESS" or "EQUAL" in name else type

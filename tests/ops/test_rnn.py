@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.oracle import assert_calls_match_litert, assert_same, rounds
-from tests.support.recurrent import ACTIVATIONS, Parts, around, coin, shared_options, svdf_model
+from tests.support.recurrent import Parts, coin, shared_options, svdf_model
 from tflparse import Builder, ExecutionError, ValidationError
 from tflrun import load_model
 

@@ -44,6 +44,8 @@ class Analysis:
         self.fed = fed
         self.tensors: dict[int, Operand | None] = {}  # None where the shape awaits the run
         self.stages: list[Stage] = []
+        self.producers: dict[int, Stage] = {}
+        self.bypassed: set[int] = set()  # slices that a splice does without
         self.problems: list[Problem] = []
         self._tolerant = tolerant
         with np.errstate(all="ignore"):
@@ -83,6 +85,7 @@ class Analysis:
         self.stages.append(stage)
         for position, index in enumerate(site.operator.outputs):
             node = stage.node
+            self.producers[index] = stage
             output = node.outputs[position] if node and node.kernel.shapes[position] is not None else None
             if site.tensor(index).is_variable:
                 continue
@@ -133,7 +136,7 @@ class Analysis:
             if rewritten or index in site.operator.outputs[:position]:
                 raise ValidationError(f"tensor {output} is written twice")
         if any(tensor is None and index != -1 for tensor, index in zip(inputs, site.inputs, strict=True)):
-            return Stage(site, None)
+            return Stage(site, self._splice(site) if site.operator.name == "CONCATENATION" else None)
         try:
             node = site.prepare(inputs)
         except NeedsValue:
@@ -147,6 +150,14 @@ class Analysis:
         if not constant or writes_state or None in node.kernel.shapes:
             return Stage(site, node)
         return Stage(site, self._fold(site, node), folded=True)
+
+    def _splice(self, site: Site) -> Node | None:
+        from tflrun.engine.splices import splice_node
+
+        node = splice_node(self, site)
+        if node:
+            self.bypassed.update(site.inputs[::2])
+        return node
 
     def _fold(self, site: Site, node: Node) -> Node:
         """Make the node's outputs constants. Plans for other input shapes share them where they can."""

@@ -10,12 +10,13 @@ from tflparse import LimitError, Limits, UnsupportedError
 from tflparse.extras import require
 from tflrun.engine.analysis import Analysis
 from tflrun.engine.costs import COMPILE_WORK, tensor_bytes, work_of
-from tflrun.engine.plan import Compiler, peak_bytes
+from tflrun.engine.plan import Compiler, Plan, peak_bytes
 from tflrun.engine.steps import Step
 from tflrun.prepare.state import State
 
 if TYPE_CHECKING:
     from tflrun.native.cpu import Cpu
+    from tflrun.native.loop import CompiledLoop
 
 BACKENDS = ("auto", "numpy", "native")
 NEVER = -1
@@ -97,6 +98,24 @@ class Backend:
             return compiled
 
         return compile
+
+    def loop(self, body: Plan, condition: Plan) -> CompiledLoop | None:
+        """It only saves time, so it is done without if it would pass a limit."""
+        from tflrun.engine.partition import compile_loop
+        from tflrun.native.compiler import Compiler
+
+        assert self._cpu is not None
+        runtime = body.analysis.graph.runtime
+        try:
+            runtime.spend(bytes=body.bytes + sum(getattr(step.run, "bytes", 0) for step in body.steps))
+            loop = compile_loop(
+                body, condition, Compiler(self._cpu, self._threads, self._state, self._limits)
+            )
+            if loop:
+                runtime.keep(loop, loop.bytes)
+        except LimitError:
+            return None
+        return loop
 
     def _is_cached(self, analysis: Analysis) -> bool:
         """A cheap guess, from the mark that compiling a plan with this outline left."""

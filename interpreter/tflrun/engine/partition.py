@@ -6,9 +6,14 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from tflrun.engine.analysis import Analysis
+from tflrun.engine.plan import Plan
 from tflrun.engine.steps import Step
-from tflrun.forms.movement import Alias
+from tflrun.forms.movement import Alias, AssignVariable
+from tflrun.forms.pointwise import Comparison, IntegerMap
 from tflrun.native.compiler import Compiler, can_compile, may_fault
+from tflrun.native.kernels.tensors import is_movable
+from tflrun.native.loop import CompiledLoop, Part
+from tflrun.native.run import Explain
 
 
 def compile_steps(steps: list[Step], analysis: Analysis, compiler: Compiler, fused: bool) -> list[Step]:
@@ -32,12 +37,8 @@ def compile_steps(steps: list[Step], analysis: Analysis, compiler: Compiler, fus
         taken = sorted(read, key=lambda index: input_order.get(index, -1))
         needed = [index for index in written if last_read.get(index, -1) >= end or not fused]
         given = sorted(needed, key=lambda index: output_order.get(index, -1)) if fused else needed
-        sites = {step.site.place: step.site for step in run}
         function = compiler.compile(
-            nodes,
-            [read[index] for index in taken],
-            [written[index] for index in given],
-            lambda node, error: sites[node.place].explain(error, node.inputs),
+            nodes, [read[index] for index in taken], [written[index] for index in given], _explainer(run)
         )
         return Step(run[0].site, run[0].node, "native", function, True, tuple(taken), tuple(given))
 
@@ -60,13 +61,44 @@ def compile_steps(steps: list[Step], analysis: Analysis, compiler: Compiler, fus
 
 
 def _runs(steps: Iterator[Step]) -> Iterator[list[Step]]:
-    """A run goes on past a fault, so it must end before the next step that could change the state."""
+    """A run makes the variables that it assigns before it starts, which a fault could not undo."""
     run: list[Step] = []
     may_have_failed = False
     for step in steps:
-        if may_have_failed and step.site.definition.stateful:
+        if may_have_failed and step.node and type(step.node.kernel.form) is AssignVariable:
             yield run
             run, may_have_failed = [], False
         run.append(step)
         may_have_failed |= step.node is not None and may_fault(step.node)
     yield run
+
+
+def _explainer(steps: list[Step]) -> Explain:
+    sites = {step.site.place: step.site for step in steps}
+    return lambda node, error: sites[node.place].explain(error, node.inputs)
+
+
+def compile_loop(body: Plan, condition: Plan, compiler: Compiler) -> CompiledLoop | None:
+    """Both as one, if they touch no state, keep their shapes, and that changes no result."""
+    parts, all_steps = [], []
+    for plan in (body, condition):
+        analysis, graph = plan.analysis, plan.analysis.graph.subgraph
+        # Exact functions are the same in NumPy, where `auto` leaves a small condition for a long time.
+        left = [step.node and step.node.kernel.form for step in plan.steps if step.backend != "native"]
+        if plan.needs_initializing or not all(isinstance(x, Alias | Comparison | IntegerMap) for x in left):
+            return None
+        steps = Plan(analysis, None, False).steps
+        nodes = [step.node for step in steps if step.node and can_compile(step.node)]
+        inputs, outputs = (
+            [x for x in map(analysis.tensors.get, indices) if x and x.size and is_movable(x)]
+            for indices in (analysis.fed, graph.outputs)
+        )
+        if (len(nodes), len(inputs), len(outputs)) != (len(steps), len(graph.inputs), len(graph.outputs)):
+            return None
+        if any(s.site.definition.stateful or analysis.fed.keys() & s.outputs for s in steps):
+            return None
+        parts.append(Part(nodes, inputs, outputs))
+        all_steps += steps
+    if [x.shape for x in parts[0].inputs] != [x.shape for x in parts[0].outputs]:
+        return None
+    return compiler.compile_loop(parts[0], parts[1], _explainer(all_steps))

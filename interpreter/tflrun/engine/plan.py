@@ -77,6 +77,7 @@ class Plan:
         self._schedule = self._scheduled()
         self._has_run = False
         self.calls_until_compiled = 0  # negative for never
+        self.loops: dict[object, tuple[Any, int]] = {}  # by condition: compiled with this body, and the work
         self.needs_initializing = bool(graph.variables) or any(
             node and node.kernel.initializes for _, node, _ in analysis.stages
         )

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Feed = tuple[tuple[int, Shape], ...]  # tensor indices and their shapes, in the order that arrays come in
 CACHED_PLANS = 8
+_UNCOUNTED_WORK = 1 << 22  # that a compiled loop may do before it is charged
 
 
 class Routine:
@@ -46,8 +47,11 @@ class Routine:
                 _remember(self._analyses, key, Analysis(self.graph, dict(feed)))
         return analysis
 
+    def _feed(self, shapes: Sequence[Shape]) -> Feed:
+        return tuple(dict(zip(self.graph.subgraph.inputs, shapes, strict=True)).items())
+
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
-        analysis = self.analyze(tuple(dict(zip(self.graph.subgraph.inputs, shapes, strict=True)).items()))
+        analysis = self.analyze(self._feed(shapes))
         return [analysis.shape(index) for index in self.graph.subgraph.outputs]
 
     def plan(self, feed: Feed, observed: bool = False) -> Plan:
@@ -134,6 +138,23 @@ class Routine:
 
     def __call__(self, *arrays: Array) -> list[Array]:
         return self.run(dict(zip(self.graph.subgraph.inputs, arrays, strict=True)))[1]
+
+    def repeat(
+        self, condition: Any, arrays: Sequence[Array], most: int
+    ) -> tuple[list[Array], int, bool] | None:
+        session, feed = self.session, self._feed([array.shape for array in arrays])
+        plan = self._plans.get((feed, False))
+        if plan is None or plan.calls_until_compiled or session.call.observer:
+            return None
+        if condition not in plan.loops:
+            test = condition.plan(condition._feed([array.shape for array in arrays]))
+            plan.loops[condition] = session.backend.loop(plan, test), plan.work + test.work
+        loop, work = plan.loops[condition]
+        if loop is None:
+            return None
+        values, rounds, holds = loop.repeat(arrays, min(most, 1 + _UNCOUNTED_WORK // work))
+        session.spend(rounds * work)
+        return values, rounds, holds
 
 
 def _remember(cache: dict[Any, Any], key: Hashable, value: object) -> None:

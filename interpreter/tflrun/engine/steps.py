@@ -56,7 +56,8 @@ def numpy_step(site: Site, node: Node, careful: bool, backend: str = "numpy") ->
         run, returns_sequence = lambda *arrays: _run_carefully(site, node, arrays), True
     else:
         run, returns_sequence = node.kernel.run, node.kernel.returns_sequence
-    return Step(site, node, backend, run, returns_sequence, site.inputs, site.operator.outputs)
+    inputs = tuple(tensor.index if tensor else -1 for tensor in node.inputs)
+    return Step(site, node, backend, run, returns_sequence, inputs, site.operator.outputs)
 
 
 def _touches_variables(site: Site) -> bool:

@@ -59,6 +59,15 @@ class Gather(NamedTuple):
     position: int = 0  # of the operand that has the rows
 
 
+class Overwrite(NamedTuple):
+    """The first operand, with the second written over a part of it.
+
+    A third has the part's start along the first few axes; along the others that is 0.
+    """
+
+    clamps: bool  # a part that would reach outside is moved in. Otherwise that is an error
+
+
 class Unpool(NamedTuple):
     """Each float32 element of an NHWC operand goes to the place in its window that a second operand gives.
 

@@ -19,7 +19,7 @@ class FloatMap(NamedTuple):
 
 
 class IntegerMap(NamedTuple):
-    """A function of integers or truth values as they are stored. It wraps round, and a divisor is positive."""
+    """A function of stored integers or truth values. It wraps round, and a divisor is positive."""
 
     function: str  # the operator's schema name
 
@@ -127,6 +127,10 @@ class ArgExtreme(NamedTuple):
 
     function: str  # "max" or "min"
     axis: int
+
+
+class TopK(NamedTuple):
+    """The greatest values along the last axis, and their positions. Equals keep their order; NaN is last."""
 
 
 class L2Normalize(NamedTuple):

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from tflparse import Limits
 from tflrun.forms.recurrent import WITH_STATE
 from tflrun.native.cpu import Cpu
+from tflrun.native.loop import CompiledLoop, Part, lower_round
 from tflrun.native.machine.code import CodeSource
-from tflrun.native.program import LOWERINGS, Program
-from tflrun.native.rewrite import rewrite
+from tflrun.native.program import LOWERINGS
+from tflrun.native.rewrite import program_of
 from tflrun.native.run import CompiledRun, Explain
 from tflrun.prepare import Operand
 from tflrun.prepare.discovery import import_until
@@ -52,9 +53,14 @@ class Compiler:
     def compile(
         self, nodes: Sequence[Node], inputs: Sequence[Operand], outputs: Sequence[Operand], explain: Explain
     ) -> CompiledRun:
-        results = {tensor.index for tensor in outputs}
-        program = Program(rewrite(list(nodes), results), results, self._code.cpu, self._threads)
+        program = program_of(nodes, outputs, self._code.cpu, self._threads)
         program.lower()
         run = CompiledRun(program, inputs, outputs, self._code, self._state, explain)
         run.load()
         return run
+
+    def compile_loop(self, body: Part, condition: Part, explain: Explain) -> CompiledLoop:
+        program, verdict = lower_round(body, condition, self._code.cpu, self._threads)
+        loop = CompiledLoop(program, body.inputs, [*body.inputs, verdict], self._code, self._state, explain)
+        loop.load()
+        return loop

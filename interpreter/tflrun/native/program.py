@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -92,7 +93,8 @@ class Program:
         self.variables: dict[Hashable, Buffer] = {}
         self.shared: dict[Hashable, Any] = {}  # what one lowering has made and others may use again
         self.fault = Buffer(1)
-        self.checks: list[tuple[Node, Operand]] = []
+        self.checks: list[tuple[Node, Buffer, Operand]] = []
+        self.lasting: set[Buffer] = set()  # beside variables, what must not change after a fault
         self._lowered: set[tuple[int, int]] = set()
         self._producers = {output.index: node for node in nodes for output in node.outputs}
         self._consumers: dict[int, list[Node]] = {}
@@ -146,9 +148,10 @@ class Program:
     def fault_flag(self, node: Node, checked: Operand) -> Buffer:
         """A byte that the node's code sets, before it carries on safely, if `checked` holds a bad value.
 
-        After the run, the node's NumPy kernel is given that operand, and raises the error.
+        After the run, the node's NumPy kernel is given that operand, and raises the error. Meanwhile,
+        calls that touch a variable are passed over.
         """
-        self.checks.append((node, checked))
+        self.checks.append((node, self.tensor(checked), checked))
         return self.fault
 
     def constant(self, array: Array) -> Buffer:
@@ -175,4 +178,13 @@ class Program:
         cycles:  a rough cost, to tell whether threads pay.
         scratch: bytes that each thread needs at `f.scratch`.
         """
+        if self.checks and any(buffer.variable or buffer in self.lasting for buffer in buffers):
+            spec, buffers = (generator.__module__, generator.__name__, spec), (self.fault, *buffers)
+            generator = _unless_faulted
         self.calls.append(Call(generator, spec, buffers, parts, cycles, scratch))
+
+
+def _unless_faulted(f: Function, wrapped: tuple[str, str, Any]) -> None:
+    module, name, spec = wrapped
+    with f.when(f.argument("i8").load().compare("eq", 0)):
+        getattr(sys.modules[module], name)(f, spec)

@@ -7,9 +7,16 @@ from collections.abc import Sequence
 
 from tflrun.forms.linear import Convolution, Depthwise, FloatMath, IntegerMath
 from tflrun.forms.movement import Pad
+from tflrun.native.cpu import Cpu
 from tflrun.native.kernels.linear.fusion import appends_channels
-from tflrun.native.program import LOWERINGS
+from tflrun.native.program import LOWERINGS, Program
+from tflrun.prepare import Operand
 from tflrun.prepare.node import Node
+
+
+def program_of(nodes: Sequence[Node], outputs: Sequence[Operand], cpu: Cpu, threads: int) -> Program:
+    results = {tensor.index for tensor in outputs}
+    return Program(rewrite(nodes, results), results, cpu, threads)
 
 
 def rewrite(nodes: Sequence[Node], results: set[int]) -> list[Node]:

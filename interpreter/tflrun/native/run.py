@@ -44,7 +44,7 @@ class CompiledRun:
         self.outputs = [(program.tensor(tensor), tensor) for tensor in outputs]
         self.calls = program.calls
         self.faults = [program.fault] if program.checks else []
-        self.checks = [(node, program.tensor(tensor), tensor) for node, tensor in program.checks]
+        self.checks = program.checks
         self._explain = explain
         self.arena = Arena(
             self.calls,
@@ -72,7 +72,7 @@ class CompiledRun:
         self.executable = Executable(pieces, self._alignment)
         self.addresses = dict(zip(pieces, self.executable.addresses, strict=True))
 
-    def __call__(self, *arrays: Array) -> list[Array]:
+    def _filled(self, arrays: Sequence[Array]) -> _Workspace:
         try:
             workspace = self._idle.pop()
         except IndexError:
@@ -81,6 +81,10 @@ class CompiledRun:
             workspace.bind_variables(self.state)
         for position, view in workspace.inputs:
             view[...] = arrays[position]
+        return workspace
+
+    def __call__(self, *arrays: Array) -> list[Array]:
+        workspace = self._filled(arrays)
         workspace.run()
         if workspace.fault[0]:
             self._raise_fault(workspace)

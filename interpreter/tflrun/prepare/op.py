@@ -55,6 +55,14 @@ class Subgraph(Protocol):
     def __call__(self, *arrays: Array) -> list[Array]:
         """Run it on inputs of any shape, against the call's limits."""
 
+    def repeat(
+        self, condition: Subgraph, arrays: Sequence[Array], most: int
+    ) -> tuple[list[Array], int, bool] | None:
+        """Up to `most` compiled rounds of a loop with this body, which keeps shapes; None if not compiled.
+
+        The condition holds for the arrays. Gives the values, the rounds taken, and whether it still holds.
+        """
+
 
 class Runtime(Protocol):
     """What the loaded model offers to its operators."""

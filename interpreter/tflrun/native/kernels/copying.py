@@ -17,8 +17,9 @@ from tflrun.native.kernels.loops import (
     store_strided,
     sweep,
 )
+from tflrun.native.kernels.tensors import raw_element
 from tflrun.native.program import Buffer, Program
-from tflrun.prepare import Shape
+from tflrun.prepare import Operand, Shape
 
 BYTES_PER_CYCLE = 8  # roughly
 _TILE = 8
@@ -38,14 +39,21 @@ class Copy(NamedTuple):
     across: Axis | None = None  # in a transposition, the target's last axis; the walk ends with the source's
 
 
-def add_copy(program: Program, element: str, shape: Shape, source: Place, target: Place) -> None:
+def add_copy(
+    program: Program, element: str, shape: Shape, source: Place, target: Place, offsets: Buffer | None = None
+) -> None:
+    """`offsets`, two int64 that an earlier call works out, replace those of the places."""
     walk = Walk.of(shape, [source.strides, target.strides], 64 * program.cpu.lanes // bits(element))
     size = math.prod(shape)
     cycles = size * bits(element) // 8 // BYTES_PER_CYCLE if walk.steps == (1, 1) else size
     spec = _in_tiles(walk, element) or Copy(walk, element)
     # As data, the offsets let all the parts of a split or a join share one function.
-    offsets = program.constant(np.array([source.offset, target.offset], np.int64))
+    offsets = offsets or program.constant(np.array([source.offset, target.offset], np.int64))
     program.call(copy, spec, offsets, source.buffer, target.buffer, parts=spec.walk.parts, cycles=cycles)
+
+
+def copy_all(program: Program, like: Operand, source: Buffer, target: Buffer) -> None:
+    add_copy(program, raw_element(like), (like.size,), Place(source, (1,)), Place(target, (1,)))
 
 
 def _in_tiles(walk: Walk, element: str) -> Copy | None:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflrun.forms.movement import Gather, Unpool
+from tflrun.forms.movement import Gather, Overwrite, Unpool
 from tflrun.native.emit import Function, Pointer, Value
-from tflrun.native.kernels.copying import BYTES_PER_CYCLE, copy_run, run_lanes
+from tflrun.native.kernels.copying import BYTES_PER_CYCLE, Place, add_copy, copy_run, run_lanes
 from tflrun.native.kernels.loops import covering, indices
-from tflrun.native.kernels.tensors import moves_numbers, operand, raw_element
+from tflrun.native.kernels.tensors import moves_numbers, operand, plain_strides, raw_element
 from tflrun.native.program import Buffer, Program, lowers
 from tflrun.prepare import Shape
 from tflrun.prepare.node import Node
@@ -63,6 +63,42 @@ def gather(f: Function, spec: Gathering) -> None:
             _require(is_inside, fault)
             position = position * extent + is_inside.select(index, 0)
         copy_run(source + position * form.width, target + row * form.width, form.width)
+
+
+class Placing(NamedTuple):
+    furthest: Shape  # start, along each axis that is given one
+    strides: Shape
+    element: str
+    clamps: bool
+
+
+def _takes_overwrite(node: Node, form: Overwrite) -> bool:
+    return moves_numbers(node, form) and operand(node, 2).dtype.kind == "i"
+
+
+@lowers(Overwrite, accepts=_takes_overwrite, may_fault=True)
+def lower_overwrite(program: Program, node: Node, form: Overwrite) -> None:
+    x, part, starts = (operand(node, position) for position in range(3))
+    element, strides, offsets = raw_element(x), plain_strides(x.shape), Buffer(16)
+    furthest = tuple(whole - size for whole, size in zip(x.shape, part.shape, strict=True))
+    spec = Placing(furthest[: starts.size], strides, raw_element(starts), form.clamps)
+    program.call(place_part, spec, program.tensor(starts), offsets, program.fault_flag(node, starts))
+    target = Place(program.tensor(node.outputs[0]), strides)
+    add_copy(program, element, x.shape, Place(program.tensor(x), strides), target)
+    add_copy(
+        program, element, part.shape, Place(program.tensor(part), plain_strides(part.shape)), target, offsets
+    )
+
+
+def place_part(f: Function, spec: Placing) -> None:
+    starts, offsets, fault = map(f.argument, (spec.element, "i64", "i8"))
+    offset = f.index(0)
+    for axis, furthest in enumerate(spec.furthest):
+        start = (starts + axis).load().to("i64")
+        if not spec.clamps:
+            _require(start.compare("ule", furthest), fault)
+        offset += start.clip(0, furthest) * spec.strides[axis]
+    offsets.store(f.vector([f.index(0), offset]))
 
 
 class Unpooling(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tflrun.forms.movement import Alias, AssignVariable, Concatenate, ReadVariable, Views
-from tflrun.native.kernels.copying import Place, add_copy
+from tflrun.native.kernels.copying import Place, add_copy, copy_all
 from tflrun.native.kernels.lookup import translate_rows
 from tflrun.native.kernels.tensors import (
     is_movable,
@@ -14,8 +14,7 @@ from tflrun.native.kernels.tensors import (
     plain_strides,
     raw_element,
 )
-from tflrun.native.program import Buffer, Program, lowers
-from tflrun.prepare import Operand
+from tflrun.native.program import Program, lowers
 from tflrun.prepare.node import Node
 
 
@@ -59,14 +58,10 @@ def lower_concatenate(program: Program, node: Node, form: Concatenate) -> None:
 @lowers(ReadVariable, accepts=moves_numbers)
 def lower_read(program: Program, node: Node, form: ReadVariable) -> None:
     value = node.outputs[0]
-    _copy_all(program, value, program.variable(form.key, value, must_exist=True), program.tensor(value))
+    copy_all(program, value, program.variable(form.key, value, must_exist=True), program.tensor(value))
 
 
 @lowers(AssignVariable, accepts=lambda node, _: is_movable(operand(node, 1)))
 def lower_assign(program: Program, node: Node, form: AssignVariable) -> None:
     value = operand(node, 1)
-    _copy_all(program, value, program.tensor(value), program.variable(form.key, value, must_exist=False))
-
-
-def _copy_all(program: Program, like: Operand, source: Buffer, target: Buffer) -> None:
-    add_copy(program, raw_element(like), (like.size,), Place(source, (1,)), Place(target, (1,)))
+    copy_all(program, value, program.tensor(value), program.variable(form.key, value, must_exist=False))

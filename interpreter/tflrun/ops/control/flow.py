@@ -100,6 +100,10 @@ def while_(op: Op, *operands: Operand) -> Kernel:
     require(set(verdict or ()) <= {1}, f"its condition must give one value, not shape {list(verdict or ())}")
     allowed = op.runtime.limits.loop_iterations
 
+    # One value that changes shape can change the others' in a later iteration.
+    shapes = [operand.shape for operand in operands]
+    keeps_shapes = _infer(body, operands) == shapes
+
     def holds(values: Sequence[Array]) -> bool:
         (verdict,) = condition(*values)
         if verdict.size != 1:
@@ -108,12 +112,15 @@ def while_(op: Op, *operands: Operand) -> Kernel:
 
     def run(*arrays: Array) -> list[Array]:
         values, iterations = list(arrays), 0
-        while holds(values):
-            iterations += 1
-            enforce("loop_iterations", iterations, allowed, "iterations of the loop")
-            values = body(*values)
+        goes_on = holds(values)
+        while goes_on:
+            enforce("loop_iterations", iterations + 1, allowed, "iterations of the loop")
+            if keeps_shapes and (compiled := body.repeat(condition, values, allowed - iterations)):
+                values, rounds, goes_on = compiled
+            else:
+                values, rounds = body(*values), 1
+                goes_on = holds(values)
+            iterations += rounds
         return values
 
-    # One value that changes shape can change the others' in a later iteration.
-    shapes = [operand.shape for operand in operands]
-    return op.results(run, shapes if _infer(body, operands) == shapes else [None] * len(shapes))
+    return op.results(run, shapes if keeps_shapes else [None] * len(shapes))

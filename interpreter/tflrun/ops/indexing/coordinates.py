@@ -7,7 +7,7 @@ from types import EllipsisType
 
 import numpy as np
 
-from tflrun.forms.movement import Gather
+from tflrun.forms.movement import Gather, Overwrite
 from tflrun.ops.movement._layout import require_single, sizes_in
 from tflrun.ops.movement.gather import checked_indices
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
@@ -74,7 +74,7 @@ def dynamic_update_slice(op: Op, x: Operand, update: Operand, *starts: Operand) 
         result[clamped_window(x.shape, update.shape, starts)] = update
         return result
 
-    return op.result(run, x.shape)
+    return op.result(run, x.shape, form=Overwrite(clamps=True) if len(starts) == 1 else None)
 
 
 def check_window(x: Operand, sizes: Shape, starts: tuple[Operand, ...]) -> None:

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from tflrun.forms.pointwise import TopK
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import COMPLEX, INDICES, NUMBERS
@@ -62,7 +63,9 @@ def top_k(op: Op, x: Operand, k: Operand) -> Kernel:
         return np.take_along_axis(x, order, -1), order.astype(indices.dtype)
 
     shape = (*x.shape[:-1], count)
-    return op.results(run, [shape, shape], work=sort_work(x.size, length), scratch_bytes=16 * x.size)
+    return op.results(
+        run, [shape, shape], form=TopK(), work=sort_work(x.size, length), scratch_bytes=16 * x.size
+    )
 
 
 def _least(x: Array, count: int) -> Array:
