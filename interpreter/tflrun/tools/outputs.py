@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -64,6 +65,8 @@ def _statistics(flat: Array) -> str:
 
 
 def check_destination(path: str, ports: Sequence[Port]) -> None:
+    if os.path.splitext(path)[1].lower() not in (".npy", ".npz", ""):
+        raise InputError(f"{path}: outputs are saved as .npz, or as .npy if there is one")
     if path.lower().endswith(".npy") and len(ports) != 1:
         raise InputError(
             f"{path}: a .npy file holds one array, and the model has {len(ports)} outputs; use .npz"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import pickle
 import signal
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
@@ -38,6 +39,7 @@ class _Processes(ProcessPoolExecutor):
 
 @contextmanager
 def _processes(count: int) -> Iterator[tuple[Executor, int]]:
+    count = min(count, 2 * (os.cpu_count() or 1))
     # Not forked: the parent may have threads, whose locks a fork would copy.
     pool = _Processes(count, multiprocessing.get_context("spawn"))
     try:
@@ -74,6 +76,13 @@ def predictions(
     if scheduler is None and jobs == 1:
         yield from map(Scorer(job).predict, samples)
         return
+    if scheduler is None:
+        try:
+            pickle.dumps([options for _, options in job.models])
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise InputError(
+                f"custom operators must be importable to reach other processes: {error}"
+            ) from None
     with _processes(jobs) if scheduler is None else _cluster(scheduler) as (executor, workers):
         yield from spread(job, samples, executor, workers)
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tflparse import InputError, LimitError, ParseError
+from tflparse import InputError, ParseError, TflError
 
 _NOT_DATA = ("a Git LFS pointer", "a git-annex pointer", "an HTML page", "an XML document")
 
@@ -17,8 +17,8 @@ def naming(source: str | os.PathLike[str]) -> Iterator[None]:
     """Say in an error which file it is about."""
     try:
         yield
-    except (InputError, ParseError, LimitError) as error:
-        kind = LimitError if isinstance(error, LimitError) else InputError
+    except TflError as error:
+        kind = InputError if isinstance(error, InputError | ParseError) else type(error)
         raise kind(f"{os.fspath(source)}: {error}") from None
 
 

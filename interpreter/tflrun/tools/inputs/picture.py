@@ -180,7 +180,8 @@ def normalized(pixels: Array, port: Port, how: Preparation) -> Reading:
         offset = 128 if tensor.type == "INT8" else 0
         whole = np.rint(pixels.astype(np.float32)).astype(np.int16) - offset
         return Reading(
-            as_input(whole, port, False), ["values minus 128" if offset else "values kept as 0..255"]
+            as_input(whole, port, False).reshape(pixels.shape),
+            ["values minus 128" if offset else "values kept as 0..255"],
         )
     elif stated:
         mean, std, source = stated["mean"] or 0, stated["std"] or 1, "from the model's metadata"
@@ -195,4 +196,4 @@ def normalized(pixels: Array, port: Port, how: Preparation) -> Reading:
             raise InputError(f"{words} ({source}) must be finite, and std must not be 0")
         values = (pixels.astype(np.float32) - mean) / std
     steps = [f"normalised with {words} ({source})"] + ["quantised"] * bool(tensor.quantization)
-    return Reading(as_input(values, port, quantize=True), steps)
+    return Reading(as_input(values, port, quantize=True).reshape(pixels.shape), steps)

@@ -37,11 +37,9 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
 
 
 def _rows(text: str) -> list[Row]:
-    """The lines that hold anything. The last one shows the separator, as a title above may not."""
-    lines = [
-        "" if line.lstrip().startswith("#") else line for line in text.replace("\u2212", "-").split("\n")
-    ]
-    last = next((line for line in reversed(lines) if line.strip(" \t,;")), "")
+    """The lines that hold anything. The last with a number shows the separator, as a title above may not."""
+    lines = text.replace("\u2212", "-").split("\n")
+    last = next((line for line in reversed(lines) if re.search(r"\d|nan|inf|true|false", line, re.I)), "")
     separator = next((mark for mark in ";\t|," if mark in re.sub(r'"[^"]*"', "", last).strip()), " ")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows = []
@@ -60,14 +58,14 @@ def _rows(text: str) -> list[Row]:
 def _without_headings(rows: list[Row]) -> tuple[list[Row], list[str]]:
     """Titles and column names go, and so does a first column without a name, which is how pandas saves its index."""
     steps = []
-    first = next((at for at, row in enumerate(rows) if not _is_heading(row, rows[-1])), None)
-    if first is None:
+    last = next((row for row in reversed(rows) if any(map(_NUMBER.fullmatch, row.cells))), None)
+    if last is None:
         raise InputError("the file holds no row of numbers")
+    first = next(at for at, row in enumerate(rows) if not _is_heading(row, last))
     headings, rows = rows[:first], rows[first:]
     if headings:
         steps.append(f"headings up to line {headings[-1].line} skipped")
-    is_indexed = bool(headings) and not headings[-1].cells[0]
-    if is_indexed or not any(row.cells[0] for row in rows):
+    if not any(row.cells[0] for row in headings[-1:] or rows):
         steps.append("unnamed first column skipped")
         rows = [Row(row.line, row.cells[1:]) for row in rows]
     return rows, steps
