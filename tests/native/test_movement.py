@@ -12,7 +12,7 @@ from tflparse import Builder, TflError
 
 MOVERS = """
     transpose slice_ strided_slice split split_v unpack pack concatenation pad mirror_pad tile
-    broadcast_to reverse space_to_depth depth_to_space resize_nearest_neighbor
+    broadcast_to reverse space_to_depth depth_to_space space_to_batch batch_to_space resize_nearest_neighbor
 """
 
 

@@ -110,3 +110,11 @@ def test_chain_through_integers():
     rng = np.random.default_rng(0)
     inputs = random_values(rng, (5, 19)), random_values(rng, (19,), "UINT8")
     assert_native_matches_numpy(b.build(), *inputs, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("exponent", [2, 3])
+def test_small_powers(exponent):
+    b = Builder()
+    b.output(b.add("POW", b.input([11]), np.float32(exponent)))
+    x = np.float32([np.nan, np.inf, -np.inf, -3e30, 1e-30, 0, -0.0, 0.3, -1.7, 5, 1e9])
+    assert_native_matches_numpy(b.build(), x, rtol=3e-7, atol=0)

@@ -40,6 +40,13 @@ class Pad(NamedTuple):
     value: Any  # a scalar of the operand's type
 
 
+class Regroup(NamedTuple):
+    """The first operand, perhaps padded, and then read through one view after another."""
+
+    pad: Pad | None
+    views: tuple[View, ...]
+
+
 class Take(NamedTuple):
     """The first operand's elements at the listed positions along some axes, and at all along the others."""
 

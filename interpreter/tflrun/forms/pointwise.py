@@ -12,7 +12,7 @@ from tflrun.prepare import Array
 class FloatMap(NamedTuple):
     """A float32 function of the operands, clipped. A bound may be infinite."""
 
-    function: str  # the operator's schema name, "GELU_TANH", or "IDENTITY" for the pure clamps
+    function: str  # the operator's schema name, "GELU_TANH", "POW_2", "POW_3", or "IDENTITY" for a clamp
     low: float = float("-inf")
     high: float = float("inf")
     alpha: float = 0.0  # LEAKY_RELU's

@@ -33,6 +33,13 @@ class Lstm(NamedTuple):
     cell_clip: float  # infinite where nothing is clipped
 
 
+class HybridLstm(NamedTuple):
+    """A plain float32 LSTM whose weights are signed bytes. Each `x` and `h` is quantised to meet them."""
+
+    layer: Lstm
+    asymmetric: bool
+
+
 class CellMath(NamedTuple):
     """Rescalings in an int8 LSTM. Each gate's sum, and the new cell state, saturate to int16."""
 
@@ -72,4 +79,4 @@ class Svdf(NamedTuple):
     math: SvdfMath
 
 
-WITH_STATE = (Lstm, IntegerLstm, Svdf)
+WITH_STATE = (Lstm, HybridLstm, IntegerLstm, Svdf)

@@ -155,6 +155,8 @@ FUNCTIONS: dict[str, tuple[Callable[..., Value], int]] = {
     "ABS": (_abs, 1),
     "SIGN": (lambda x: _where(x.compare("ogt", 0), 1, x.compare("olt", 0).select(x.like(-1), 0)), 2),
     "SQUARE": (_square, 1),
+    "POW_2": (lambda x, _: x * x, 1),
+    "POW_3": (lambda x, _: x * x * x, 1),
     "SQRT": (lambda x: x.intrinsic("sqrt"), 6),
     "RSQRT": (lambda x: 1 / x.intrinsic("sqrt"), 10),
     "ROUND": (_round, 2),

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from tflrun.forms.movement import Alias, AssignVariable, Concatenate, ReadVariable, Views
+from tflrun.forms.movement import Alias, AssignVariable, Concatenate, ReadVariable, Regroup, Views
 from tflrun.native.kernels.copying import Place, add_copy, copy_all
 from tflrun.native.kernels.lookup import translate_rows
+from tflrun.native.kernels.padding import add_pad
 from tflrun.native.kernels.tensors import (
     is_movable,
     moves_numbers,
@@ -14,7 +15,7 @@ from tflrun.native.kernels.tensors import (
     plain_strides,
     raw_element,
 )
-from tflrun.native.program import Program, lowers
+from tflrun.native.program import Buffer, Program, lowers
 from tflrun.prepare.node import Node
 
 
@@ -35,6 +36,26 @@ def lower_views(program: Program, node: Node, form: Views) -> None:
         else:
             source, target = Place(program.tensor(x), strides, offset), Place(program.tensor(output), plain)
             add_copy(program, raw_element(x), shape, source, target)
+
+
+@lowers(Regroup, accepts=moves_numbers)
+def lower_regroup(program: Program, node: Node, form: Regroup) -> None:
+    x, output = operand(node), node.outputs[0]
+    source = program.tensor(x)
+    if form.pad and output.size > x.size:
+        source = Buffer(output.size * x.dtype.itemsize)
+        add_pad(program, x, form.pad, source)
+    for offset, shape, strides in form.views:
+        target = Buffer(math.prod(shape) * x.dtype.itemsize)
+        add_copy(
+            program,
+            raw_element(x),
+            shape,
+            Place(source, strides, offset),
+            Place(target, plain_strides(shape)),
+        )
+        source = target
+    program.buffers[output.index] = source
 
 
 @lowers(Concatenate, accepts=moves_numbers)

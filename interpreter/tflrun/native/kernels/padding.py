@@ -17,7 +17,8 @@ from tflrun.native.kernels.tensors import (
     operand,
     raw_element,
 )
-from tflrun.native.program import Program, lowers
+from tflrun.native.program import Buffer, Program, lowers
+from tflrun.prepare import Operand
 from tflrun.prepare.node import Node
 
 
@@ -35,7 +36,10 @@ class Padding(NamedTuple):
 
 @lowers(Pad, accepts=moves_numbers)
 def lower_pad(program: Program, node: Node, form: Pad) -> None:
-    x, output = operand(node), node.outputs[0]
+    add_pad(program, operand(node), form, program.tensor(node.outputs[0]))
+
+
+def add_pad(program: Program, x: Operand, form: Pad, target: Buffer) -> None:
     axes: list[Margins] = []
     for before, size, after in zip(form.before, x.shape, form.after, strict=True):
         if before or after:
@@ -46,9 +50,10 @@ def lower_pad(program: Program, node: Node, form: Pad) -> None:
             axes.append(Margins(0, size, 0))
     axes[:0] = [Margins(0, 1, 0)] * (2 - len(axes))
     pattern = int(np.array(form.value, x.dtype).view(f"i{x.dtype.itemsize}"))
-    source, target = program.tensor(x), program.tensor(output)
     spec = Padding(tuple(axes), raw_element(x), pattern)
-    program.call(pad, spec, source, target, parts=sum(axes[0]), cycles=target.size // BYTES_PER_CYCLE)
+    program.call(
+        pad, spec, program.tensor(x), target, parts=sum(axes[0]), cycles=target.size // BYTES_PER_CYCLE
+    )
 
 
 def pad(f: Function, spec: Padding) -> None:

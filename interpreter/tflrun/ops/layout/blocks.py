@@ -8,9 +8,9 @@ from itertools import chain
 
 import numpy as np
 
-from tflrun.forms.movement import Views
+from tflrun.forms.movement import Pad, Regroup, Views
 from tflrun.ops._quantization import same_quantization
-from tflrun.ops.movement._layout import permuted_view, zero_of
+from tflrun.ops.movement._layout import box_view, permuted_view, zero_of
 from tflrun.ops.movement.pad import margins, padded_layout
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
@@ -57,7 +57,7 @@ def space_to_batch(op: Op, x: Operand, block_shape: Operand, paddings: Operand) 
         canvas[inside] = x
         return _rearrange(canvas, split, axes, shape)
 
-    return op.result(run, shape)
+    return op.result(run, shape, form=Regroup(Pad(before, after, zero), (permuted_view(split, axes),)))
 
 
 @operator("BATCH_TO_SPACE_ND", types=ANY)
@@ -75,7 +75,9 @@ def batch_to_space(op: Op, x: Operand, block_shape: Operand, crops: Operand) -> 
     if 0 in shape:
         return op.result(lambda *_: np.empty(shape, x.dtype), shape)
     _, inside = padded_layout(shape, before, after)
-    return op.result(lambda x, *_: _rearrange(x, split, axes, full)[inside], shape)
+    crop = box_view(full, [range(low, low + size) for low, size in zip(before, shape, strict=True)])
+    form = Regroup(None, (permuted_view(split, axes), crop)[: 1 + (shape != full)])
+    return op.result(lambda x, *_: _rearrange(x, split, axes, full)[inside], shape, form=form)
 
 
 def _blocks(op: Op, x: Operand, block_shape: Operand, amounts: Operand) -> tuple[list[int], Shape, Shape]:

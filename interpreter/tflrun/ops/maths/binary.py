@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from tflparse import ExecutionError
-from tflrun.forms.pointwise import IntegerMap
+from tflrun.forms.pointwise import FloatMap, IntegerMap
 from tflrun.ops._quantization import is_quantized, quantized_differently
 from tflrun.ops.pointwise._plain import binary_shape, mapped, refusing_zero
 from tflrun.ops.pointwise._quantized import through_floats, total_requantization, wide_cost
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import same_type
 from tflrun.prepare.types import BYTES, COMPLEX, FLOATS, NUMBERS
+
+_POWERS = {2: "POW_2", 3: "POW_3"}  # as in norms and in GELU
 
 
 @operator("ADD_N", types=(*NUMBERS, *COMPLEX), widens=True)
@@ -39,6 +41,8 @@ def power(op: Op, base: Operand, exponent: Operand) -> Kernel:
     shape = binary_shape(op, base, exponent)
     if is_quantized(base):
         return through_floats(op, np.power, shape, base, exponent)
+    if base.type == "FLOAT32" and exponent.is_constant and exponent.size == 1:
+        return mapped(op, np.power, shape, FloatMap(_POWERS.get(exponent.value.item(), op.name)))
     return mapped(op, np.power if base.dtype.kind == "f" else _integer_power, shape)
 
 
