@@ -50,6 +50,17 @@ def test_the_index_minus_one_is_an_absent_operand_and_not_the_last_tensor(tmp_pa
     assert "CONV_2D" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("field", ["deprecated_builtin_code", "builtin_code"])
+def test_an_operator_code_may_be_in_either_field(field, tmp_path):
+    # https://github.com/tensorflow/tensorflow/issues/46663
+    b = Builder()
+    b.output(b.add("CUMSUM", b.add("NEG", b.input([2])), b.constant(0)))
+    document = as_document(b, tmp_path)
+    # CUMSUM is 128, which the old field cannot hold.
+    document["operator_codes"] = [{field: 59}, {"deprecated_builtin_code": 127, "builtin_code": 128}]
+    assert load_document(document).invoke([1.0, 2.0])[0].tolist() == [-1, -3]
+
+
 def test_a_sparse_buffer_is_smaller_than_its_shape(tmp_path):
     # https://github.com/google-ai-edge/LiteRT/issues/131
     columns = ir.SparseDimension("SPARSE_CSR", 0, (0, 1, 2), (2, 0))

@@ -27,7 +27,8 @@ def accumulating(name, accumulator, input_scale, weight_scale, output_scale):
     return b.build(), np.zeros(shape, np.int8)
 
 
-# https://github.com/tensorflow/tensorflow/issues/25087 and /issues/102943
+# https://github.com/tensorflow/tensorflow/issues/25087
+# https://github.com/tensorflow/tensorflow/issues/102943
 JUST_BELOW_A_HALF = 7984, 1, 0.0014402703931141053, 1
 REPORTED_SCALES = 585, 0.05296124517917633, 0.024093778803944588, 0.11484327912330627
 
@@ -52,6 +53,7 @@ def test_rounding_twice_differs_from_the_real_product(name, layer, results):
 
 
 def test_each_unit_of_a_dense_layer_has_its_own_scale():
+    # https://github.com/tensorflow/tflite-micro/pull/2602
     b = Builder()
     weights = b.constant(np.int8([[1], [1]]), scale=[1, 2])
     b.output(b.add("FULLY_CONNECTED", b.input([1, 1], "INT8", scale=1), weights))
@@ -60,6 +62,7 @@ def test_each_unit_of_a_dense_layer_has_its_own_scale():
 
 @pytest.mark.parametrize("bias", [(), (None,)])
 def test_a_convolution_without_bias_pads_with_the_zero_point(bias):
+    # https://github.com/apache/tvm/pull/4816
     b = Builder()
     x = b.input([1] * 4, "INT8", scale=1, zero_point=5)
     weights = b.constant(np.ones((1, 3, 3, 1), np.int8), scale=1)
@@ -68,6 +71,7 @@ def test_a_convolution_without_bias_pads_with_the_zero_point(bias):
 
 
 def test_transpose_conv_pads_each_axis_by_itself():
+    # https://github.com/tensorflow/tensorflow/pull/24151
     rng = np.random.default_rng(0)
     b = Builder()
     x = b.input([1, 50, 54, 3])
@@ -77,6 +81,8 @@ def test_transpose_conv_pads_each_axis_by_itself():
 
 
 def test_a_transposed_constant_operand_lasts_from_call_to_call():
+    # https://github.com/tensorflow/tensorflow/pull/46749
+    # https://github.com/google-ai-edge/LiteRT/issues/8913
     matrix = np.float32([[1, 2], [3, 4]])
     b = Builder()
     product = b.add("BATCH_MATMUL", b.input([2, 2]), matrix, adj_y=True)
@@ -87,6 +93,7 @@ def test_a_transposed_constant_operand_lasts_from_call_to_call():
 
 
 def test_an_int16_dense_layer_reads_any_rank_as_rows():
+    # https://github.com/tensorflow/tensorflow/issues/48959
     rng = np.random.default_rng(0)
     x = random_values(rng, [1, 30, 5], "INT16")
     b = Builder()

@@ -28,6 +28,7 @@ def floats(values):
 
 
 def test_integer_floor_division_does_not_truncate():
+    # https://github.com/onnx/tensorflow-onnx/issues/2174
     a, b = np.int32([-3, -7, -10]), np.int32([3])
     assert run_with_litert("FLOOR_DIV", a, b).tolist() == [-1, -3, -4]
     assert run_with_litert("DIV", a, b).tolist() == [-1, -2, -3]
@@ -35,11 +36,13 @@ def test_integer_floor_division_does_not_truncate():
 
 @pytest.mark.parametrize(("name", "want"), [("ARG_MAX", [0, 1, 0, 1]), ("ARG_MIN", [2, 1, 0, 1])])
 def test_the_position_of_an_extreme_is_not_that_of_a_nan(name, want):
+    # https://github.com/tensorflow/tensorflow/issues/118532
     x = floats([[5, NAN, 3], [NAN, 7, NAN], [NAN, NAN, NAN], [NAN, -INF, -INF]])
     assert run_with_litert(name, x, 1, output={"type": "INT32"}, output_type="INT32").tolist() == want
 
 
 def test_reduce_max_skips_nan():
+    # https://github.com/tensorflow/tensorflow/issues/120298
     assert run_with_litert("REDUCE_MAX", floats([7, NAN, 4, 9, 2]), [0]) == 9
 
 

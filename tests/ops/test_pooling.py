@@ -23,6 +23,7 @@ def pairs(name, type, **details):
 
 
 def test_an_integer_average_rounds_halves_away_from_zero():
+    # https://github.com/apache/tvm/pull/20298
     x = np.int8([2, 3, -2, -3]).reshape(1, 2, 2, 1)
     (y,) = assert_matches_litert(pairs("AVERAGE_POOL_2D", "INT8", scale=1), x)
     assert y.ravel().tolist() == [3, -3]

@@ -35,6 +35,15 @@ def test_integer_keys_to_strings():
     assert found.tolist() == [[b"large", b"none"], [b"five", b"five"]]
 
 
+@pytest.mark.parametrize(("key_type", "value_type"), [("STRING", "INT64"), ("INT64", "STRING")])
+def test_tables_match_litert(key_type, value_type):
+    for rng in rounds(f"table {key_type}"):
+        known, count = random_values(rng, [12], key_type), rng.integers(1, 20)
+        values = random_values(rng, [count + 1], value_type)
+        ir = table_model(rng.choice(known[:8], count), values[1:], values[:1])
+        assert_matches_litert(ir, rng.choice(known, (2, 2)))
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [({"filled": False}, "before any HASHTABLE_IMPORT"), ({"key_type": "STRING"}, "maps STRING")],
