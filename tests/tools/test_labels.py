@@ -33,6 +33,10 @@ def test_gaps_keep_the_later_classes_in_place():
     assert parse_labels(b"a\n\nc\n", 3) == parse_labels(b"0 a\n2 c\n", 3) == {0: "a", 2: "c"}
 
 
+def test_a_detector_does_not_count_the_background():
+    assert parse_labels(b"???\nperson\n???\ncar\n") == {0: "person", 1: "???", 2: "car"}
+
+
 def test_names_may_start_with_numbers():
     assert parse_labels(b"1 euro\n2 euro\n", 2) == {0: "1 euro", 1: "2 euro"}
     assert parse_labels(b"1\n0\n", 2) == {0: "1", 1: "0"}

@@ -28,7 +28,7 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="[NAME=]FILE",
-        help=".npy, .npz, a picture, .wav, .csv or raw .bin; repeat it for each input, in order or by name or '#12'",
+        help=".npy, .npz, picture, .wav, .csv or raw .bin; one for each input, in order, by name or '#12'",
     )
     group.add_argument("--random", action="store_true", help="fill the other inputs with random values")
     group.add_argument("--seed", type=int, default=0, metavar="N", help="for --random (default: 0)")

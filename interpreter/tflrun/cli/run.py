@@ -184,7 +184,7 @@ def _print_rankings(ports: Sequence[Port], rankings: dict[int, list[list[Ranked]
             _print_classes(row)
 
 
-def _print_classes(found: Sequence[Ranked] | Sequence[Detection]) -> None:
+def _print_classes(found: Sequence[Ranked | Detection]) -> None:
     names = [printable(item.label or f"class {item.index}") for item in found]
     width = max(map(len, names), default=0)
     for name, item in zip(names, found, strict=True):
@@ -200,8 +200,10 @@ def _in_words(verdict: Verdict | None) -> str:
     if not difference.max_error and not verdict.outside:
         return "matches exactly"
     steps = "" if difference.max_steps is None else f" ({difference.max_steps:.3g} steps)"
-    figures = f"largest error {difference.max_error:.3g}{steps}, SNR {difference.snr_db:.1f} dB, cosine {difference.cosine:.6f}"
+    figures = f"largest error {difference.max_error:.3g}{steps}"
+    figures += f", SNR {difference.snr_db:.1f} dB, cosine {difference.cosine:.6f}"
     tolerances = f"atol {verdict.atol:g}, rtol {verdict.rtol:g}"
     if verdict.first is None:
         return f"matches within {tolerances}; {figures}"
-    return f"DIFFERS past {tolerances} in {verdict.outside:,} of its values, first at {list(verdict.first)}; {figures}"
+    where = f"in {verdict.outside:,} of its values, first at {list(verdict.first)}"
+    return f"DIFFERS past {tolerances} {where}; {figures}"

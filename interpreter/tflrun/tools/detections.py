@@ -36,7 +36,7 @@ class Detector(NamedTuple):
     boxes: Port
     classes: Port
     scores: Port
-    count: Port | None
+    found: Port | None  # how many rows are valid
 
     @staticmethod
     def of(ports: Sequence[Port], arrays: Sequence[Array]) -> Detector | None:
@@ -74,7 +74,7 @@ class Detector(NamedTuple):
             for port in self
         )
         labels = labels_for(self.classes, None, labels_path)
-        boxes = self._corners(boxes, image)
+        boxes, classes = self._corners(boxes, image), np.rint(classes)
         is_kept = (
             (scores >= threshold) & (np.arange(len(scores)) < count) & np.isfinite(boxes.sum(1) + classes)
         )

@@ -42,7 +42,7 @@ def check_outputs(
 
 
 def _judge(got: Array, want: Array, port: Port, atol: float | None, rtol: float | None) -> Verdict:
-    """`|got - want| <= atol + rtol * |want|`: on the stored integers if both sides have them, else on real values."""
+    """Tolerances apply to the stored integers if both sides have them, and else to real values."""
     if (1, *want.shape) == got.shape:
         want = want[None]
     if want.dtype.kind == "V" and want.itemsize == got.itemsize and got.dtype != object:

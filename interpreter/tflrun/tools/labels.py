@@ -41,6 +41,8 @@ def parse_labels(data: bytes | memoryview, classes: int | None = None) -> Labels
         lines = filled  # otherwise a blank line is a class without a name
     elif classes is not None and len(lines) == classes + 1 and lines[0].strip("_").lower() == "background":
         del lines[0]
+    elif classes is None and lines[0] == "???":
+        del lines[0]  # the background's line in COCO lists, which detectors do not count
     if classes is not None and len(lines) != classes:
         hint = "; if class 0 is the background, add a line for it" if len(lines) == classes - 1 else ""
         raise InputError(

@@ -36,7 +36,7 @@ def evaluate(
     progress: bool = False,
     **preparation: Any,
 ) -> Evaluation:
-    """Run a classifier on each sample of a data set, from its initial state. The model passed is left as it is.
+    """Run a classifier on each sample of a data set, from its initial state. The model is left as it is.
 
     data:        a folder with a subfolder of files for each class; or a .npy or .npz file or an array, with a
                  sample in each row; or a mapping of such stacks by input name.

@@ -111,7 +111,8 @@ def open_dataset(data: Data | Mapping[Any, Data], truth: Any, inputs: Ports, cla
     for stack in [*columns, *filter(None, [truths])]:
         if stack.shape[0] != columns[0].shape[0]:
             raise InputError(
-                f"{columns[0].source} has {columns[0].shape[0]:,} rows, and {stack.source} has {stack.shape[0]:,}"
+                f"{columns[0].source} has {columns[0].shape[0]:,} rows, "
+                f"and {stack.source} has {stack.shape[0]:,}"
             )
     return Dataset(columns[0].shape[0], _stacked_samples(columns, truths, classes))
 
@@ -130,7 +131,7 @@ def _usual_key(archive: Npz, usual: Sequence[str], taken: Sequence[str] = ()) ->
 
 
 def _stacks(data: Data, port: Port, inputs: Ports, is_alone: bool) -> tuple[dict[Port, Stack], Stack | None]:
-    """The samples in one file, and the true classes if it has those too. Alone, an archive may feed every input."""
+    """A file's samples, and its true classes if it has any. Alone, an archive may feed every input."""
     if not isinstance(data, str | os.PathLike):
         return {port: array_stack(np.asarray(data))}, None
     source = Source.parse(os.fspath(data))

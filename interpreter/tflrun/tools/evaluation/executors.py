@@ -25,7 +25,7 @@ _CONNECT_SECONDS = 10
 
 
 class _Processes(ProcessPoolExecutor):
-    """Ctrl-C reaches every process of a terminal. Workers start with it blocked, and leave it to their parent."""
+    """Ctrl-C reaches every process of a terminal. Workers start with it blocked, so the parent decides."""
 
     def submit(self, *call: Any, **keywords: Any) -> Future[Any]:
         if not hasattr(signal, "pthread_sigmask"):
@@ -46,7 +46,8 @@ def _processes(count: int) -> Iterator[tuple[Executor, int]]:
         yield pool, count
     except BrokenExecutor:
         raise ExecutionError(
-            "a worker process died: it ran out of memory, or the calling script lacks `if __name__ == '__main__':`"
+            "a worker process died: it ran out of memory, "
+            "or the calling script lacks `if __name__ == '__main__':`"
         ) from None
     finally:
         pool.shutdown(cancel_futures=True)

@@ -24,7 +24,7 @@ Writer = Callable[[Prediction], Any]
 
 
 class Evaluation:
-    """Shares run from 0 to 1, over the samples that were evaluated. One is None where nothing could be compared."""
+    """Shares run from 0 to 1, over the samples evaluated. One is None if there was nothing to compare."""
 
     def __init__(self, size: int, classes: int, labels: Labels, k: int, backend: str) -> None:
         self.classes, self.labels, self.k, self.backend = classes, labels, k, backend

@@ -73,9 +73,7 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
         samples = _resampled(samples, count)
     values = samples.reshape(-1)
     if 0 < sizes[0] != values.size:
-        steps.append(
-            f"{'cut' if sizes[0] < values.size else 'padded with silence'} to {sizes[0] // channels:,} samples"
-        )
+        steps.append(f"{'cut' if sizes[0] < values.size else 'padded'} to {sizes[0] // channels:,} samples")
         values = np.pad(values[: sizes[0]], (0, max(sizes[0] - values.size, 0)))
     if port.tensor.dtype.kind in "iu" and not port.tensor.quantization:
         steps.append("as 16-bit integers")

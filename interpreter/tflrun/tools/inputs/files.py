@@ -58,4 +58,4 @@ def decode(data: bytes | memoryview, wanted: str) -> str:
         ) from None
     if "\0" in text:
         raise InputError(f"this is a binary file, not {wanted}")
-    return re.sub(r"\r\n?", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
+    return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))

@@ -18,9 +18,9 @@ from tflrun.tools.ports import Port, Ports
 def random_inputs(entry_point: EntryPoint, seed: int = 0, *, given: Container[int] = ()) -> dict[int, Array]:
     """Values for `invoke`, by tensor index, for each input that needs one and is not in `given`.
 
-    Floats lie in [-1, 1), and quantised and 8-bit inputs cover their type. Other integers are 0 or 1, since they
-    tend to be indices. A dynamic size is the one that the model declares. An input's values depend only on
-    the seed and its position.
+    Floats lie in [-1, 1), and quantised and 8-bit inputs cover their type. Other integers are 0 or 1, since
+    they tend to be indices. A dynamic size is the one that the model declares. An input's values depend only
+    on the seed and its position.
     """
     if seed < 0:
         raise InputError(f"the seed must not be negative, as {seed} is")

@@ -187,13 +187,16 @@ def normalized(pixels: Array, port: Port, how: Preparation) -> Reading:
         mean, std, source = stated["mean"] or 0, stated["std"] or 1, "from the model's metadata"
     else:
         mean, std, source = 0, 255, "a guess, as the model does not say: see --mean and --std"
+    return _standardized(pixels, port, np.array(mean, ndmin=1), np.array(std, ndmin=1), source)
+
+
+def _standardized(pixels: Array, port: Port, mean: Array, std: Array, source: str) -> Reading:
+    words = "mean {} and std {}".format(*(",".join(f"{x:g}" for x in row[:5]) for row in (mean, std)))
+    if not {mean.size, std.size} <= {1, *pixels.shape[-1:]}:
+        raise InputError(f"{words} ({source}) need one number, or one for each channel of {port}")
+    if not (np.isfinite(mean).all() and np.isfinite(std).all() and std.all()):
+        raise InputError(f"{words} ({source}) must be finite, and std must not be 0")
     with np.errstate(all="ignore"):
-        mean, std = (np.array(numbers, np.float32, ndmin=1) for numbers in (mean, std))
-        words = "mean {} and std {}".format(*(",".join(f"{x:g}" for x in row[:5]) for row in (mean, std)))
-        if not {mean.size, std.size} <= {1, *pixels.shape[-1:]}:
-            raise InputError(f"{words} ({source}) need one number, or one for each channel of {port}")
-        if not (np.isfinite(mean).all() and np.isfinite(std).all() and std.all()):
-            raise InputError(f"{words} ({source}) must be finite, and std must not be 0")
-        values = (pixels.astype(np.float32) - mean) / std
-    steps = [f"normalised with {words} ({source})"] + ["quantised"] * bool(tensor.quantization)
+        values = (pixels.astype(np.float32) - mean.astype(np.float32)) / std.astype(np.float32)
+    steps = [f"normalised with {words} ({source})"] + ["quantised"] * bool(port.tensor.quantization)
     return Reading(as_input(values, port, quantize=True).reshape(pixels.shape), steps)

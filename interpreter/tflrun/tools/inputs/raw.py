@@ -30,7 +30,8 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
             "; if they are float32, add --quantize" if tensor.quantization and len(data) == 4 * count else ""
         )
         raise InputError(
-            f"the file has {len(data):,} bytes, and {port} takes {'a multiple of ' * is_dynamic}{needed:,}{hint}"
+            f"the file has {len(data):,} bytes, "
+            f"and {port} takes {'a multiple of ' * is_dynamic}{needed:,}{hint}"
         )
     values = (
         np.frombuffer(data, np.uint8) != 0 if tensor.type == "BOOL" else np.frombuffer(data, dtype).copy()

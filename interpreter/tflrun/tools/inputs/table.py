@@ -56,7 +56,7 @@ def _rows(text: str) -> list[Row]:
 
 
 def _without_headings(rows: list[Row]) -> tuple[list[Row], list[str]]:
-    """Titles and column names go, and so does a first column without a name, which is how pandas saves its index."""
+    """Titles and column names go, and so does a first column without a name: pandas' index."""
     steps = []
     last = next((row for row in reversed(rows) if any(map(_NUMBER.fullmatch, row.cells))), None)
     if last is None:
