@@ -169,6 +169,20 @@ def test_the_clock_stops_what_is_slower_than_its_estimate(model, slow_machine):
         run(model)
 
 
+@pytest.mark.parametrize(
+    "name, type", [("FLOOR_MOD", "FLOAT32"), ("STABLEHLO_REMAINDER", "FLOAT64"), ("DIV", "FLOAT16")]
+)
+def test_slow_arithmetic_is_charged_before_it_starts(name, type):
+    def model(name, type):
+        b = Builder()
+        b.output(b.add(name, x := b.input([MIB], type), x))
+        return b.build()
+
+    run(model("DIV", "FLOAT32"), work=4 * MIB)
+    with refused("work", "steps of work in one call"):
+        run(model(name, type), work=4 * MIB)
+
+
 def test_a_custom_operator_may_take_its_time(monkeypatch):
     now = [0]
     monkeypatch.setattr(time, "thread_time", lambda: now[0])

@@ -14,7 +14,8 @@ CALL_WORK = 400  # Python's overhead for one operator or one subgraph
 PREPARE_WORK = 20_000
 COMPILE_WORK = 2_000_000  # for one operator
 MACS_PER_STEP = 64
-TEXT_WORK = 8  # for each string, which NumPy handles as an object
+# Steps for an element, where one is too few: strings are objects, and NumPy converts float16 in software.
+_ELEMENT_WORK = {"STRING": 8, "FLOAT16": 5, "COMPLEX64": 4, "COMPLEX128": 4}
 
 
 def tensor_bytes(tensor: Operand) -> int:
@@ -41,7 +42,7 @@ def check_size(tensor: Operand, limits: Limits) -> None:
 
 def work_of(node: Node) -> int:
     elements = sum(
-        tensor.size * (TEXT_WORK if tensor.type == "STRING" else 1)
+        tensor.size * _ELEMENT_WORK.get(tensor.type, 1)
         for tensor in (*node.inputs, *node.outputs)
         if tensor is not None
     )

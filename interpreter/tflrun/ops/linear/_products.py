@@ -102,7 +102,7 @@ def stacked_matrices(shape: Shape, depth: int, weights_rank: int) -> Product:
 
     count = math.prod(shape[:-2])
     return Product(
-        shape, depth, lambda w: w.transpose(columns_last), multiply, uniform=False, work=10 * count
+        shape, depth, lambda w: w.transpose(columns_last), multiply, uniform=False, work=60 * count
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from tflparse import ExecutionError
 from tflrun.forms.pointwise import FloatMap, IntegerMap
 from tflrun.ops._quantization import is_quantized, quantized_differently
-from tflrun.ops.pointwise._plain import binary_shape, mapped, refusing_zero
+from tflrun.ops.pointwise._plain import binary_shape, mapped, refusing_zero, with_remainder_cost
 from tflrun.ops.pointwise._quantized import through_floats, total_requantization, wide_cost
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import same_type
@@ -58,7 +58,9 @@ def floor_division(op: Op, a: Operand, b: Operand) -> Kernel:
     if a.dtype.kind != "f":  # on the stored integers, whatever their scale
         form = IntegerMap(op.name) if b.is_constant and b.size == 1 and b.value.item() > 0 else None
         return refusing_zero(op.result(np.floor_divide if is_quotient else np.remainder, shape, form=form))
-    return mapped(op, _floored_quotient if is_quotient else np.remainder, shape)
+    if is_quotient:
+        return mapped(op, _floored_quotient, shape)
+    return with_remainder_cost(mapped(op, np.remainder, shape), a)
 
 
 def _floored_quotient(a: Array, b: Array) -> Array:

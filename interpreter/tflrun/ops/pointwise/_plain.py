@@ -68,3 +68,9 @@ def in_blocks(function: Callable[[Array], Array], shape: Shape) -> Callable[[Arr
         return result.reshape(shape)
 
     return run
+
+
+def with_remainder_cost(kernel: Kernel, x: Operand) -> Kernel:
+    """The remainder of floats takes a step for every few bits that their exponents differ by."""
+    steps = np.finfo(x.dtype).maxexp // 8 if x.dtype.kind == "f" else 0
+    return kernel._replace(work=steps * math.prod(kernel.shapes[0] or ()))

@@ -6,6 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tflrun.numerics.fixed_point import truncating_divide
+from tflrun.numerics.float_functions import logistic
+from tflrun.ops.pointwise._plain import with_remainder_cost
 from tflrun.ops.stablehlo._shared import require_unquantized
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape, require, same_type
@@ -20,8 +23,8 @@ _BITS = (*INTEGERS, "BOOL")
 def _divide(a: Array, b: Array) -> Array:
     if a.dtype.kind not in "iu":
         return a / b
-    # Towards zero. As in XLA, dividing by zero sets every bit.
-    return np.where(b == 0, np.invert(np.zeros((), a.dtype)), (a - np.fmod(a, b)) // b)
+    # As in XLA, dividing by zero sets every bit.
+    return np.where(b == 0, np.invert(np.zeros((), a.dtype)), truncating_divide(a, b))
 
 
 def _remainder(a: Array, b: Array) -> Array:
@@ -42,7 +45,7 @@ _UNARY: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
     "EXPONENTIAL": (np.exp, _INEXACT),
     "FLOOR": (np.floor, FLOATS),
     "LOG": (np.log, _INEXACT),
-    "LOGISTIC": (lambda x: 1 / (1 + np.exp(-x)), _INEXACT),
+    "LOGISTIC": (logistic, _INEXACT),
     "NEGATE": (np.negative, _ARITHMETIC),
     "RSQRT": (lambda x: 1 / np.sqrt(x), _INEXACT),
     "TANH": (np.tanh, _INEXACT),
@@ -76,7 +79,8 @@ def unary(op: Op, x: Operand) -> Kernel:
 
 
 def binary(op: Op, a: Operand, b: Operand) -> Kernel:
-    return _map(op, _BINARY[op.name.removeprefix("STABLEHLO_")][0], a, b)
+    kernel = _map(op, _BINARY[op.name.removeprefix("STABLEHLO_")][0], a, b)
+    return with_remainder_cost(kernel, a) if op.name == "STABLEHLO_REMAINDER" else kernel
 
 
 for _name, (_, _types) in (_UNARY | _BINARY).items():
