@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tflparse import ExecutionError, TflError, ValidationError
+from tflparse.records import NamedTuple
 from tflrun.engine.costs import PREPARE_WORK, check_size, known_bytes, work_of
 from tflrun.engine.graph import Graph
 from tflrun.engine.site import Site

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tflparse import ExecutionError
+from tflparse.records import NamedTuple
 from tflrun.engine.costs import PREPARE_WORK, check_size, known_bytes, work_of
 from tflrun.engine.site import Site
 from tflrun.prepare import Array, Operand

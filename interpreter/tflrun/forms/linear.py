@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from tflparse.records import NamedTuple
 from tflrun.numerics.requantize import Requantization
 from tflrun.prepare import Array, Operand, Shape
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
+from tflparse.records import NamedTuple
 from tflrun.prepare import Array, Shape
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
 
+from tflparse.records import NamedTuple
 from tflrun.prepare import Array, Operand
 
 Multiplier = tuple[int, int]  # and its shift, as `fixed_point.multiply` takes them

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from tflparse.records import NamedTuple
 from tflrun.numerics.fixed_point import (
     Array,
     high_multiply,

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from tflparse import ir
+from tflparse.records import NamedTuple
 from tflrun.prepare.op import Kernel
 from tflrun.prepare.operand import Operand
 

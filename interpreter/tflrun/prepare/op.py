@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
 from tflparse import Limits, ir
+from tflparse.records import NamedTuple
 from tflrun.prepare.operand import Array, Operand, Shape
 
 if TYPE_CHECKING:

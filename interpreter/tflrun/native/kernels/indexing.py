@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
+from tflparse.records import NamedTuple
 from tflrun.forms.movement import Gather, Overwrite, Unpool
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.native.kernels.copying import BYTES_PER_CYCLE, Place, add_copy, copy_run, run_lanes

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from tflparse.records import NamedTuple
 from tflrun.forms.pointwise import TopK
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.native.kernels.loops import indices

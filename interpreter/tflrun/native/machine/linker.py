@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from typing import NamedTuple
+
+from tflparse.records import NamedTuple
 
 # Code must be placed at a multiple of this. AArch64 addresses its constants by page.
 CODE_ALIGNMENT = {"x86_64": 64, "aarch64": 4096}

@@ -6,8 +6,7 @@ sum is still taken by the same steps, so no result changes.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from tflparse.records import NamedTuple
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.native.kernels.linear.depthwise import Channelwise, fill_padding, output_row
 from tflrun.native.kernels.linear.finish import Floats, Writer

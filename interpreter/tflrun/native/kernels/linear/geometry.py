@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from tflparse.records import NamedTuple
 from tflrun.forms.linear import Window
 from tflrun.native.emit import Value
 from tflrun.prepare import Shape

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from tflparse.records import NamedTuple
 from tflrun.native.cpu import Cpu
 from tflrun.native.emit import Value, bits
 from tflrun.native.kernels.instructions import dot_pairs, dot_quads, pin
