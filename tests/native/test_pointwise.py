@@ -24,7 +24,7 @@ def test_random_shapes(name, type):
 
 
 @pytest.mark.parametrize("type", BYTES)
-@pytest.mark.parametrize("name", ["ADD", "SUB", "MUL"])
+@pytest.mark.parametrize("name", ["ADD", "SUB", "MUL", "SQUARED_DIFFERENCE"])
 def test_every_pair_of_bytes(name, type):
     values = np.arange(256, dtype=np.uint8).view(type.lower())
     for rng in rounds(f"pairs {name} {type}"):

@@ -66,6 +66,16 @@ class QuantizedProduct(NamedTuple):
     requantization: Requantization
 
 
+class QuantizedSquare(NamedTuple):
+    """`requantization((rescale(a) - rescale(b)) ** 2)`, with `rescale` as in a QuantizedSum."""
+
+    left_shift: int
+    zero_points: tuple[int, int]
+    multipliers: tuple[int, int]
+    shifts: tuple[int, int]
+    requantization: Requantization
+
+
 class QuantizedLeak(NamedTuple):
     """PRELU. Less their zero points, `positive(x)` where x is not negative, else `negative(x * alpha)`."""
 

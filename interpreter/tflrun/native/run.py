@@ -88,7 +88,7 @@ class CompiledRun:
         workspace.run()
         if workspace.fault[0]:
             self._raise_fault(workspace)
-        results = [view.copy() for view in workspace.outputs]
+        results = [*map(np.ndarray.copy, workspace.outputs)]
         self._idle.append(workspace)
         return results
 

@@ -1,4 +1,4 @@
-"""The int8 LSTM and SVDF, which multiply one vector at a time by their weights."""
+"""The int8 LSTM and SVDF."""
 
 from __future__ import annotations
 
@@ -10,55 +10,13 @@ from tflrun.forms.recurrent import CellMath, IntegerLstm, Multiplier, Svdf, Svdf
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.native.kernels.copying import copy_run
 from tflrun.native.kernels.folds import Fold
-from tflrun.native.kernels.instructions import dot_pairs
-from tflrun.native.kernels.loops import covering, fitting_lanes, indices, pieces
+from tflrun.native.kernels.loops import indices, pieces
 from tflrun.native.kernels.lstm import Recurrence, blocks, has_own_states
 from tflrun.native.kernels.requantize import multiply
 from tflrun.native.kernels.tensors import raw_element
-from tflrun.native.program import Buffer, Program, lowers
-from tflrun.prepare import Array
+from tflrun.native.kernels.vector_products import GROUPS, Matrix, packed
+from tflrun.native.program import Program, lowers
 from tflrun.prepare.node import Node
-
-_GROUPS = 4  # vectors of sums that are worked out together: an LSTM's gates
-
-
-def _packed(program: Program, weights: Array, bias: Array | int, zero_point: int) -> tuple[Buffer, Buffer]:
-    """Weights [groups, rows, depth] as [blocks, pairs, groups, lanes, 2], and where their sums start."""
-    (_, rows, depth), lanes = weights.shape, program.cpu.lanes
-    padded = np.zeros((_GROUPS, rows + -rows % lanes, depth + depth % 2), np.int8)
-    padded[:, :rows, :depth] = weights
-    starts = np.zeros(padded.shape[:2], np.int64)
-    starts[:, :rows] = bias - zero_point * weights.sum(2, np.int64)
-    return (
-        program.constant(
-            padded.reshape(_GROUPS, -1, lanes, padded.shape[2] // 2, 2).transpose(1, 3, 0, 2, 4)
-        ),
-        program.constant(starts.astype(np.int32).reshape(_GROUPS, -1, lanes).transpose(1, 0, 2)),
-    )
-
-
-class _Matrix:
-    """Takes the two buffers of `_packed` from the arguments. It holds the vector as int16 in `staged`."""
-
-    def __init__(self, f: Function, depth: int, staged: Pointer) -> None:
-        self.f, self.depth, self.staged = f, depth, staged
-        self.weights, self.starts = f.argument("i8"), f.argument("i32")
-
-    def take(self, vector: Pointer) -> None:
-        lanes = fitting_lanes(self.depth, 2 * self.f.cpu.lanes)
-        for start in covering(self.f, self.depth, lanes):
-            (self.staged + start).store((vector + start).load(lanes).to("i16"))
-
-    def sums(self, row: Value) -> list[Value]:
-        """For each group, of the block that starts at this row."""
-        lanes, pairs = self.f.cpu.lanes, -(-self.depth // 2)
-        totals = [(self.starts + row * _GROUPS + group * lanes).load(lanes) for group in range(_GROUPS)]
-        with self.f.loop(0, pairs, carry=totals) as index:
-            pair = (self.staged.view("i32") + index).load().splat(lanes).reinterpret("i16")
-            weights = self.weights + (row * pairs + index * lanes) * (2 * _GROUPS)
-            factors = [(weights + 2 * lanes * group).load(2 * lanes).to("i16") for group in range(_GROUPS)]
-            totals[:] = dot_pairs(totals, pair, factors)
-        return totals
 
 
 def _fit(*multipliers: Multiplier) -> bool:
@@ -94,8 +52,8 @@ def lower_integer_lstm(program: Program, node: Node, form: IntegerLstm) -> None:
     program.call(
         integer_lstm,
         IntegerRecurrence(layout, math),
-        *_packed(program, weights, biases, layer.input.zero_point),
-        *_packed(program, recurrent, 0, h.zero_point),
+        *packed(program, weights, biases, layer.input.zero_point),
+        *packed(program, recurrent, 0, h.zero_point),
         *(program.shared[squash] for squash in squashes),
         program.tensor(layer.input),
         program.tensor(node.outputs[0]),
@@ -115,7 +73,7 @@ def _look_up(table: Pointer, x: Value) -> Value:
 def integer_lstm(f: Function, spec: IntegerRecurrence) -> None:
     (layout, math), scratch = spec, f.scratch.view("i16")
     depth, cells = layout.depth, layout.cells
-    weights, recurrent = _Matrix(f, depth, scratch), _Matrix(f, cells, scratch + (depth + depth % 2))
+    weights, recurrent = Matrix(f, depth, scratch), Matrix(f, cells, scratch + (depth + depth % 2))
     logistic, tanh, cell_tanh = (f.argument("i16") for _ in range(3))
     source, target, output_state, cell_state = map(f.argument, ("i8", "i8", "i8", "i16"))
 
@@ -131,7 +89,7 @@ def integer_lstm(f: Function, spec: IntegerRecurrence) -> None:
             weights.take(source + row * depth)
             recurrent.take(h)
             for start, lanes in blocks(f, cells, layout.block):
-                gates = map(gate, range(_GROUPS), weights.sums(start), recurrent.sums(start))
+                gates = map(gate, range(GROUPS), weights.sums(start), recurrent.sums(start))
                 admit, forget, candidate, emit = (x.first(lanes) for x in gates)
                 cell = multiply(forget * (c + start).load(lanes).to("i32"), *math.kept)
                 cell = _saturated(cell + _saturated(multiply(admit * candidate, *math.added)))
@@ -154,15 +112,15 @@ class Filtering(NamedTuple):
 @lowers(Svdf, accepts=lambda _, form: _fit(form.math.to_state, form.math.to_output))
 def lower_svdf(program: Program, node: Node, form: Svdf) -> None:
     (filters, depth), (batch, units), lanes = form.features.shape, node.outputs[0].shape, program.cpu.lanes
-    features = np.zeros((filters + -filters % (_GROUPS * lanes), depth), np.int8)
+    features = np.zeros((filters + -filters % (GROUPS * lanes), depth), np.int8)
     features[:filters] = form.features.value
-    groups = features.reshape(-1, _GROUPS, lanes, depth).swapaxes(0, 1).reshape(_GROUPS, -1, depth)
+    groups = features.reshape(-1, GROUPS, lanes, depth).swapaxes(0, 1).reshape(GROUPS, -1, depth)
     times = form.times.value.reshape(units, -1)
     bias = (form.bias.value if form.bias else 0) - form.math.state_zero_point * times.sum(1, np.int64)
     program.call(
         svdf,
         Filtering(depth, filters, form.times.shape[1], units, raw_element(form.state), form.math),
-        *_packed(program, groups, 0, form.input.zero_point),
+        *packed(program, groups, 0, form.input.zero_point),
         program.tensor(form.times),
         program.constant(bias.astype(np.int32)),
         program.tensor(form.input),
@@ -177,8 +135,8 @@ def lower_svdf(program: Program, node: Node, form: Svdf) -> None:
 def svdf(f: Function, spec: Filtering) -> None:
     depth, filters, memory, units, element, math = spec
     newest, lanes, span = f.scratch.view("i32"), f.cpu.lanes, filters * memory // units
-    rows = -(-filters // (_GROUPS * lanes)) * lanes
-    features = _Matrix(f, depth, (newest + rows * _GROUPS).view("i16"))
+    rows = -(-filters // (GROUPS * lanes)) * lanes
+    features = Matrix(f, depth, (newest + rows * GROUPS).view("i16"))
     times, bias, source, target, state = map(f.argument, (element, "i32", "i8", "i8", element))
 
     def products(start: Value, lanes: int) -> Value:
@@ -191,7 +149,7 @@ def svdf(f: Function, spec: Filtering) -> None:
         with f.loop(0, rows, lanes) as row:
             for group, total in enumerate(features.sums(row)):
                 feature = _saturated(multiply(total, *math.to_state), int(element[1:]))
-                (newest + row * _GROUPS + group * lanes).store(feature + math.state_zero_point)
+                (newest + row * GROUPS + group * lanes).store(feature + math.state_zero_point)
         # Each filter's oldest feature moves to where the filter before it is about to get its newest.
         for start, count in pieces(f, filters * memory - 1, 2 * lanes):
             (history + start).store((history + start + 1).load(count))

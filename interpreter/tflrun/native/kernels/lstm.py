@@ -90,12 +90,16 @@ def lstm(f: Function, spec: Recurrence) -> None:
                 sums = gates_at(packed)
                 accumulate(sums, packed + 4 * block, source + row * depth, depth)
                 accumulate(sums, packed + 4 * block * (1 + depth), h, cells)
-                admit, forget, candidate, emit = (total.first(lanes) for total in sums)
-                cell = logistic(forget) * (c + start).load(lanes) + logistic(admit) * tanh(candidate)
-                cell = cell.clip(-spec.cell_clip, spec.cell_clip)
-                (c + start).store(cell)
-                (output + start).store(logistic(emit) * tanh(cell))
+                update_cells([x.first(lanes) for x in sums], c + start, output + start, spec.cell_clip)
             copy_run(output, h, cells)
+
+
+def update_cells(sums: list[Value], c: Pointer, output: Pointer, cell_clip: float) -> None:
+    admit, forget, candidate, emit = sums
+    cell = logistic(forget) * c.load(admit.lanes) + logistic(admit) * tanh(candidate)
+    cell = cell.clip(-cell_clip, cell_clip)
+    c.store(cell)
+    output.store(logistic(emit) * tanh(cell))
 
 
 def blocks(f: Function, cells: int, block: int) -> Iterator[tuple[Value, int]]:

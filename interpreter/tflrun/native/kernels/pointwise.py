@@ -14,6 +14,7 @@ from tflrun.forms.pointwise import (
     Quantize,
     QuantizedLeak,
     QuantizedProduct,
+    QuantizedSquare,
     Requantize,
     Select,
 )
@@ -75,6 +76,13 @@ def _product(form: Any, type: str, a: Value, b: Value) -> Value:
     return requantize((a - form.zero_points[0]) * (b - form.zero_points[1]), form.requantization)
 
 
+def _square(form: Any, type: str, *operands: Value) -> Value:
+    sides = zip(operands, form.zero_points, form.multipliers, form.shifts, strict=True)
+    a, b = (multiply(x - zero_point << form.left_shift, *by) for x, zero_point, *by in sides)
+    difference = a - b
+    return requantize(difference * difference, form.requantization)
+
+
 def _leak(form: Any, type: str, x: Value, alpha: Value) -> Value:
     x, alpha = x - form.zero_points[0], alpha - form.zero_points[1]
     return x.compare("slt", 0).select(requantize(x * alpha, form.negative), requantize(x, form.positive))
@@ -93,6 +101,7 @@ _EMITTERS: dict[type, Any] = {
     Quantize: _quantize,
     Dequantize: _dequantize,
     QuantizedProduct: _product,
+    QuantizedSquare: _square,
     QuantizedLeak: _leak,
     Requantize: _requantize,
     IntegerMap: lambda form, _, *operands: INTEGER_FUNCTIONS[form.function](*operands),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflrun.forms.pointwise import IntegerMap, QuantizedProduct, QuantizedSum
+from tflrun.forms.pointwise import IntegerMap, QuantizedProduct, QuantizedSquare, QuantizedSum
 from tflrun.numerics import transcendental
 from tflrun.numerics.fixed_point import (
     bit_length,
@@ -14,6 +14,7 @@ from tflrun.numerics.fixed_point import (
     power_of_two,
     quantize_multiplier,
     rounding_shift,
+    truncating_divide,
 )
 from tflrun.numerics.requantize import Requantization
 from tflrun.ops._quantization import is_quantized
@@ -93,7 +94,9 @@ def squared_difference(op: Op, a: Operand, b: Operand) -> Kernel:
         return mapped(op, _squared_difference, shape)
     scales = _CommonScale.of(a, b, 7 if a.type in BYTES else 0)  # the square must fit in 32 bits
     finish = requantization(op.output, scales.unit * scales.unit / op.output.scale)
-    return paired(op, a, b, shape, lambda a, b: finish(_squared_difference(*_align(scales, a, b))))
+    zero_points = a.zero_point, b.zero_point
+    form = QuantizedSquare(scales.left_shift, zero_points, scales.multipliers, scales.shifts, finish)
+    return paired(op, a, b, shape, lambda a, b: finish(_squared_difference(*_align(scales, a, b))), form)
 
 
 def _squared_difference(a: Array, b: Array) -> Array:
@@ -133,16 +136,12 @@ def div(op: Op, a: Operand, b: Operand) -> Kernel:
     if a.dtype.kind in "fc":
         return activated(op, np.divide, shape)
     if not is_quantized(a):
-        return refusing_zero(activated(op, _truncated_quotient, shape))
+        return refusing_zero(activated(op, truncating_divide, shape))
     scale = a.scale / (np.float64(b.scale) * op.output.scale)
     finish = requantization(op.output, scale, op.options.fused_activation_function)
     return refusing_zero(
         paired(op, a, b, shape, lambda a, b: _quantized_quotient(a, b, finish)), b.zero_point
     )
-
-
-def _truncated_quotient(a: Array, b: Array) -> Array:
-    return (a - np.fmod(a, b)) // b
 
 
 def _quantized_quotient(a: Array, b: Array, by: Requantization) -> Array:
