@@ -29,8 +29,15 @@ def read_document(data: bytes | memoryview, schema: str, limits: Limits = DEFAUL
 class _OutOfBounds(Exception):
     """An offset or length leads outside the data. The path to it is gathered on the way up."""
 
-    def __init__(self) -> None:
-        self.path = ""
+    def __init__(self, path: str = "") -> None:
+        self.path = path
+
+
+_OVERRUNS = (_OutOfBounds, struct.error)
+
+
+def _path(error: Exception) -> str:
+    return error.path if isinstance(error, _OutOfBounds) else ""
 
 
 class BinaryReader:
@@ -49,8 +56,8 @@ class BinaryReader:
     def root(self) -> Document:
         try:
             return self._table(self.schema.root, self._follow(0))
-        except _OutOfBounds as error:
-            raise self._damaged(error.path.lstrip(".") or "the root table") from None
+        except _OVERRUNS as error:
+            raise self._damaged(_path(error).lstrip(".") or "the root table") from None
         finally:
             self._layouts.clear()  # they refer to this reader, and would keep a mapped file open
 
@@ -80,17 +87,11 @@ class BinaryReader:
             self._expanded += min(size, -self._unspent) * growth
             enforce("expanded_bytes", self._expanded, self.limits.expanded_bytes, "bytes of repeated data")
 
-    def _unpack(self, unpack_from: Callable[[memoryview, int], tuple[Any, ...]], position: int) -> Any:
-        try:
-            return unpack_from(self.data, position)[0]
-        except struct.error:
-            raise _OutOfBounds from None
-
     def _follow(self, position: int) -> int:
-        return position + self._unpack(_OFFSET, position)
+        return position + _OFFSET(self.data, position)[0]
 
     def _table(self, table: str, position: int) -> Document:
-        vtable = position - self._unpack(_SIGNED_OFFSET, position)
+        vtable = position - _SIGNED_OFFSET(self.data, position)[0]
         layout = self._layouts.get((table, vtable))
         if layout is None:
             layout = self._layouts[table, vtable] = self._layout(table, vtable)
@@ -102,14 +103,13 @@ class BinaryReader:
         try:
             for field, offset, read in layout:
                 values[field.name] = read(field, position + offset, values)
-        except _OutOfBounds as error:
-            error.path = f".{field.name}{error.path}"
-            raise
+        except _OVERRUNS as error:
+            raise _OutOfBounds(f".{field.name}{_path(error)}") from None
         return values
 
     def _layout(self, table: str, vtable: int) -> _Layout:
         """The fields that a vtable says are present: where each is, and how to read it."""
-        size = self._unpack(_VTABLE_BYTES, vtable) if vtable >= 0 else 0
+        size = _VTABLE_BYTES(self.data, vtable)[0] if vtable >= 0 else 0
         if size < 4 or size % 2:
             raise _OutOfBounds
         offsets = struct.unpack(f"<{size // 2}H", self._take(vtable, size, _VECTOR_GROWTH))[2:]
@@ -126,8 +126,8 @@ class BinaryReader:
         return self._children if field.vector else self._child
 
     def _scalar(self, field: Field, position: int, _: Document) -> Any:
-        value = self._unpack(_SCALARS[field.code], position)
-        return field.names.get(value, value) if field.names else comparable(value)
+        value = _SCALARS[field.code](self.data, position)[0]
+        return comparable(value) if field.code == "f" else field.names.get(value, value)
 
     def _scalars(self, field: Field, position: int, _: Document) -> Any:
         if field.holds_bytes:
@@ -141,10 +141,10 @@ class BinaryReader:
         return values
 
     def _bytes(self, vector: int, growth: int) -> memoryview:
-        return self._take(vector + 4, self._unpack(_OFFSET, vector), growth)
+        return self._take(vector + 4, _OFFSET(self.data, vector)[0], growth)
 
     def _numbers(self, code: str, vector: int) -> tuple[Any, ...]:
-        count = self._unpack(_OFFSET, vector)
+        count = _OFFSET(self.data, vector)[0]
         stored = self._take(vector + 4, count * struct.calcsize(code), _VECTOR_GROWTH)
         return struct.unpack(f"<{count}{code}", stored)
 
@@ -163,9 +163,8 @@ class BinaryReader:
         for index, offset in enumerate(self._numbers("I", vector)):
             try:
                 children.append(self._object(field, vector + 4 + 4 * index + offset))
-            except _OutOfBounds as error:
-                error.path = f"[{index}]{error.path}"
-                raise
+            except _OVERRUNS as error:
+                raise _OutOfBounds(f"[{index}]{_path(error)}") from None
         return children if field.kind == "table" else tuple(children)
 
     def _object(self, field: Field, position: int) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -61,6 +62,7 @@ def _storage(type_name: str) -> _Storage:
     return _STORAGE[type_name]
 
 
+@cache
 def numpy_dtype(type_name: str) -> np.dtype:
     """The dtype of a tensor's values in memory. Strings are objects, each a `bytes`."""
     storage = _storage(type_name)
@@ -81,6 +83,7 @@ def type_name(dtype: DTypeLike) -> str:
     raise UnsupportedError(f"no tensor type holds values of dtype {dtype}")
 
 
+@cache
 def integer_range(type_name: str) -> tuple[int, int]:
     """The lowest and the highest value of an integer type."""
     storage = _storage(type_name)

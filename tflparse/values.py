@@ -33,7 +33,8 @@ def read_constant(model: Model, tensor: Tensor, limits: Limits = DEFAULT_LIMITS)
     dtype = numpy_dtype(tensor.type)
     needed = math.prod(tensor.shape) * dtype.itemsize
     allowed = limits.expanded_bytes + FREE_EXPANSION * len(data)
-    enforce("expanded_bytes", needed, allowed, f"bytes to expand {_describe(tensor)}")
+    if needed > allowed:
+        enforce("expanded_bytes", needed, allowed, f"bytes to expand {_describe(tensor)}")
     values = _decode(data, tensor.type, dtype, count)
     if tensor.sparsity:
         values = sparse.densify(values, tensor.sparsity, tensor.shape)
@@ -100,9 +101,9 @@ def _check_readable(tensor: Tensor) -> None:
         raise UnsupportedError("constants of this type are not supported")
     if len(shape) > _MAX_RANK:
         raise UnsupportedError(f"rank {len(shape)} is above the highest supported, {_MAX_RANK}")
-    if min(shape, default=0) < 0:
+    if shape and min(shape) < 0:
         raise ValidationError("a constant cannot have a negative size")
-    if math.prod(size for size in shape if size) > _MAX_ELEMENTS:
+    if math.prod(filter(None, shape)) > _MAX_ELEMENTS:
         raise ValidationError("no array can have this shape")
     is_ggml = tensor.type.startswith("GGML")
     if is_ggml and (not shape or shape[-1] % packing.GGML_BLOCK):

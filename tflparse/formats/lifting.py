@@ -89,6 +89,8 @@ class _Lifter:
         self.opcodes: list[tuple[str, Document]] = []
 
     def extra(self, table: str, rest: Document) -> Document:
+        if rest.items() <= self.schema.defaults(table).items():
+            return {}
         fields = self.schema.fields(table)
         return {name: _detached(value) for name, value in rest.items() if value != fields[name].default}
 

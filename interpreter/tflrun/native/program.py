@@ -26,8 +26,7 @@ def aligned_zeros(shape: int | Sequence[int], dtype: Any) -> Array:
     """An array that compiled code may use: aligned, with slack behind it."""
     size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.zeros(size + ALIGNMENT + SLACK, np.uint8)
-    start = -raw.ctypes.data % ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
 
 
 class Variable(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from tflparse import ValidationError
 from tflparse.dtypes import integer_range
-from tflrun.numerics.fixed_point import Array, round_half_away
+from tflrun.numerics.fixed_point import Array
 
 # NONE has no bounds at all, so infinities survive.
 BOUNDS = {
@@ -45,9 +46,14 @@ def quantized_bounds(name: str, type: str, scale: np.float32, zero_point: int) -
     if name not in BOUNDS:
         raise ValidationError(f"the fused activation {name} has no quantised form")
     type_low, type_high = integer_range(type)
-    steps = np.clip(np.array(BOUNDS[name], np.float32) / scale, -(2.0**31), 2.0**31)
-    low, high = (min(max(int(step) + zero_point, type_low), type_high) for step in round_half_away(steps))
-    return low, high
+
+    def quantized(bound: float) -> int:
+        steps = float(np.float32(bound) / scale)
+        rounded = int(math.copysign(min(abs(steps), 2.0**31) + 0.5, steps))  # exact, as steps is a float32
+        return min(max(rounded + zero_point, type_low), type_high)
+
+    low, high = BOUNDS[name]
+    return quantized(low), quantized(high)
 
 
 def xnnpack_bounds(name: str, type: str, scale: np.float32, zero_point: int) -> tuple[int, int]:

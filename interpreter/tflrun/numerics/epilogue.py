@@ -88,10 +88,15 @@ def _by_line(by: Requantization, offset: Array, reach: int) -> Epilogue | None:
     if coarse.size > _MOST_CHANNELS_CHECKED:
         return None
     for base in (start,) if step is None else (start, start - step):
-        if coarse.size and _grazes(slope[coarse], base[coarse], largest[coarse], magnitude[coarse], levels):
+        live = coarse
+        if coarse.size > 1:  # training leaves dead channels, which stay well between two levels
+            middle = offset * slope + base
+            live = coarse[(np.abs(middle - np.rint(middle)) <= reach * slope + magnitude * 2**-48)[coarse]]
+        if live.size and _grazes(slope[live], base[live], largest[live], magnitude[live], levels):
             return None
     vectors = slope, offset * slope + start, *(() if step is None else (step,))
-    return _line(by, *np.broadcast_arrays(*vectors))
+    channels = max(slope.size, offset.size)
+    return _line(by, *(vector.repeat(channels // vector.size) for vector in vectors))
 
 
 def _grazes(slope: Array, base: Array, largest: Array, magnitude: Array, levels: int) -> bool:

@@ -20,16 +20,22 @@ def round_half_away(x: Any) -> Any:
 def quantize_multiplier(real: Any) -> tuple[Array, Array]:
     """QuantizeMultiplier: `real` as `multiplier * 2**(shift - 31)`, element by element."""
     fraction, shift = np.frexp(np.asarray(real, np.float64))
-    multiplier = round_half_away(fraction * 2.0**31).astype(np.int64)
-    carried = multiplier == 1 << 31
-    multiplier, shift = multiplier >> carried, shift.astype(np.int64) + carried
-    vanishes = shift < -31
-    return np.where(vanishes, 0, multiplier), np.where(vanishes, 0, shift)
+    multiplier, shift = round_half_away(fraction * 2.0**31).astype(np.int64), shift.astype(np.int64)
+    if np.count_nonzero(carried := multiplier == 1 << 31):
+        multiplier, shift = multiplier >> carried, shift + carried
+    if np.count_nonzero(vanishes := shift < -31):
+        multiplier, shift = np.where(vanishes, 0, multiplier), np.where(vanishes, 0, shift)
+    return np.asarray(multiplier), np.asarray(shift)
 
 
 def wrap_int32(x: Any) -> Array:
     """Overflow as int32 arithmetic does in practice."""
     return np.asarray(x).astype(np.int32).astype(np.int64)
+
+
+def truncating_divide(a: Any, b: Any) -> Array:
+    """C's integer division; NumPy's rounds down."""
+    return (a - np.fmod(a, b)) // b
 
 
 def saturate(x: Any, bits: int = 32) -> Any:

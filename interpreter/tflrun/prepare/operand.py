@@ -34,7 +34,8 @@ class Quantization(NamedTuple):
         zero_point = np.zeros(scale.size, np.int64)
         # A lone zero point serves every channel; other missing ones are 0.
         given = stored.zero_point[: scale.size]
-        zero_point[: scale.size if len(given) == 1 else len(given)] = given
+        if any(given):
+            zero_point[: scale.size if len(given) == 1 else len(given)] = given
         return Quantization(scale, zero_point, stored.quantized_dimension)
 
 
@@ -135,7 +136,7 @@ class Operand:
     def scale(self) -> np.float32:
         """The one scale, kept as float32 because the width of each product decides the last bit."""
         scale = self._per_tensor().scale[0]
-        if not 0 < scale < np.inf:
+        if not 0 < float(scale) < math.inf:
             raise ValidationError(f"tensor {self} has the scale {scale}; it must be positive and finite")
         return scale
 

@@ -22,7 +22,7 @@ def _generator_version() -> bytes:
     import llvmlite
 
     package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-    sources = b""
+    sources = bytearray()
     for part in ("native", "numerics", "forms"):
         for folder, subfolders, names in os.walk(os.path.join(package, part)):
             subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
@@ -32,7 +32,7 @@ def _generator_version() -> bytes:
     return f"{llvmlite.__version__} {sys.version_info[:2]} {len(sources)} ".encode() + _checksum(sources)
 
 
-def _checksum(data: bytes) -> bytes:
+def _checksum(data: bytes | bytearray) -> bytes:
     # Not hashlib: loading OpenSSL would take longer than reading the cache.
     return b"%08x%08x" % (zlib.crc32(data), zlib.adler32(data))
 

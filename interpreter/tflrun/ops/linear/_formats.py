@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tflparse import UnsupportedError
+from tflparse import UnsupportedError, ValidationError
 from tflrun.forms.linear import IntegerMath
 from tflrun.numerics.activation import quantized_bounds, xnnpack_bounds
 from tflrun.numerics.requantize import Requantization
@@ -28,16 +28,15 @@ def channel_quantization(weights: Operand, axis: int) -> tuple[Array, Array]:
     channels = weights.shape[axis] if weights.rank else 1
     # Some files name the wrong axis of a filter, and LiteRT lets that pass if its size fits.
     mislabelled = weights.rank == 4 and weights.shape[stored_axis % 4] == channels
-    require(
-        scale.size == channels and (stored_axis % weights.rank == axis or mislabelled),
-        f"tensor {weights} has {scale.size} scales along axis {stored_axis}, "
-        f"but its {channels} output channels lie along axis {axis}",
-    )
-    require(0 <= scale.min() <= scale.max() < np.inf, f"tensor {weights} has a negative or non-finite scale")
-    require(
-        -(1 << 16) <= zero_point.min() <= zero_point.max() <= 1 << 16,
-        f"tensor {weights} has a zero point far outside {weights.type}",
-    )
+    if scale.size != channels or not (stored_axis % weights.rank == axis or mislabelled):
+        raise ValidationError(
+            f"tensor {weights} has {scale.size} scales along axis {stored_axis}, "
+            f"but its {channels} output channels lie along axis {axis}"
+        )
+    if not 0 <= scale.min() <= scale.max() < np.inf:
+        raise ValidationError(f"tensor {weights} has a negative or non-finite scale")
+    if np.count_nonzero(zero_point) and not -(1 << 16) <= zero_point.min() <= zero_point.max() <= 1 << 16:
+        raise ValidationError(f"tensor {weights} has a zero point far outside {weights.type}")
     return scale, zero_point
 
 
@@ -72,9 +71,9 @@ def integer_math(
     rounding = layer_rounding(op, x, weights, bias)
     if rounding == "float32":
         scale = x.scale * weight_scale / output.scale
+        require(scale.max() < np.inf, f"the scales of {x}, {weights} and {output} overflow")
     else:
         scale = np.float64(x.scale) * weight_scale / np.float64(output.scale)
-    require(scale.max() < np.inf, f"the scales of {x}, {weights} and {output} overflow")
     bounds = quantized_bounds(activation, output.type, output.scale, output.zero_point)
     if rounding == "float32":
         bounds = xnnpack_bounds(activation, output.type, output.scale, output.zero_point)

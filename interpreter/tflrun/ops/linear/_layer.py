@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tflparse import ValidationError
 from tflparse.dtypes import integer_range
 from tflrun.forms.linear import FloatMath, HybridMath, Math
 from tflrun.numerics.activation import BOUNDS
@@ -48,8 +49,8 @@ class Layer(NamedTuple):
         """`operands` gives the input, the weights and the bias, if the operator's arrays are not those."""
         op, product, bias = self.op, self.product, self.bias
         size, channels = math.prod(product.shape), product.shape[-1]
-        if bias is not None:
-            require(bias.size == channels, f"the bias {bias} has {bias.size} values for {channels} channels")
+        if bias is not None and bias.size != channels:
+            raise ValidationError(f"the bias {bias} has {bias.size} values for {channels} channels")
         run, arithmetic, internals = _number_format(self)(self)
         if not size:
             return op.result(lambda *_: np.empty(product.shape, op.output.dtype), product.shape)
@@ -69,7 +70,7 @@ class Layer(NamedTuple):
     def channels_first(self, weights: Array) -> Array:
         if self.unshuffle:
             weights = self.unshuffle(weights)
-        return np.moveaxis(weights, self.axis, 0) if self.axis else weights
+        return weights.transpose(self.axis, *(axis for axis in range(weights.ndim) if axis != self.axis))
 
 
 class _Arithmetic(NamedTuple):
@@ -145,7 +146,7 @@ def _integer(layer: Layer) -> _Arithmetic:
 
     def pack(weights: Array, bias: Array | None) -> tuple[Array, Epilogue, Array]:
         weights = layer.channels_first(weights).astype(np.float32)
-        if weight_zero_point.any():
+        if np.count_nonzero(weight_zero_point):
             np.subtract(weights.T, weight_zero_point.astype(np.float32), out=weights.T)
         offset = np.zeros(len(weights), np.int64) if bias is None else bias.ravel().astype(np.int64)
         if zero:

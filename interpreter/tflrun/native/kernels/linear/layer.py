@@ -34,11 +34,16 @@ def can_compute(math: Math, x: Operand, weights: Operand, node: Node, depth: int
         return False
     if isinstance(math, HybridMath):
         return x.dtype == output.dtype == np.float32
-    zero_points = (math.input_zero_point, math.weight_zero_point, math.requantization.zero_point)
-    return can_requantize(math.requantization) and all(
-        tensor.dtype.itemsize == 1 and bool((np.asarray(zero_point).astype(tensor.dtype) == zero_point).all())
-        for tensor, zero_point in zip((x, weights, output), zero_points, strict=True)
+    return (
+        can_requantize(math.requantization)
+        and _is_byte_of(x, math.input_zero_point)
+        and _is_byte_of(output, math.requantization.zero_point)
+        and all(_is_byte_of(weights, zero_point) for zero_point in set(math.weight_zero_point.tolist()))
     )
+
+
+def _is_byte_of(tensor: Operand, value: int) -> bool:
+    return tensor.dtype.itemsize == 1 and 0 <= value + 128 * (tensor.dtype.kind == "i") <= 255
 
 
 def weight_zero_point(math: Math) -> Array:
@@ -47,7 +52,7 @@ def weight_zero_point(math: Math) -> Array:
 
 def is_off_centre(math: Math, weights: Array) -> bool:
     """Whether the weights less their zero point may need nine bits."""
-    return isinstance(math, IntegerMath) and bool((math.weight_zero_point != middle_of(weights)).any())
+    return isinstance(math, IntegerMath) and set(math.weight_zero_point.tolist()) != {middle_of(weights)}
 
 
 class Ending(NamedTuple):

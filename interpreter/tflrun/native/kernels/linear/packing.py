@@ -22,7 +22,7 @@ def centred(weights: Array, zero_point: Array, element: str) -> Array:
     """Weights, channels first, less their zero point; or, to fit in int8, less the middle of their type."""
     if element == "i8":
         return (weights ^ 128).view(np.int8) if middle_of(weights) else weights
-    if not zero_point.any():
+    if not np.count_nonzero(zero_point):
         return weights
     return np.subtract(weights.T, zero_point.astype(np.int16), dtype=np.int16).T
 
