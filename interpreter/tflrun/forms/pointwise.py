@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
 
+from tflparse.records import NamedTuple
 from tflrun.numerics.requantize import Requantization
 from tflrun.prepare import Array
 

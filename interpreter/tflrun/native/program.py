@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
+from tflparse.records import NamedTuple
 from tflrun.native.cpu import Cpu
 from tflrun.native.emit import Function
 from tflrun.prepare import Array, Operand

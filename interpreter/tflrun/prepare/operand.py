@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tflparse import ValidationError, ir
 from tflparse.dtypes import numpy_dtype
+from tflparse.records import NamedTuple
 
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]

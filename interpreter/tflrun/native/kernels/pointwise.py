@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from tflparse.dtypes import integer_range
+from tflparse.records import NamedTuple
 from tflrun.forms.pointwise import (
     Cast,
     Comparison,

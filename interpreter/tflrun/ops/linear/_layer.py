@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tflparse import ValidationError
 from tflparse.dtypes import integer_range
+from tflparse.records import NamedTuple
 from tflrun.forms.linear import FloatMath, HybridMath, Math
 from tflrun.numerics.activation import BOUNDS
 from tflrun.numerics.epilogue import Epilogue, float_epilogue, integer_epilogue

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
+from tflparse.records import NamedTuple
 from tflrun.forms.pointwise import IntegerMap, QuantizedProduct, QuantizedSquare, QuantizedSum
 from tflrun.numerics import transcendental
 from tflrun.numerics.fixed_point import (
