@@ -231,3 +231,24 @@ def test_mutated_models_are_reviewed_and_none_that_fails_to_load_passes():
             assert not report.ok
         except TflError:
             assert report.problems
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("cast_float32_to_int64", "the output must be"),
+        ("conv_2d_i16w4", "INT16 input with INT4 weights"),
+        ("fully_connected_i8w4", "cannot be per-channel"),
+        ("fully_connected_sparse_1x4_f32", "no sparse tensors"),
+        ("quantize_per_channel_i8", "cannot be per-channel"),
+        ("add_int16", "must be quantised"),
+        ("reshape_str", "no STRING tensors"),
+        ("transpose_rank6_f32", "at most 5"),
+        ("transpose_negative_axes_f32", "negative"),
+        ("strided_slice_bounds_are_inputs_f32", "stored constant"),
+        ("strided_slice_raw_ellipsis_f32", "ellipsis_mask"),
+        ("unidirectional_sequence_lstm_projection_clip_f32", "projection"),
+    ],
+)
+def test_what_micro_lacks_within_an_operator(name, reason):
+    assert any(reason in each.message for each in errors(corpus.case("ops", name).model, "micro"))

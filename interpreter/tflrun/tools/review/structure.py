@@ -29,8 +29,8 @@ def structure_problems(found: Survey) -> Iterator[Problem]:
         yield from _missing_tensors(graph, graph.subgraph.inputs + graph.subgraph.outputs, graph.index)
         for step in graph.steps:
             yield from _operator(graph, step)
-        for value, step in first_uses(graph):
-            yield from _tensor(model, value, step)
+        for value, where in first_uses(graph):
+            yield from _tensor(model, value, where)
         for step, value in read_too_early(graph):
             message = "it is listed before the operator that writes this tensor; most runtimes keep the order"
             yield problem("warning", "structure", message, step, value)
