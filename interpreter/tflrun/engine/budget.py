@@ -65,8 +65,8 @@ class Budget:
             call.work += work
             if call.work > call.next_reading:
                 enforce("work", call.work, call.allowed_work, "steps of work in one call")
-                call.next_reading = min(call.work + _STEPS_PER_READING, call.allowed_work)
                 self.read_clock()
+                call.next_reading = min(call.work + _STEPS_PER_READING, call.allowed_work)
         if bytes and bytes + call.bytes + self._kept_bytes > self._allowed_bytes:
             if bytes + call.bytes <= self._allowed_bytes:
                 self.forget_plans()
