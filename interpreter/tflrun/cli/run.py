@@ -189,8 +189,8 @@ def _print_classes(found: Sequence[Ranked | Detection]) -> None:
     width = max(map(len, names), default=0)
     for name, item in zip(names, found, strict=True):
         number = f"  class {item.index}" if item.label else ""
-        box = "  box " + " ".join(f"{side:.3f}" for side in item.box) if hasattr(item, "box") else ""
-        print(f"{name:{width}}  {item.score:.4f}{number}{box}")
+        box = " ".join(f"{side:.3f}" for side in getattr(item, "box", ()))
+        print(f"{name:{width}}  {item.score:.4f}{number}" + (box and f"  box {box}"))
 
 
 def _in_words(verdict: Verdict | None) -> str:
