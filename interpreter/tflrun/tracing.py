@@ -11,7 +11,6 @@ import numpy as np
 from tflparse import ExecutionError, InputError
 from tflparse.limits import enforce
 from tflrun.engine.analysis import Analysis, declared_shape
-from tflrun.engine.costs import CALL_WORK
 from tflrun.engine.feeds import convert
 from tflrun.engine.plan import Event
 from tflrun.engine.session import Session
@@ -129,7 +128,6 @@ class Recorder:
     def see(self, event: Event) -> None:
         node = event.node
         subgraph = node.place[0]
-        self._session.spend(work=2 * CALL_WORK)  # watching takes time too, which an endless loop must pay for
         operands = [(x, value) for x, value in zip(node.inputs, event.inputs, strict=True) if x]
         written = {tensor.index for tensor in node.outputs}
         for tensor, value in operands:
@@ -184,9 +182,9 @@ class Recorder:
                 internals = event.node.kernel.internals(*event.inputs)
             self._reserve(RECORD_BYTES + value.nbytes + _text_bytes(value))
             value = np.array(value, order="C")
-        writer = (event.node.operator.label, event.node.place[1]) if event else (None, None)
+        label, position = (event.node.operator.label, event.node.place[1]) if event else (None, None)
         self.records.append(
-            Record(key, tensor.tensor.name, value, tensor.quantization, origin, *writer, internals)
+            Record(key, tensor.tensor.name, value, tensor.quantization, origin, label, position, internals)
         )
 
     def _reserve(self, size: int) -> None:

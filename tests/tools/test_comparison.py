@@ -75,6 +75,18 @@ def test_the_fault_is_explained(index, channels, culprit, fault):
     assert [layer.name for layer in result.layers if layer.fault] == [culprit]
 
 
+def test_a_bias_of_zero_suits_any_scale():
+    twins = tflparse.parse(FLOAT), with_scale_times(tflparse.parse(INT8), 5, 3)
+    for model in twins:
+        model.buffers[model.subgraphs[0].tensors[5].buffer] = bytes(48)
+    assert compare(*map(load, twins), np.load(DIGIT)).passed
+
+
+def test_a_fault_that_both_sides_have_is_no_difference():
+    odd = with_scale_times(tflparse.parse(INT8), 5, 3)
+    assert compare(load(odd), load(renamed(odd)), np.load(DIGIT)).worst is None
+
+
 def test_isolation_clears_the_victims():
     damaged = tflparse.parse(INT8)
     weights = damaged.subgraphs[0].tensors[4].buffer

@@ -87,6 +87,8 @@ def _pair_models(
     twins = {index: twin for index, twin in twins.items() if twin not in unlike}
     writers = {index: theirs.writers[twin] for index, twin in twins.items() if twin in theirs.writers}
     faults = scale_faults(ours, theirs, {i: op for i, op in writers.items() if unlike.isdisjoint(op.inputs)})
+    shared = scale_faults(theirs, theirs, theirs.writers)  # what both have explains no difference
+    faults = {index: fault for index, fault in faults.items() if shared.get(twins.get(index, -1)) != fault}
     pairs = []
     for index in dict.fromkeys((*inputs, *ours.writers)):
         if index in twins and (record := ours.records[index]).is_data:

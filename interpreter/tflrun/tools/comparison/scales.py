@@ -69,7 +69,8 @@ def _layer_faults(
     if gain is not None and abs(gain - 1) > _WEIGHT_SLACK:
         return {output: f"its weights are {gain:.3g} times the reference's"}
     ratios = _excess(subject, operands)
-    if not (off := abs(ratios - 1) > _SLACK).any():
+    # A bias of zero is right at any scale, and converters share one among layers.
+    if not (off := abs(ratios - 1) > _SLACK).any() or not subject.records[operands[2]].value.any():
         return {}
     factor = float(ratios[off][0])
     is_uniform = np.allclose(ratios[ratios != 1], factor, rtol=_SLACK) and off.mean() > 0.5
