@@ -76,17 +76,16 @@ class EntryPoint:
     def _is_dynamic(self) -> bool:
         return any(size < 0 for tensor in self._routine.inputs for size in open_shape(tensor))
 
-    def _info(self, tensor: Operand, shape: Shape, aliases: dict[str, int]) -> TensorInfo:
-        name = next((name for name, index in aliases.items() if index == tensor.index), tensor.tensor.name)
+    def _info(self, tensor: Operand, shape: Shape, aliases: dict[int, str]) -> TensorInfo:
+        name = aliases.get(tensor.index, tensor.tensor.name)
         return TensorInfo(
             name, tensor.index, tuple(max(size, -1) for size in shape), tensor.dtype, tensor.quantization
         )
 
     @cached_property
     def inputs(self) -> list[TensorInfo]:
-        return [
-            self._info(tensor, open_shape(tensor), self._signature.inputs) for tensor in self._routine.inputs
-        ]
+        aliases = _first_aliases(self._signature.inputs)
+        return [self._info(tensor, open_shape(tensor), aliases) for tensor in self._routine.inputs]
 
     @cached_property
     def outputs(self) -> list[TensorInfo]:
@@ -94,7 +93,7 @@ class EntryPoint:
         if self._is_dynamic:
             with self._session.entered():
                 probed = Analysis(self._routine.graph, dict(self._stand_in_feed(_PROBE_SIZE)), tolerant=True)
-        infos = []
+        infos, aliases = [], _first_aliases(self._signature.outputs)
         for tensor in self._routine.outputs:
             inferred = self._declared.shape(tensor.index) if self._declared else None
             shape = open_shape(tensor) if inferred is None else inferred
@@ -107,7 +106,7 @@ class EntryPoint:
                     size if size == alternative else -1
                     for size, alternative in zip(shape, other, strict=True)
                 )
-            infos.append(self._info(tensor, shape, self._signature.outputs))
+            infos.append(self._info(tensor, shape, aliases))
         return infos
 
     def invoke(self, *inputs: Any, quantize: bool = False) -> Outputs:
@@ -149,7 +148,7 @@ class EntryPoint:
             return list(zip(inputs, given, strict=True))
         required = [tensor for tensor in inputs if not tensor.is_constant and not tensor.is_variable]
         if is_named:
-            among = [(self._signature.subgraph, tensor.index) for tensor in inputs]
+            among = dict.fromkeys((self._signature.subgraph, tensor.index) for tensor in inputs)
             values = {self._input_names.resolve(key, among)[1]: value for key, value in given[0].items()}
             if len(values) < len(given[0]):
                 raise InputError(f"an input is given twice among {', '.join(map(repr, given[0]))}")
@@ -158,11 +157,11 @@ class EntryPoint:
         else:
             receivers = required if len(given) == len(required) else inputs
             values = {tensor.index: value for tensor, value in zip(receivers, given, strict=False)}
-        if missing := [
-            info for info in self.inputs if info.index in {x.index for x in required} - values.keys()
-        ]:
+        if missing := {tensor.index for tensor in required} - values.keys():
             listed = ", ".join(
-                f"#{info.index} {info.name!r} ({info.dtype} {list(info.shape)})" for info in missing
+                f"#{info.index} {info.name!r} ({info.dtype} {list(info.shape)})"
+                for info in self.inputs
+                if info.index in missing
             )
             raise InputError(f"no value is given for input {listed}")
         return [(tensor, values[tensor.index]) for tensor in inputs if tensor.index in values]
@@ -241,6 +240,10 @@ class EntryPoint:
         if self._declared:
             with self._session.entered(runs=True):
                 self._routine.initialize(self._declared)
+
+
+def _first_aliases(indices: dict[str, int]) -> dict[int, str]:
+    return {index: name for name, index in reversed(indices.items())}
 
 
 def _checked_shape(shape: Any, tensor: Operand) -> Shape:

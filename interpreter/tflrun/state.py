@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
@@ -24,13 +25,14 @@ class StateSnapshot(Mapping[str, Array]):
         self._state = session.state
         self._names = names
         self._variables = {key: value.copy() for key, value in session.state.variables.items()}
+        self._positions = {key: position for position, key in enumerate(self._variables)}
         self._objects = copy.deepcopy(session.state.objects)
         self._keys: dict[str, Hashable] = {key: key for key in self._variables if isinstance(key, str)}
         tensors = [key for key in self._variables if isinstance(key, tuple)]
-        taken = [*self._keys, *map(names.name, tensors)]
+        taken = Counter([*self._keys, *map(names.name, tensors)])
         for key in tensors:
             name = names.name(key)
-            self._keys[name if name and taken.count(name) == 1 else names.label(key)] = key
+            self._keys[name if name and taken[name] == 1 else names.label(key)] = key
 
     def _resolve(self, key: Any) -> Hashable:
         if key in self._keys:
@@ -59,9 +61,7 @@ class StateSnapshot(Mapping[str, Array]):
         variable = self._resolve(key)
         current = self._variables[variable]
         tensor = ir.Tensor(str(key), type_name(current.dtype), current.shape)
-        array = convert(
-            value, Operand(list(self._variables).index(variable), tensor, tensor.type, tensor.shape, None)
-        )
+        array = convert(value, Operand(self._positions[variable], tensor, tensor.type, tensor.shape, None))
         if array.shape != current.shape and self._state.shapes.get(variable) is not None:
             raise InputError(f"variable {key!r} has shape {list(current.shape)}, not {list(array.shape)}")
         return array

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -46,19 +46,18 @@ class TensorNames:
         """The form that the command line takes."""
         return f"#{tensor[1]}" if tensor[0] == self.entry else f"#{tensor[0]}:{tensor[1]}"
 
-    def resolve(self, key: TensorKey, among: Iterable[TensorId] | None = None) -> TensorId:
+    def resolve(self, key: TensorKey, among: Collection[TensorId] | None = None) -> TensorId:
         """`among` narrows the choice, which may settle a repeated name."""
         found = self._candidates(key)
-        allowed = None if among is None else list(among)
-        if allowed is not None:
-            found = [tensor for tensor in found if tensor in allowed]
+        if among is not None:
+            found = [tensor for tensor in found if tensor in among]
         found = [tensor for tensor in found if tensor[0] == self.entry] or found
         if len(found) > 1:
             raise UnknownTensor(
                 f"{len(found)} tensors are named {key!r}; take one of {', '.join(map(self.label, found[:9]))}"
             )
         if not found:
-            raise UnknownTensor(f"there is no tensor {key!r}{self._suggestion(key, allowed)}")
+            raise UnknownTensor(f"there is no tensor {key!r}{self._suggestion(key, among)}")
         return found[0]
 
     def _candidates(self, key: Any) -> list[TensorId]:
@@ -89,7 +88,7 @@ class TensorNames:
                 named.setdefault(tensor.name, []).append((number, index))
         return named
 
-    def _suggestion(self, key: TensorKey, allowed: list[TensorId] | None) -> str:
+    def _suggestion(self, key: TensorKey, allowed: Collection[TensorId] | None) -> str:
         if allowed is not None and len(allowed) <= 10:
             aliases = {(self.entry, index): name for name, index in self._aliases.items()}
             choices = [

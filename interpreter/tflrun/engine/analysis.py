@@ -131,11 +131,13 @@ class Analysis:
 
     def _stage(self, site: Site, inputs: list[Operand | None]) -> Stage:
         site.options  # noqa: B018 (checks them, even if the operator is prepared late)
-        for position, index in enumerate(site.operator.outputs):
+        written = set()
+        for index in site.operator.outputs:
             output = site.tensor(index)
             rewritten = index in self.tensors and index not in self.fed and not output.is_variable
-            if rewritten or index in site.operator.outputs[:position]:
+            if rewritten or index in written:
                 raise ValidationError(f"tensor {output} is written twice")
+            written.add(index)
         if any(tensor is None and index != -1 for tensor, index in zip(inputs, site.inputs, strict=True)):
             return Stage(site, self._splice(site) if site.operator.name == "CONCATENATION" else None)
         try:
