@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from tflparse.errors import ParseError
@@ -19,6 +20,11 @@ _WEIGHT_GROWTH = 1
 
 _Read = Callable[[Field, int, Document], Any]
 _Layout = list[tuple[Field, int, _Read]]
+
+
+@lru_cache(256)
+def _vector_format(code: str, count: int) -> struct.Struct:
+    return struct.Struct(f"<{count}{code}")
 
 
 def read_document(data: bytes | memoryview, schema: str, limits: Limits = DEFAULT_LIMITS) -> Document:
@@ -130,10 +136,11 @@ class BinaryReader:
         return comparable(value) if field.code == "f" else field.names.get(value, value)
 
     def _scalars(self, field: Field, position: int, _: Document) -> Any:
+        vector = position + _OFFSET(self.data, position)[0]
         if field.holds_bytes:
             growth = _WEIGHT_GROWTH if field.name == "data" else _VECTOR_GROWTH
-            return self._bytes(self._follow(position), growth)
-        values = self._numbers(field.code, self._follow(position))
+            return self._bytes(vector, growth)
+        values = self._numbers(field.code, vector)
         if field.names:
             return tuple(field.names.get(value, value) for value in values)
         if field.code == "f" and (total := sum(values)) != total:
@@ -145,8 +152,8 @@ class BinaryReader:
 
     def _numbers(self, code: str, vector: int) -> tuple[Any, ...]:
         count = _OFFSET(self.data, vector)[0]
-        stored = self._take(vector + 4, count * struct.calcsize(code), _VECTOR_GROWTH)
-        return struct.unpack(f"<{count}{code}", stored)
+        numbers = _vector_format(code, count)
+        return numbers.unpack(self._take(vector + 4, numbers.size, _VECTOR_GROWTH))
 
     def _child(self, field: Field, position: int, siblings: Document) -> Any:
         if field.kind != "union":

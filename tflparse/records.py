@@ -5,25 +5,27 @@ importing NumPy. Public classes keep to the standard one, for its signatures and
 """
 
 from collections.abc import Iterable
-from operator import itemgetter
+from itertools import repeat
+from operator import is_, itemgetter
 from typing import TYPE_CHECKING, Any
 
 __all__ = ["NamedTuple"]
+
+_REQUIRED = object()
 
 
 class _Record(tuple[Any, ...]):
     __slots__ = ()
     _fields: tuple[str, ...]
-    _field_defaults: dict[str, Any]
+    _defaults: tuple[Any, ...]
+    _template: str
 
     def __new__(cls, /, *values: Any, **named: Any) -> Any:
         if named or len(values) != len(cls._fields):
-            rest, defaults = cls._fields[len(values) :], cls._field_defaults
-            try:
-                values += tuple([named.pop(name) if name in named else defaults[name] for name in rest])
-            except KeyError as missing:
-                raise TypeError(f"{cls.__name__} needs the field {missing}") from None
-            if named or len(values) != len(cls._fields):
+            given = len(values)
+            values += tuple(map(named.pop, cls._fields[given:], cls._defaults[given:]))
+            unset = any(map(is_, values[given:], repeat(_REQUIRED)))
+            if named or unset or len(values) != len(cls._fields):
                 raise TypeError(f"{cls.__name__} takes one value for each of {', '.join(cls._fields)}")
         return tuple.__new__(cls, values)
 
@@ -31,7 +33,7 @@ class _Record(tuple[Any, ...]):
         return tuple(self)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(map('{}={!r}'.format, self._fields, self))})"
+        return self._template % self
 
     @classmethod
     def _make(cls, values: Iterable[Any]) -> Any:
@@ -49,7 +51,8 @@ class _RecordMaker(type):
     def __new__(cls, name: str, _: tuple[type, ...], namespace: dict[str, Any]) -> Any:
         record: Any = type(name, (_Record,), namespace | {"__slots__": ()})
         record._fields = record.__match_args__ = fields = tuple(record.__annotations__)
-        record._field_defaults = {field: namespace[field] for field in fields if field in namespace}
+        record._defaults = tuple(namespace.get(field, _REQUIRED) for field in fields)
+        record._template = f"{name}({', '.join(f'{field}=%r' for field in fields)})"
         for position, field in enumerate(fields):
             setattr(record, field, property(itemgetter(position)))
         return record

@@ -49,12 +49,13 @@ def _take_union(values: Document, name: str) -> tuple[str, Document]:
 def _quantization(values: Document | None) -> Quantization | None:
     if values is None:
         return None
-    vectors = {name: values[name] or () for name in ("scale", "zero_point", "min", "max")}
+    scale, zero_point = values["scale"] or (), values["zero_point"] or ()
+    low, high = values["min"] or (), values["max"] or ()
     details_type, details = _take_union(values, "details")
     axis = values["quantized_dimension"]
-    if not (any(vectors.values()) or details_type or axis):
+    if not (scale or zero_point or low or high or details_type or axis):
         return None  # converters give every tensor an empty table
-    return Quantization(**vectors, quantized_dimension=axis, details_type=details_type, details=details)
+    return Quantization(scale, zero_point, axis, low, high, details_type, details)
 
 
 def _sparsity(values: Document | None) -> Sparsity | None:
@@ -194,6 +195,8 @@ class _Lifter:
                 continue  # a member that we do not know stays in `extra`, which remembers its union
             table, options = _take_union(operator, union)
             if table:
-                ours = {theirs: name for name, theirs in CIRCLE_FIELD_NAMES.get(table, {}).items()}
+                if table not in CIRCLE_FIELD_NAMES:
+                    return table, options
+                ours = {theirs: name for name, theirs in CIRCLE_FIELD_NAMES[table].items()}
                 return table, {ours.get(name, name): value for name, value in options.items()}
         return "", {}

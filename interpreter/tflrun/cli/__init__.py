@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -54,6 +56,8 @@ def _say(kind: str, message: object) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 0 for success, 1 for a bad model, bad input or failed check, 2 for bad usage."""
+    if arguments is None:  # the process is ours, and its last search for garbage would only delay the exit
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

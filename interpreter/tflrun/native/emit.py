@@ -9,6 +9,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, Union
 
 import numpy as np
@@ -22,6 +23,7 @@ def element_of(dtype: np.dtype[Any]) -> str:
     return "float" if dtype == np.float32 else f"i{dtype.itemsize * 8}"
 
 
+@cache
 def bits(element: str) -> int:
     return {"float": 32, "double": 64}.get(element) or int(element[1:])
 

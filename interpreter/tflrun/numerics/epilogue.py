@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tflrun.numerics import greatest
 from tflrun.numerics.activation import BOUNDS, activation_function
 from tflrun.numerics.fixed_point import Array
 from tflrun.numerics.requantize import Requantization
@@ -69,7 +70,7 @@ def _by_line(by: Requantization, offset: Array, reach: int) -> Epilogue | None:
     if by.rounding not in ("twice", "twice_up", "float64") or by.dtype.itemsize > 1:
         return None
     largest = reach + np.abs(offset.astype(np.float64))
-    if largest.max() * 2.0 ** min(by.shift.max(initial=0), 31) >= 2**31:
+    if greatest(largest) * 2.0 ** min(max(greatest(by.shift), 0), 31) >= 2**31:
         return None  # the definition overflows
     if by.rounding == "float64":
         slope, nudge, grid = by.scale, 0 * by.scale, 0 * by.scale
@@ -84,7 +85,7 @@ def _by_line(by: Requantization, offset: Array, reach: int) -> Epilogue | None:
     if slope.size == 1:
         largest = largest.max(keepdims=True)
     magnitude = largest * slope + (abs(zero) + levels + 1)
-    coarse = np.flatnonzero((magnitude >= grid * 2**53) & (slope > 0))
+    coarse = ((magnitude >= grid * 2**53) & (slope > 0)).nonzero()[0]
     if coarse.size > _MOST_CHANNELS_CHECKED:
         return None
     for base in (start,) if step is None else (start, start - step):

@@ -36,7 +36,7 @@ class Requantization(NamedTuple):
     def of(
         rounding: str, scale: Any, zero_point: int, low: int, high: int, dtype: np.dtype[Any]
     ) -> Requantization:
-        scale = np.atleast_1d(np.asarray(scale, np.float64))
+        scale = np.array(scale, np.float64, ndmin=1)
         return Requantization(rounding, scale, *quantize_multiplier(scale), zero_point, low, high, dtype)
 
     def __call__(self, accumulator: Array) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 from tflparse.records import NamedTuple
 from tflrun.native.emit import Number, Value
 from tflrun.native.kernels.instructions import fits_arm_register, fits_x86_register
+from tflrun.numerics import greatest, least
 from tflrun.numerics.requantize import Requantization
 
 _REACH = 1 << 30  # beyond every output type, yet safe to add a zero point to
@@ -30,10 +31,9 @@ class Rescale(NamedTuple):
 
 
 def can_requantize(by: Requantization) -> bool:
-    in_range = (
-        by.scale.min() >= 0 and by.scale.max() < _REACH and -31 <= by.shift.min() <= by.shift.max() <= 30
-    )
-    return by.rounding in ("twice", "float64") and bool(in_range) and by.dtype.itemsize <= 2
+    in_range = 0 <= least(by.scale) <= greatest(by.scale) < _REACH
+    in_range = in_range and -31 <= least(by.shift) <= greatest(by.shift) <= 30
+    return by.rounding in ("twice", "float64") and in_range and by.dtype.itemsize <= 2
 
 
 def requantize(x: Value, by: Rescale) -> Value:

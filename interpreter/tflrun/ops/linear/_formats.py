@@ -8,6 +8,7 @@ import numpy as np
 
 from tflparse import UnsupportedError, ValidationError
 from tflrun.forms.linear import IntegerMath
+from tflrun.numerics import greatest, least
 from tflrun.numerics.activation import quantized_bounds, xnnpack_bounds
 from tflrun.numerics.requantize import Requantization
 from tflrun.ops._quantization import block_size, is_blockwise, tabled_dequantizer
@@ -33,9 +34,9 @@ def channel_quantization(weights: Operand, axis: int) -> tuple[Array, Array]:
             f"tensor {weights} has {scale.size} scales along axis {stored_axis}, "
             f"but its {channels} output channels lie along axis {axis}"
         )
-    if not 0 <= scale.min() <= scale.max() < np.inf:
+    if not 0 <= least(scale) <= greatest(scale) < np.inf:
         raise ValidationError(f"tensor {weights} has a negative or non-finite scale")
-    if np.count_nonzero(zero_point) and not -(1 << 16) <= zero_point.min() <= zero_point.max() <= 1 << 16:
+    if not -(1 << 16) <= least(zero_point) <= greatest(zero_point) <= 1 << 16:
         raise ValidationError(f"tensor {weights} has a zero point far outside {weights.type}")
     return scale, zero_point
 

@@ -12,6 +12,7 @@ from tflparse import ValidationError
 from tflparse.dtypes import integer_range
 from tflparse.records import NamedTuple
 from tflrun.forms.linear import FloatMath, HybridMath, Math
+from tflrun.numerics import greatest
 from tflrun.numerics.activation import BOUNDS
 from tflrun.numerics.epilogue import Epilogue, float_epilogue, integer_epilogue
 from tflrun.numerics.hybrid import quantize_rows
@@ -132,7 +133,7 @@ def _float(layer: Layer) -> _Arithmetic:
 def _exact_matrix(product: Product, weights: Array, input_reach: int) -> tuple[Array, int]:
     """Whole weights, arranged in the narrowest float type that sums them exactly; and the largest sum."""
     magnitudes = np.abs(weights, dtype=np.float32).reshape(len(weights), -1)
-    reach = input_reach * int(magnitudes.sum(1, np.float64).max())
+    reach = input_reach * int(greatest(magnitudes.sum(1, np.float64)))
     return product.arrange(weights.astype(np.float32 if reach <= 1 << 24 else np.float64, copy=False)), reach
 
 

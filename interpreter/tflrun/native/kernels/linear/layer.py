@@ -16,6 +16,7 @@ from tflrun.native.kernels.linear.scaling import scaling_rows
 from tflrun.native.kernels.linear.words import Words
 from tflrun.native.kernels.requantize import can_requantize
 from tflrun.native.program import Buffer, Program, aligned_zeros
+from tflrun.numerics import greatest
 from tflrun.prepare import Array, Operand
 from tflrun.prepare.node import Node
 
@@ -128,7 +129,7 @@ class Layer:
         repeated = zero_point % 2**16 * 0x10001, low % 256 * 0x1010101, high % 256 * 0x1010101
         header = [math.input_zero_point, *repeated]
         table = _table(channels, header, [start.astype(np.int32), zero_point_left.astype(np.int32), *rows])
-        return Integers(method, bool(by.shift.max() > 0), signed, (low, high) != (-128, 127)), table
+        return Integers(method, greatest(by.shift) > 0, signed, (low, high) != (-128, 127)), table
 
 
 def _sums(weights: Array) -> Array:

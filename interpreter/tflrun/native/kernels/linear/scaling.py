@@ -8,6 +8,7 @@ import numpy as np
 
 from tflrun.native.cpu import Cpu
 from tflrun.native.kernels.instructions import can_round_down
+from tflrun.numerics import greatest, least
 from tflrun.numerics.fixed_point import INT32_MAX, multiply
 from tflrun.numerics.requantize import Requantization
 from tflrun.prepare import Array
@@ -21,7 +22,7 @@ def scaling_rows(cpu: Cpu, by: Requantization, channels: int, extremes: Extremes
     """The method and its rows. `extremes` gives the least and the greatest sum of some channels."""
     if by.rounding == "float64":
         return "float64", [by.scale]
-    if can_round_down(cpu) and by.shift.max() <= 0 and (rows := _floor_rows(by, channels, extremes)):
+    if can_round_down(cpu) and greatest(by.shift) <= 0 and (rows := _floor_rows(by, channels, extremes)):
         # If negative results are all clipped, it does not matter which way their halves go.
         return ("floor", rows[:3]) if by.low >= by.zero_point else ("floor_signed", rows)
     rows = [np.maximum(by.shift, 0), by.multiplier, np.maximum(-by.shift, 0)]
@@ -38,18 +39,18 @@ def _floor_rows(by: Requantization, channels: int, extremes: Extremes) -> list[A
     step = np.ldexp(1.0, by.shift)
     scale = by.multiplier * step * 2.0**-31
     coarse = np.rint(scale * 2.0**24) * 2.0**-24
-    tie = np.where(by.shift < 0, step / 2, 0)
+    tie = step % 1 / 2  # none where there is no shift
     rows = np.empty((4, channels), np.float32)
     rows[0], rows[1], rows[2], rows[3] = coarse, scale - coarse, 0.5 + tie, 0.5 - tie
-    if by.shift.min() < -_MOST_FLOAT_SHIFT:
+    if least(by.shift) < -_MOST_FLOAT_SHIFT:
         # Training leaves dead channels, with tiny scales. They can stay if their result is constant.
-        dead = np.flatnonzero(np.resize(by.shift, channels) < -_MOST_FLOAT_SHIFT)
+        dead = (by.shift.repeat(channels // by.shift.size) < -_MOST_FLOAT_SHIFT).nonzero()[0]
         multiplier, shift = (row.take(dead, mode="wrap") for row in (by.multiplier, by.shift))
         sums = np.array(extremes(dead))
-        least, greatest = multiply(sums, multiplier, shift).clip(
+        lowest, highest = multiply(sums, multiplier, shift).clip(
             by.low - by.zero_point, by.high - by.zero_point
         )
-        if np.abs(sums).max() > INT32_MAX or (least != greatest).any():
+        if np.abs(sums).max() > INT32_MAX or (lowest != highest).any():
             return None
-        rows[:2, dead], rows[2:, dead] = 0, least
+        rows[:2, dead], rows[2:, dead] = 0, lowest
     return list(rows)
