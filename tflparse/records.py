@@ -1,39 +1,28 @@
 """`typing.NamedTuple`, for the classes that every start of a process defines.
 
-The standard one compiles each annotation and a constructor, which for all of ours took a sixth as long as
-importing NumPy. Public classes keep to the standard one, for its signatures and help.
+The standard one compiles each annotation and a constructor, for each of about a hundred classes. Here, those
+with as many fields share that work. Public classes keep to the standard one.
 """
 
+from collections import namedtuple
 from collections.abc import Iterable
-from itertools import repeat
-from operator import is_, itemgetter
+from functools import cache
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 __all__ = ["NamedTuple"]
-
-_REQUIRED = object()
 
 
 class _Record(tuple[Any, ...]):
     __slots__ = ()
     _fields: tuple[str, ...]
-    _defaults: tuple[Any, ...]
-    _template: str
-
-    def __new__(cls, /, *values: Any, **named: Any) -> Any:
-        if named or len(values) != len(cls._fields):
-            given = len(values)
-            values += tuple(map(named.pop, cls._fields[given:], cls._defaults[given:]))
-            unset = any(map(is_, values[given:], repeat(_REQUIRED)))
-            if named or unset or len(values) != len(cls._fields):
-                raise TypeError(f"{cls.__name__} takes one value for each of {', '.join(cls._fields)}")
-        return tuple.__new__(cls, values)
+    _repr_format: str
 
     def __getnewargs__(self) -> tuple[Any, ...]:
         return tuple(self)
 
     def __repr__(self) -> str:
-        return self._template % self
+        return self._repr_format % self
 
     @classmethod
     def _make(cls, values: Iterable[Any]) -> Any:
@@ -47,14 +36,28 @@ class _Record(tuple[Any, ...]):
         return type(self)(*values, **changes)  # any left are unknown, and refused
 
 
+@cache
+def _standard(size: int) -> Any:
+    return namedtuple("Standard", [f"field{position}" for position in range(size)])
+
+
 class _RecordMaker(type):
     def __new__(cls, name: str, _: tuple[type, ...], namespace: dict[str, Any]) -> Any:
         record: Any = type(name, (_Record,), namespace | {"__slots__": ()})
         record._fields = record.__match_args__ = fields = tuple(record.__annotations__)
-        record._defaults = tuple(namespace.get(field, _REQUIRED) for field in fields)
-        record._template = f"{name}({', '.join(f'{field}=%r' for field in fields)})"
-        for position, field in enumerate(fields):
-            setattr(record, field, property(itemgetter(position)))
+        record._repr_format = f"{name}({', '.join(f'{field}=%r' for field in fields)})"
+        defaults = tuple(namespace[field] for field in fields if field in namespace)
+        if any(field in namespace for field in fields[: len(fields) - len(defaults)]):
+            raise TypeError(f"the fields of {name} that have defaults must come last")
+
+        # Borrow the accessors, and the constructor with its parameters renamed.
+        standard = _standard(len(fields))
+        for field, borrowed in zip(fields, standard._fields, strict=True):
+            setattr(record, field, getattr(standard, borrowed))
+        code = standard.__new__.__code__.replace(co_varnames=("_cls", *fields))
+        constructor = FunctionType(code, standard.__new__.__globals__, "__new__", defaults)
+        constructor.__qualname__ = f"{name}.__new__"
+        record.__new__ = staticmethod(constructor)
         return record
 
 

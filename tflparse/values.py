@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tflparse import packing, sparse
+from tflparse import packing
 from tflparse.dtypes import PACKED_BITS, byte_size, integer_range, numpy_dtype
 from tflparse.errors import InputError, UnsupportedError, ValidationError
 from tflparse.ir import Model, Tensor
@@ -37,7 +37,9 @@ def read_constant(model: Model, tensor: Tensor, limits: Limits = DEFAULT_LIMITS)
         enforce("expanded_bytes", needed, allowed, f"bytes to expand {_describe(tensor)}")
     values = _decode(data, tensor.type, dtype, count)
     if tensor.sparsity:
-        values = sparse.densify(values, tensor.sparsity, tensor.shape)
+        from tflparse.sparse import densify
+
+        values = densify(values, tensor.sparsity, tensor.shape)
     values = values.reshape(tensor.shape)
     values.flags.writeable = False
     return values
@@ -81,7 +83,11 @@ def _stored_count(tensor: Tensor, data: bytes | memoryview) -> int:
     try:
         _check_readable(tensor)
         shape = tensor.shape
-        count = sparse.stored_count(tensor.sparsity, shape) if tensor.sparsity else math.prod(shape)
+        count = math.prod(shape)
+        if tensor.sparsity:
+            from tflparse.sparse import stored_count
+
+            count = stored_count(tensor.sparsity, shape)
         if tensor.type == "STRING" and count:
             packing.string_offsets(data, count)
         elif len(data) < (needed := byte_size(tensor.type, (count,))):

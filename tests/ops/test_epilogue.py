@@ -36,6 +36,13 @@ def test_epilogue_is_exact_where_float64_would_round_across_a_step():
     assert integer_epilogue(by, np.zeros(1, np.int64), accumulator)(np.array([float(accumulator)])) == 100
 
 
+@pytest.mark.parametrize("reach", [0, 5, 1 << 20])
+def test_a_channel_that_barely_moves_is_exact_where_its_bias_lies_on_a_step(reach):
+    by = Requantization.of("twice", [1962700618 * 2.0**-52] * 2, 0, 0, 255, np.dtype(np.uint8))
+    finish = integer_epilogue(by, np.array([230606623 - reach, 0]), reach)
+    assert finish(np.array([float(reach), 0])).tolist() == [100, 0]
+
+
 @pytest.mark.parametrize(("asymmetric", "ends"), [(False, (-127, 127)), (True, (-55, 200))])
 def test_input_quantisation_rounds_halves_as_litert_does(asymmetric, ends):
     halves = np.arange(*ends, dtype=np.float32) + np.float32(0.5)

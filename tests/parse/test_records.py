@@ -63,3 +63,11 @@ def test_it_is_immutable():
     for name in ("first", "other"):
         with pytest.raises(AttributeError):
             setattr(Ours(1), name, 2)
+
+
+def test_defaults_must_come_last():
+    with pytest.raises(TypeError, match="must come last"):
+
+        class Wrong(records.NamedTuple):
+            first: int = 0
+            second: int

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import gc
-import threading
 import time
 import weakref
+from _thread import _local  # threading.local, without the time that importing threading takes
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -30,7 +30,7 @@ _SPARE_SECONDS = 1.0
 _STEPS_PER_READING = 1 << 17
 
 
-class Call(threading.local):
+class Call(_local):
     """This thread's call in progress."""
 
     work = 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 from functools import partial
 
 import numpy as np
@@ -67,6 +66,14 @@ def execution_order(subgraph: ir.Subgraph) -> list[int]:
                 producers.setdefault(index, position)
     for index in subgraph.inputs:
         producers.pop(index, None)
+
+    if all(
+        producers.get(index, -1) < position
+        for position, operator in enumerate(subgraph.operators)
+        for index in operator.inputs
+    ):
+        return list(range(len(subgraph.operators)))
+    import heapq
 
     waiting: list[int] = []
     followers: list[list[int]] = [[] for _ in subgraph.operators]

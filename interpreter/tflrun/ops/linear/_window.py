@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tflparse import ValidationError
 from tflrun.forms.linear import Window
 from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.checks import require
@@ -18,7 +19,8 @@ def sliding_window(
     """Where SAME or VALID padding puts the window on an image. An odd pixel of padding goes last."""
     dilation = dilation or (1,) * len(size)
     for name, values in (("filter size", size), ("stride", stride), ("dilation", dilation)):
-        require(min(values) > 0, f"the {name} must be positive, not {list(values)}")
+        if min(values) <= 0:
+            raise ValidationError(f"the {name} must be positive, not {list(values)}")
     before, after, output = [], [], []
     for length, taps, step, gap in zip(image, size, stride, dilation, strict=True):
         span = (taps - 1) * gap + 1

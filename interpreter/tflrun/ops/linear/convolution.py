@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
-
+from tflparse import ValidationError
 from tflrun.forms.linear import Convolution, Depthwise, TransposedConvolution, Window
+from tflrun.numerics import greatest, least
 from tflrun.ops.linear import _products
 from tflrun.ops.linear._layer import LAYER_TYPES, DynamicRange, Layer
 from tflrun.ops.linear._window import sliding_window, transposed_window
@@ -15,7 +15,8 @@ from tflrun.prepare.checks import require
 def _window(op: Op, x: Operand, weights: Operand) -> Window:
     x.require_rank(4)
     weights.require_rank(4)
-    require(weights.size, f"the filter {weights} is empty")
+    if not weights.size:
+        raise ValidationError(f"the filter {weights} is empty")
     options = op.options
     stride = options.stride_h, options.stride_w
     dilation = options.dilation_h_factor, options.dilation_w_factor
@@ -30,7 +31,8 @@ def conv_2d(op: Op, x: Operand, weights: Operand, bias: Operand | None = None) -
     require(groups and not left_over, f"the input has {x.shape[3]} channels, but the filter takes {depth}")
     require(channels % groups == 0, f"{channels} output channels do not divide into {groups} groups")
     # LiteRT has two dynamic-range kernels, and takes the asymmetric one only if the scales differ.
-    varied = weights.quantization is not None and bool(np.ptp(weights.quantization.scale))
+    scale = weights.quantization and weights.quantization.scale
+    varied = scale is not None and least(scale) != greatest(scale)
     dynamic_range = DynamicRange(asymmetric=varied, weight_scale_first=varied)
     product = _products.convolution(x.shape, window, channels, groups)
     layer = Layer(op, x, weights, bias, product, op.options.fused_activation_function, 0, dynamic_range)
