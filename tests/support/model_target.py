@@ -12,7 +12,7 @@ import tflparse
 from tests.support.mutations import mutated_bytes, mutated_model, odd_element
 from tflparse.limits import DEFAULT_LIMITS
 from tflparse.values import read_constant
-from tflrun import load_model
+from tflrun import check_model, inspect_model, load_model
 from tflrun.numerics.targets import TARGETS
 
 LONGEST_SEED = 16384
@@ -54,7 +54,16 @@ def exercise(data, limits=DEFAULT_LIMITS, native=False):
         if native and outcome != "refused":
             for got, want in zip(_run(data, "native", limits)[1], expected, strict=False):
                 _assert_alike(got, want, data)
+        if zlib.crc32(data) % 16 == 0:
+            _review(data, limits)
     return outcome
+
+
+def _review(data, limits):
+    """These take broken models too, so they see more of them than running does."""
+    with suppress(tflparse.TflError):
+        str(inspect_model(data, limits=limits))
+        str(check_model(data, random.Random(data).choice([None, "litert", "micro", "nnapi"]), limits=limits))
 
 
 def _run(data, backend, limits):
