@@ -10,9 +10,10 @@ from tflparse import Builder
 
 
 @pytest.mark.parametrize("name", ["LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"])
-def test_lstm(name):
-    for rng in rounds(f"compiled {name}"):
-        b = lstm_model(rng, name, "float", set(), fused_activation_function="TANH")
+@pytest.mark.parametrize("kind", ["float", "hybrid"])
+def test_lstm(name, kind):
+    for rng in rounds(f"compiled {name} {kind}"):
+        b = lstm_model(rng, name, kind, set(), fused_activation_function="TANH")
         assert_native_matches_numpy(b.build(), *b.calls(1)[0], calls=3)
 
 

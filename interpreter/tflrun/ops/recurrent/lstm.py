@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 
-from tflrun.forms.recurrent import CellMath, IntegerLstm, Lstm
+from tflrun.forms.recurrent import CellMath, HybridLstm, IntegerLstm, Lstm
 from tflrun.numerics.targets import arithmetic
 from tflrun.ops.recurrent._lstm_basic import basic_lstm
 from tflrun.ops.recurrent._lstm_bytes import INTERMEDIATE_COUNT, ByteCell
@@ -16,7 +16,7 @@ from tflrun.ops.recurrent._sequence import Layer, both_ways, one_way
 from tflrun.ops.recurrent._squashing import Squash
 from tflrun.prepare import Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require
-from tflrun.prepare.types import HALVES
+from tflrun.prepare.types import BYTES, HALVES
 
 _TYPES = ("FLOAT32", *HALVES, "INT8", "INT16")
 
@@ -81,7 +81,7 @@ def _cell_type(op: Op, x: Operand, lstm: LstmOperands) -> type[LstmCell]:
     return ByteCell if len(op.operator.intermediates) == INTERMEDIATE_COUNT else IntegerCell
 
 
-def _form(op: Op, x: Operand, lstm: LstmOperands, time_major: bool) -> Lstm | IntegerLstm | None:
+def _form(op: Op, x: Operand, lstm: LstmOperands, time_major: bool) -> Lstm | HybridLstm | IntegerLstm | None:
     states = lstm.output_state, lstm.cell_state
     parameters = [*lstm.matrices, *lstm.biases]
     if (
@@ -93,8 +93,11 @@ def _form(op: Op, x: Operand, lstm: LstmOperands, time_major: bool) -> Lstm | In
         return None
     weights, recurrent, biases = tuple(lstm.weights), tuple(lstm.recurrent), tuple(lstm.biases)
     layer = Lstm(x, weights, recurrent, biases, *states, time_major, op.options.cell_clip or math.inf)
-    if all(operand.type == "FLOAT32" for operand in (x, *parameters)):
-        return layer if op.options.fused_activation_function == "TANH" else None
+    if x.type == "FLOAT32" and op.options.fused_activation_function == "TANH":
+        if all(matrix.type == "FLOAT32" for matrix in lstm.matrices):
+            return layer
+        if all(matrix.type in BYTES for matrix in lstm.matrices):
+            return HybridLstm(layer, op.options.asymmetric_quantize_inputs)
     cell_type = _cell_type(op, x, lstm)
     if x.type != "INT8" or not issubclass(cell_type, IntegerCell | MicroCell):
         return None
