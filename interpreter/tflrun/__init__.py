@@ -9,6 +9,7 @@ __all__ = [
     "Interpreter",
     "Model",
     "OpResolverType",
+    "benchmark",
     "check_model",
     "compare",
     "evaluate",
@@ -23,6 +24,7 @@ __all__ = [
 
 # What running a model does not need is imported on first use. List each name in __all__ too.
 _MODULE_OF = {
+    "benchmark": "tools.bench",
     "evaluate": "tools.evaluation",
     "random_inputs": "tools.inputs",
     "read_input": "tools.inputs",
