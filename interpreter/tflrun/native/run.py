@@ -88,7 +88,9 @@ class CompiledRun:
         workspace.run()
         if workspace.fault[0]:
             self._raise_fault(workspace)
-        results = [*map(np.ndarray.copy, workspace.outputs)]
+        results = []
+        for view in workspace.outputs:  # a comprehension costs a call, which shows on the smallest models
+            results.append(view.copy())
         self._idle.append(workspace)
         return results
 
@@ -141,10 +143,11 @@ class _Workspace:
         if run.threads > 1:
             self.run = _Team(dispatchers, self._table, self._scratch, run.executable)
         elif rows:
-            # Arguments that are C values already cost least to pass.
+            # Arguments that are C values already need no prototype, and cost least to pass without one.
+            alone = ctypes.CFUNCTYPE(None)(run.addresses[run.dispatchers[0]])
             table = (ctypes.c_void_p * 1)(self._table.ctypes.data)
             extent = ctypes.c_int64(0), ctypes.c_int64(len(rows))
-            self.run = partial(dispatchers[0], table, *extent, ctypes.c_void_p(self._scratch[0].ctypes.data))
+            self.run = partial(alone, table, *extent, ctypes.c_void_p(self._scratch[0].ctypes.data))
 
     def view(self, buffer: Buffer, tensor: Operand) -> Array:
         data = self._memory[buffer].reshape(-1).view(np.uint8)

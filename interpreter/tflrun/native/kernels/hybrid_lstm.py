@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
+from tflparse.records import NamedTuple
 from tflrun.forms.recurrent import HybridLstm
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.native.kernels.copying import copy_run
