@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
-
 import numpy as np
 
 from tflparse.records import NamedTuple
 from tflrun.forms.recurrent import HybridLstm
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.native.kernels.copying import copy_run
-from tflrun.native.kernels.linear.hybrid import _quantize
+from tflrun.native.kernels.linear.hybrid import quantize_row
 from tflrun.native.kernels.loops import indices
 from tflrun.native.kernels.lstm import Recurrence, blocks, has_own_states, update_cells
 from tflrun.native.kernels.vector_products import GROUPS, Matrix, packed
@@ -46,38 +44,20 @@ def lower_hybrid_lstm(program: Program, node: Node, form: HybridLstm) -> None:
         *(program.state(node, state) for state in (layer.output_state, layer.cell_state)),
         parts=layout.batch,
         cycles=layout.cycles,
-        scratch=3 * (layout.depth + layout.cells + 2) + 8,
+        scratch=3 * (layout.depth + layout.cells + 2),
     )
-
-
-class _Inlined:
-    """Lets a generator write one part of its work into another's function, on these pointers."""
-
-    def __init__(self, f: Function, *pointers: Pointer) -> None:
-        self._f, self._pointers = f, iter(pointers)
-
-    def argument(self, element: str) -> Pointer:
-        return next(self._pointers).view(element)
-
-    def parts(self) -> Any:
-        return self._f.loop(0, 1)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._f, name)
 
 
 def hybrid_lstm(f: Function, spec: HybridRecurrence) -> None:
     layout, staged = spec.layout, f.scratch.view("i16")
     depth, cells = layout.depth, layout.cells
     weights, recurrent = Matrix(f, depth, staged), Matrix(f, cells, staged + (depth + 1))
-    found = (staged + (depth + cells + 2)).view("float")  # a vector's scale and zero point
-    quantized = (found + 2).view("i8")
+    quantized = (staged + (depth + cells + 2)).view("i8")
     scales, biases, source, target, output_state, cell_state = (f.argument("float") for _ in range(6))
 
     def take(matrix: Matrix, vector: Pointer, weight_scales: Pointer) -> list[Value]:
         """Gives what each gate's sum is to be multiplied by."""
-        _quantize(cast(Function, _Inlined(f, vector, quantized, found)), (matrix.depth, spec.asymmetric))
-        scale, zero_point = found.load(), (found + 1).view("i32").load()
+        scale, zero_point = quantize_row(vector, quantized, matrix.depth, spec.asymmetric)
         matrix.take(quantized, zero_point.to("i16"))
         return [scale * (weight_scales + gate).load() for gate in range(GROUPS)]
 

@@ -25,26 +25,31 @@ def quantize_input(program: Program, x: Operand, rows: int, asymmetric: bool) ->
 def _quantize(f: Function, spec: tuple[int, bool]) -> None:
     length, asymmetric = spec
     source, target, quantization = f.argument("float"), f.argument("i8"), f.argument("float")
-    lanes = min(4 * f.cpu.lanes, 1 << length.bit_length() - 1)
     with f.parts() as row:
-        x, q = source + row * length, target + row * length
-        low, high = _range(x, length, lanes)
-        scale, inverse, zero_point = (_affine if asymmetric else _symmetric)(low, high)
+        scale, zero_point = quantize_row(source + row * length, target + row * length, length, asymmetric)
         (quantization + 2 * row).store(scale)
         (quantization + 2 * row + 1).view("i32").store(zero_point)
-        with f.loop(0, length, lanes) as start:
-            at = start.min(length - lanes)
-            scaled = (x + at).load(lanes) * inverse
-            rounded = scaled + scaled.like(0.5).intrinsic("copysign", scaled)
-            if length % _GROUP:
-                grouped = f.constants("i32", range(lanes)).compare(
-                    "slt", (length // _GROUP * _GROUP - at).to("i32")
-                )
-                rounded = grouped.select(rounded, round_half_away(scaled))
-            # In this order a NaN is dropped, since it has no integer.
-            whole = rounded.like(256).min(rounded.like(-256).max(rounded)).to("i32") + zero_point
-            whole = whole.clip(-128, 127).to("i8")
-            (q + at).store(whole if asymmetric else whole.max(-127))
+
+
+def quantize_row(x: Pointer, q: Pointer, length: int, asymmetric: bool) -> tuple[Value, Value]:
+    """Writes the int8 values, and gives their scale and zero point."""
+    f = x.f
+    lanes = min(4 * f.cpu.lanes, 1 << length.bit_length() - 1)
+    scale, inverse, zero_point = (_affine if asymmetric else _symmetric)(*_range(x, length, lanes))
+    with f.loop(0, length, lanes) as start:
+        at = start.min(length - lanes)
+        scaled = (x + at).load(lanes) * inverse
+        rounded = scaled + scaled.like(0.5).intrinsic("copysign", scaled)
+        if length % _GROUP:
+            grouped = f.constants("i32", range(lanes)).compare(
+                "slt", (length // _GROUP * _GROUP - at).to("i32")
+            )
+            rounded = grouped.select(rounded, round_half_away(scaled))
+        # In this order a NaN is dropped, since it has no integer.
+        whole = rounded.like(256).min(rounded.like(-256).max(rounded)).to("i32") + zero_point
+        whole = whole.clip(-128, 127).to("i8")
+        (q + at).store(whole if asymmetric else whole.max(-127))
+    return scale, zero_point
 
 
 def _range(x: Pointer, length: int, lanes: int) -> tuple[Value, Value]:
