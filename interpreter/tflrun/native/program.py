@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import sys
 from collections.abc import Callable, Hashable, Sequence
@@ -27,7 +28,8 @@ def aligned_zeros(shape: int | Sequence[int], dtype: Any) -> Array:
     """An array that compiled code may use: aligned, with slack behind it."""
     size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.zeros(size + ALIGNMENT + SLACK, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # far quicker than `raw.ctypes.data`
+    return np.ndarray(shape, dtype, raw, -address % ALIGNMENT)
 
 
 class Variable(NamedTuple):
