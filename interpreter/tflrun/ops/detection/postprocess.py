@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tflrun.numerics.affine import dequantize
 from tflrun.ops._custom_options import flag_option, integer_option, real_option
 from tflrun.ops.detection._boxes import overlaps
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
@@ -72,8 +73,8 @@ def _dequantizer(operand: Operand) -> Callable[[Array], Array]:
     operand.require_type(*_TYPES)
     if operand.type == "FLOAT32":
         return lambda x: x
-    scale, zero_point = operand.scale, np.float32(operand.zero_point)
-    return lambda x: (x.astype(np.float32) - zero_point) * scale
+    scale, zero_point = operand.scale, operand.zero_point
+    return lambda x: dequantize(x, scale, zero_point)
 
 
 class _Selector:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tflparse import ExecutionError
 from tflrun.ops.detection._boxes import overlaps
+from tflrun.ops.movement._layout import require_single
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import HALVES
@@ -31,8 +32,7 @@ def non_max_suppression(
     scores.require_rank(1)
     boxes.require_shape(scores.size, 4)
     same_type(boxes, scores, most_overlap, lowest_score, sigma)
-    for scalar in filter(None, (most_overlap, lowest_score, sigma)):
-        require(scalar.size == 1, f"tensor {scalar} must hold one value, not shape {list(scalar.shape)}")
+    require_single(most_overlap, lowest_score, sigma)
     types = ["INT32", "INT32"] if sigma is None else ["INT32", "FLOAT32", "INT32"]
     require(len(op.outputs) == len(types), f"it needs {len(types)} outputs, not {len(op.outputs)}")
     for output, type in zip(op.outputs, types, strict=True):

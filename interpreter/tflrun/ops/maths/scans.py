@@ -1,4 +1,4 @@
-"""Products, running sums and the positions of extremes, along axes."""
+"""Running sums and products along axes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from tflrun.forms.pointwise import ArgExtreme
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import wrap_int32
 from tflrun.numerics.requantize import ROUNDINGS, Requantization
@@ -14,29 +13,10 @@ from tflrun.ops._quantization import is_quantized
 from tflrun.ops.pointwise._axes import Reduction
 from tflrun.ops.pointwise._quantized import through_floats, total_requantization, wide_cost
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
-from tflrun.prepare.checks import normalize_axis, require, same_type
-from tflrun.prepare.types import BYTES, COMPLEX, INDICES, NUMBERS
+from tflrun.prepare.checks import normalize_axis, same_type
+from tflrun.prepare.types import BYTES, COMPLEX, NUMBERS
 
 _STEP_WORK = 2000  # of one pass through a loop of a dozen NumPy calls
-
-
-@operator("ARG_MAX", "ARG_MIN", types=(*NUMBERS, "BOOL"), widens=True)
-def arg_extreme(op: Op, x: Operand, axis: Operand) -> Kernel:
-    op.output.require_type(*INDICES)
-    along, dtype, is_max = normalize_axis(axis.integer(), x.rank), op.output.dtype, op.name == "ARG_MAX"
-    shape = x.shape[:along] + x.shape[along + 1 :]
-    require(x.shape[along] or 0 in shape, f"axis {along} is empty, so it has no extreme")
-    if x.size == 0:
-        return op.result(lambda *_: np.zeros(shape, dtype), shape)
-    position, extreme = (np.argmax, np.fmax) if is_max else (np.argmin, np.fmin)
-
-    def run(x: Array, _: Array) -> Array:
-        if x.dtype.kind == "f" and np.isnan(x).any():  # NumPy would pick a NaN; LiteRT passes over it
-            return np.argmax(x == extreme.reduce(x, along, keepdims=True), along).astype(dtype)
-        return position(x, along).astype(dtype)
-
-    form = ArgExtreme("max" if is_max else "min", along) if x.type in ("FLOAT32", *BYTES, "INT16") else None
-    return op.result(run, shape, form=form)
 
 
 @operator("CUMSUM", types=(*NUMBERS, *COMPLEX), widens=True)
@@ -67,12 +47,8 @@ def reduce_prod(op: Op, x: Operand, axes: Operand) -> Kernel:
     over, dtype = Reduction.of(op, x, axes), x.dtype
     if not is_quantized(x):
         return op.result(lambda x, _: np.multiply.reduce(x, over.axes, dtype).reshape(over.shape), over.shape)
-    output_scale, zero_point, x_zero, type = (
-        float(op.output.scale),
-        op.output.zero_point,
-        x.zero_point,
-        x.type,
-    )
+    output_scale, zero_point = float(op.output.scale), op.output.zero_point
+    x_zero, type = x.zero_point, x.type
     if x.size == 0:
         one = to_integers(np.rint(1 / output_scale) + zero_point, type)
         return op.result(lambda *_: np.full(over.shape, one), over.shape)

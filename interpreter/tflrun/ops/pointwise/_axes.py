@@ -22,9 +22,7 @@ class Reduction(NamedTuple):
     def of(op: Op, x: Operand, axes: Operand) -> Reduction:
         same_type(x, op.output)
         given = axes.integers()
-        chosen = (
-            {normalize_axis(axis, x.rank) for axis in given} if x.rank else set()
-        )  # a scalar ignores them
+        chosen = {normalize_axis(axis, x.rank) for axis in given if x.rank}  # a scalar ignores them
         if op.options.keep_dims:
             shape = tuple(1 if axis in chosen else size for axis, size in enumerate(x.shape))
         else:

@@ -1,30 +1,23 @@
-"""Sums, means and extremes along axes, and L2_NORMALIZATION."""
+"""Sums, means and extremes along axes."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from tflparse.dtypes import integer_range
-from tflrun.forms.pointwise import L2Normalize, Reduce
-from tflrun.numerics.affine import to_integers
-from tflrun.numerics.fixed_point import INT32_MAX, multiply
+from tflrun.forms.pointwise import Reduce
+from tflrun.numerics.fixed_point import truncating_divide
 from tflrun.numerics.requantize import Requantization
-from tflrun.numerics.transcendental import inverse_sqrt_multiplier
 from tflrun.ops._quantization import is_quantized, same_quantization
 from tflrun.ops.pointwise._axes import Reduction, summation
 from tflrun.ops.pointwise._quantized import (
     requantization,
-    require_quantization,
     scale_ratio,
-    through_floats,
     wide_cost,
 )
 from tflrun.ops.pointwise._variants import variant
-from tflrun.prepare import Array, Kernel, Op, Operand, operator
-from tflrun.prepare.checks import require, same_type
-from tflrun.prepare.types import BYTES, COMPLEX, FLOATS, NUMBERS, QUANTIZED
-
-_L2_EPSILON = 1e-6
+from tflrun.prepare import Kernel, Op, Operand, operator
+from tflrun.prepare.types import COMPLEX, NUMBERS, QUANTIZED
 
 
 @operator("SUM", types=(*NUMBERS, *COMPLEX, "BOOL"), widens=True)
@@ -42,12 +35,7 @@ def sum_or_mean(op: Op, x: Operand, axes: Operand) -> Kernel:
         return op.result(lambda x, _: total(x).astype(dtype, copy=False), over.shape, form=form)
     if dtype.kind in "fc":
         return op.result(lambda x, _: total(x) / terms, over.shape, form=form)
-
-    def truncated_mean(x: Array, _: Array) -> Array:
-        sums = total(x)
-        return ((sums - np.fmod(sums, terms)) // terms).astype(dtype)
-
-    return op.result(truncated_mean, over.shape)
+    return op.result(lambda x, _: truncating_divide(total(x), terms).astype(dtype), over.shape)
 
 
 def _quantized_sum(op: Op, x: Operand, over: Reduction) -> Kernel:
@@ -91,34 +79,3 @@ def extreme(op: Op, x: Operand, axes: Operand) -> Kernel:
     return op.result(
         lambda x, _: pick.reduce(x, over.axes, initial=start).reshape(over.shape), over.shape, form=form
     )
-
-
-@operator("L2_NORMALIZATION", types=(*FLOATS, *QUANTIZED), widens=True)
-def l2_normalization(op: Op, x: Operand) -> Kernel:
-    same_type(x, op.output)
-    require(x.rank >= 1, "a scalar has no axis to normalise")
-    activation = op.options.fused_activation_function
-    require(activation == "NONE", f"it takes no fused activation, but has {activation}")
-    if x.type == "FLOAT32":
-        return op.result(_unit_vectors, x.shape, form=L2Normalize(_L2_EPSILON))
-    if x.type not in BYTES:
-        return through_floats(op, _unit_vectors, x.shape, x)
-    type, x_zero, zero_point = x.type, x.zero_point, 128 if x.type == "UINT8" else 0
-    require_quantization(op.output, 1 / 128, zero_point)
-
-    def run(x: Array) -> Array:
-        steps = np.subtract(x, x_zero, dtype=np.int64)
-        multiplier, shift = inverse_sqrt_multiplier(np.minimum(np.vecdot(steps, steps)[..., None], INT32_MAX))
-        # The factor 128 goes into the value for uint8 and into the shift for int8: they round apart.
-        scaled = (
-            multiply(steps << 7, multiplier, shift)
-            if type == "UINT8"
-            else multiply(steps, multiplier, shift + 7)
-        )
-        return to_integers(scaled + zero_point, type)
-
-    return op.result(run, x.shape, **wide_cost(x.size))
-
-
-def _unit_vectors(x: Array) -> Array:
-    return x / np.maximum(np.sqrt(np.vecdot(x, x)[..., None]), _L2_EPSILON)

@@ -51,9 +51,8 @@ class ByteCell(FixedPointCell):
 
     def add_recurrence(self, fed: Array, h: Array) -> Array:
         recurrence = self.recur(h)
-        recurrence[:, OUTPUT] = (
-            0  # LiteRT reads this gate's multiplier from the wrong place, and gets about 0
-        )
+        # LiteRT reads this gate's multiplier from the wrong place, and gets about 0.
+        recurrence[:, OUTPUT] = 0
         return saturate(fed + recurrence, 16)
 
     def normalize(self, gate: int, total: Array) -> Array:

@@ -17,6 +17,7 @@ from tflrun.numerics.fixed_point import (
     quantize_multiplier,
     rounding_shift,
     saturate,
+    truncating_divide,
     wrap_int32,
 )
 from tflrun.ops.recurrent._lstm_cell import LstmCell, clip
@@ -152,7 +153,7 @@ class IntegerCell(FixedPointCell):
     def normalize(self, gate: int, total: Array) -> Array:
         """With 10 extra bits. As in LiteRT, the variance is exact only for a power-of-two cell count."""
         count = total.shape[1]
-        mean = _divide(total.sum(1, keepdims=True) * 1024, count)
+        mean = truncating_divide(total.sum(1, keepdims=True) * 1024, count)
         variance = ((total * total).sum(1, keepdims=True) * ((1 << 20) // count) - mean * mean) >> 20
         variance = np.where(variance < 1, self.variance_guards[gate], variance)
         unit = multiply(total * 1024 - mean, *transcendental.inverse_sqrt_multiplier(variance))
@@ -165,11 +166,6 @@ class IntegerCell(FixedPointCell):
         if self.lstm.projection is None:
             return hidden
         return self.finish_projection(self.scale_projection(self.projection_bias + self.project(hidden)))
-
-
-def _divide(x: Array, divisor: int) -> Array:
-    """C's division, which truncates."""
-    return np.sign(x) * (abs(x) // divisor)
 
 
 class MicroCell(FixedPointCell):

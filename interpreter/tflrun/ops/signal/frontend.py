@@ -11,6 +11,7 @@ import numpy as np
 
 from tflparse import ExecutionError
 from tflrun.ops._custom_options import flag_option, integer_option
+from tflrun.ops.movement._layout import require_single
 from tflrun.ops.signal._memory import Memory
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
@@ -128,7 +129,7 @@ def filter_bank(
 def filter_bank_square_root(op: Op, x: Operand, scale_bits: Operand) -> Kernel:
     op.output.require_type("UINT32")
     scale_bits.require_type("INT32")
-    require(scale_bits.size == 1, f"tensor {scale_bits} must hold one value")
+    require_single(scale_bits)
 
     def run(x: Array, scale_bits: Array) -> Array:
         bits = scale_bits.item()

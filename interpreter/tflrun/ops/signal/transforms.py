@@ -34,9 +34,8 @@ def rfft2d(op: Op, x: Operand, fft_length: Operand) -> Kernel:
     def run(x: Array, _: Array) -> Array:
         if x.size == 0:
             return np.zeros(shape, np.complex64)
-        spectrum = np.fft.rfft(
-            x[..., :height, :width].astype(np.float64), width
-        )  # LiteRT works in double too
+        # LiteRT works in double too.
+        spectrum = np.fft.rfft(x[..., :height, :width].astype(np.float64), width)
         return (spectrum if height == 1 else np.fft.fft(spectrum, height, -2)).astype(np.complex64)
 
     return op.result(run, shape, **_fft_cost(math.prod(shape[:-1]) * width, height * width))
