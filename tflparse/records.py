@@ -44,7 +44,8 @@ def _standard(size: int) -> Any:
 class _RecordMaker(type):
     def __new__(cls, name: str, _: tuple[type, ...], namespace: dict[str, Any]) -> Any:
         record: Any = type(name, (_Record,), namespace | {"__slots__": ()})
-        record._fields = record.__match_args__ = fields = tuple(record.__annotations__)
+        record._fields = fields = tuple(record.__annotations__)
+        record.__match_args__ = fields  # type: ignore[misc]
         record._repr_format = f"{name}({', '.join(f'{field}=%r' for field in fields)})"
         defaults = tuple(namespace[field] for field in fields if field in namespace)
         if any(field in namespace for field in fields[: len(fields) - len(defaults)]):
