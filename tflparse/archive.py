@@ -6,8 +6,10 @@ import io
 import os
 import zipfile
 import zlib
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
+from typing import IO
 
 from tflparse.errors import ParseError, UnsupportedError
 from tflparse.limits import Limits, enforce
@@ -17,6 +19,8 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSErro
 # Growth up to this factor is paid for by the archive's own size; only the rest counts against the limit.
 _FREE_EXPANSION = 8
 _ENCRYPTED = 0x1
+# Python cannot bound the output of the other methods, bzip2 and LZMA.
+_BOUNDED_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
 class Archive:
@@ -36,24 +40,33 @@ class Archive:
         return {name: entry.file_size for name, entry in self._entries.items()}
 
     def read(self, name: str, limits: Limits) -> bytes:
-        where = f"{name!r} in {self._label}"
-        if name not in self._entries:
-            raise ParseError(f"there is no {where}")
-        entry = self._entries[name]
-        # Python cannot bound the output of the other methods, bzip2 and LZMA.
-        if entry.flag_bits & _ENCRYPTED or entry.compress_type not in (
-            zipfile.ZIP_STORED,
-            zipfile.ZIP_DEFLATED,
-        ):
-            raise UnsupportedError(f"{where} must be stored or deflated, and not encrypted")
+        size = self._entry(name).file_size
         stored = len(self._source) if isinstance(self._source, bytes) else os.path.getsize(self._source)
         allowed = limits.expanded_bytes + _FREE_EXPANSION * stored
-        enforce("expanded_bytes", entry.file_size, allowed, f"bytes to unpack {where}")
+        enforce("expanded_bytes", size, allowed, f"bytes to unpack {self._where(name)}")
+        with self.stream(name) as file:
+            return file.read(size + 1)  # one more, to reach the end and its checksum
+
+    @contextmanager
+    def stream(self, name: str) -> Iterator[IO[bytes]]:
+        """A file, unpacked as it is read. The caller bounds how much it takes."""
+        entry = self._entry(name)
         try:
             with self._open() as archive, archive.open(entry) as file:
-                return file.read(entry.file_size + 1)  # one more, to reach the end and its checksum
+                yield file
         except _DAMAGE as error:
-            raise ParseError(f"{where} is damaged: {error}") from None
+            raise ParseError(f"{self._where(name)} is damaged: {error}") from None
+
+    def _where(self, name: str) -> str:
+        return f"{name!r} in {self._label}"
+
+    def _entry(self, name: str) -> zipfile.ZipInfo:
+        if name not in self._entries:
+            raise ParseError(f"there is no {self._where(name)}")
+        entry = self._entries[name]
+        if entry.flag_bits & _ENCRYPTED or entry.compress_type not in _BOUNDED_METHODS:
+            raise UnsupportedError(f"{self._where(name)} must be stored or deflated, and not encrypted")
+        return entry
 
     def _open(self) -> AbstractContextManager[zipfile.ZipFile]:
         if not isinstance(self._source, bytes):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tflparse.errors import LimitError
+from tflparse.errors import InputError, LimitError
 
 
 class Limits(NamedTuple):
@@ -22,6 +22,11 @@ DEFAULT_LIMITS = Limits()
 
 TABLE_BYTES = 1024  # the memory that a table of a file takes once it is read, however empty it is
 FREE_EXPANSION = 32  # growth up to this factor is paid for by the file's own size; only the rest counts
+
+
+def check_limits(limits: object) -> None:
+    if not isinstance(limits, Limits) or not all(hasattr(limit, "__floordiv__") for limit in limits):
+        raise InputError(f"limits must be a tflparse.Limits of numbers, not {limits!r}")
 
 
 def enforce(limit: str, needed: int, allowed: int, what: str) -> None:

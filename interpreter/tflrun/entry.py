@@ -17,6 +17,7 @@ from tflrun.engine.plan import Observer
 from tflrun.engine.routine import Feed
 from tflrun.engine.session import Session
 from tflrun.prepare import Array, Operand, Shape
+from tflrun.prepare.operand import Quantization
 from tflrun.tensors import Outputs, TensorInfo, TensorKey, TensorNames, TensorTable
 
 if TYPE_CHECKING:
@@ -59,8 +60,8 @@ class EntryPoint:
         fed = [tensor for tensor in self._routine.inputs if not tensor.is_constant]
         return tuple({x.index: tuple(map(size, x.shape, open_shape(x))) for x in fed}.items())
 
-    def _validate(self) -> Analysis | None:
-        """Check the graph on the declared input shapes. None if it passes only on others."""
+    def _validate(self) -> Analysis:
+        """Check the graph on the declared input shapes."""
         try:
             with self._session.entered():
                 return self._routine.analyze(self._stand_in_feed())
@@ -69,8 +70,7 @@ class EntryPoint:
                 raise
         # The stand-in for a dynamic size may be what fails. Check all that does not depend on it.
         with self._session.entered():
-            Analysis(self._routine.graph, dict.fromkeys(dict(self._stand_in_feed())))
-        return None
+            return Analysis(self._routine.graph, dict.fromkeys(dict(self._stand_in_feed())))
 
     @property
     def _is_dynamic(self) -> bool:
@@ -78,9 +78,8 @@ class EntryPoint:
 
     def _info(self, tensor: Operand, shape: Shape, aliases: dict[int, str]) -> TensorInfo:
         name = aliases.get(tensor.index, tensor.tensor.name)
-        return TensorInfo(
-            name, tensor.index, tuple(max(size, -1) for size in shape), tensor.dtype, tensor.quantization
-        )
+        sizes = tuple(max(size, -1) for size in shape)
+        return TensorInfo(name, tensor.index, sizes, tensor.dtype, Quantization.of(tensor.tensor))
 
     @cached_property
     def inputs(self) -> list[TensorInfo]:
@@ -95,7 +94,7 @@ class EntryPoint:
                 probed = Analysis(self._routine.graph, dict(self._stand_in_feed(_PROBE_SIZE)), tolerant=True)
         infos, aliases = [], _first_aliases(self._signature.outputs)
         for tensor in self._routine.outputs:
-            inferred = self._declared.shape(tensor.index) if self._declared else None
+            inferred = self._declared.shape(tensor.index)
             shape = open_shape(tensor) if inferred is None else inferred
             if probed and not probed.problems:
                 other = probed.shape(tensor.index)
@@ -122,7 +121,7 @@ class EntryPoint:
                 (x.shape, x.dtype) if type(x) is np.ndarray else None for x in inputs
             ]:
                 results = run(*inputs)
-        outputs = Outputs(results or self._call(inputs, quantize))
+        outputs = Outputs(self._call(inputs, quantize) if results is None else results)
         outputs._positions = self._output_positions
         return outputs
 
@@ -133,7 +132,8 @@ class EntryPoint:
             if observer is None or not observer.overrides:
                 self._analyze(tuple([(index, array.shape) for index, array in fed.items()]))
             plan, results = self._routine.run(fed)
-            if plan.whole and all(x.type.lower() == x.dtype.name for x in self._routine.inputs):
+            takers = self._routine.inputs
+            if plan.whole and len(fed) == len(takers) and all(x.type.lower() == x.dtype.name for x in takers):
                 expected = [(array.shape, array.dtype) for array in fed.values()]
                 self._shortcut = plan.whole, expected, self._session.state.storage_epoch
             self._session.spend(bytes=sum([result.nbytes for result in results]))
@@ -237,9 +237,8 @@ class EntryPoint:
         return Trace(self._names, recorder.records)
 
     def _initialize(self) -> None:
-        if self._declared:
-            with self._session.entered(runs=True):
-                self._routine.initialize(self._declared)
+        with self._session.entered(runs=True):
+            self._routine.initialize(self._declared)
 
 
 def _first_aliases(indices: dict[str, int]) -> dict[int, str]:

@@ -8,9 +8,11 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 import tflparse
 from tflparse import InputError, Limits, ir
-from tflparse.limits import DEFAULT_LIMITS
+from tflparse.limits import DEFAULT_LIMITS, check_limits
 from tflrun.engine.backend import BACKENDS
 from tflrun.engine.session import Session
 from tflrun.engine.support import require_support, unmatched_operators
@@ -19,6 +21,15 @@ from tflrun.numerics.targets import TARGETS
 from tflrun.state import StateSnapshot, restore_state
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | ir.Model
+
+
+class UnknownSignature(InputError, KeyError):
+    __str__ = Exception.__str__
+
+
+class Signatures(dict[str, EntryPoint]):
+    def __missing__(self, key: str) -> EntryPoint:
+        raise UnknownSignature(f"there is no signature {key!r}; the model has {list(self)}")
 
 
 class Model(EntryPoint):
@@ -31,13 +42,14 @@ class Model(EntryPoint):
         require_support(session)
         with session.entered():  # one budget, however many signatures there are
             super().__init__(session, next((s for s in model.signatures if s.subgraph == 0), ir.Signature()))
-            self.signatures = {
-                signature.key: EntryPoint(session, signature) for signature in model.signatures
-            }
+            self.signatures = Signatures({s.key: EntryPoint(session, s) for s in model.signatures})
 
     @property
     def state(self) -> StateSnapshot:
         """A copy of the state. Assign one back to return to it, or assign to its items to set variables."""
+        with self._session.entered(runs=True):
+            for index in range(len(self.ir.subgraphs)):
+                self._session.subgraph(index).create_variables()
         for entry in (self, *self.signatures.values()):
             entry._initialize()
         return StateSnapshot(self._session, self._names)
@@ -51,8 +63,6 @@ class Model(EntryPoint):
         self._session.state.clear()
 
     def _entry(self, signature: str | None) -> EntryPoint:
-        if signature is not None and signature not in self.signatures:
-            raise InputError(f"there is no signature {signature!r}; the model has {list(self.signatures)}")
         return self if signature is None else self.signatures[signature]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -84,8 +94,11 @@ def load_model(
     for option, value, choices in (("backend", backend, BACKENDS), ("target", target, TARGETS)):
         if value not in choices:
             raise InputError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
-    if not isinstance(threads, int) or threads < 1:
+    if not isinstance(threads, int | np.integer) or threads < 1:
         raise InputError(f"threads must be a whole number from 1, not {threads!r}")
+    if not isinstance(custom_ops, Mapping | None):
+        raise InputError(f"custom_ops must map names to functions, not be a {type(custom_ops).__name__}")
+    check_limits(limits)
     # Operators are prepared as shapes arrive, so later edits to a caller's IR must not reach them.
     parsed = (
         _detached(source)
@@ -94,7 +107,7 @@ def load_model(
     )
     options = {
         "backend": backend,
-        "threads": threads,
+        "threads": int(threads),
         "target": target,
         "custom_ops": dict(custom_ops or {}),
         "limits": limits,
@@ -112,8 +125,13 @@ def load_model(
 def _detached(model: ir.Model) -> ir.Model:
     detached = copy.copy(model)
     detached.buffers = list(model.buffers)
+    detached.signatures = copy.deepcopy(model.signatures)
     detached.subgraphs = [copy.copy(subgraph) for subgraph in model.subgraphs]
     for subgraph in detached.subgraphs:
         subgraph.tensors = list(map(copy.copy, subgraph.tensors))
         subgraph.operators = list(map(copy.copy, subgraph.operators))
+        for tensor in subgraph.tensors:
+            tensor.quantization = copy.copy(tensor.quantization)
+        for operator in subgraph.operators:
+            operator.options = dict(operator.options)
     return detached

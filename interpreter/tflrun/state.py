@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from tflparse import InputError, ir
 from tflparse.dtypes import type_name
 from tflrun.engine.feeds import convert
@@ -25,7 +27,7 @@ class StateSnapshot(Mapping[str, Array]):
         self._state = session.state
         self._names = names
         self._variables = {key: value.copy() for key, value in session.state.variables.items()}
-        self._positions = {key: position for position, key in enumerate(self._variables)}
+        self._positions = {key: at for at, key in enumerate(self._variables | session.state.types)}
         self._objects = copy.deepcopy(session.state.objects)
         self._keys: dict[str, Hashable] = {key: key for key in self._variables if isinstance(key, str)}
         tensors = [key for key in self._variables if isinstance(key, tuple)]
@@ -37,6 +39,8 @@ class StateSnapshot(Mapping[str, Array]):
     def _resolve(self, key: Any) -> Hashable:
         if key in self._keys:
             return self._keys[key]
+        if key in self._state.types:
+            return key
         try:
             return self._names.resolve(
                 key, [tensor for tensor in self._variables if isinstance(tensor, tuple)]
@@ -45,7 +49,9 @@ class StateSnapshot(Mapping[str, Array]):
             raise UnknownTensor(f"there is no variable {key!r}; the model has {list(self._keys)}") from None
 
     def __getitem__(self, key: Any) -> Array:
-        return self._variables[self._resolve(key)]
+        if (variable := self._resolve(key)) not in self._variables:
+            raise UnknownTensor(f"variable {key!r} has not been assigned yet")
+        return self._variables[variable]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.update({key: value})
@@ -54,16 +60,19 @@ class StateSnapshot(Mapping[str, Array]):
         """Set several variables, or none if one does not fit."""
         checked = {self._resolve(key): self._checked(key, value) for key, value in values.items()}
         for key, value in checked.items():
+            if key not in self._variables:
+                self._keys[str(key)] = key
             self._variables[key] = value.copy()
             self._state.assign(key, value)
 
     def _checked(self, key: Any, value: Any) -> Array:
         variable = self._resolve(key)
-        current = self._variables[variable]
-        tensor = ir.Tensor(str(key), type_name(current.dtype), current.shape)
-        array = convert(value, Operand(self._positions[variable], tensor, tensor.type, tensor.shape, None))
-        if array.shape != current.shape and self._state.shapes.get(variable) is not None:
-            raise InputError(f"variable {key!r} has shape {list(current.shape)}, not {list(array.shape)}")
+        shape, type = self._state.shapes.get(variable), self._state.types.get(variable)
+        type = type or type_name(np.asarray(self._variables.get(variable, value)).dtype)
+        tensor = ir.Tensor(str(key), type, shape or ())
+        array = convert(value, Operand(self._positions.get(variable, 0), tensor, type, tensor.shape, None))
+        if shape is not None and array.shape != shape:
+            raise InputError(f"variable {key!r} has shape {list(shape)}, not {list(array.shape)}")
         return array
 
     def __iter__(self) -> Iterator[str]:

@@ -146,3 +146,6 @@ class Outputs(tuple[Array, ...]):
         if (position := self._positions[key]) is None:
             raise UnknownTensor(f"several outputs are named {key!r}; take them by position")
         return super().__getitem__(position)
+
+    def __contains__(self, item: object) -> bool:
+        return item in self._positions if isinstance(item, str) else super().__contains__(item)

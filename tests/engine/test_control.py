@@ -152,3 +152,73 @@ def test_reading_a_variable_that_was_never_assigned_fails(backend):
     ir.subgraphs[1].operators.pop()
     with pytest.raises(ExecutionError, match="'total' is read before it is assigned"):
         load_model(ir, backend=backend).invoke([1, 2])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_model_without_outputs_runs_once_for_each_call(backend):
+    ir = accumulator()
+    ir.subgraphs[0].outputs, ir.signatures = (), []
+    model = load_model(ir, backend=backend)
+    for _ in range(4):
+        model.invoke(np.ones(2, np.float32))
+    assert model.state["total"].tolist() == [5, 5]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_variable_can_be_set_before_the_model_first_assigns_it(backend):
+    ir = accumulator()
+    ir.subgraphs[1].operators.pop()
+    model = load_model(ir, backend=backend)
+    assert "total" not in model.state
+    model.state["total"] = [10, 20]
+    assert model.invoke([1, 2])[0].tolist() == [11, 22]
+    saved = model.state
+    model.reset()
+    for receiver in (model, load_model(ir, backend=backend)):
+        receiver.state = saved
+        assert receiver.invoke([1, 2])[0].tolist() == [12, 24]
+
+
+def test_state_that_is_set_outlasts_the_initializer_of_a_dynamic_model():
+    ir = accumulator()
+    b = Builder()
+    b.output(b.add("RESHAPE", b.input([-1]), [-1, 4]))
+    (main,) = b.build().subgraphs
+    main.tensors[1].buffer = len(ir.buffers)
+    ir.buffers.append(np.array([-1, 4], np.int32).tobytes())
+    main.operators.insert(0, ir.subgraphs[0].operators[0])
+    ir.subgraphs[0], ir.signatures = main, []
+    model = load_model(ir)
+    model.state["total"] = [10, 20]
+    model.invoke(np.zeros(8))
+    assert model.state["total"].tolist() == [10, 20]
+
+
+def summing(b):
+    x, total = b.input([-1, 2]), b.variable([1, 2], name="sum")
+    b.operator("ADD", [x, total], [total])
+    b.output(b.add("NEG", total))
+    return x, total
+
+
+def test_a_called_subgraph_has_its_variables_from_the_start():
+    b = Builder()
+    called = b.subgraph()
+    summing(called)
+    b.output(b.add("CALL", b.input([1, 2]), subgraph=called.index))
+    model = load_model(b.build())
+    model.state["sum"] = [[1, 2]]
+    assert model.invoke([[1, 1]])[0].tolist() == [[-2, -3]]
+
+
+def test_a_variable_that_was_fed_in_another_shape_is_explained():
+    b = Builder()
+    inputs = summing(b)
+    ir = b.build()
+    ir.subgraphs[0].inputs = inputs
+    model = load_model(ir)
+    assert model.invoke(np.ones((3, 2)), np.ones((3, 2)))[0].tolist() == [[-2, -2]] * 3
+    with pytest.raises(InputError, match=r"'sum' was given shape \[3, 2\]"):
+        model.invoke([[1, 1]])
+    model.reset()
+    assert model.invoke([[1, 1]])[0].tolist() == [[-1, -1]]

@@ -69,3 +69,12 @@ def test_a_bad_plugin_is_explained(tmp_path, source, message):
     (tmp_path / "plugin.py").write_text(source)
     with pytest.raises(InputError, match=message):
         load_plugin(str(tmp_path / "plugin.py"))
+
+
+def test_integers_that_do_not_fit_the_output_are_refused():
+    b = Builder()
+    b.output(b.add("CUSTOM:Scale", b.input([1], "INT8")))
+    model = load_model(b.build(), custom_ops={"Scale": lambda x: x.astype(int) * 100})
+    assert model.invoke([1])[0].tolist() == [100]
+    with pytest.raises(ExecutionError, match=r"returned 200 .* INT8"):
+        model.invoke([2])

@@ -181,6 +181,38 @@ def test_a_broken_graph_fails_at_load(inputs, outputs, message):
         load_model(ir)
 
 
+@pytest.mark.parametrize("operator", ["CONV_2D", "DEPTHWISE_CONV_2D"])
+def test_a_call_does_not_depend_on_the_shapes_of_earlier_ones(operator):
+    rng = np.random.default_rng(0)
+    weights = rng.normal(size=(4, 2, 2, 1) if operator == "CONV_2D" else (1, 2, 2, 4)).astype(np.float32)
+    b = Builder()
+    b.output(b.add(operator, b.input([1, 2, 2, 1]), weights, None, stride_h=1, stride_w=1))
+    model = load_model(b.build(), backend="numpy")
+    for channels in (1, 2, 4, 2, 1):
+        x = rng.normal(size=(1, 2, 2, channels))
+        assert_same(model.invoke(x)[0], load_model(b.build(), backend="numpy").invoke(x)[0])
+
+
+def test_names_can_be_asked_for():
+    model = load_model(difference())
+    out = model.invoke([[1, 2]], [[3, 4]])
+    assert ("result" in out, "other" in out) == (True, False)
+    assert model.signatures.get("add") is None
+    with pytest.raises(InputError, match=r"no signature 'add'; the model has \['subtract'\]"):
+        model.signatures["add"]
+
+
+def test_bfloat16_widens():
+    x = np.ones((1, 2), pytest.importorskip("ml_dtypes").bfloat16)
+    assert_same(load_model(difference()).invoke(x, [[3, 4]])[0], floats([-2, -3]))
+
+
+def test_editing_a_description_does_not_reach_the_model():
+    model = load_model(difference(type="INT8", scale=0.5))
+    model.outputs[0].quantization.scale[0] = 9
+    assert model.invoke([[2.0, 3.0]], [[1.0, 1.0]], quantize=True)[0].tolist() == [[1, 2]]
+
+
 def test_all_that_is_missing_is_listed_at_once():
     b = Builder()
     b.output(b.add("CUSTOM:FlexErf", b.add("CUSTOM:edgetpu-custom-op", b.add("CUSTOM:Mine", b.input([1])))))
@@ -192,11 +224,25 @@ def test_editing_the_ir_does_not_reach_a_loaded_model():
     ir = difference()
     model = load_model(ir)
     ir.subgraphs[0].operators[0].inputs = (1, 0)
-    assert model.invoke(floats([3, 3], [3, 3]), floats([1, 1]))[0].tolist() == [[2, 2], [2, 2]]
+    ir.subgraphs[0].operators[0].options["fused_activation_function"] = "RELU_N1_TO_1"
+    ir.signatures[0].inputs.clear()
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        given = {"left": floats([3, 3], [3, 3]), "right": floats([1, 1])}
+        assert each.invoke(given)[0].tolist() == [[2, 2], [2, 2]]
 
 
 @pytest.mark.parametrize(
-    "option", [{"backend": "gpu"}, {"target": "npu"}, {"threads": 0}, {"custom_ops": {"a": 1}}]
+    "option",
+    [
+        {"backend": "gpu"},
+        {"target": "npu"},
+        {"threads": 0},
+        {"custom_ops": {"a": 1}},
+        {"custom_ops": [abs]},
+        {"limits": None},
+        {"limits": {"work": 1}},
+        {"limits": tflparse.Limits(work=None)},
+    ],
 )
 def test_bad_options_are_refused(option):
     with pytest.raises(InputError, match=next(iter(option))):

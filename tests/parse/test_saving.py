@@ -243,3 +243,11 @@ def test_npu_bytecode_keeps_its_offset(tmp_path):
     text = (tmp_path / "a.json").read_bytes()
     with pytest.raises(tflparse.LimitError):
         parse(text.replace(b"BYTECODE_AT_", b"BYTECODE_AT_999999999"))
+
+
+def test_what_is_no_ir_or_no_path_is_refused(tmp_path):
+    builder, path = tflparse.Builder(), tmp_path / "m.tflite"
+    with pytest.raises(tflparse.InputError, match="only an IR"):
+        tflparse.save(builder, path)
+    with pytest.raises(tflparse.InputError, match="and then a path"):
+        tflparse.save(path, builder.build())

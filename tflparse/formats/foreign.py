@@ -56,10 +56,15 @@ def _not_a_model(kind: str, advice: str) -> ParseError:
     return ParseError(f"this is {kind}, not a TFLite or Circle model: {advice}")
 
 
+def known_kind(data: bytes | memoryview) -> tuple[str, str] | None:
+    """What a file is, by how it starts, and what to do about it if a model was wanted."""
+    head = data[:_HEAD_BYTES]
+    return next(((kind, advice) for start, kind, advice in _KINDS if re.match(start, head, re.DOTALL)), None)
+
+
 def refuse_known_kind(data: memoryview) -> None:
-    for pattern, kind, advice in _KINDS:
-        if re.match(pattern, data[:_HEAD_BYTES], re.DOTALL):
-            raise _not_a_model(kind, advice)
+    if known := known_kind(data):
+        raise _not_a_model(*known)
 
 
 def refuse_folder(folder: str) -> None:

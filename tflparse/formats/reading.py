@@ -9,7 +9,7 @@ from tflparse.formats.appended import find_archive
 from tflparse.formats.carriers import unload
 from tflparse.formats.lifting import lift
 from tflparse.ir import Model
-from tflparse.limits import DEFAULT_LIMITS, Limits, enforce
+from tflparse.limits import DEFAULT_LIMITS, Limits, check_limits, enforce
 from tflparse.schema import check_format, load_schema
 
 _FORMAT_OF_IDENTIFIER = {b"TFL3": "tflite", b"CIR0": "circle"}
@@ -27,6 +27,7 @@ def parse(
     The content decides the format. JSON has no identifier: `format` ("tflite" or "circle") settles it.
     """
     check_format(format)
+    check_limits(limits)
     if isinstance(source, bytes | bytearray | memoryview):
         return _parse(_frozen(source), None, format, limits)
     if not isinstance(source, str | os.PathLike):

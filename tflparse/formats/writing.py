@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from tflparse.binary_writer import ALIGNMENT, HEADER_BYTES, Chunk, TooLarge, write_document
-from tflparse.errors import UnsupportedError
+from tflparse.errors import InputError, UnsupportedError
 from tflparse.files import FilePath, atomic_write
 from tflparse.formats.appended import placed_at
 from tflparse.formats.carriers import carry_archive, carry_bytecode
@@ -25,6 +25,8 @@ def save(model: Model, path: FilePath, *, format: str | None = None) -> None:
     The format is `format` ("tflite" or "circle"), or else the path's extension, or else the model's own.
     The file is replaced only once it is complete.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"save takes a model and then a path, not a {type(path).__name__}")
     extension = os.path.splitext(path)[1].lower().removeprefix(".")
     schema = _schema_for(model, format or (extension if extension in MODEL_FORMATS else None))
     chunks = _json_chunks(model, schema) if extension == "json" else _binary_chunks(model, schema)
@@ -38,6 +40,10 @@ def serialize(model: Model, *, format: str | None = None) -> bytes:
 
 
 def _schema_for(model: Model, format: str | None) -> Schema:
+    if not isinstance(model, Model):
+        raise InputError(
+            "only an IR can be written: that of `parse`, `Builder.build` or a loaded model's `ir`"
+        )
     check_format(format or model.format)
     schema = load_schema(format or model.format)
     check_portable(model, schema)

@@ -80,4 +80,9 @@ def _converted(result: Any, output: Operand) -> Array:
         raise ExecutionError(
             f"your function returned {array.dtype} for tensor {output}, which is {output.type}"
         )
-    return array.astype(output.dtype)
+    converted = array.astype(output.dtype)
+    if is_integer and (wrapped := converted != array).any():
+        raise ExecutionError(
+            f"your function returned {array[wrapped][0]} for tensor {output}, which is {output.type}"
+        )
+    return converted

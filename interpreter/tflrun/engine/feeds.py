@@ -65,6 +65,8 @@ def convert(value: Any, tensor: Operand, quantize: bool = False) -> Array:
 
 def _numbers(array: Array, tensor: Operand) -> Array | None:
     dtype, given = tensor.dtype, array.dtype.kind
+    if given == "V" and array.dtype.name == "bfloat16":
+        given = "f"
     is_float = dtype.kind == "f" or tensor.type in HALVES + FLOAT8
     if dtype.kind in "iub" and given in "iub" and array.size:
         low, high = (0, 1) if tensor.type == "BOOL" else integer_range(tensor.type)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Protocol
 
-from tflparse import TflError
+from tflparse import InputError, TflError
 from tflparse.records import NamedTuple
 from tflrun.engine.analysis import Analysis
 from tflrun.engine.costs import CALL_WORK, tensor_bytes, work_of
@@ -118,7 +118,12 @@ class Plan:
         for index in graph.variables:
             if index in self.analysis.fed:
                 graph.runtime.state.assign((graph.index, index), values[index])
-            values[index] = self._variables[graph.index, index]
+            values[index] = variable = self._variables[graph.index, index]
+            if index not in self.analysis.fed and variable.shape != graph.subgraph.tensors[index].shape:
+                raise InputError(
+                    f"variable {graph.tensor(index)} was given shape {list(variable.shape)}, unlike its "
+                    "declared one: give it again, or reset the model"
+                )
         return values
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:

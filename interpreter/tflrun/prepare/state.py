@@ -25,6 +25,8 @@ class State:
         self.objects: dict[Hashable, Any] = {}
         # The shape that plans count on for each resource variable; None once it is seen to vary.
         self.shapes: dict[Hashable, Shape | None] = {}
+        # Each resource variable that has a handle, assigned or not, with its type if an operator tells it.
+        self.types: dict[Hashable, str | None] = {}
         self.plan_epoch = 0  # rises when plans that relied on `shapes` go stale
         self.storage_epoch = 0  # rises when a variable's array is replaced, not just written to
 

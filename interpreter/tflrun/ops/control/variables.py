@@ -25,6 +25,7 @@ def _known_key(handle: Operand) -> str | None:
 def var_handle(op: Op) -> Kernel:
     op.output.require_type("RESOURCE")
     name = "/".join(filter(None, [op.options.container, op.options.shared_name]))
+    op.runtime.state.types.setdefault(name, None)
     return op.result(lambda: np.array(name, object), ())
 
 
@@ -32,6 +33,8 @@ def var_handle(op: Op) -> Kernel:
 def read_variable(op: Op, handle: Operand) -> Kernel:
     state, output, key = op.runtime.state, op.output, _known_key(handle)
     shape = None if key is None else state.shapes.get(key)
+    if key is not None:
+        state.types[key] = output.type
 
     def run(handle: Array) -> Array:
         value = state.variables.get(_key(handle))
@@ -46,6 +49,7 @@ def read_variable(op: Op, handle: Operand) -> Kernel:
 def assign_variable(op: Op, handle: Operand, value: Operand) -> Kernel:
     state, key = op.runtime.state, _known_key(handle)
     if key is not None:
+        state.types[key] = value.type
         state.expect_shape(key, value.shape)
 
     def run(handle: Array, value: Array) -> list[Array]:

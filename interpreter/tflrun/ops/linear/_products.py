@@ -161,9 +161,9 @@ def convolution(source: Shape, window: Window, channels: int, groups: int = 1) -
     positions = max(2 * _CACHED_ELEMENTS // (patch + 2 * channels), _MATRIX_ROWS)
     block = _block_shape(shape[:-1], min(positions, _PATCH_ELEMENTS // patch))
     multiply = _sliding(source, window, shape, block, combine)
-    arrange = _as_matrix if groups == 1 else arrange_groups
+    arrange, layout = (_as_matrix, None) if groups == 1 else (arrange_groups, ("groups", groups))
     return Product(
-        shape, depth, arrange, multiply, **_sliding_cost(source, window, shape, block, group_depth)
+        shape, depth, arrange, multiply, layout, **_sliding_cost(source, window, shape, block, group_depth)
     )
 
 

@@ -46,9 +46,8 @@ def npy_stack(path: str, limits: Limits) -> Stack:
 def npz_stack(archive: Npz, path: str, key: str, limits: Limits) -> Stack:
     source = f"{path}:{key}"
     with naming(source):
-        return _streamed(
-            source, lambda: archive.stream(key), lambda: archive.read(archive.member(key), limits), limits
-        )
+        member = archive.member(key)
+        return _streamed(source, lambda: archive.stream(member), lambda: archive.read(member, limits), limits)
 
 
 def _require_rows(shape: Shape) -> None:

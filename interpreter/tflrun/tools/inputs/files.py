@@ -24,16 +24,19 @@ def naming(source: str | os.PathLike[str]) -> Iterator[None]:
 
 def refuse_other_kind(data: bytes | memoryview, wanted: str) -> None:
     """Call a file what it is, if that is something well known that the caller has ruled out."""
-    from tflparse.formats.foreign import _KINDS
+    from tflparse.formats.foreign import known_kind
 
     if not len(data):
         raise InputError("the file is empty")
     head = bytes(data[:4096]).removeprefix(b"\xef\xbb\xbf")
     if head[4:8] in (b"TFL3", b"CIR0"):
         raise InputError(f"this is a model, not {wanted}")
-    for pattern, kind, advice in _KINDS:
-        if re.match(pattern, head, re.DOTALL) and (kind in _NOT_DATA or not _is_plain_text(head)):
-            raise InputError(f"this is {kind}, not {wanted}" + (f": {advice}" if kind in _NOT_DATA else ""))
+    if known := known_kind(head):
+        kind, advice = known
+        if kind in _NOT_DATA:
+            raise InputError(f"this is {kind}, not {wanted}: {advice}")
+        if not _is_plain_text(head):
+            raise InputError(f"this is {kind}, not {wanted}")
 
 
 def _is_plain_text(head: bytes) -> bool:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import IO
 
 from tflparse import InputError, Limits
-from tflparse.archive import _DAMAGE, _ENCRYPTED, Archive
+from tflparse.archive import Archive
 from tflrun.prepare import Array
 from tflrun.tools.inputs.files import naming, refuse_other_kind
 from tflrun.tools.inputs.npy import npy_bytes, read_npy
@@ -34,21 +33,6 @@ class Npz(Archive):
         data = self.read(self.member(key), limits)
         with naming(f"array {key!r}"):
             return read_npy(data, limits)
-
-    @contextmanager
-    def stream(self, key: str) -> Iterator[IO[bytes]]:
-        """An array's .npy file, unpacked as it is read."""
-        entry = self._entries[self.member(key)]
-        if entry.flag_bits & _ENCRYPTED or entry.compress_type not in (
-            zipfile.ZIP_STORED,
-            zipfile.ZIP_DEFLATED,
-        ):
-            raise InputError(f"array {key!r} must be stored or deflated, and not encrypted")
-        try:
-            with self._open() as archive, archive.open(entry) as file:
-                yield file
-        except _DAMAGE as error:
-            raise InputError(f"array {key!r} is damaged: {error}") from None
 
 
 def write_npz(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
