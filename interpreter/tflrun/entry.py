@@ -90,7 +90,7 @@ class EntryPoint:
     def outputs(self) -> list[TensorInfo]:
         probed = None
         if self._is_dynamic:
-            with self._session.entered():
+            with self._session.entered(), self._session.state.supposing():
                 probed = Analysis(self._routine.graph, dict(self._stand_in_feed(_PROBE_SIZE)), tolerant=True)
         infos, aliases = [], _first_aliases(self._signature.outputs)
         for tensor in self._routine.outputs:
@@ -121,11 +121,13 @@ class EntryPoint:
                 (x.shape, x.dtype) if type(x) is np.ndarray else None for x in inputs
             ]:
                 results = run(*inputs)
+            del run  # see `_call`
         outputs = Outputs(self._call(inputs, quantize) if results is None else results)
         outputs._positions = self._output_positions
         return outputs
 
     def _call(self, inputs: Sequence[Any], quantize: bool, observer: Observer | None = None) -> list[Array]:
+        self._shortcut = None  # its arena must be free to go, if this call needs the room
         fed = {tensor.index: convert(value, tensor, quantize) for tensor, value in self._match(inputs)}
         added = max(sum([array.size for array in fed.values()]) - self._declared_elements, 0)
         with self._session.entered(observer, runs=True, added=added):
@@ -190,7 +192,7 @@ class EntryPoint:
             if shapes
             else self._stand_in_feed()
         )
-        with self._session.entered():
+        with self._session.entered(), self._session.state.supposing():
             analysis = self._analyze(feed)
         subgraph = self._signature.subgraph
         return TensorTable(

@@ -109,7 +109,7 @@ def test_cached_plans_make_room(backend):
     b = Builder()
     x = b.input([-1])
     b.output(b.add("ADD", x, hostile.ones(b, b.add("SHAPE", x, type="INT32"))))
-    model = load_model(b.build(), backend=backend, limits=Limits(total_bytes=32 * MIB))
+    model = load_model(b.build(), backend=backend, limits=Limits(total_bytes=24 * MIB))
     for size in range(MIB, MIB + 9):
         assert model.invoke(np.ones(size, np.float32))[0][-1] == 2
 

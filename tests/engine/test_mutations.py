@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.corpus import FIXTURES, corpus_dir
 from tests.support.model_target import TIGHT_LIMITS, Seeds, exercise
-from tflparse import Builder
+from tflparse import Builder, ValidationError
 from tflrun import load_model
 
 on_both_backends = pytest.mark.parametrize("backend", ["numpy", "native"])
@@ -41,3 +41,12 @@ def test_an_optimised_product_with_a_constant_scalar(type):
     b = Builder()
     b.output(b.add("MUL", b.input([20], type, scale=1.0), b.constant([6], type, scale=0.5)))
     assert load_model(b.build(), target="optimized").invoke(range(20))[0].tolist() == list(range(0, 60, 3))
+
+
+def test_a_variable_that_is_an_input_needs_a_sound_shape_of_its_own():
+    b = Builder()
+    b.output(b.input([-2]))
+    model = b.build()
+    model.subgraphs[0].tensors[0].is_variable = True
+    with pytest.raises(ValidationError, match="negative size"):
+        load_model(model).invoke([1.0])

@@ -61,14 +61,15 @@ def mutated_bytes(rng, seed):
 
 def mutated_model(rng, seed):
     """The file of a model like `seed`, which is a file too, after a few changes."""
-    while True:
+    for _ in range(5):
         model = tflparse.parse(seed)
         for _ in range(rng.choice([1, 1, 1, 2, 2, 3, 5])):
-            graph = rng.choice(model.subgraphs)
+            graph = rng.choice(model.subgraphs or [ir.Subgraph()])
             if graph.tensors and graph.operators:
                 rng.choice(_CHANGES)(rng, model, graph)
         with suppress(tflparse.UnsupportedError):  # the format has no such type or option
             return tflparse.serialize(model)
+    return mutated_bytes(rng, seed)
 
 
 def odd_integer(rng, code="i"):
@@ -159,7 +160,7 @@ def _quantization(rng, model, graph):
     change = rng.choice(
         [
             {"scale": _edited(rng, old.scale, lambda: rng.choice(REALS))},
-            {"scale": tuple(min(scale * 2.0 ** rng.randint(-40, 40), 3e38) for scale in old.scale)},
+            {"scale": tuple(min(abs(scale) * 2.0 ** rng.randint(-40, 40), 3e38) for scale in old.scale)},
             {"zero_point": _edited(rng, old.zero_point, lambda: odd_integer(rng, rng.choice("bhq")))},
             {"quantized_dimension": odd_integer(rng)},
             {"details": {name: odd_integer(rng) if type(x) is int else x for name, x in old.details.items()}},

@@ -10,7 +10,7 @@ import numpy as np
 
 from tflparse.values import read_constant
 from tflrun.engine.analysis import Analysis
-from tflrun.engine.costs import tensor_bytes
+from tflrun.engine.costs import check_size, tensor_bytes
 from tflrun.engine.graph import Graph
 from tflrun.engine.plan import Plan
 from tflrun.prepare import Array, Operand, Shape
@@ -95,6 +95,7 @@ class Routine:
         for index in self.graph.variables:
             if (self.graph.index, index) not in state.variables:
                 tensor = self.graph.tensor(index)
+                check_size(tensor, self.session.limits)
                 self.session.spend(work=tensor.size, bytes=tensor_bytes(tensor))
                 state.assign((self.graph.index, index), self._initial_value(tensor))
 
