@@ -122,6 +122,10 @@ def load_model(
     return model
 
 
+def loaded(source: Model | Source) -> Model:
+    return source if isinstance(source, Model) else load_model(source)
+
+
 def _detached(model: ir.Model) -> ir.Model:
     detached = copy.copy(model)
     detached.buffers = list(model.buffers)

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -260,3 +261,9 @@ def test_ctrl_c_while_saving_leaves_no_file(run, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: signal.default_int_handler(signal.SIGINT, None))
     assert run("m.tflite", "--random", "-o", "out.npz", status=130).err == "tflrun: error: interrupted\n"
     assert os.listdir() == before
+
+
+def test_the_version_is_told(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"tflrun {version('tflrun')}\n"

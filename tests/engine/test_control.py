@@ -222,3 +222,11 @@ def test_a_variable_that_was_fed_in_another_shape_is_explained():
         model.invoke([[1, 1]])
     model.reset()
     assert model.invoke([[1, 1]])[0].tolist() == [[-1, -1]]
+
+
+def test_asking_about_other_shapes_leaves_a_variable_its_own():
+    model = load_model(accumulator(shape=(1, 2)))
+    model.infer_shapes((3, 2))
+    assert model.infer_shapes()["total"] == (1, 2)
+    with pytest.raises(InputError, match=r"shape \[1, 2\], not \[3, 2\]"):
+        model.state["total"] = np.ones((3, 2))

@@ -252,3 +252,9 @@ def test_mutated_models_are_reviewed_and_none_that_fails_to_load_passes():
 )
 def test_what_micro_lacks_within_an_operator(name, reason):
     assert any(reason in each.message for each in errors(corpus.case("ops", name).model, "micro"))
+
+
+def test_a_loaded_model_serves_as_a_source():
+    model = load_model(INT8)
+    assert check_model(model, "micro") == check_model(INT8, "micro")
+    assert inspect_model(model).macs == inspect_model(INT8).macs

@@ -233,3 +233,10 @@ def test_state_is_the_same_for_each_run_and_is_kept():
         side.invoke(*case.runs[0].inputs)
     assert compare(model, other, *case.runs[1].inputs).worst is None
     np.testing.assert_array_equal(model.invoke(*case.runs[1].inputs), case.runs[1].outputs)
+
+
+def test_a_model_need_not_be_loaded():
+    x = np.load(DIGIT)
+    want = compare(load(FLOAT), load(INT8), x).worst.name
+    assert compare(FLOAT, INT8, x).worst.name == want
+    assert compare(tflparse.parse(FLOAT), tflparse.parse(INT8), x).worst.name == want

@@ -51,6 +51,9 @@ def test_the_figures(tmp_path):
     )
     assert result.confusion.tolist() == [[1, 0, 0], [1, 1, 0], [1, 0, 0]]
     assert np.load(tmp_path / "p.npy").tolist() == [0, 0, 0, 1]
+    evaluate(ECHO, SCORES, predictions=tmp_path / "p.npz")
+    with np.load(tmp_path / "p.npz") as archive:
+        assert archive["predictions"].tolist() == [0, 0, 0, 1]
 
 
 def test_without_true_classes_there_is_no_accuracy():

@@ -44,6 +44,10 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,  # or each new flag could break a script
     )
+    if "--version" in arguments:  # finding it is slow
+        from importlib.metadata import version
+
+        parser.add_argument("--version", action="version", version=f"tflrun {version('tflrun')}")
     command.add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.set_defaults(main=command.main, usage_error=parser.error)

@@ -21,6 +21,7 @@ from tflrun.tools.comparison.page import render_page
 from tflrun.tools.comparison.runner import is_coarser
 from tflrun.tools.comparison.table import COLUMNS, figures
 from tflrun.tools.comparison.verdict import Comparison, Layer
+from tflrun.tools.traces.dumps import is_dump
 
 EXAMPLES = """
   tflrun compare float.tflite int8.tflite --input x.npy --html report.html
@@ -77,7 +78,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    dump = args.dump or (args.other if args.other and _is_dump(args.other) else None)
+    dump = args.dump or (args.other if args.other and is_dump(args.other) else None)
     if not (args.other or args.dump or args.targets):
         args.usage_error("give a second model, a dump, or --targets with two targets")
     if dump and (args.targets or args.other_input or (args.dump and args.other)):
@@ -116,11 +117,6 @@ def main(args: argparse.Namespace) -> int:
     else:
         _print(comparison)
     return 0 if comparison.passed else 1
-
-
-def _is_dump(path: str) -> bool:
-    is_nnpackage = os.path.exists(os.path.join(path, "metadata", "MANIFEST"))
-    return path.lower().endswith(".npz") or (os.path.isdir(path) and not is_nnpackage)
 
 
 def _read(args: argparse.Namespace, model: Model, **changes: Any) -> dict[int, Array]:

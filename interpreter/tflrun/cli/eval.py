@@ -46,7 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--labels", metavar="FILE", help="class names, one a line (default: the model's own)")
     parser.add_argument("--top", type=options.positive, default=5, metavar="K", help="for top-K (default: 5)")
     parser.add_argument("--against", "--compare", metavar="MODEL", help="a second model to compare with")
-    parser.add_argument("--predictions", "--output", "-o", metavar="FILE", help="save them as .csv or .npy")
+    parser.add_argument(
+        "--predictions", "--output", "-o", metavar="FILE", help="save them: .csv, .npy or .npz"
+    )
     parser.add_argument(
         "--scores", metavar="OUTPUT", help="the output that scores the classes (default: the first)"
     )

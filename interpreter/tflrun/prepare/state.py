@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,17 @@ class State:
         if self.shapes.setdefault(key, shape) not in (shape, None):
             self.shapes[key] = None
             self.plan_epoch += 1
+
+    @contextmanager
+    def supposing(self) -> Iterator[None]:
+        """For preparing on shapes that will not run: what that says of the variables is forgotten."""
+        shapes = self.shapes.copy()
+        try:
+            yield
+        finally:
+            if self.shapes != shapes:
+                self.shapes = shapes
+                self.plan_epoch += 1
 
     def assign(self, key: Hashable, value: Array) -> None:
         """Store a copy, in place where possible, since compiled code holds the address."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tflparse import InputError
-from tflparse.files import FilePath
-from tflrun.model import Model
+from tflrun.model import Model, Source, loaded
 from tflrun.prepare import Array
 from tflrun.tensors import TensorId
 from tflrun.tools.comparison.pairing import pair_tensors
@@ -17,13 +17,13 @@ from tflrun.tools.comparison.scales import scale_faults
 from tflrun.tools.comparison.side import Side
 from tflrun.tools.comparison.verdict import Comparison, Tolerance, judge
 from tflrun.tools.differences import measure
-from tflrun.tools.traces.dumps import Dump, dump_of, read_dump, shaped_like
+from tflrun.tools.traces.dumps import Dump, dump_of, is_dump, read_dump, shaped_like
 from tflrun.tracing import Record, Trace
 
 
 def compare(
-    model: Model,
-    other: Model | Trace | FilePath,
+    model: Model | Source,
+    other: Model | Source | Trace,
     *inputs: Any,
     other_inputs: Sequence[Any] | None = None,
     tolerance: float | None = None,
@@ -40,8 +40,19 @@ def compare(
     tolerance:    the largest error allowed in any tensor, in steps where it is quantised.
     min_snr:      the lowest signal-to-noise ratio allowed in any tensor, in dB.
     """
+    model = loaded(model)
     reference = Runner(model, signature)
-    if isinstance(other, Model):
+    if isinstance(other, Trace) or (isinstance(other, str | os.PathLike) and is_dump(other)):
+        dump = (
+            dump_of(other)
+            if isinstance(other, Trace)
+            else read_dump(other, reference.names, reference.limits)
+        )
+        feed = reference.feed(inputs) if inputs else reference.feed_from(dump)
+        pairs, unpaired = _pair_by_index(reference, reference.trace(feed, constants=False), dump)
+        is_lossy = False
+    else:
+        other = loaded(other)
         subject = Runner(other, signature)
         twins = twin_inputs(reference, subject)
         if other_inputs is None:
@@ -52,15 +63,6 @@ def compare(
             reference, feed, subject, subject_feed = subject, subject_feed, reference, feed
         pairs, unpaired = _pair_models(subject, subject_feed, reference, feed, other_inputs is None)
         is_lossy = number_formats(model) != number_formats(other)
-    else:
-        dump = (
-            dump_of(other)
-            if isinstance(other, Trace)
-            else read_dump(other, reference.names, reference.limits)
-        )
-        feed = reference.feed(inputs) if inputs else reference.feed_from(dump)
-        pairs, unpaired = _pair_by_index(reference, reference.trace(feed, constants=False), dump)
-        is_lossy = False
     if not any(pair.got.operator for pair in pairs):
         raise InputError("there is nothing to compare: no operator's output is on both sides")
     return judge(measure_layers(reference, feed, pairs), unpaired, Tolerance(tolerance, min_snr, is_lossy))

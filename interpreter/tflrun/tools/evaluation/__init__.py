@@ -9,7 +9,7 @@ from typing import Any
 
 from tflparse import InputError, UnsupportedError
 from tflparse.extras import require
-from tflrun.model import Model, Source, load_model
+from tflrun.model import Model, Source, loaded
 from tflrun.tools.evaluation.datasets import Classes, Data, open_dataset
 from tflrun.tools.evaluation.executors import predictions as predict
 from tflrun.tools.evaluation.results import Evaluation, prediction_writer
@@ -42,7 +42,7 @@ def evaluate(
                  sample in each row; or a mapping of such stacks by input name.
     truth:       the true classes of a stack, unless its .npz file has them.
     against:     a second model, to measure how often the two agree.
-    predictions: a .csv or .npy file to write.
+    predictions: a .csv, .npy or .npz file to write.
     jobs:        how many local processes to use; or give the address of a Dask `scheduler`.
     scores:      the name or tensor index of the output that scores the classes, if it is not the first.
     Other keywords are those of `read_input`.
@@ -85,7 +85,7 @@ def evaluate(
 
 def _pinned(source: Model | Source) -> Model:
     """`auto` starts compiling part-way, which can change a float's last bit with the number of workers."""
-    model = source if isinstance(source, Model) else load_model(source)
+    model = loaded(source)
     if model._options["backend"] != "auto":
         return model
     try:

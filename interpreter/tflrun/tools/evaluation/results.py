@@ -5,6 +5,9 @@ from __future__ import annotations
 import codecs
 import csv
 import os
+import shutil
+import tempfile
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -96,10 +99,22 @@ def prediction_writer(path: str | os.PathLike[str] | None, labels: Labels) -> It
         yield lambda _: None
         return
     suffix = os.path.splitext(path)[1].lower()
-    if suffix not in (".csv", ".npy", ""):
-        raise InputError(f"{os.fspath(path)}: predictions are saved as .csv or .npy")
+    if suffix not in (".csv", ".npy", ".npz", ""):
+        raise InputError(f"{os.fspath(path)}: predictions are saved as .csv, .npy or .npz")
     with atomic_write(path) as file:
-        yield from _npy_writer(file) if suffix == ".npy" else _csv_writer(file, labels)
+        if suffix == ".npz":
+            yield from _npz_writer(file)
+        else:
+            yield from _npy_writer(file) if suffix == ".npy" else _csv_writer(file, labels)
+
+
+def _npz_writer(file: IO[bytes]) -> Iterator[Writer]:
+    """A zip's member cannot be rewound, so the array is finished in a temporary file."""
+    with tempfile.TemporaryFile() as array, zipfile.ZipFile(file, "w") as archive:
+        yield from _npy_writer(array)
+        array.seek(0)
+        with archive.open(zipfile.ZipInfo("predictions.npy"), "w", force_zip64=True) as member:
+            shutil.copyfileobj(array, member)
 
 
 def _npy_writer(file: IO[bytes]) -> Iterator[Writer]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tflparse import InputError, Limits
 from tflparse.limits import DEFAULT_LIMITS
-from tflrun.model import Source
+from tflrun.model import Model, Source
 from tflrun.tools.review import litert, micro, nnapi
 from tflrun.tools.review.inspection import read_extras
 from tflrun.tools.review.kernel_rules import Refusal
@@ -44,7 +44,11 @@ class CheckReport(NamedTuple):
 
 
 def check_model(
-    source: Source, runtime: str | None = None, *, format: str | None = None, limits: Limits = DEFAULT_LIMITS
+    source: Model | Source,
+    runtime: str | None = None,
+    *,
+    format: str | None = None,
+    limits: Limits = DEFAULT_LIMITS,
 ) -> CheckReport:
     """List a model's problems, without running it or reading its weights.
 

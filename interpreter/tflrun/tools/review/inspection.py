@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tflparse import InputError, Limits, TflError, ir, metadata
 from tflparse.limits import DEFAULT_LIMITS
 from tflrun.engine.liveness import live_bytes
-from tflrun.model import Source
+from tflrun.model import Model, Source
 from tflrun.prepare import Shape
 from tflrun.tensors import TensorId, TensorKey, TensorNames, UnknownTensor
 from tflrun.tools.review.steps import Problem, Step, Value, problem
@@ -96,7 +96,7 @@ class Inspection(NamedTuple):
 
 
 def inspect_model(
-    source: Source,
+    source: Model | Source,
     *,
     shapes: Mapping[TensorKey, Sequence[int]] | None = None,
     format: str | None = None,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import tflparse
 from tflparse import LimitError, Limits, TflError, UnsupportedError, ValidationError, ir
 from tflparse.dtypes import numpy_dtype
+from tflparse.limits import check_limits
 from tflparse.options import options_of
 from tflrun.engine.analysis import Analysis, declared_shape
 from tflrun.engine.costs import MAX_RANK
@@ -17,7 +18,7 @@ from tflrun.engine.plan import Plan
 from tflrun.engine.routine import Feed, Routine
 from tflrun.engine.session import Session
 from tflrun.engine.site import Site, decode_custom_options
-from tflrun.model import Source
+from tflrun.model import Model, Source
 from tflrun.prepare import Operand, Shape
 from tflrun.tensors import TensorId
 from tflrun.tools.review.steps import Problem, Step, Value, problem
@@ -43,7 +44,10 @@ class Survey(NamedTuple):
         return (step for graph in self.graphs for step in graph.steps)
 
 
-def read_model(source: Source, format: str | None, limits: Limits) -> ir.Model:
+def read_model(source: Model | Source, format: str | None, limits: Limits) -> ir.Model:
+    check_limits(limits)
+    if isinstance(source, Model):
+        return source.ir
     return source if isinstance(source, ir.Model) else tflparse.parse(source, format=format, limits=limits)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 
 from tflparse import InputError, Limits, ir
@@ -23,6 +24,12 @@ _BY_INDEX = re.compile(
     r"(?:\.(?:bin|raw|dat|npy))?",
     re.ASCII | re.IGNORECASE,
 )
+
+
+def is_dump(path: FilePath) -> bool:
+    """Rather than a model."""
+    is_nnpackage = os.path.exists(os.path.join(path, "metadata", "MANIFEST"))
+    return os.fsdecode(path).lower().endswith(".npz") or (os.path.isdir(path) and not is_nnpackage)
 
 
 def dump_of(trace: Trace) -> Dump:
