@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.corpus import FIXTURES, corpus_dir
 from tests.support.model_target import TIGHT_LIMITS, Seeds, exercise
+from tests.support.oracle import LiteRT
 from tflparse import Builder, ValidationError
 from tflrun import load_model
 
@@ -50,3 +51,16 @@ def test_a_variable_that_is_an_input_needs_a_sound_shape_of_its_own():
     model.subgraphs[0].tensors[0].is_variable = True
     with pytest.raises(ValidationError, match="negative size"):
         load_model(model).invoke([1.0])
+
+
+@on_both_backends
+@pytest.mark.parametrize("name", ["FULLY_CONNECTED", "CONV_2D"])
+def test_a_saturated_bias_wraps_the_accumulator_as_in_litert(name, backend):
+    b, options = Builder(), {"stride_h": 1, "stride_w": 1} if name == "CONV_2D" else {}
+    x = b.input([2, 1, 1, 1], "INT8", scale=1.0)
+    weights = b.constant(np.ones([2, 1, 1, 1] if options else [2, 1], np.int8), scale=1.0)
+    b.output(b.add(name, x, weights, b.constant([2**31 - 1, -(2**31)], scale=1.0), scale=2.0**25, **options))
+    values = np.int8([5, -5]).reshape(2, 1, 1, 1)
+    (got,) = load_model(b.build(), backend=backend).invoke(values)
+    assert got.ravel().tolist() == [-64, -64, 64, 64]
+    np.testing.assert_array_equal(got, LiteRT(b.build()).invoke(values)[0])

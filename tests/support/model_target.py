@@ -99,9 +99,8 @@ def _input(rng, info, model, subgraph):
     low, high = rng.choice([(0, 1), (0, 2), (1, 3), (1, 3), (-3, 4), (-128, 256)])
     values = np.random.default_rng(rng.getrandbits(32)).integers(low, high, shape).astype(info.dtype)
     if values.size and rng.random() < 0.25:
-        values.reshape(-1)[rng.choice([rng.randrange(values.size), slice(None)])] = odd_element(
-            rng, values.dtype
-        )
+        place = rng.choice([rng.randrange(values.size), slice(None)])
+        values.reshape(-1)[place] = odd_element(rng, values.dtype)
     return values
 
 

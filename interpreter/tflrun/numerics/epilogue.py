@@ -56,8 +56,13 @@ def float_epilogue(bias: Array | None, activation: str) -> Epilogue:
     return finish
 
 
-def integer_epilogue(by: Requantization, offset: Array, reach: int) -> Epilogue:
-    """`by(sums + offset)`, for whole numbers `sums` that are at most `reach` from zero."""
+def integer_epilogue(by: Requantization, offset: Array, reach: int, wraps: bool = False) -> Epilogue:
+    """`by(sums + offset)`, for whole numbers `sums` that are at most `reach` from zero.
+
+    An accumulator that `wraps` is an int32, which a saturated bias can overflow.
+    """
+    if wraps and reach + greatest(np.abs(offset)) >= 2**31:
+        return lambda sums: by((sums.astype(np.int64) + offset).astype(np.int32).astype(np.int64))
     return _by_line(by, offset, reach) or (lambda sums: by(sums.astype(np.int64) + offset))
 
 

@@ -154,7 +154,7 @@ def _integer(layer: Layer) -> _Arithmetic:
         if zero:
             offset -= zero * weights.reshape(len(weights), -1).sum(1, np.float64).astype(np.int64)
         matrix, reach = _exact_matrix(product, weights, input_reach)
-        return matrix, integer_epilogue(requantization, offset, reach), offset
+        return matrix, integer_epilogue(requantization, offset, reach, x.dtype.itemsize == 1), offset
 
     packed, multiply = layer.packed(pack), product.multiply
 
