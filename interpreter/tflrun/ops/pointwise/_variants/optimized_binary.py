@@ -89,7 +89,7 @@ def mul(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
     if run is None:
         return None
     plain, wraps = arithmetic.rescaled_product(op, a, b, shape), a.type == "UINT8" and run.repeats_one_value
-    by = plain.form.requantization
+    by = arithmetic.product_form(op, a, b).requantization
 
     def vector(a: Array, b: Array) -> Array:
         steps = multiply(a * b, by.multiplier, by.shift)
