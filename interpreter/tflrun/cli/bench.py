@@ -58,9 +58,7 @@ def _print(result: Benchmark) -> None:
         ),
         right=("#", "time", "share"),
     )
-    print(
-        "Each operator is timed alone. A whole run fuses compiled ones, and takes less than their sum.\n"
-    )
+    print("Each operator is timed alone. A whole run fuses compiled ones, and takes less than their sum.\n")
     spread = f"best {_duration(result.best)}, 10% to 90%: {_duration(result.p10)} to {_duration(result.p90)}"
     print(f"load         {_duration(result.load)}")
     print(f"first run    {_duration(result.first_run)}")
