@@ -267,3 +267,10 @@ def test_the_version_is_told(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])
     assert capsys.readouterr().out == f"tflrun {version('tflrun')}\n"
+
+
+@pytest.mark.parametrize("arguments", [[], ["inspct", "model.tflite"]])
+def test_a_missing_or_mistyped_command_lists_the_commands(arguments, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    assert "a command: run, inspect" in capsys.readouterr().err

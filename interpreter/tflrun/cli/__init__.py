@@ -35,6 +35,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     command = importlib.import_module(f"tflrun.cli.{name}")
     epilog = f"examples:\n{command.EXAMPLES.strip(chr(10))}"
     if not is_named:
+        _refuse_unknown_command(arguments)
         listed = "".join(f"\n  {other:9}{summary}" for other, summary in COMMANDS.items())
         epilog += f"\n\ncommands (see tflrun COMMAND --help):{listed}"
     parser = argparse.ArgumentParser(
@@ -52,6 +53,14 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.set_defaults(main=command.main, usage_error=parser.error)
     return parser.parse_intermixed_args(arguments[is_named:])
+
+
+def _refuse_unknown_command(arguments: list[str]) -> None:
+    """A bare word that is no file was meant as a command."""
+    if not arguments or (arguments[0].isalpha() and not os.path.exists(arguments[0])):
+        problem = f"{arguments[0]!r} is neither a model's file nor" if arguments else "give a model's file or"
+        _say("error", f"{problem} a command: {', '.join(COMMANDS)}. See tflrun --help")
+        raise SystemExit(2)
 
 
 def _say(kind: str, message: object) -> None:
