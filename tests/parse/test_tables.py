@@ -45,7 +45,7 @@ def test_enums_and_unions_equal_the_generated_bindings(format):
     for enum, (_, names) in load_schema(format).enums.items():
         name = enum.removesuffix(".tag")
         members = inspect.getmembers(getattr(generated_module(format, name), name))
-        theirs = {number: member for member, number in members if isinstance(number, int)}
+        theirs = {number: member for member, number in members if not member.startswith("_")}
         assert names.items() <= theirs.items(), enum
         assert all(number > max(names) for number in theirs.keys() - names.keys()), enum
 
