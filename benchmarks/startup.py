@@ -79,9 +79,12 @@ def first_results(cases: list[Case], folder: str, rounds: int) -> None:
     print_header("model", "LiteRT, ms", "NumPy / LiteRT", "compiled, warm cache / LiteRT")
     ratios = []
     for case in cases:
-        peer, *mine = Launcher(case, folder).best([PEER, ours("numpy"), ours("native")], rounds + 1)[:, 0]
-        ratios.append([seconds / peer for seconds in mine])
-        print_row(case.name, f"{peer * 1e3:.0f}", *ratios[-1])
+        launcher, scripts = Launcher(case, folder), [PEER, ours("numpy"), ours("native")]
+        launcher.launch(ours("native"))
+        # Ratios of neighbouring launches, since a shared machine's speed drifts by more than they differ.
+        seconds = np.array([[launcher.launch(script)[0] for script in scripts] for _ in range(rounds)])
+        ratios.append(np.median(seconds[:, 1:] / seconds[:, :1], axis=0).tolist())
+        print_row(case.name, f"{np.median(seconds[:, 0]) * 1e3:.0f}", *ratios[-1])
     print_row(
         "**geometric mean**",
         "",
@@ -116,7 +119,7 @@ def parsing(cases: list[Case], folder: str, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_case_arguments(parser)
-    parser.add_argument("--rounds", type=int, default=7, help="launches of each process; the best counts")
+    parser.add_argument("--rounds", type=int, default=7, help="launches of each process")
     args = parser.parse_args()
     for package in (tflparse, tflrun):  # as an installed package is
         compileall.compile_dir(Path(package.__file__).parent, quiet=1)
