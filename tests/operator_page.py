@@ -111,7 +111,7 @@ def _compiled_types():
 
     def see(node):
         if node.kernel.form is not None and can_compile(node):
-            compiled[node.operator.label].add(_kind(node))
+            compiled[node.op.operator.label].add(_kind(node))
 
     with watching_nodes(see):
         for seed in range(6):
@@ -122,7 +122,7 @@ def _compiled_types():
 
 
 def _kind(node):
-    main = node.inputs[find(node.operator.label).typed]
+    main = node.inputs[find(node.op.operator.label).typed]
     if main.type == "RESOURCE":
         return (node.outputs or node.inputs)[-1].type
     has_scales = any(operand and operand.quantization for operand in node.inputs)

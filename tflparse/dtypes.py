@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tflparse.errors import UnsupportedError
 from tflparse.extras import require
-from tflparse.records import NamedTuple
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

@@ -127,7 +127,7 @@ class Recorder:
 
     def see(self, event: Event) -> None:
         node = event.node
-        subgraph = node.place[0]
+        subgraph = node.op.place[0]
         operands = [(x, value) for x, value in zip(node.inputs, event.inputs, strict=True) if x]
         written = {tensor.index for tensor in node.outputs}
         for tensor, value in operands:
@@ -145,7 +145,7 @@ class Recorder:
         self._stop_after(subgraph, [*node.outputs, *(tensor for tensor, _ in operands)])
 
     def _is_stateful(self, event: Event) -> bool:
-        definition = self._session.definition(event.node.operator.label)
+        definition = self._session.definition(event.node.op.name)
         return definition is not None and definition.stateful
 
     def _stop_after(self, subgraph: int, tensors: list[Operand]) -> None:
@@ -182,7 +182,7 @@ class Recorder:
                 internals = event.node.kernel.internals(*event.inputs)
             self._reserve(RECORD_BYTES + value.nbytes + _text_bytes(value))
             value = np.array(value, order="C")
-        label, position = (event.node.operator.label, event.node.place[1]) if event else (None, None)
+        label, position = (event.node.op.name, event.node.op.place[1]) if event else (None, None)
         self.records.append(
             Record(key, tensor.tensor.name, value, tensor.quantization, origin, label, position, internals)
         )
@@ -237,9 +237,9 @@ def _not_finite(value: Array) -> Array:
 def _not_finite_error(event: Event, tensor: Operand, value: Array) -> ExecutionError:
     bad = _not_finite(value)
     first = [int(index) for index in np.unravel_index(bad.argmax(), bad.shape)]
-    subgraph, position = event.node.place
+    subgraph, position = event.node.op.place
     lines = [
-        f"operator {position} ({event.node.operator.label}){f' of subgraph {subgraph}' if subgraph else ''} "
+        f"operator {position} ({event.node.op.name}){f' of subgraph {subgraph}' if subgraph else ''} "
         f"is the first to give a NaN or inf: {int(bad.sum())} of {bad.size} values in tensor {tensor}, "
         f"starting with {value[tuple(first)]} at {first}"
     ]

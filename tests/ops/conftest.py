@@ -14,7 +14,7 @@ def _the_manual_knows_what_compiles(_compiled_operators):
     """Each operator's own tests show whether docs/operators.md is right to say that it is not compiled."""
 
     def check(node):
-        name = node.operator.label
+        name = node.op.operator.label
         if name not in _compiled_operators and node.kernel.form is not None:
             assert not can_compile(node), (
                 f"{name} compiles: run `python -m tests.operator_page` on a sample of it"

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tflparse import ExecutionError, TflError, ValidationError
-from tflparse.records import NamedTuple
 from tflrun.engine.costs import PREPARE_WORK, check_size, known_bytes, work_of
 from tflrun.engine.graph import Graph
 from tflrun.engine.site import Site
@@ -177,7 +176,7 @@ class Analysis:
                     constant.get()
             site.memo["folded"] = (sources, shapes), constants
         pairs = zip(node.outputs, constants, strict=True)
-        return node._replace(outputs=[output.bound(output.shape, constant) for output, constant in pairs])
+        return node.replace(outputs=[output.bound(output.shape, constant) for output, constant in pairs])
 
 
 def _evaluate(site: Site, node: Node) -> list[Array]:

@@ -42,7 +42,8 @@ class Graph:
             constant = None
             if stored and index not in self.produced and not tensor.is_variable:
                 check_constant(self.model, tensor)
-                constant = Constant(partial(self._read, tensor))
+                key = self.index, index
+                constant = self.runtime.weights.get(key, lambda: Constant(partial(self._read, tensor)))
             self._declared[index] = Operand(
                 index, tensor, tensor.type, tensor.shape, Quantization.of(tensor), constant
             )

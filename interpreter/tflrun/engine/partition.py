@@ -75,7 +75,7 @@ def _runs(steps: Iterator[Step]) -> Iterator[list[Step]]:
 
 def _explainer(steps: list[Step]) -> Explain:
     sites = {step.site.place: step.site for step in steps}
-    return lambda node, error: sites[node.place].explain(error, node.inputs)
+    return lambda node, error: sites[node.op.place].explain(error, node.inputs)
 
 
 def compile_loop(body: Plan, condition: Plan, compiler: Compiler) -> CompiledLoop | None:

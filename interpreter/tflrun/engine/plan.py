@@ -5,10 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tflparse import InputError, TflError
-from tflparse.records import NamedTuple
 from tflrun.engine.analysis import Analysis
 from tflrun.engine.costs import CALL_WORK, tensor_bytes, work_of
 from tflrun.engine.liveness import live_bytes

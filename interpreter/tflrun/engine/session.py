@@ -12,6 +12,7 @@ from tflrun.engine.budget import Budget
 from tflrun.engine.routine import Routine
 from tflrun.prepare import registry
 from tflrun.prepare.state import State
+from tflrun.prepare.weights import WeightStore
 
 
 class Session(Budget):
@@ -29,6 +30,7 @@ class Session(Budget):
         self.format = model.format
         self.target = target
         self.state = State(self.keep)
+        self.weights = WeightStore()
         self.backend = Backend(backend, threads, self.state, limits)
         self._routines: dict[int, Routine] = {}
         self._custom: dict[str, registry.Definition] = {}

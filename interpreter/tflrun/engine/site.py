@@ -95,7 +95,7 @@ class Site:
             if shape is not None:
                 check_size(outputs[-1], limits)
         enforce("total_bytes", kernel.scratch_bytes, limits.total_bytes, "bytes of working memory")
-        return Node(self.place, self.operator, inputs, outputs, kernel)
+        return Node(op, inputs, outputs, kernel)
 
     def explain(self, error: TflError | MemoryError, inputs: Sequence[Operand | None] = ()) -> TflError:
         """The error again, naming this operator and its operands."""

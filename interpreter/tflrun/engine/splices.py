@@ -14,7 +14,7 @@ from tflrun.engine.site import Site
 from tflrun.forms.movement import Alias, Concatenate, Overwrite
 from tflrun.forms.pointwise import IntegerMap
 from tflrun.ops.movement.gather import checked_indices
-from tflrun.prepare import Array, Kernel, Operand
+from tflrun.prepare import Array, Kernel, Op, Operand
 from tflrun.prepare.node import Node
 from tflrun.prepare.types import INDICES
 
@@ -44,9 +44,8 @@ def splice_node(analysis: Analysis, site: Site) -> Node | None:
     if tail[1:] != ([(counter, 1)] + [zero] * rest, [(None, -1)] * x.rank):
         return None
     kernel = Kernel(_splice, (x.shape,), False, Overwrite(clamps=False))
-    return Node(
-        site.place, site.operator, [x, row, analysis.tensors[counter]], [output.bound(x.shape)], kernel
-    )
+    op = Op(site.place, site.operator, site.options, [output], site.tensor, site.runtime, site.memo)
+    return Node(op, [x, row, analysis.tensors[counter]], [output.bound(x.shape)], kernel)
 
 
 def _splice(x: Array, row: Array, index: Array) -> Array:

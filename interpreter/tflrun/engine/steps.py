@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tflparse import ExecutionError
-from tflparse.records import NamedTuple
 from tflrun.engine.costs import PREPARE_WORK, check_size, known_bytes, work_of
 from tflrun.engine.site import Site
 from tflrun.prepare import Array, Operand
@@ -39,7 +38,7 @@ def checked_results(node: Node, arrays: Sequence[Array | None]) -> list[Array]:
         array = np.asarray(result, object if output.dtype == object else None)
         if array.dtype != output.dtype or shape not in (None, array.shape):
             raise RuntimeError(
-                f"a bug in tflrun: {node.operator.label} gave {array.dtype} {array.shape}, "
+                f"a bug in tflrun: {node.op.operator.label} gave {array.dtype} {array.shape}, "
                 f"not {output.dtype} {shape}"
             )
         checked.append(array)

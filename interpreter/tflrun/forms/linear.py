@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from tflparse.records import NamedTuple
+from typing import NamedTuple
+
 from tflrun.numerics.requantize import Requantization
-from tflrun.prepare import Array, Operand, Shape
+from tflrun.prepare import Array, Form, Operand, Shape
 
 
 class Window(NamedTuple):
@@ -18,14 +19,14 @@ class Window(NamedTuple):
     output: Shape
 
 
-class FloatMath(NamedTuple):
+class FloatMath(Form):
     """float32 products, plus the bias, clipped. A bound may be infinite."""
 
     low: float
     high: float
 
 
-class IntegerMath(NamedTuple):
+class IntegerMath(Form):
     """Products of operands less their zero points, plus the bias, requantised."""
 
     input_zero_point: int
@@ -33,7 +34,7 @@ class IntegerMath(NamedTuple):
     requantization: Requantization
 
 
-class HybridMath(NamedTuple):
+class HybridMath(Form):
     """Each image of the input (each row, for a matrix) is quantised to int8; the sums are scaled back.
 
     That is `sum * (weight_scale * input_scale) + bias` in float32, clipped. The weights are signed.
@@ -49,7 +50,7 @@ class HybridMath(NamedTuple):
 Math = FloatMath | IntegerMath | HybridMath
 
 
-class Convolution(NamedTuple):
+class Convolution(Form):
     """Weights [output channels, height, width, input channels / groups]."""
 
     input: Operand
@@ -60,7 +61,7 @@ class Convolution(NamedTuple):
     groups: int
 
 
-class Depthwise(NamedTuple):
+class Depthwise(Form):
     """Weights [1, height, width, input channels * multiplier]."""
 
     input: Operand
@@ -70,7 +71,7 @@ class Depthwise(NamedTuple):
     window: Window
 
 
-class TransposedConvolution(NamedTuple):
+class TransposedConvolution(Form):
     """Weights [output channels, height, width, input channels]. `window.before` is cropped off."""
 
     input: Operand
@@ -80,7 +81,7 @@ class TransposedConvolution(NamedTuple):
     window: Window
 
 
-class Dense(NamedTuple):
+class Dense(Form):
     """Weights [units, depth], on the input read as [rows, depth]."""
 
     input: Operand
@@ -89,7 +90,7 @@ class Dense(NamedTuple):
     math: Math
 
 
-class MatrixProduct(NamedTuple):
+class MatrixProduct(Form):
     """Leading axes broadcast. In its math, `right` counts as the weights."""
 
     left: Operand
@@ -99,7 +100,7 @@ class MatrixProduct(NamedTuple):
     math: Math
 
 
-class Pool(NamedTuple):
+class Pool(Form):
     """Padding takes no part. An integer average rounds halves away from zero."""
 
     kind: str  # "max" or "average"

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
-from tflparse.records import NamedTuple
-from tflrun.prepare import Array, Shape
+from tflrun.prepare import Array, Form, Shape
 
 
-class Alias(NamedTuple):
+class Alias(Form):
     """The output is the first operand's elements, in the same order."""
 
 
@@ -21,40 +20,40 @@ class View(NamedTuple):
     strides: tuple[int, ...]
 
 
-class Views(NamedTuple):
+class Views(Form):
     """Each output is a view of the operand at `position`: slices, splits, transposes, broadcasts."""
 
     position: int
     views: tuple[View, ...]
 
 
-class Concatenate(NamedTuple):
+class Concatenate(Form):
     """The operands, joined (or stacked) along this axis of the output."""
 
     axis: int
     tables: tuple[Array | None, ...] = ()  # if bytes are rescaled: for each operand None, or as in a Lookup
 
 
-class Pad(NamedTuple):
+class Pad(Form):
     before: Shape
     after: Shape
     value: Any  # a scalar of the operand's type
 
 
-class Regroup(NamedTuple):
+class Regroup(Form):
     """The first operand, perhaps padded, and then read through one view after another."""
 
     pad: Pad | None
     views: tuple[View, ...]
 
 
-class Take(NamedTuple):
+class Take(Form):
     """The first operand's elements at the listed positions along some axes, and at all along the others."""
 
     positions: Callable[[], dict[int, Array]]  # by axis
 
 
-class Gather(NamedTuple):
+class Gather(Form):
     """Rows of an operand `[batches, outer, *extents, width]`, giving `[batches, outer, points, width]`.
 
     The other operand has the coordinates, `[batches, points, len(extents)]`. One out of range is an error.
@@ -67,7 +66,7 @@ class Gather(NamedTuple):
     position: int = 0  # of the operand that has the rows
 
 
-class Overwrite(NamedTuple):
+class Overwrite(Form):
     """The first operand, with the second written over a part of it.
 
     A third has the part's start along the first few axes; along the others that is 0.
@@ -76,7 +75,7 @@ class Overwrite(NamedTuple):
     clamps: bool  # a part that would reach outside is moved in. Otherwise that is an error
 
 
-class Unpool(NamedTuple):
+class Unpool(Form):
     """Each float32 element of an NHWC operand goes to the place in its window that a second operand gives.
 
     All else is zero. A place outside the output is an error.
@@ -95,7 +94,7 @@ class Taps(NamedTuple):
     share: Array  # float32
 
 
-class Bilinear(NamedTuple):
+class Bilinear(Form):
     """Bilinear resampling of an NHWC operand: float32, uint8 by float shares, or int8 by fixed-point ones."""
 
     rows: Callable[[], Taps]
@@ -103,11 +102,11 @@ class Bilinear(NamedTuple):
     fraction_bits: int = 0  # of fixed-point shares
 
 
-class ReadVariable(NamedTuple):
+class ReadVariable(Form):
     key: Hashable
 
 
-class AssignVariable(NamedTuple):
+class AssignVariable(Form):
     """The second operand becomes the variable's value."""
 
     key: Hashable

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tflparse.records import NamedTuple
 from tflrun.numerics.requantize import Requantization
-from tflrun.prepare import Array
+from tflrun.prepare import Array, Form
 
 
-class FloatMap(NamedTuple):
+class FloatMap(Form):
     """A float32 function of the operands, clipped. A bound may be infinite."""
 
     function: str  # the operator's schema name, "GELU_TANH", "POW_2", "POW_3", or "IDENTITY" for a clamp
@@ -18,34 +17,34 @@ class FloatMap(NamedTuple):
     alpha: float = 0.0  # LEAKY_RELU's
 
 
-class IntegerMap(NamedTuple):
+class IntegerMap(Form):
     """A function of stored integers or truth values. It wraps round, and a divisor is positive."""
 
     function: str  # the operator's schema name
 
 
-class Cast(NamedTuple):
+class Cast(Form):
     """Integers wrap round. Floats are truncated and saturated, and NaN becomes the highest integer."""
 
 
-class Comparison(NamedTuple):
+class Comparison(Form):
     """Of the operands as they are stored."""
 
     name: str  # the operator's
 
 
-class Select(NamedTuple):
+class Select(Form):
     """The second operand where the first is true, else the third."""
 
 
-class Lookup(NamedTuple):
+class Lookup(Form):
     """Any function of one int8 or uint8 operand."""
 
     table: Callable[[], Array]  # 256 results of the output's type, indexed by the operand's byte, unsigned
     position: int = 0  # of that operand; any other is a constant of one element
 
 
-class QuantizedSum(NamedTuple):
+class QuantizedSum(Form):
     """`requantization(rescale(a) + sign * rescale(b))` on 8-bit operands.
 
     `rescale(x)` is `fixed_point.multiply((x - zero_point) << left_shift, multiplier, shift)`.
@@ -59,14 +58,14 @@ class QuantizedSum(NamedTuple):
     requantization: Requantization
 
 
-class QuantizedProduct(NamedTuple):
+class QuantizedProduct(Form):
     """`requantization((a - zero_points[0]) * (b - zero_points[1]))`."""
 
     zero_points: tuple[int, int]
     requantization: Requantization
 
 
-class QuantizedSquare(NamedTuple):
+class QuantizedSquare(Form):
     """`requantization((rescale(a) - rescale(b)) ** 2)`, with `rescale` as in a QuantizedSum."""
 
     left_shift: int
@@ -76,7 +75,7 @@ class QuantizedSquare(NamedTuple):
     requantization: Requantization
 
 
-class QuantizedLeak(NamedTuple):
+class QuantizedLeak(Form):
     """PRELU. Less their zero points, `positive(x)` where x is not negative, else `negative(x * alpha)`."""
 
     zero_points: tuple[int, int]
@@ -84,34 +83,34 @@ class QuantizedLeak(NamedTuple):
     negative: Requantization
 
 
-class Requantize(NamedTuple):
+class Requantize(Form):
     """`requantization(x - zero_point)`."""
 
     zero_point: int
     requantization: Requantization
 
 
-class Quantize(NamedTuple):
+class Quantize(Form):
     """float32 `x / scale`, halves away from zero, plus the zero point, saturated. NaN gives the lowest."""
 
     scale: float
     zero_point: int
 
 
-class Dequantize(NamedTuple):
+class Dequantize(Form):
     """`float32(scale * (x - zero_point))`."""
 
     scale: float
     zero_point: int
 
 
-class Softmax(NamedTuple):
+class Softmax(Form):
     """float32, over the last axis."""
 
     beta: float
 
 
-class QuantizedSoftmax(NamedTuple):
+class QuantizedSoftmax(Form):
     """gemmlowp's 8-bit softmax over the last axis, to an output of the same type or int16.
 
     The sum of a row saturates at 2**31 - 1, and the last shift may exceed 31, which gives 0.
@@ -120,7 +119,7 @@ class QuantizedSoftmax(NamedTuple):
     exponentials: Callable[[], Array]  # 256 Q0.31 values, by distance below the row's maximum; 0 if cut off
 
 
-class Reduce(NamedTuple):
+class Reduce(Form):
     """A reduction over sorted, distinct axes.
 
     An integer "sum" is `requantization(sum(x - zero_point))`; an integer mean has its divisor in there.
@@ -132,18 +131,18 @@ class Reduce(NamedTuple):
     requantization: Requantization | None = None
 
 
-class ArgExtreme(NamedTuple):
+class ArgExtreme(Form):
     """The first position of the extreme along an axis. NaN is passed over; where all are NaN, it is 0."""
 
     function: str  # "max" or "min"
     axis: int
 
 
-class TopK(NamedTuple):
+class TopK(Form):
     """The greatest values along the last axis, and their positions. Equals keep their order; NaN is last."""
 
 
-class L2Normalize(NamedTuple):
+class L2Normalize(Form):
     """float32 `x / max(sqrt(sum(x * x)), epsilon)`, over the last axis."""
 
     epsilon: float

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from tflparse.records import NamedTuple
-from tflrun.prepare import Array, Operand
+from tflrun.prepare import Array, Form, Operand
 
 Multiplier = tuple[int, int]  # and its shift, as `fixed_point.multiply` takes them
 
 
-class Lstm(NamedTuple):
+class Lstm(Form):
     """A plain float32 LSTM, run forwards. The weights are constants, and both states are variables.
 
     Each tuple is in the order input, forget, cell, output. With `sum = bias + weights @ x + recurrent @ h`:
@@ -33,7 +33,7 @@ class Lstm(NamedTuple):
     cell_clip: float  # infinite where nothing is clipped
 
 
-class HybridLstm(NamedTuple):
+class HybridLstm(Form):
     """A plain float32 LSTM whose weights are signed bytes. Each `x` and `h` is quantised to meet them."""
 
     layer: Lstm
@@ -53,7 +53,7 @@ class CellMath(NamedTuple):
     zero_point: int  # of that
 
 
-class IntegerLstm(NamedTuple):
+class IntegerLstm(Form):
     """A plain LSTM on int8, with an int16 cell state."""
 
     layer: Lstm
@@ -68,7 +68,7 @@ class SvdfMath(NamedTuple):
     zero_point: int
 
 
-class Svdf(NamedTuple):
+class Svdf(Form):
     """On int8. The weights are constants, and the state is a variable."""
 
     input: Operand  # [batch, depth]

@@ -29,11 +29,11 @@ def can_compile(node: Node) -> bool:
     inputs = [tensor for tensor in node.inputs if tensor]
     if any(
         not tensor.size or (tensor.dtype == object and not tensor.is_constant)
-        for tensor in inputs + node.outputs
+        for tensor in [*inputs, *node.outputs]
     ):
         return False
     # A variable's copy in the arena would go stale, so only forms that work on the state itself may read one.
-    variables = node.outputs if type(form) in WITH_STATE else inputs + node.outputs
+    variables = node.outputs if type(form) in WITH_STATE else [*inputs, *node.outputs]
     return not any(tensor.is_variable for tensor in variables) and LOWERINGS[type(form)].accepts(node, form)
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
+from typing import NamedTuple
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from tflparse import InputError
-from tflparse.records import NamedTuple
 
 ISA_SETTING = "TFLRUN_ISA"
 

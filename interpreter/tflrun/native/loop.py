@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from tflparse.records import NamedTuple
 from tflrun.native.cpu import Cpu
 from tflrun.native.kernels.copying import copy_all
 from tflrun.native.program import Buffer, Program

@@ -6,11 +6,10 @@ import ctypes
 import math
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.native.cpu import Cpu
 from tflrun.native.emit import Function
 from tflrun.prepare import Array, Operand
@@ -106,7 +105,7 @@ class Program:
 
     def lower(self) -> None:
         for node in self.nodes:
-            if node.place not in self._lowered:
+            if node.op.place not in self._lowered:
                 form = node.kernel.form
                 LOWERINGS[type(form)].lower(self, node, form)
                 self.absorb(node)
@@ -125,11 +124,11 @@ class Program:
     def is_ready(self, tensor: Operand) -> bool:
         """Whether a call added now could read the tensor."""
         producer = self.producer(tensor)
-        return producer is None or producer.place in self._lowered
+        return producer is None or producer.op.place in self._lowered
 
     def absorb(self, node: Node) -> None:
         """Fuse: the calls being added do a later node's work too, so it is not lowered itself."""
-        self._lowered.add(node.place)
+        self._lowered.add(node.op.place)
 
     def tensor(self, tensor: Operand) -> Buffer:
         """The tensor's elements in plain layout: its own type, in C order."""
@@ -145,7 +144,7 @@ class Program:
 
     def state(self, node: Node, tensor: Operand) -> Buffer:
         """A variable tensor that the node updates in place."""
-        return self.variable((node.place[0], tensor.index), tensor, must_exist=True)
+        return self.variable((node.op.place[0], tensor.index), tensor, must_exist=True)
 
     def fault_flag(self, node: Node, checked: Operand) -> Buffer:
         """A byte that the node's code sets, before it carries on safely, if `checked` holds a bad value.

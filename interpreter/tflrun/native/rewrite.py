@@ -50,7 +50,9 @@ def _may_wait(node: Node) -> bool:
 
 
 def _fold(pad: Node, node: Node) -> Node | None:
-    form, (before, after, value), source = node.kernel.form, pad.kernel.form, pad.inputs[0]
+    form, source = node.kernel.form, pad.inputs[0]
+    assert isinstance(pad.form, Pad)
+    before, after, value = pad.form.before, pad.form.after, pad.form.value
     if not isinstance(form, Convolution | Depthwise) or form.input.index != pad.outputs[0].index or after[3]:
         return None
     zero = form.math.input_zero_point if isinstance(form.math, IntegerMath) else 0
@@ -60,6 +62,6 @@ def _fold(pad: Node, node: Node) -> Node | None:
         before=tuple(map(int.__add__, form.window.before, before[1:3])),
         after=tuple(map(int.__add__, form.window.after, after[1:3])),
     )
-    form = form._replace(input=source, window=window)
-    folded = node._replace(inputs=[source, *node.inputs[1:]], kernel=node.kernel._replace(form=form))
+    form = form.replace(input=source, window=window)
+    folded = node.replace(inputs=[source, *node.inputs[1:]], kernel=node.kernel._replace(form=form))
     return folded if LOWERINGS[type(form)].accepts(folded, form) else None

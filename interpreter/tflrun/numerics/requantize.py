@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.numerics.fixed_point import (
     Array,
     high_multiply,

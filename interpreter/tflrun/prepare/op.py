@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from tflparse import Limits, ir
-from tflparse.records import NamedTuple
+from tflrun.prepare.form import Form
 from tflrun.prepare.operand import Array, Operand, Shape
+from tflrun.prepare.weights import WeightStore
 
 if TYPE_CHECKING:
     from tflrun.prepare.registry import Definition
@@ -31,7 +32,7 @@ class Kernel(NamedTuple):
     run: Callable[..., Any]
     shapes: tuple[Shape | None, ...]  # None where only the data decides
     returns_sequence: bool
-    form: Any = None  # from tflrun.forms, if the compiled backend may take the operator
+    form: Form | None = None  # from tflrun.forms, if the compiled backend may take the operator
     macs: int = 0  # multiply-accumulates, at matrix-product speed
     work: int = 0  # steps of about 10 ns, where they exceed one for each element read and written
     scratch_bytes: int = 0  # temporaries, where they exceed a few times the operands and outputs
@@ -72,6 +73,7 @@ class Runtime(Protocol):
     target: str
     limits: Limits
     state: State
+    weights: WeightStore
 
     def definition(self, name: str) -> Definition | None: ...
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tflparse import ValidationError, ir
 from tflparse.dtypes import numpy_dtype
-from tflparse.records import NamedTuple
 
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
@@ -43,7 +42,7 @@ class Quantization(NamedTuple):
 class Constant:
     """A value that no input affects, computed when first needed, so that shapes cost no weights."""
 
-    __slots__ = ("_compute", "_sources", "_value")
+    __slots__ = ("__weakref__", "_compute", "_sources", "_value")
 
     def __init__(self, compute: Callable[..., Any], sources: Sequence[Constant] = ()) -> None:
         self._compute = compute
@@ -78,7 +77,7 @@ class NeedsValue(Exception):
 class Operand:
     """A tensor as an operator sees it while it is prepared."""
 
-    __slots__ = ("constant", "index", "quantization", "shape", "tensor", "type")
+    __slots__ = ("constant", "id", "index", "quantization", "shape", "tensor", "type")
 
     def __init__(
         self,
@@ -88,8 +87,10 @@ class Operand:
         shape: Shape,
         quantization: Quantization | None,
         constant: Constant | None = None,
+        id: int | None = None,
     ) -> None:
-        self.index = index
+        self.index = index  # in the file's subgraph, for messages and for state
+        self.id = index if id is None else id  # of its value, in a graph that may hold several subgraphs
         self.tensor = tensor
         self.type = type
         self.shape = shape  # inferred for an input; for an output, only what the file declares
@@ -97,7 +98,7 @@ class Operand:
         self.constant = constant
 
     def bound(self, shape: Shape, constant: Constant | None = None) -> Operand:
-        return Operand(self.index, self.tensor, self.type, shape, self.quantization, constant)
+        return Operand(self.index, self.tensor, self.type, shape, self.quantization, constant, self.id)
 
     def __str__(self) -> str:
         name = self.tensor.name

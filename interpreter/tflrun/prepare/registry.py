@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from tflparse.records import NamedTuple
 from tflrun.prepare.discovery import import_until, modules
 from tflrun.prepare.op import Kernel
 

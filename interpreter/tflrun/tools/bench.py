@@ -96,11 +96,11 @@ class _Stopwatch:
         pass
 
     def see(self, event: Event) -> None:
-        place = event.node.place
+        place = event.node.op.place
         earlier = self.times[place].seconds if place in self.times else 0.0
         seconds = 0.0 if event.backend == "folded" else earlier + event.seconds
         shape = event.outputs[0].shape if event.outputs else ()
-        self.times[place] = OperatorTime(*place, event.node.operator.label, event.backend, shape, seconds)
+        self.times[place] = OperatorTime(*place, event.node.op.operator.label, event.backend, shape, seconds)
 
 
 def _profile(entry: EntryPoint, arrays: list[Array], runs: int) -> list[OperatorTime]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.native.emit import Function, Pointer, bits
 from tflrun.native.kernels.loops import (
     Axis,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tflparse.dtypes import integer_range
-from tflparse.records import NamedTuple
 from tflrun.native.emit import Function, Pointer, Value, bits
 from tflrun.native.kernels.loops import fitting_lanes
 from tflrun.native.kernels.tensors import (

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.forms.movement import Gather, Overwrite, Unpool
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.native.kernels.copying import BYTES_PER_CYCLE, Place, add_copy, copy_run, run_lanes
@@ -114,7 +114,7 @@ def lower_unpool(program: Program, node: Node, form: Unpool) -> None:
 
 
 def unpool(f: Function, spec: Unpooling) -> None:
-    (height, width), (stride_h, stride_w), (top, left) = spec.form
+    (height, width), (stride_h, stride_w), (top, left) = spec.form.size, spec.form.stride, spec.form.before
     _, rows, columns, channels = spec.shape
     size = math.prod(spec.shape[1:]) * height * width
     source, places, target, fault = map(f.argument, ("float", "float", "float", "i8"))

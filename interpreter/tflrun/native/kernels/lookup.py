@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import reduce
 from operator import or_, xor
+from typing import NamedTuple
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.forms.pointwise import Lookup, QuantizedProduct
 from tflrun.native.cpu import Cpu
 from tflrun.native.emit import Function, Pointer, Value, element_of

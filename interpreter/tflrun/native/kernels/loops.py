@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from tflparse.records import NamedTuple
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.prepare import Shape
 

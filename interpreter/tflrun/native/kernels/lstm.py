@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.forms.recurrent import Lstm
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.native.kernels.copying import copy_run

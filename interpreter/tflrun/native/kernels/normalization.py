@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from tflparse.dtypes import integer_range
-from tflparse.records import NamedTuple
 from tflrun.forms.pointwise import L2Normalize, QuantizedSoftmax, Softmax
 from tflrun.native.emit import Function, Pointer, Value, bits
 from tflrun.native.kernels.float_math import exp_of_negative

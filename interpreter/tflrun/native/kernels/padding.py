@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.forms.movement import Pad
 from tflrun.native.emit import Function, Pointer
 from tflrun.native.kernels.copying import BYTES_PER_CYCLE, copy_run, run_lanes

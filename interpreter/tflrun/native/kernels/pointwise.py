@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from tflparse.dtypes import integer_range
-from tflparse.records import NamedTuple
 from tflrun.forms.pointwise import (
     Cast,
     Comparison,
@@ -117,7 +116,7 @@ def _accepts(node: Node, form: Any) -> bool:
         return form.function in (FUNCTIONS if isinstance(form, FloatMap) else INTEGER_FUNCTIONS)
     if isinstance(form, Requantize):
         return bool(form.requantization.shift[0] <= 30)
-    return all(can_requantize(field) for field in form if isinstance(field, Requantization))
+    return all(can_requantize(field) for field in vars(form).values() if isinstance(field, Requantization))
 
 
 @lowers(*_EMITTERS, accepts=_accepts)
@@ -136,7 +135,7 @@ def lower_chain(program: Program, node: Node, form: Any) -> None:
 
     tensors = [*sources.values(), output]
     # Wider vectors give the CPU independent work, but requantisation is written for one register.
-    is_wide = not any(isinstance(field, Rescale) for link in links for field in link.form)
+    is_wide = not any(isinstance(field, Rescale) for link in links for field in vars(link.form).values())
     walk, buffers = broadcast_walk(program, tensors, program.cpu.lanes * (2 if is_wide else 1))
     cycles = sum(
         FUNCTIONS[link.form.function][1] if isinstance(link.form, FloatMap) else _OTHER_CYCLES
@@ -164,7 +163,10 @@ def _chain_from(program: Program, first: Node) -> list[Node]:
 
 
 def _plain(form: Any) -> Any:
-    return form._make(Rescale.of(field) if isinstance(field, Requantization) else field for field in form)
+    plain = {name: Rescale.of(x) for name, x in vars(form).items() if isinstance(x, Requantization)}
+    return form.replace(**plain)
+        **{name: Rescale.of(x) for name, x in vars(form).items() if isinstance(x, Requantization)}
+    )
 
 
 def chain(f: Function, spec: Chain) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from functools import reduce
+from typing import NamedTuple
 
-from tflparse.records import NamedTuple
 from tflrun.forms.linear import Pool
 from tflrun.native.emit import Function, Pointer, Value, bits
 from tflrun.native.kernels.folds import Fold

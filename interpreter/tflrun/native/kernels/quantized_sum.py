@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from tflparse.dtypes import integer_range
-from tflparse.records import NamedTuple
 from tflrun.forms.pointwise import QuantizedSum
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.native.kernels.broadcasting import broadcast_walk

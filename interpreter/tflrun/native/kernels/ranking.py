@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tflparse.records import NamedTuple
+from typing import NamedTuple
+
 from tflrun.forms.pointwise import TopK
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.native.kernels.loops import indices

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from operator import floordiv
+from typing import NamedTuple
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.forms.pointwise import ArgExtreme, Reduce
 from tflrun.native.emit import Function, Pointer, Value, element_of
 from tflrun.native.kernels.folds import Fold

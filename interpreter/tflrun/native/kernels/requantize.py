@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.native.emit import Number, Value
 from tflrun.native.kernels.instructions import fits_arm_register, fits_x86_register
 from tflrun.numerics import greatest, least

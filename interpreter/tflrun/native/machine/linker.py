@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import struct
-
-from tflparse.records import NamedTuple
+from typing import NamedTuple
 
 # Code must be placed at a multiple of this. AArch64 addresses its constants by page.
 CODE_ALIGNMENT = {"x86_64": 64, "aarch64": 4096}

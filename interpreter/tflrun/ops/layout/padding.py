@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.forms.movement import Take
 from tflrun.ops.movement._layout import box_index, per_axis, require_single
 from tflrun.ops.movement.pad import margins, padded_layout

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tflparse import ValidationError
 from tflparse.dtypes import integer_range
-from tflparse.records import NamedTuple
 from tflrun.forms.linear import FloatMath, HybridMath, Math
 from tflrun.numerics import greatest
 from tflrun.numerics.activation import BOUNDS
@@ -140,7 +139,8 @@ def _exact_matrix(product: Product, weights: Array, input_reach: int) -> tuple[A
 def _integer(layer: Layer) -> _Arithmetic:
     op, x, weights, bias, product = layer[:5]
     arithmetic = integer_math(op, x, weights, bias, layer.axis, layer.activation)
-    input_zero_point, weight_zero_point, requantization = arithmetic
+    input_zero_point, weight_zero_point = arithmetic.input_zero_point, arithmetic.weight_zero_point
+    requantization = arithmetic.requantization
     # Where every sum takes the same weights, the input's zero point is a constant that joins the bias.
     zero = input_zero_point if product.uniform else 0
     subtracted = input_zero_point - zero

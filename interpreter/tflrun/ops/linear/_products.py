@@ -8,11 +8,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.forms.linear import Window
 from tflrun.numerics.epilogue import Epilogue
 from tflrun.ops.linear._window import Patches, span

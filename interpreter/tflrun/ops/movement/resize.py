@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.forms.movement import Bilinear, Take, Taps
 from tflrun.numerics.fixed_point import round_half_away
 from tflrun.numerics.targets import arithmetic

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.prepare import Array, Op, Operand, Shape
 from tflrun.prepare.checks import normalize_axis, same_type
 

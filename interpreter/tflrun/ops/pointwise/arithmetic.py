@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.forms.pointwise import IntegerMap, QuantizedProduct, QuantizedSquare, QuantizedSum
 from tflrun.numerics import transcendental
 from tflrun.numerics.fixed_point import (

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tflparse import ValidationError
-from tflparse.records import NamedTuple
 from tflrun.prepare import Operand
 from tflrun.prepare.checks import require
 

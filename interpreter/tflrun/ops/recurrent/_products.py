@@ -6,12 +6,11 @@ Each is of vectors `[..., depth]` with some matrices `[units, depth]`, and gives
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tflparse.dtypes import integer_range
-from tflparse.records import NamedTuple
 from tflrun.forms.recurrent import Multiplier
 from tflrun.numerics.hybrid import quantize_rows
 from tflrun.numerics.requantize import ROUNDINGS, Requantization

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.ops.indexing.search import sort_work
 from tflrun.ops.movement._layout import replace_axis, strides_of
 from tflrun.ops.stablehlo._shared import (

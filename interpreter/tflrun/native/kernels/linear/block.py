@@ -6,7 +6,8 @@ sum is still taken by the same steps, so no result changes.
 
 from __future__ import annotations
 
-from tflparse.records import NamedTuple
+from typing import NamedTuple
+
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.native.kernels.linear.depthwise import Channelwise, fill_padding, output_row
 from tflrun.native.kernels.linear.finish import Floats, Writer

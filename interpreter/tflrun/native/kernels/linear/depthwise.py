@@ -7,8 +7,8 @@ Whatever lies outside the image is read from a row of padding in scratch memory.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from tflparse.records import NamedTuple
 from tflrun.native.cpu import Cpu
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.native.kernels.linear.finish import Finish, Writer, writing

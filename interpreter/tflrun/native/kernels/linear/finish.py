@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
 
-from tflparse.records import NamedTuple
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.native.kernels.instructions import pack, rounding_down, to_integer
 from tflrun.native.kernels.linear.geometry import pieces

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tflparse.records import NamedTuple
+from typing import NamedTuple
+
 from tflrun.forms.linear import Window
 from tflrun.native.emit import Value
 from tflrun.prepare import Shape

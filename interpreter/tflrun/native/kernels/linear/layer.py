@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.forms.linear import FloatMath, HybridMath, IntegerMath, Math
 from tflrun.native.kernels.linear.finish import HEADER, Finish, Floats, Hybrid, Integers, row_length
 from tflrun.native.kernels.linear.fusion import fuse_floats

@@ -51,7 +51,7 @@ def _accepts(node: Node, given: Dense | MatrixProduct) -> bool:
 @lowers(Dense, MatrixProduct, accepts=_accepts)
 def lower_product(program: Program, node: Node, given: Dense | MatrixProduct) -> None:
     form, bias = _as_product(given)
-    (left, right, *_), (rows, depth, units), output = form, _sizes(form), node.outputs[0]
+    left, right, (rows, depth, units), output = form.left, form.right, _sizes(form), node.outputs[0]
     layer = Layer(program, form.math, left, left.size // depth, wide=not _is_packed_once(form))
     if form.transpose_left:
         size, transposed = rows * depth, Buffer(layer.input.size)

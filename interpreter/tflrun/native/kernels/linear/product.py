@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from tflparse.records import NamedTuple
 from tflrun.native.emit import Function, Pointer, Value, bits
 from tflrun.native.kernels.linear.finish import (
     CACHE_LINE,

@@ -8,10 +8,10 @@ transform is doubled along each axis, which clears its fractions, and the result
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.native.emit import Function, Pointer, Value
 from tflrun.native.kernels.linear.finish import Writer, writing
 from tflrun.native.kernels.linear.geometry import Axis, pieces

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflparse.records import NamedTuple
 from tflrun.native.cpu import Cpu
 from tflrun.native.emit import Value, bits
 from tflrun.native.kernels.instructions import dot_pairs, dot_quads, pin

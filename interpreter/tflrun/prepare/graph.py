@@ -1,0 +1,72 @@
+"""The prepared graph: what passes rewrite, and what both backends run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+from tflrun.prepare.liveness import Lifetime, lifetimes
+from tflrun.prepare.node import Node
+from tflrun.prepare.operand import Operand
+
+
+class Graph:
+    """Nodes in the order that they run. It is never changed: `replace` gives another.
+
+    An operand's `id` names its value, which is written once, unless it is a variable.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Operand],
+        nodes: Sequence[Node],
+        outputs: Sequence[Operand],
+        can_compile: Callable[[Node], bool] = lambda _: False,
+    ) -> None:
+        self.inputs = inputs
+        self.nodes = nodes
+        self.outputs = outputs
+        self.can_compile = can_compile  # whether the backend that will run the graph takes a node
+
+    @cached_property
+    def _producers(self) -> dict[int, Node]:
+        return {x.id: node for node in self.nodes for x in node.outputs}
+
+    @cached_property
+    def _consumers(self) -> dict[int, list[Node]]:
+        consumers: dict[int, list[Node]] = {}
+        for node in self.nodes:
+            for value in {x.id for x in node.inputs if x}:
+                consumers.setdefault(value, []).append(node)
+        return consumers
+
+    @cached_property
+    def lifetimes(self) -> dict[int, Lifetime]:
+        """By operand id, as positions among the nodes."""
+        steps = ([x.id for x in (*node.inputs, *node.outputs) if x] for node in self.nodes)
+        return lifetimes([x.id for x in self.inputs], steps, [x.id for x in self.outputs])
+
+    def producer(self, x: Operand) -> Node | None:
+        return self._producers.get(x.id)
+
+    def consumers(self, x: Operand) -> list[Node]:
+        return self._consumers.get(x.id, [])
+
+    def is_output(self, x: Operand) -> bool:
+        return self.lifetimes[x.id][1] == len(self.nodes)
+
+    def sole_consumer(self, x: Operand) -> Node | None:
+        """The one node that needs this value, if nothing else does, in the graph or after it."""
+        consumers = self.consumers(x)
+        return consumers[0] if len(consumers) == 1 and not self.is_output(x) else None
+
+    def replace(self, changes: Mapping[Node, Sequence[Node]]) -> Graph:
+        """The graph with other nodes, or none, in the place of each of these."""
+        if not changes:
+            return self
+        nodes = [new for node in self.nodes for new in changes.get(node, (node,))]
+        return Graph(self.inputs, nodes, self.outputs, self.can_compile)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(f"%{x.id}" for x in side) for side in (self.inputs, self.outputs))
+        return "\n".join([f"takes {inputs}", *map(repr, self.nodes), f"gives {outputs}"])
