@@ -165,8 +165,6 @@ def _chain_from(program: Program, first: Node) -> list[Node]:
 def _plain(form: Any) -> Any:
     plain = {name: Rescale.of(x) for name, x in vars(form).items() if isinstance(x, Requantization)}
     return form.replace(**plain)
-        **{name: Rescale.of(x) for name, x in vars(form).items() if isinstance(x, Requantization)}
-    )
 
 
 def chain(f: Function, spec: Chain) -> None:
