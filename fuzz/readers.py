@@ -15,12 +15,6 @@ import atheris
 
 with atheris.instrument_imports(include=["tflparse", "zipfile"]):
     # Also those that tflparse imports on first use.
-    import tflparse.formats.external
-    import tflparse.formats.foreign
-    import tflparse.formats.json_reader
-    import tflparse.formats.json_writer
-    import tflparse.formats.writing
-    import tflparse.nnpackage  # noqa: F401
 
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
     from tests.support.reader_targets import TARGETS

@@ -9,7 +9,7 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-TABLES_FOLDER = Path(__file__).resolve().parent.parent / "tflparse" / "tables"
+TABLES_FOLDER = Path(__file__).resolve().parent.parent / "tflparse" / "formats" / "tables"
 
 SCALAR_CODES = {
     "bool": "?", "byte": "b", "ubyte": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I",

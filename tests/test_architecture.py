@@ -51,7 +51,7 @@ def imports():
 def is_forbidden(module, imported):
     if imported.partition(".")[0] in ORACLES:
         return True
-    if module.startswith("tflrun") and imported.startswith(("flatbuffers", "tflparse.tables")):
+    if module.startswith("tflrun") and imported.startswith(("flatbuffers", "tflparse.formats.tables")):
         return True
     if module.startswith("tflrun.native") and imported.startswith("tflrun.ops"):
         return True  # forms are all that passes between them

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from tflparse.archive import Archive
-from tflparse.binary_reader import read_document
 from tflparse.errors import ParseError
+from tflparse.formats.binary.reader import read_document
+from tflparse.formats.containers.archive import Archive
+from tflparse.formats.schema import load_schema
 from tflparse.ir import Model
 from tflparse.limits import DEFAULT_LIMITS, Limits
-from tflparse.schema import load_schema
 
 
 def entry(model: Model, name: str) -> bytes | memoryview | None:

@@ -4,8 +4,8 @@ from functools import cache
 from typing import Any
 
 from tflparse.errors import ValidationError
+from tflparse.formats.schema import Schema, load_schema
 from tflparse.ir import Operator
-from tflparse.schema import Schema, load_schema
 
 # The IR uses TFLite's field names. These are Circle's for the same fields.
 CIRCLE_FIELD_NAMES = {"BatchMatMulOptions": {"adj_x": "adjoint_lhs", "adj_y": "adjoint_rhs"}}

@@ -5,7 +5,7 @@ import pytest
 
 from tflparse import Builder, ExecutionError, InputError
 from tflrun import load_model
-from tflrun.tools.plugins import load_plugin
+from tflrun.tools.io.plugins import load_plugin
 
 
 def run(function, name="Scale", **options):

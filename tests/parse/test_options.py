@@ -4,10 +4,10 @@ import pytest
 from flatbuffers import flexbuffers
 
 from tflparse import ParseError, ValidationError
-from tflparse.flexbuffer import decode_flexbuffer
+from tflparse.formats.flexbuffer import decode_flexbuffer
+from tflparse.formats.schema import MODEL_FORMATS, load_schema
 from tflparse.ir import Operator
 from tflparse.options import OPTIONS_UNIONS, default_options, options_of, options_type
-from tflparse.schema import MODEL_FORMATS, load_schema
 
 
 @pytest.mark.parametrize("format", MODEL_FORMATS)

@@ -1,4 +1,4 @@
-"""Model files that our own writer would not produce, made from documents (see `tflparse.schema`)."""
+"""Model files that our own writer would not produce, made from documents (see `tflparse.formats.schema`)."""
 
 import io
 import zipfile
@@ -6,8 +6,8 @@ import zipfile
 import numpy as np
 
 import tflparse
-from tflparse.binary_writer import write_document
-from tflparse.schema import Schema
+from tflparse.formats.binary.writer import write_document
+from tflparse.formats.schema import Schema
 
 
 def binary(document, format="tflite", tables=None, unions=None):

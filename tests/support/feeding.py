@@ -8,8 +8,8 @@ from PIL import Image
 
 import tflparse
 from tests.support.corpus import FIXTURES
-from tflparse.binary_writer import write_document
-from tflparse.schema import load_schema
+from tflparse.formats.binary.writer import write_document
+from tflparse.formats.schema import load_schema
 from tflrun import load_model, read_input
 
 FLOAT_DIGITS, INT8_DIGITS = FIXTURES / "digits_float.tflite", FIXTURES / "digits_int8.tflite"

@@ -10,11 +10,11 @@ import numpy as np
 
 import tflparse
 from tflparse import ir
+from tflparse.builder.operators import make_operator
 from tflparse.dtypes import byte_size, numpy_dtype
-from tflparse.flexbuffer import decode_flexbuffer
-from tflparse.operators import make_operator
+from tflparse.formats.flexbuffer import decode_flexbuffer
+from tflparse.formats.schema import load_schema
 from tflparse.options import default_options, options_type
-from tflparse.schema import load_schema
 from tflrun.prepare.types import ANY
 
 PATCHES = [

@@ -10,11 +10,11 @@ import numpy as np
 import tflparse
 from tests.support.documents import binary, dense_model, one_operator, zipped
 from tflparse import ir, metadata
-from tflparse.flexbuffer import decode_flexbuffer
-from tflparse.formats.json_writer import write_json
+from tflparse.formats.flexbuffer import decode_flexbuffer
+from tflparse.formats.json.writer import write_json
 from tflparse.formats.lowering import lower
+from tflparse.formats.schema import MODEL_FORMATS, load_schema
 from tflparse.options import options_of
-from tflparse.schema import MODEL_FORMATS, load_schema
 
 
 class Target(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tflparse.edit import references
+from tflparse.edit import indices
 from tflparse.edit.batch_rules import Walk
 from tflparse.errors import InputError, UnsupportedError, ValidationError
 from tflparse.ir import Model
@@ -12,8 +12,8 @@ def set_batch_size(model: Model, size: int) -> Model:
     """The model for `size` samples at a time. Axis 0 of every input, scalars aside, is the batch."""
     if size < 1:
         raise InputError(f"the batch size must be at least 1, not {size}")
-    edited = references.tidy_copy(model)
-    graph = references.find_subgraph(edited, 0)
+    edited = indices.tidy_copy(model)
+    graph = indices.find_subgraph(edited, 0)
     batched = {i for i in graph.inputs if graph.tensors[i].shape and not len(edited.data(graph.tensors[i]))}
     sizes = sorted({graph.tensors[index].shape[0] for index in batched})
     if len(sizes) != 1 or sizes[0] < 1:
@@ -32,5 +32,5 @@ def set_batch_size(model: Model, size: int) -> Model:
             tensor.shape_signature = (tensor.shape[0], *tensor.shape_signature[1:])
     # A memory plan made for the old sizes would make tensors overlap.
     edited.metadata = [entry for entry in edited.metadata if entry.name != "OfflineMemoryAllocation"]
-    references.drop_unused_buffers(edited)
+    indices.drop_unused_buffers(edited)
     return edited

@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tflparse.edit import references
-from tflparse.edit.references import describe, present
+from tflparse.edit import indices
+from tflparse.edit.indices import describe, present
 from tflparse.edit.tensors import require_shape
 from tflparse.errors import InputError, UnsupportedError, ValidationError
 from tflparse.ir import Model, Operator, Shape, Tensor
@@ -89,7 +89,7 @@ class Walk:
             tensor = Tensor(f"{tensor.name}/{inputs[position]}", tensor.type, tensor.shape)
             self.graph.tensors.append(tensor)
             self.operator.inputs = tuple(inputs)
-        references.store(self.model, tensor, encode_constant(values, tensor.type))
+        indices.store(self.model, tensor, encode_constant(values, tensor.type))
 
     def spares_batch(self, axes: Iterable[int], shape: Shape | None = None) -> None:
         rank = len(self.operand(0).shape if shape is None else shape)

@@ -8,11 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tflparse.edit import references
-from tflparse.edit.references import TensorKey, callees, describe, present, reachable
+from tflparse.edit import indices
+from tflparse.edit.indices import TensorKey, describe, present
 from tflparse.edit.tensors import require_shape
 from tflparse.errors import InputError
 from tflparse.ir import Model, Operator, Subgraph
+from tflparse.references import callees, reachable
 
 # A resource variable or a hash table, which every subgraph knows by the same options.
 _Resource = tuple[object, ...]
@@ -30,8 +31,8 @@ def extract(model: Model, inputs: Keys = None, outputs: Keys = None, *, subgraph
 
     By default the outputs are the model's own, and the inputs those of the model's that they depend on.
     """
-    part = references.tidy_copy(model)
-    graph = references.find_subgraph(part, subgraph)
+    part = indices.tidy_copy(model)
+    graph = indices.find_subgraph(part, subgraph)
     fed = graph.inputs if inputs is None else _find_all(model, subgraph, inputs)
     if len(set(fed)) < len(fed) and inputs is not None:
         raise InputError("the same tensor is given twice as an input")
@@ -50,16 +51,16 @@ def extract(model: Model, inputs: Keys = None, outputs: Keys = None, *, subgraph
         _make_inputs(part, graph, fed)
     _trim_initializers(part, graph, state, resources)
     _drop_descriptions(part, subgraph)
-    references.drop_unused_subgraphs(part, subgraph)
+    indices.drop_unused_subgraphs(part, subgraph)
     for number in range(len(part.subgraphs)):
-        references.drop_unused_tensors(part, number)
-    references.drop_unused_buffers(part)
+        indices.drop_unused_tensors(part, number)
+    indices.drop_unused_buffers(part)
     return part
 
 
 def _find_all(model: Model, subgraph: int, keys: TensorKey | Iterable[TensorKey]) -> tuple[int, ...]:
     listed = keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
-    return tuple(references.find_tensor(model, subgraph, key) for key in listed)
+    return tuple(indices.find_tensor(model, subgraph, key) for key in listed)
 
 
 def _handle(operator: Operator) -> _Resource:

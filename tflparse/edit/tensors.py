@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tflparse.dtypes import numpy_dtype
-from tflparse.edit.references import (
+from tflparse.edit.indices import (
     TensorKey,
     clone,
     describe,

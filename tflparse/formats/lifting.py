@@ -1,9 +1,10 @@
-"""From a document (see `tflparse.schema`) to the IR."""
+"""From a document (see `tflparse.formats.schema`) to the IR."""
 
 from collections.abc import Callable
 from typing import Any
 
 from tflparse.errors import ParseError
+from tflparse.formats.schema import Document, Schema
 from tflparse.ir import (
     Metadata,
     Model,
@@ -16,7 +17,6 @@ from tflparse.ir import (
     Tensor,
 )
 from tflparse.options import CIRCLE_FIELD_NAMES, OPTIONS_UNIONS
-from tflparse.schema import Document, Schema
 
 UNKNOWN_PREFIX = "UNKNOWN_"
 GREATER_OPCODE = 127  # in the one-byte opcode field: see the four-byte one

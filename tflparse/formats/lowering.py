@@ -1,13 +1,13 @@
-"""From the IR to a document (see `tflparse.schema`)."""
+"""From the IR to a document (see `tflparse.formats.schema`)."""
 
 from typing import Any
 
 from tflparse.errors import UnsupportedError
-from tflparse.fields import FORMAT_TITLES
+from tflparse.formats.fields import FORMAT_TITLES
 from tflparse.formats.lifting import GREATER_OPCODE, UNKNOWN_PREFIX
+from tflparse.formats.schema import Document, Schema
 from tflparse.ir import Model, Operator, Quantization, Signature, SparseDimension, Sparsity, Subgraph, Tensor
 from tflparse.options import CIRCLE_FIELD_NAMES, OPTIONS_UNIONS
-from tflparse.schema import Document, Schema
 
 VERSIONS = {"tflite": 3, "circle": 0}
 

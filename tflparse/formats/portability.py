@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from tflparse.errors import UnsupportedError, ValidationError
-from tflparse.fields import FORMAT_TITLES
+from tflparse.formats.fields import FORMAT_TITLES
+from tflparse.formats.schema import Schema
 from tflparse.ir import Model, Operator, Subgraph, Tensor
 from tflparse.options import OPTIONS_UNIONS, options_of
-from tflparse.schema import Schema
 
 _MOST_LISTED = 10
 # Each operator's input of activations. The weights are input 1.

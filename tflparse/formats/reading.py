@@ -2,15 +2,14 @@
 
 import os
 
-from tflparse.binary_reader import BinaryReader
 from tflparse.errors import InputError, ParseError, TflError
 from tflparse.files import FilePath, read_file
-from tflparse.formats.appended import find_archive
-from tflparse.formats.carriers import unload
+from tflparse.formats.attachments import find_archive, unload
+from tflparse.formats.binary.reader import BinaryReader
 from tflparse.formats.lifting import lift
+from tflparse.formats.schema import check_format, load_schema
 from tflparse.ir import Model
 from tflparse.limits import DEFAULT_LIMITS, Limits, check_limits, enforce
-from tflparse.schema import check_format, load_schema
 
 _FORMAT_OF_IDENTIFIER = {b"TFL3": "tflite", b"CIR0": "circle"}
 _USUAL_COMPRESSION = 16  # a zipped model that grows more than this is charged for it, like shared data
@@ -49,16 +48,16 @@ def _frozen(source: bytes | bytearray | memoryview) -> memoryview:
 
 
 def _model_in_folder(folder: str, limits: Limits) -> str:
-    from tflparse import nnpackage
     from tflparse.formats import foreign
+    from tflparse.formats.containers import nnpackage
 
     foreign.refuse_folder(folder)
     return os.fsdecode(nnpackage.read_model(folder, limits))
 
 
 def _model_in_zip(data: memoryview, limits: Limits) -> memoryview:
-    from tflparse import nnpackage
     from tflparse.formats import foreign
+    from tflparse.formats.containers import nnpackage
 
     try:
         model = nnpackage.read_model(bytes(data), limits)
@@ -87,7 +86,7 @@ def _parse(data: memoryview, path: str | None, format: str | None, limits: Limit
     padding = model.bytecode_offset - len(data)
     enforce("expanded_bytes", padding, limits.expanded_bytes, "bytes before the NPU bytecode")
     if "external_buffers" in model.extra and path:
-        from tflparse.formats.external import load_external_buffers
+        from tflparse.formats.containers.external import load_external_buffers
 
         load_external_buffers(model, os.path.dirname(path), limits)
     return model
@@ -113,9 +112,10 @@ def _parse_binary(data: memoryview, format: str, limits: Limits, free_bytes: int
 
 
 def _parse_text(data: memoryview, format: str | None, limits: Limits) -> Model:
-    from tflparse.formats import foreign, json_reader
+    from tflparse.formats import foreign
+    from tflparse.formats.json.reader import read_json
 
-    document, schema = json_reader.read_json(foreign.json_text(data), format, limits)
+    document, schema = read_json(foreign.json_text(data), format, limits)
     model = lift(document, schema, _no_span)
     unload(model)
     return model

@@ -3,15 +3,14 @@
 import os
 from collections.abc import Iterable
 
-from tflparse.binary_writer import ALIGNMENT, HEADER_BYTES, Chunk, TooLarge, write_document
 from tflparse.errors import InputError, UnsupportedError
 from tflparse.files import FilePath, atomic_write
-from tflparse.formats.appended import placed_at
-from tflparse.formats.carriers import carry_archive, carry_bytecode
+from tflparse.formats.attachments import carry_archive, carry_bytecode, placed_at
+from tflparse.formats.binary.writer import ALIGNMENT, HEADER_BYTES, Chunk, TooLarge, write_document
 from tflparse.formats.lowering import lower
 from tflparse.formats.portability import check_portable
+from tflparse.formats.schema import MODEL_FORMATS, Document, Schema, check_format, load_schema
 from tflparse.ir import Model
-from tflparse.schema import MODEL_FORMATS, Document, Schema, check_format, load_schema
 
 # For data stored after the flatbuffer: the field that holds it inline, and those for its offset and size.
 _BUFFER_FIELDS = ("data", "offset", "size")
@@ -51,7 +50,7 @@ def _schema_for(model: Model, format: str | None) -> Schema:
 
 
 def _json_chunks(model: Model, schema: Schema) -> Iterable[Chunk]:
-    from tflparse.formats.json_writer import write_json
+    from tflparse.formats.json.writer import write_json
 
     return write_json(lower(carry_archive(carry_bytecode(model)), schema), schema)
 

@@ -6,7 +6,7 @@ import argparse
 
 from tflrun.cli import options
 from tflrun.cli.output import print_json, print_table, printable
-from tflrun.tools.review.checking import RUNTIMES, CheckReport, check_model
+from tflrun.tools.checking.check import RUNTIMES, CheckReport, check_model
 
 EXAMPLES = """
   tflrun check model.tflite

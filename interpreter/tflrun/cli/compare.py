@@ -21,7 +21,7 @@ from tflrun.tools.comparison.page import render_page
 from tflrun.tools.comparison.runner import is_coarser
 from tflrun.tools.comparison.table import COLUMNS, figures
 from tflrun.tools.comparison.verdict import Comparison, Layer
-from tflrun.tools.traces.dumps import is_dump
+from tflrun.tools.io.traces.dumps import is_dump
 
 EXAMPLES = """
   tflrun compare float.tflite int8.tflite --input x.npy --html report.html

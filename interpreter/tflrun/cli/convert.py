@@ -9,7 +9,7 @@ import tflparse
 from tflparse import ir
 from tflparse.c_array import c_source, identifier
 from tflparse.files import atomic_write
-from tflparse.schema import MODEL_FORMATS
+from tflparse.formats.schema import MODEL_FORMATS
 from tflrun.cli import options
 from tflrun.cli.output import print_json
 

@@ -10,8 +10,8 @@ from typing import Any
 from tflrun import load_model
 from tflrun.cli import inputs, options
 from tflrun.cli.output import print_json, print_table
-from tflrun.tools.evaluation import Evaluation, evaluate
-from tflrun.tools.inputs.matching import Source
+from tflrun.tools.evaluation.evaluate import Evaluation, evaluate
+from tflrun.tools.io.inputs.matching import Source
 
 EXAMPLES = """
   tflrun eval model.tflite test.npz

@@ -9,11 +9,11 @@ from tflparse import InputError
 from tflrun.cli.output import printable
 from tflrun.entry import EntryPoint
 from tflrun.prepare import Array
-from tflrun.tools.inputs import random_inputs
-from tflrun.tools.inputs.files import naming
-from tflrun.tools.inputs.matching import Match, Source, match_files
-from tflrun.tools.inputs.reading import LAYOUTS, RESIZES, Preparation, as_input
-from tflrun.tools.ports import Ports
+from tflrun.tools.io.files import naming
+from tflrun.tools.io.inputs import random_inputs
+from tflrun.tools.io.inputs.matching import Match, Source, match_files
+from tflrun.tools.io.inputs.reading import LAYOUTS, RESIZES, Preparation, as_input
+from tflrun.tools.io.ports import Ports
 
 
 def numbers(text: str) -> tuple[float, ...]:

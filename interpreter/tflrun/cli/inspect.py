@@ -12,9 +12,9 @@ from tflparse.options import default_options, options_type
 from tflrun.cli import options
 from tflrun.cli.output import print_json, print_table, printable
 from tflrun.tensors import TensorKey
-from tflrun.tools.review import wording
-from tflrun.tools.review.inspection import Inspection, OperatorSummary, SubgraphSummary, inspect_model
-from tflrun.tools.review.survey import read_model
+from tflrun.tools.inspection import wording
+from tflrun.tools.inspection.inspect import Inspection, OperatorSummary, SubgraphSummary, inspect_model
+from tflrun.tools.survey.survey import read_model
 
 EXAMPLES = """
   tflrun inspect model.tflite

@@ -61,7 +61,7 @@ def load_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `load_model`."""
     custom_ops: dict[str, Callable[..., Any]] = {}
     for path in args.plugin:
-        from tflrun.tools.plugins import load_plugin
+        from tflrun.tools.io.plugins import load_plugin
 
         custom_ops |= load_plugin(path)
     options = {name: getattr(args, name) for name in ("backend", "threads", "target", "format")}

@@ -11,14 +11,14 @@ from tflrun.cli import inputs, options
 from tflrun.cli.output import print_json, printable
 from tflrun.engine.feeds import dequantized
 from tflrun.prepare import Array
-from tflrun.tools.inputs.matching import Match, Source
-from tflrun.tools.outputs import check_destination, save_outputs, summarize
-from tflrun.tools.ports import Port, Ports
+from tflrun.tools.io.inputs.matching import Match, Source
+from tflrun.tools.io.ports import Port, Ports
+from tflrun.tools.running.outputs import check_destination, save_outputs, summarize
 
 if TYPE_CHECKING:
-    from tflrun.tools.detections import Detection
-    from tflrun.tools.expectations import Verdict
-    from tflrun.tools.labels import Ranked
+    from tflrun.tools.io.labels import Ranked
+    from tflrun.tools.running.detections import Detection
+    from tflrun.tools.running.expectations import Verdict
 
 EXAMPLES = """
   tflrun model.tflite --input x.npy
@@ -82,13 +82,13 @@ def main(args: argparse.Namespace) -> int:
 
     detections, rankings, verdicts = None, {}, {}
     if args.top or args.labels or args.draw or args.threshold is not None:
-        from tflrun.tools.labels import rank_outputs
+        from tflrun.tools.io.labels import rank_outputs
 
         detections = _detect(Ports(entry, "input").all, files, ports, stored, args)
         if detections is None:
             rankings = rank_outputs(ports, stored, args.top or _DEFAULT_TOP, args.labels)
     if args.expect:
-        from tflrun.tools.expectations import check_outputs
+        from tflrun.tools.running.expectations import check_outputs
 
         verdicts = check_outputs(outputs, stored, map(Source.parse, args.expect), args.atol, args.rtol)
     passed = not any(verdict.outside for verdict in verdicts.values())
@@ -123,7 +123,7 @@ def _detect(
     args: argparse.Namespace,
 ) -> list[Detection] | None:
     """None unless the model is a detector."""
-    from tflrun.tools.detections import Detector, draw_detections
+    from tflrun.tools.running.detections import Detector, draw_detections
 
     detector = Detector.of(ports, arrays) if receivers else None
     if detector is None:

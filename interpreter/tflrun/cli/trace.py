@@ -14,9 +14,9 @@ from tflrun.cli.output import print_json, print_table, printable, shortened
 from tflrun.entry import EntryPoint
 from tflrun.prepare import Array
 from tflrun.tensors import TensorKey
-from tflrun.tools.inputs.files import naming
-from tflrun.tools.inputs.npy import read_npy
-from tflrun.tools.traces.saving import save_trace
+from tflrun.tools.io.files import naming
+from tflrun.tools.io.npy import read_npy
+from tflrun.tools.io.traces.saving import save_trace
 from tflrun.tracing import Record, Trace
 
 EXAMPLES = """

@@ -114,7 +114,7 @@ class Site:
 
 def decode_custom_options(operator: ir.Operator) -> Any:
     """The options as Python data if they are a flexbuffer, else their bytes."""
-    from tflparse.flexbuffer import decode_flexbuffer
+    from tflparse.formats.flexbuffer import decode_flexbuffer
 
     try:
         return decode_flexbuffer(operator.custom_options) if operator.custom_options else {}

@@ -17,7 +17,7 @@ from tflrun.tools.comparison.scales import scale_faults
 from tflrun.tools.comparison.side import Side
 from tflrun.tools.comparison.verdict import Comparison, Tolerance, judge
 from tflrun.tools.differences import measure
-from tflrun.tools.traces.dumps import Dump, dump_of, is_dump, read_dump, shaped_like
+from tflrun.tools.io.traces.dumps import Dump, dump_of, is_dump, read_dump, shaped_like
 from tflrun.tracing import Record, Trace
 
 

@@ -14,11 +14,11 @@ from tflparse import InputError, TflError
 from tflparse.files import read_file
 from tflrun.prepare import Array
 from tflrun.tools.evaluation.stacks import Stack, array_stack, npy_stack, npz_stack
-from tflrun.tools.inputs.files import decode, naming
-from tflrun.tools.inputs.matching import Source, by_name
-from tflrun.tools.inputs.npz import Npz
-from tflrun.tools.labels import Labels
-from tflrun.tools.ports import Port, Ports
+from tflrun.tools.io.files import decode, naming
+from tflrun.tools.io.inputs.matching import Source, by_name
+from tflrun.tools.io.labels import Labels
+from tflrun.tools.io.npz import Npz
+from tflrun.tools.io.ports import Port, Ports
 
 Data = str | os.PathLike[str] | Array
 _SAMPLE_KEYS = ("x", "x_test", "inputs", "input", "images", "data", "samples", "features", "arr_0")

@@ -19,7 +19,7 @@ from tflparse import InputError
 from tflparse.files import atomic_write
 from tflrun.prepare import Array
 from tflrun.tools.evaluation.scoring import Prediction
-from tflrun.tools.labels import Labels
+from tflrun.tools.io.labels import Labels
 
 _KEPT_PROBLEMS = 1000
 _COLUMNS = ("sample", "truth", "prediction", "label", "score", "top", "other", "problem")

@@ -14,10 +14,10 @@ from tflrun.engine.feeds import dequantized
 from tflrun.model import Model
 from tflrun.prepare import Array
 from tflrun.tools.evaluation.datasets import Sample
-from tflrun.tools.inputs.picture import normalized
-from tflrun.tools.inputs.reading import Preparation, Reading, as_input, read_value
-from tflrun.tools.labels import best_classes, class_count
-from tflrun.tools.ports import Port, Ports
+from tflrun.tools.io.inputs.picture import normalized
+from tflrun.tools.io.inputs.reading import Preparation, Reading, as_input, read_value
+from tflrun.tools.io.labels import best_classes, class_count
+from tflrun.tools.io.ports import Port, Ports
 
 _worker = threading.local()  # each thread needs models of its own, since they may have state
 

@@ -15,9 +15,9 @@ from tflparse import InputError, Limits
 from tflparse.files import read_file
 from tflparse.limits import enforce
 from tflrun.prepare import Array, Shape
-from tflrun.tools.inputs import npy
-from tflrun.tools.inputs.files import naming
-from tflrun.tools.inputs.npz import Npz
+from tflrun.tools.io import npy
+from tflrun.tools.io.files import naming
+from tflrun.tools.io.npz import Npz
 
 _BLOCK_BYTES = 1 << 16
 

@@ -1,0 +1,1 @@
+"""`check`: finds what is wrong with a model, without running it."""

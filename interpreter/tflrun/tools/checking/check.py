@@ -1,0 +1,174 @@
+"""Every problem of a model at once, and whether another runtime will take it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from tflparse import InputError, Limits
+from tflparse.limits import DEFAULT_LIMITS
+from tflrun.model import Model, Source
+from tflrun.tools.checking.quantization import quantization_problems
+from tflrun.tools.checking.runtimes import litert, micro, nnapi
+from tflrun.tools.checking.runtimes.kernel_rules import Refusal
+from tflrun.tools.checking.structure import (
+    misdeclared_shapes,
+    read_too_early,
+    shape_problems,
+    structure_problems,
+)
+from tflrun.tools.inspection.inspect import read_extras
+from tflrun.tools.survey.parts import Problem, Step, problem
+from tflrun.tools.survey.survey import Survey, read_model, survey
+
+
+class OperatorVerdict(NamedTuple):
+    subgraph: int
+    index: int  # type: ignore[assignment]
+    name: str
+    supported: bool
+    reason: str  # why it is refused, or what sets its NNAPI level
+    level: int | None = None  # NNAPI's lowest feature level
+    version: int | None = None  # the operator version that LiteRT must have
+
+
+class CheckReport(NamedTuple):
+    ok: bool  # there is no error, though there may be warnings
+    problems: list[Problem]
+    runtime: str | None
+    operators: list[OperatorVerdict]  # empty without a runtime
+    level: int | None = None  # for "nnapi": the model's feature level; None if an operator is refused
+    resolver: list[str] | None = None  # for "micro": the C++ lines that register the operators
+    versions: dict[str, int] | None = None  # for "litert": the highest version of each operator
+
+
+def check_model(
+    source: Model | Source,
+    runtime: str | None = None,
+    *,
+    format: str | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> CheckReport:
+    """List a model's problems, without running it or reading its weights.
+
+    With a `runtime`, "nnapi", "micro" or "litert", errors are what keeps it from running there.
+    """
+    if runtime is not None and runtime not in RUNTIMES:
+        raise InputError(f"runtime must be one of {', '.join(RUNTIMES)}, not {runtime!r}")
+    found = survey(read_model(source, format, limits), limits)
+    problems = _own_problems(found, is_strict=runtime is None) + read_extras(found.model, limits)[2]
+    report = RUNTIMES[runtime](found) if runtime else CheckReport(True, [], None, [])
+    problems = sorted(
+        dict.fromkeys(problems + report.problems),
+        key=lambda each: (each.subgraph or 0, -1 if each.operator is None else each.operator),
+    )
+    return report._replace(ok=all(each.severity != "error" for each in problems), problems=problems)
+
+
+def _own_problems(found: Survey, is_strict: bool) -> list[Problem]:
+    """Unless `is_strict`, a breach of the specification is an error only if the operator cannot work."""
+    structural = [*structure_problems(found), *shape_problems(found)]
+    quantization = list(quantization_problems(found))
+    # Preparing an operator stops at its first problem, which the thorough checks may have told already.
+    told = {(each.subgraph, each.message) for each in structural}
+    blamed = {(each.subgraph, each.tensor) for each in quantization if each.severity == "error"}
+    fatal, others = set(), []
+    for each in found.problems:
+        headline = each.message.partition("\n")[0]
+        if (each.subgraph, each.tensor) in blamed and re.search(r"\b(scales?|zero point)\b", headline):
+            fatal.add((each.subgraph, each.tensor))
+        elif (each.subgraph, headline) not in told:
+            others.append(each)
+    if not is_strict:
+        quantization = [
+            each if (each.subgraph, each.tensor) in fatal else each._replace(severity="warning")
+            for each in quantization
+        ]
+    return structural + others + quantization
+
+
+def _for_nnapi(found: Survey) -> CheckReport:
+    verdicts, problems = [], []
+    for step in found.steps:
+        needs = nnapi.needs(step)
+        level = needs[0].level
+        reason = "; ".join(dict.fromkeys(need.reason for need in needs))
+        verdicts.append(
+            OperatorVerdict(step.subgraph, step.index, step.name, level is not None, reason, level)
+        )
+        if level is None:
+            problems += [
+                problem("error", "nnapi", f"NNAPI refuses it: {n.reason}", step, n.value) for n in needs
+            ]
+        elif step.name == "WHILE" and not all(value and value.operand for value in step.outputs):
+            message = "a loop whose values change size runs in NNAPI's runtime, but not in a driver"
+            problems.append(problem("warning", "nnapi", message, step))
+    levels = [verdict.level for verdict in verdicts]
+    level = None if None in levels else max(filter(None, levels), default=1)
+    return CheckReport(True, problems, "nnapi", verdicts, level=level)
+
+
+def _for_micro(found: Survey) -> CheckReport:
+    verdicts, problems = _judge(found, "micro", micro.refusals)
+    for graph in found.graphs:
+        for step, value in misdeclared_shapes(graph):
+            declared = value._replace(shape=value.tensor.shape[:64])
+            if declared.size != value.size:
+                message = f"TFLite Micro infers no shapes, so it must be declared {list(value.shape or ())}"
+                problems.append(problem("error", "micro", message, step, value))
+        for value in graph.values:
+            if value.kind == "input" and -1 in (value.tensor.shape_signature or ())[1:]:
+                message = f"TFLite Micro cannot resize it, so its shape stays {list(value.tensor.shape)}"
+                problems.append(problem("warning", "micro", message, graph.index, value))
+    resolver = micro.resolver_lines(step.name for step in found.steps)
+    return CheckReport(True, problems, "micro", verdicts, resolver=resolver)
+
+
+def _for_litert(found: Survey) -> CheckReport:
+    verdicts, problems = _judge(found, "litert", litert.refusals)
+    needed = [litert.needed_version(graph, step) for graph in found.graphs for step in graph.steps]
+    verdicts = [verdict._replace(version=version) for verdict, version in zip(verdicts, needed, strict=True)]
+    versions: dict[str, int] = {}
+    for step, version in zip(found.steps, needed, strict=True):
+        if version > max(step.operator.version, versions.get(step.name, 0)):
+            message = (
+                f"it declares version {step.operator.version}, but uses what came with version {version}"
+            )
+            problems.append(problem("warning", "litert", message, step))
+        versions[step.name] = max(version, versions.get(step.name, 0))
+    return CheckReport(True, problems, "litert", verdicts, versions=dict(sorted(versions.items())))
+
+
+def _judge(
+    found: Survey, runtime: str, refusals: Callable[[Step], Iterable[Refusal]]
+) -> tuple[list[OperatorVerdict], list[Problem]]:
+    verdicts = []
+    problems = list(_unloadable(found, runtime))
+    for step in found.steps:
+        refused = list(refusals(step))
+        reason = "; ".join(dict.fromkeys(message for message, _ in refused))
+        verdicts.append(OperatorVerdict(step.subgraph, step.index, step.name, not refused, reason))
+        problems += [problem("error", runtime, message, step, value) for message, value in refused]
+    return verdicts, problems
+
+
+def _unloadable(found: Survey, runtime: str) -> Iterator[Problem]:
+    """What we let pass in a file, and TFLite's runtimes do not."""
+    model = found.model
+    if model.format != "tflite":
+        yield problem("error", runtime, "it is a Circle model; `tflrun convert` makes a .tflite of it")
+    for graph in found.graphs:
+        for step, value in read_too_early(graph):
+            yield problem(
+                "error", runtime, "operators run as listed, so this is not yet written", step, value
+            )
+        for value in graph.values:
+            if value.tensor.buffer >= max(len(model.buffers), 1):
+                message = f"its buffer is {value.tensor.buffer}, and the model has {len(model.buffers)}"
+                yield problem("error", runtime, message, graph.index, value)
+            if runtime == "litert" and value.scales and len(value.zero_points) not in (1, len(value.scales)):
+                yield problem("error", runtime, "it needs a zero point for each scale", graph.index, value)
+
+
+RUNTIMES = {"nnapi": _for_nnapi, "micro": _for_micro, "litert": _for_litert}

@@ -1,0 +1,206 @@
+"""Quantisation that breaks TFLite's specification, or the looser conventions of uint8 and of Circle."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from tflparse.dtypes import integer_range
+from tflrun.tools.checking.structure import first_uses
+from tflrun.tools.inspection.wording import value_text
+from tflrun.tools.survey.parts import CHANNEL_AXIS, Problem, Step, Value, by_name, problem
+from tflrun.tools.survey.survey import Survey, SurveyedGraph
+
+Flaw = tuple[str, str, Value]  # severity, message, tensor
+
+_FLATC = "flatc writes JSON with only six decimals: go back to the binary, and use `tflrun convert`"
+_BIAS_TOLERANCE = 0.02  # relative; runtimes ignore the bias's scale, so this is the error in the bias itself
+_FIXED_TOLERANCE = 2e-5  # lets 1/65535 pass for 1/65536, but not 0.003906 for 1/256
+_NARROW = ("INT2", "INT4", "UINT4", "INT8", "UINT8", "INT16", "UINT16")
+_PROBABILITY = {"UINT8": (1 / 256, 0), "INT8": (1 / 256, -128), "INT16": (1 / 32768, 0)}
+_UNIT = {"UINT8": (1 / 128, 128), "INT8": (1 / 128, 0), "INT16": (1 / 32768, 0)}
+# The scale and zero point that an operator's output must have, by its type.
+FIXED_OUTPUTS = by_name(
+    {
+        "LOGISTIC SOFTMAX": _PROBABILITY,
+        "TANH L2_NORMALIZATION": _UNIT,
+        "LOG_SOFTMAX": {"UINT8": (1 / 16, 255), "INT8": (1 / 16, 127)},
+    }
+)
+# These pass integers on without rescaling them.
+_COPYING = by_name(
+    {
+        "AVERAGE_POOL_2D MAX_POOL_2D MAXIMUM MINIMUM RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR RESHAPE SQUEEZE "
+        "EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE GATHER GATHER_ND PAD PADV2 MIRROR_PAD PACK UNPACK SPLIT "
+        "SPLIT_V TILE REVERSE_V2 SPACE_TO_DEPTH DEPTH_TO_SPACE SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND "
+        "BROADCAST_TO": "error",
+        "SELECT SELECT_V2": "warning",  # the specification leaves these open
+    }
+)
+
+
+def quantization_problems(found: Survey) -> Iterator[Problem]:
+    is_tflite = found.model.format == "tflite"
+    for graph in found.graphs:
+        broken = set()
+        for value, where in first_uses(graph):
+            for severity, message in _tensor_flaws(value):
+                yield problem(severity, "quantization", message, where, value)
+                if severity == "error":
+                    broken.add(value.index)
+        excused = broken | _shared_zero_biases(graph)
+        for step in graph.steps:
+            for severity, message, value in (
+                *_layer_flaws(step, is_tflite, excused),
+                *_output_flaws(step, broken),
+            ):
+                yield problem(severity, "quantization", message, step, value)
+    yield from _six_decimals(found)
+
+
+def _shared_zero_biases(graph: SurveyedGraph) -> set[int]:
+    """Converters merge equal constants, and zeros are right at every layer's scale."""
+    biases = Counter(bias.index for step in graph.steps if step.layer and (bias := step.layer[2]))
+    return {
+        index for index, uses in biases.items() if uses > 1 and not any(graph.values[index].integers() or [1])
+    }
+
+
+def _tensor_flaws(value: Value) -> Iterator[tuple[str, str]]:
+    scales, zero_points = value.scales, value.zero_points
+    if not scales:
+        return
+    if bad := [scale for scale in scales if not 0 <= scale < math.inf]:
+        yield "error", f"it has the scale {value_text(bad[0])}; a scale must be positive and finite"
+    elif not any(scales) and value.type in _NARROW:
+        yield "error", f"its scale is 0, where it must be positive. {_FLATC}"
+    if len(zero_points) not in (1, len(scales)):
+        severity = "error" if zero_points else "warning"
+        yield severity, f"it has {len(scales)} scales, but {len(zero_points)} zero points"
+    low, high = integer_range(value.type)
+    if outside := [point for point in zero_points if not low <= point <= high]:
+        yield "error", f"its zero point {outside[0]} is outside {value.type}'s range, {low} to {high}"
+    elif value.type == "INT16" and any(zero_points) and zero_points != (low,):  # that is SOFTMAX's
+        yield "warning", f"INT16 is symmetric, but its zero point is {max(zero_points, key=abs)}"
+    if (
+        len(scales) > 1
+        and value.shape is not None
+        and (value.shape[value.axis :][:1] != (len(scales),) or value.axis < 0)
+    ):
+        # Early converters gave a depthwise layer's bias the axis of its weights.
+        severity = "warning" if value.shape == (len(scales),) else "error"
+        yield (
+            severity,
+            f"it has {len(scales)} scales along axis {value.axis}, but its shape is {list(value.shape)}",
+        )
+
+
+def _layer_flaws(step: Step, is_tflite: bool, broken: set[int]) -> Iterator[Flaw]:
+    if not step.layer:
+        return
+    x, weights, bias, _ = step.layer
+    axis = CHANNEL_AXIS[step.name]
+    if len(weights.scales) > 1 and weights.axis != axis and weights.index not in broken:
+        yield (
+            "error",
+            f"its scales lie along axis {weights.axis}, but the output channels along {axis}",
+            weights,
+        )
+        return
+    if is_tflite and weights.type in ("INT8", "INT4", "INT2") and any(weights.zero_points):
+        point = max(weights.zero_points, key=abs)
+        yield "error", f"{weights.type} weights must have the zero point 0, not {point}", weights
+    if is_tflite and weights.type == "UINT8" and len(weights.scales) > 1:
+        yield (
+            "error",
+            "UINT8 weights must have one scale; only signed ones may have one for each channel",
+            weights,
+        )
+    if not (bias and bias.scales and x.scales and weights.scales) or not broken.isdisjoint(
+        (bias.index, weights.index)
+    ):
+        return
+    if any(bias.zero_points):
+        yield "error", f"a bias must have the zero point 0, not {max(bias.zero_points, key=abs)}", bias
+    if len(bias.scales) not in (1, len(weights.scales)) and len(weights.scales) > 1:
+        yield "error", f"the bias has {len(bias.scales)} scales, but the weights {len(weights.scales)}", bias
+    elif x.index not in broken:
+        yield from _bias_scale_flaws(x, weights, bias)
+
+
+def _bias_scale_flaws(x: Value, weights: Value, bias: Value) -> Iterator[Flaw]:
+    wanted, stored = np.broadcast_arrays(x.scale * np.array(weights.scales), np.array(bias.scales))
+    # Products below float32's normal range are stored with few digits, or none.
+    wrong = np.flatnonzero(abs(stored - wanted) > _BIAS_TOLERANCE * wanted + np.finfo(np.float32).tiny)
+    if wrong.size:
+        have, want = float(stored[wrong[0]]), float(wanted[wrong[0]])
+        channels = (
+            f" (channel {wrong[0]}; {wrong.size} of {wanted.size} are wrong)" if wanted.size > 1 else ""
+        )
+        message = (
+            f"the bias's scale is {value_text(have)}, but input scale x weight scale is {value_text(want)}"
+        )
+        yield "error", message + channels + _cause(have, want), bias
+
+
+def _output_flaws(step: Step, broken: set[int]) -> Iterator[Flaw]:
+    outputs = [
+        value for value in step.outputs if value and value.index not in broken and _is_per_tensor(value)
+    ]
+    if not outputs:
+        return
+    output = outputs[0]
+    if fixed := FIXED_OUTPUTS.get(step.name, {}).get(output.type):
+        # SOFTMAX from int8 to int16 spans the whole type.
+        is_widening = (
+            step.name == "SOFTMAX" and output.type == "INT16" and step.main and step.main.type != "INT16"
+        )
+        scale, zero_point = (1 / 65536, -32768) if is_widening else fixed
+        if not math.isclose(output.scale, scale, rel_tol=_FIXED_TOLERANCE):
+            message = f"its scale must be 1/{1 / scale:.0f} = {scale}, not {value_text(output.scale)}"
+            yield "error", message + _cause(output.scale, scale), output
+        if output.zero_point != zero_point:
+            yield "error", f"its zero point must be {zero_point}, not {output.zero_point}", output
+    if step.name in _COPYING or (step.name == "CONCATENATION" and output.type != "UINT8"):
+        sources = [value for value in step.data if value.index not in broken and _is_per_tensor(value)]
+        for x, y in [*((x, output) for x in sources), *((x, y) for x in sources[:1] for y in outputs[1:])]:
+            if x.zero_point != y.zero_point or not math.isclose(x.scale, y.scale, rel_tol=1e-3):
+                difference = f"has {describe(y)}, but the input {x} has {describe(x)}"
+                if step.name in _COPYING:
+                    yield (
+                        _COPYING[step.name],
+                        f"the operator does not rescale, and its output {difference}",
+                        y,
+                    )
+                else:
+                    yield "warning", f"tflrun rescales, but other runtimes refuse: the output {difference}", y
+
+
+def describe(value: Value) -> str:
+    return f"scale {value_text(value.scale)} and zero point {value.zero_point}"
+
+
+def _is_per_tensor(value: Value) -> bool:
+    return value.type in _NARROW and len(value.scales) == 1
+
+
+def _has_decimals(scale: float, count: int) -> bool:
+    return math.isclose(round(scale, count), scale, rel_tol=2e-7)
+
+
+def _cause(stored: float, wanted: float) -> str:
+    return f". {_FLATC}" if _has_decimals(stored, 6) and abs(stored - wanted) < 1e-6 else ""
+
+
+def _six_decimals(found: Survey) -> Iterator[Problem]:
+    """A calibrated scale fills float32's digits, so it is no accident if all stop at the sixth decimal."""
+    used = [pair for graph in found.graphs for pair in first_uses(graph)]
+    scales = [(s, value, where) for value, where in used for s in value.scales if 0 < s < math.inf]
+    cut = [entry for entry in scales if entry[0] < 0.01 and not _has_decimals(entry[0], 5)]
+    if cut and all(_has_decimals(scale, 6) for scale, _, _ in scales):
+        scale, value, where = min(cut, key=lambda entry: entry[0])
+        message = f"no scale has over six decimals, so this one, {scale:.6f}, may be {5e-5 / scale:.2g}% off"
+        yield problem("warning", "quantization", f"{message}. {_FLATC}", where, value)

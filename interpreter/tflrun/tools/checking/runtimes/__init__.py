@@ -1,0 +1,1 @@
+"""What other runtimes accept: one module for each."""

@@ -1,0 +1,133 @@
+"""What TFLite Micro's reference kernels take, and the op resolver that a model needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from tflrun.tools.checking.runtimes.kernel_rules import SHORT_TYPES, Refusal, shared_refusals, type_refusals
+from tflrun.tools.survey.parts import CHANNEL_AXIS, Step, Value, by_name
+
+_SIGNAL = (
+    "Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSquareRoot FilterBankSpectralSubtraction "
+)
+_SIGNAL += "Framer Irfft OverlapAdd PCAN Rfft Stacker Window"
+# MicroMutableOpResolver's methods are named after their operators, except for these.
+_METHODS = {f"CUSTOM:Signal{name}": name for name in _SIGNAL.split()} | {
+    "BATCH_MATMUL": "BatchMatMul",
+    "CUMSUM": "CumSum",
+    "PADV2": "PadV2",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
+    "CUSTOM:CIRCULAR_BUFFER": "CircularBuffer",
+    "CUSTOM:TFLM_DECODE": "Decode",
+    "CUSTOM:TFLite_Detection_PostProcess": "DetectionPostprocess",
+    "CUSTOM:ethos-u": "EthosU",
+}
+# Every operator, with the types of its main input; empty where it takes any, or its types are fixed.
+TYPES: dict[str, str] = dict.fromkeys(_METHODS, "") | by_name(
+    {
+        "CEIL COS EXP FLOOR FLOOR_DIV FLOOR_MOD L2_POOL_2D LOG NEG ROUND SIN SQRT SQUARE "
+        "CUSTOM:TFLite_Detection_PostProcess": "f32",
+        "ADD_N ARG_MAX ARG_MIN BATCH_TO_SPACE_ND CUMSUM DEPTH_TO_SPACE ELU EMBEDDING_LOOKUP GATHER "
+        "GATHER_ND HARD_SWISH L2_NORMALIZATION LOG_SOFTMAX MIRROR_PAD REDUCE_MAX REDUCE_MIN "
+        "RESIZE_BILINEAR SPACE_TO_BATCH_ND SPACE_TO_DEPTH SVDF": "f32 i8",
+        "ABS AVERAGE_POOL_2D BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D EXPAND_DIMS FULLY_CONNECTED "
+        "LEAKY_RELU LOGISTIC MAX_POOL_2D MEAN PRELU RELU RELU6 RESIZE_NEAREST_NEIGHBOR RSQRT SELECT_V2 "
+        "SOFTMAX SUM TANH TRANSPOSE TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM": "f32 i8 i16",
+        "DIV": "f32 i8 i32",
+        "ADD DYNAMIC_UPDATE_SLICE FILL MUL PAD PADV2 SPLIT SPLIT_V SQUARED_DIFFERENCE SUB "
+        "UNPACK": "f32 i8 i16 i32",
+        "CAST SLICE STRIDED_SLICE": "f32 i8 i16 i32 bool",
+        "GREATER MAXIMUM MINIMUM PACK": "f32 i8 i16 i32 i64",
+        "CONCATENATION": "f32 i8 i16 i32 i64 bool",
+        "GREATER_EQUAL LESS LESS_EQUAL ZEROS_LIKE": "f32 i8 i32 i64",
+        "EQUAL NOT_EQUAL": "f32 i8 i32 i64 bool",
+        "REVERSE_V2": "f32 i8 u8 i16 i32 i64 bool",
+        "QUANTIZE": "f32 i8 u8 i16 i32",
+        "DEQUANTIZE": "i8 u8 i16",
+        "LOGICAL_AND LOGICAL_NOT LOGICAL_OR REDUCE_ALL": "bool",
+        "ASSIGN_VARIABLE BROADCAST_ARGS BROADCAST_TO CALL_ONCE IF READ_VARIABLE RESHAPE SHAPE SQUEEZE "
+        "VAR_HANDLE WHILE": "",
+    }
+)
+# Inputs that decide an output's shape, and must therefore be stored in the file.
+_CONSTANT_INPUTS = by_name(
+    {
+        "PAD PADV2 TRANSPOSE RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR EXPAND_DIMS BROADCAST_TO": (1,),
+        "SPLIT FILL": (0,),
+        "SPLIT_V": (2,),
+        "STRIDED_SLICE": (1, 2, 3),
+    }
+)
+_HIGHEST_RANKS = {"BROADCAST_TO": 5, "TRANSPOSE": 5, "STRIDED_SLICE": 4}
+_OUTPUT_TYPES = by_name(
+    {"ARG_MAX ARG_MIN": ("INT32",), "CAST": ("FLOAT32", "INT8", "INT16", "INT32", "UINT32", "BOOL")}
+)
+_WEIGHTED = (*CHANNEL_AXIS, "BATCH_MATMUL", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+_LSTM_GATES = (*range(1, 9), *range(12, 16))
+_LSTM_EXTRAS = (9, 10, 11, 16, 17, *range(20, 24))
+
+
+def refusals(step: Step) -> Iterator[Refusal]:
+    if step.name not in TYPES:
+        advice = "; the firmware must supply it to AddCustom" if step.operator.name == "CUSTOM" else ""
+        yield f"TFLite Micro has no such operator{advice}", None
+        return
+    yield from type_refusals(step, TYPES, "TFLite Micro")
+    yield from shared_refusals(step)
+    for value in step.operands:
+        if value.tensor.sparsity or value.type in ("STRING", "INT2"):
+            yield f"TFLite Micro has no {'sparse' if value.tensor.sparsity else value.type} tensors", value
+    for operand in map(step.input, _CONSTANT_INPUTS.get(step.name, ())):
+        if operand and operand.kind != "constant":
+            yield "this input must be a stored constant", operand
+    if step.main and step.output:
+        yield from _type_limits(step, step.main, step.output)
+        yield from _feature_limits(step, step.main)
+
+
+def _type_limits(step: Step, x: Value, y: Value) -> Iterator[Refusal]:
+    if TYPES[step.name] and x.type not in SHORT_TYPES.values() and (step.name, x.type) != ("CAST", "UINT32"):
+        yield f"TFLite Micro does not have it for {x.type}", x
+    if y.type not in _OUTPUT_TYPES.get(step.name, (y.type,)):
+        yield f"the output must be {' or '.join(_OUTPUT_TYPES[step.name])}, not {y.type}", y
+    second = step.input(2 if step.name.endswith("LSTM") else 1)
+    if step.name in _WEIGHTED and second:
+        if x.type == "FLOAT32" != second.type or (x.type, second.type) == ("INT16", "INT4"):
+            yield f"TFLite Micro has no kernel for {x.type} input with {second.type} weights", second
+        elif step.name == "FULLY_CONNECTED" and second.type == "INT4" and len(second.scales) > 1:
+            yield "INT4 weights cannot be per-channel", second
+    elif step.name in ("GATHER", "GATHER_ND") and second and second.type != "INT32":
+        yield f"the indices must be INT32, not {second.type}", second
+    elif step.name == "QUANTIZE":
+        if "UINT8" in (x.type, y.type) and "INT8" not in (x.type, y.type):
+            yield f"UINT8 converts only to and from INT8, not {x.type} to {y.type}", y
+        if len(y.scales) > 1:
+            yield "the output cannot be per-channel", y
+    if step.name in ("BATCH_MATMUL", "FULLY_CONNECTED") and y.type != x.type:
+        yield f"the output must be {x.type}, not {y.type}", y
+    if step.name in ("ADD", "SUB") and x.type in ("INT8", "INT16") and not y.scales:
+        yield f"{x.type} must be quantised", y
+
+
+def _feature_limits(step: Step, x: Value) -> Iterator[Refusal]:
+    if step.name in _HIGHEST_RANKS and (x.rank or 0) > _HIGHEST_RANKS[step.name]:
+        yield f"the rank must be at most {_HIGHEST_RANKS[step.name]}, not {x.rank}", x
+    if step.name == "STRIDED_SLICE":
+        for name in ("ellipsis_mask", "new_axis_mask", "offset"):
+            if step.options.get(name):
+                yield f"TFLite Micro has no {name}", None
+    elif step.name == "TRANSPOSE" and (axes := step.input(1)) and min(axes.integers() or [0]) < 0:
+        yield "axes cannot be negative", axes
+    elif step.name == "UNIDIRECTIONAL_SEQUENCE_LSTM" and (
+        len(step.inputs) != 24 or not all(map(step.input, _LSTM_GATES)) or any(map(step.input, _LSTM_EXTRAS))
+    ):
+        yield "it must list 24 inputs, with all four gates and no peephole, projection or layer norm", None
+
+
+def resolver_lines(names: Iterable[str]) -> list[str]:
+    """C++ that registers those of the operators that TFLite Micro has."""
+    methods = {_METHODS.get(name) or name.title().replace("_", "") for name in names if name in TYPES}
+    return [
+        f"tflite::MicroMutableOpResolver<{len(methods)}> resolver;",
+        *(f"resolver.Add{method}();" for method in sorted(methods)),
+    ]

@@ -1,0 +1,134 @@
+"""Problems in how a model's parts refer to each other, which need no knowledge of any operator."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tflparse import TflError, ValidationError, ir
+from tflparse.options import options_type
+from tflparse.values import check_constant
+from tflrun.tools.survey.parts import Problem, Step, Value, problem
+from tflrun.tools.survey.survey import Survey, SurveyedGraph
+
+
+def structure_problems(found: Survey) -> Iterator[Problem]:
+    model = found.model
+    if not model.subgraphs:
+        yield problem("error", "structure", "the model has no subgraph")
+    for field in model.unknown_fields:
+        yield problem("warning", "structure", f"{field} is newer than our tables, and was not read")
+    for entry in model.metadata:
+        if not 0 <= entry.buffer < len(model.buffers):
+            message = f"metadata {entry.name!r} is in buffer {entry.buffer}, which does not exist"
+            yield problem("warning", "structure", message)
+    yield from _signatures(model)
+    for graph in found.graphs:
+        if graph.index == 0 and not graph.subgraph.outputs:
+            yield problem("warning", "structure", "the model has no outputs")
+        yield from _missing_tensors(graph, graph.subgraph.inputs + graph.subgraph.outputs, graph.index)
+        for step in graph.steps:
+            yield from _operator(graph, step)
+        for value, where in first_uses(graph):
+            yield from _tensor(model, value, where)
+        for step, value in read_too_early(graph):
+            message = "it is listed before the operator that writes this tensor; most runtimes keep the order"
+            yield problem("warning", "structure", message, step, value)
+
+
+def first_uses(graph: SurveyedGraph) -> list[tuple[Value, Step | int]]:
+    """Each tensor that is used, with the first operator that does so, or else with its subgraph's index."""
+    places: dict[int, Step | int] = {}
+    for step in graph.steps:
+        for value in step.operands:
+            places.setdefault(value.index, step)
+    for index in graph.subgraph.inputs + graph.subgraph.outputs:
+        places.setdefault(index, graph.index)
+    return [(value, places[value.index]) for value in graph.values if value.index in places]
+
+
+def read_too_early(graph: SurveyedGraph) -> Iterator[tuple[Step, Value]]:
+    written: set[int] = set()
+    for step in graph.steps:
+        for value in step.inputs:
+            if value and value.kind in ("computed", "folded") and value.index not in written:
+                yield step, value
+        written.update(step.operator.outputs)
+
+
+def misdeclared_shapes(graph: SurveyedGraph) -> Iterator[tuple[Step, Value]]:
+    """Outputs whose inferred shape is not the declared one."""
+    for step in graph.steps:
+        for value in filter(None, step.outputs):
+            if value.shape is not None and value.shape != value.tensor.shape and value.nbytes is not None:
+                yield step, value
+
+
+def shape_problems(found: Survey) -> Iterator[Problem]:
+    for graph in found.graphs:
+        for step, value in misdeclared_shapes(graph):
+            declared, inferred = value.tensor.shape_signature or value.tensor.shape, value.shape or ()
+            pairs = zip(declared, inferred, strict=False)
+            if declared and (len(declared) != len(inferred) or any(0 <= a != b for a, b in pairs)):
+                message = f"it is declared {list(declared)}, but its shape is {list(inferred)}"
+                yield problem("warning", "structure", message, step, value)
+
+
+def _signatures(model: ir.Model) -> Iterator[Problem]:
+    for key, count in Counter(signature.key for signature in model.signatures).items():
+        if count > 1:
+            yield problem("warning", "structure", f"{count} signatures are named {key!r}")
+    for signature in model.signatures:
+        title = f"signature {signature.key!r}"
+        if not 0 <= signature.subgraph < len(model.subgraphs):
+            yield problem(
+                "error", "structure", f"{title} is for subgraph {signature.subgraph}, which does not exist"
+            )
+            continue
+        subgraph = model.subgraphs[signature.subgraph]
+        for side, named, ends in (
+            ("input", signature.inputs, set(subgraph.inputs)),
+            ("output", signature.outputs, set(subgraph.outputs)),
+        ):
+            for name, index in named.items():
+                start = f"{title} has the {side} {name!r} as tensor #{index}, which"
+                if not 0 <= index < len(subgraph.tensors):
+                    yield problem("error", "structure", f"{start} does not exist", signature.subgraph)
+                elif index not in ends:
+                    yield problem("warning", "structure", f"{start} is no {side}", signature.subgraph)
+
+
+def _missing_tensors(graph: SurveyedGraph, indices: tuple[int, ...], where: Step | int) -> Iterator[Problem]:
+    for index in dict.fromkeys(indices):
+        if not 0 <= index < len(graph.values):
+            message = f"there is no tensor #{index}: subgraph {graph.index} has {len(graph.values)}"
+            yield problem("error", "structure", message, where)
+
+
+def _operator(graph: SurveyedGraph, step: Step) -> Iterator[Problem]:
+    operator = step.operator
+    given = tuple(index for index in operator.inputs + operator.intermediates if index != -1)
+    yield from _missing_tensors(graph, given + operator.outputs, step)
+    proper = options_type(operator.name)
+    if proper and operator.options_type not in ("", proper) and operator.options:
+        message = f"its options are {operator.options_type}, not {proper}, so the defaults apply"
+        yield problem("warning", "structure", message, step)
+
+
+def _tensor(model: ir.Model, value: Value, where: Step | int) -> Iterator[Problem]:
+    tensor = value.tensor
+    if tensor.shape_signature and len(tensor.shape_signature) != len(tensor.shape):
+        message = (
+            f"its shape is {list(tensor.shape)}, but its shape signature is {list(tensor.shape_signature)}"
+        )
+        yield problem("warning", "structure", message, where, value)
+    if value.kind == "constant":
+        try:
+            check_constant(model, tensor)
+        except TflError as error:
+            verdict = (
+                ("error", "structure") if isinstance(error, ValidationError) else ("warning", "unsupported")
+            )
+            yield problem(*verdict, str(error), where, value)
+    elif value.kind in ("computed", "folded") and model.data(tensor):
+        yield problem("warning", "structure", "it has stored data, but an operator writes it", where, value)

@@ -1,0 +1,99 @@
+"""Measures a classifier on a data set."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from typing import Any
+
+from tflparse import InputError, UnsupportedError
+from tflparse.extras import require
+from tflrun.model import Model, Source, loaded
+from tflrun.tools.evaluation.datasets import Classes, Data, open_dataset
+from tflrun.tools.evaluation.executors import predictions as predict
+from tflrun.tools.evaluation.results import Evaluation, prediction_writer
+from tflrun.tools.evaluation.scoring import Classifier, Job
+from tflrun.tools.io.inputs.reading import Preparation
+from tflrun.tools.io.labels import labels_for
+
+__all__ = ["Evaluation", "evaluate"]
+
+
+def evaluate(
+    model: Model | Source,
+    data: Data | Mapping[Any, Data],
+    truth: Data | Iterable[int | str] | None = None,
+    *,
+    labels: str | os.PathLike[str] | None = None,
+    top: int = 5,
+    against: Model | Source | None = None,
+    predictions: str | os.PathLike[str] | None = None,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    signature: str | None = None,
+    scores: str | int | None = None,
+    progress: bool = False,
+    **preparation: Any,
+) -> Evaluation:
+    """Run a classifier on each sample of a data set, from its initial state. The model is left as it is.
+
+    data:        a folder with a subfolder of files for each class; or a .npy or .npz file or an array, with a
+                 sample in each row; or a mapping of such stacks by input name.
+    truth:       the true classes of a stack, unless its .npz file has them.
+    against:     a second model, to measure how often the two agree.
+    predictions: a .csv, .npy or .npz file to write.
+    jobs:        how many local processes to use; or give the address of a Dask `scheduler`.
+    scores:      the name or tensor index of the output that scores the classes, if it is not the first.
+    Other keywords are those of `read_input`.
+    """
+    if top < 1 or jobs < 1:
+        raise InputError(f"top and jobs must be at least 1, not {top} and {jobs}")
+    if jobs > 1 and scheduler is not None:
+        raise InputError("choose either local jobs or a scheduler")
+    models = [_pinned(source) for source in (model, against) if source is not None]
+    first, *others = (Classifier(pinned, signature, scores) for pinned in models)
+    for other in others:
+        if (other.classes, len(other.fed)) != (first.classes, len(first.fed)):
+            raise InputError(
+                f"the first model has {len(first.fed)} inputs and {first.classes} classes, "
+                f"and the second {len(other.fed)} and {other.classes}"
+            )
+    names = labels_for(first.port, first.classes, labels)
+    dataset = open_dataset(data, truth, first.inputs, Classes(first.classes, names))
+    top = min(top, first.classes)
+    job = Job(
+        [(pinned.ir, pinned._options) for pinned in models],
+        signature,
+        scores,
+        top,
+        Preparation(**preparation),
+    )
+    result = Evaluation(dataset.size, first.classes, names, top, models[0]._options["backend"])
+    result.notes += dataset.notes
+    with (
+        prediction_writer(predictions, names) as write,
+        closing(predict(job, dataset.samples, jobs, scheduler)) as made,
+    ):
+        for prediction in _with_bar(made, dataset.size) if progress else made:
+            result._add(prediction)
+            write(prediction)
+        if not result.samples:
+            raise InputError("no sample could be evaluated; sample {}: {}".format(*result.problems[0]))
+    return result
+
+
+def _pinned(source: Model | Source) -> Model:
+    """`auto` starts compiling part-way, which can change a float's last bit with the number of workers."""
+    model = loaded(source)
+    if model._options["backend"] != "auto":
+        return model
+    try:
+        return Model(model.ir, model._options | {"backend": "native"})
+    except UnsupportedError:
+        return Model(model.ir, model._options | {"backend": "numpy"})
+
+
+def _with_bar(items: Iterable[Any], total: int) -> Iterable[Any]:
+    with require("tqdm", extra="eval").tqdm(items, total=total, unit=" samples", leave=False) as bar:
+        yield from bar

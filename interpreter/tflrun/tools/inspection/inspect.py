@@ -1,0 +1,272 @@
+"""What a model holds, and what it costs."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tflparse import InputError, Limits, TflError, ir, metadata
+from tflparse.limits import DEFAULT_LIMITS
+from tflrun.engine.liveness import live_bytes
+from tflrun.model import Model, Source
+from tflrun.prepare import Shape
+from tflrun.tensors import TensorId, TensorKey, TensorNames, UnknownTensor
+from tflrun.tools.survey.parts import Problem, Step, Value, problem
+from tflrun.tools.survey.survey import SurveyedGraph, read_model, survey
+
+_LEFT_OUT = (
+    "weights and what is computed from them alone, variables, kernels' scratch space, alignment and "
+    "fragmentation, called subgraphs, and any saving from working in place"
+)
+
+
+class TensorSummary(NamedTuple):
+    index: int  # type: ignore[assignment]
+    name: str
+    type: str
+    shape: Shape | None  # inferred, or else declared; None if neither says
+    shape_signature: Shape | None  # as declared, with -1 for each dynamic size
+    kind: str  # "input", "constant", "folded" (computed from constants), "variable", "computed" or "empty"
+    bytes: int | None  # of a constant, as stored
+    quantization: dict[str, Any] | None  # scale, zero_point, axis, and any details
+    sparse: bool
+
+
+class OperatorSummary(NamedTuple):
+    index: int  # type: ignore[assignment]
+    name: str
+    version: int
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    output_shapes: list[Shape | None]
+    options: dict[str, Any]
+    parameters: int
+    macs: int | None  # None if the operator could not be prepared
+    live_bytes: int  # of the activations that exist while it runs
+
+
+class Memory(NamedTuple):
+    peak_bytes: int
+    operator: int | None  # where the peak is
+    unknown_tensors: int  # activations that are not counted, since only a run gives their size
+    variable_bytes: int
+    leaves_out: str = _LEFT_OUT
+
+
+class SubgraphSummary(NamedTuple):
+    index: int  # type: ignore[assignment]
+    name: str
+    inputs: list[TensorSummary]
+    outputs: list[TensorSummary]
+    operators: list[OperatorSummary]
+    tensors: list[TensorSummary]
+    parameters: int
+    macs: int
+    memory: Memory
+
+
+class Inspection(NamedTuple):
+    """`inputs`, `outputs` and `peak_activation_bytes` are subgraph 0's. Totals count each subgraph once."""
+
+    name: str
+    format: str
+    version: int
+    description: str
+    file_bytes: int
+    parameters: int
+    macs: int
+    peak_activation_bytes: int
+    inputs: list[TensorSummary]
+    outputs: list[TensorSummary]
+    signatures: list[dict[str, Any]]  # key, subgraph, and the inputs' and outputs' tensors by name
+    subgraphs: list[SubgraphSummary]
+    min_runtime_version: str | None
+    metadata_entries: dict[str, int]  # sizes by name
+    metadata: dict[str, Any] | None  # TFLITE_METADATA
+    packed_files: dict[str, int]  # sizes by name
+    problems: list[Problem]  # what kept shapes from being inferred, or metadata from being read
+
+    def to_html(self) -> str:
+        """One self-contained page that draws the graph. It needs the `html` extra."""
+        from tflrun.tools.inspection.page import render
+
+        return render(self)
+
+
+def inspect_model(
+    source: Model | Source,
+    *,
+    shapes: Mapping[TensorKey, Sequence[int]] | None = None,
+    format: str | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Inspection:
+    """Describe a model without running it or reading its weights. It may be invalid or unsupported.
+
+    `shapes` gives inputs, by name or tensor index, other shapes than those that they declare.
+    """
+    model = read_model(source, format, limits)
+    found = survey(model, limits, {_input(model, key): _shape(key, s) for key, s in (shapes or {}).items()})
+    subgraphs = [_subgraph(model, graph) for graph in found.graphs]
+    described, files, damage = read_extras(model, limits)
+    return Inspection(
+        name=os.path.basename(model.path or ""),
+        format=model.format,
+        version=model.version,
+        description=model.description,
+        file_bytes=model.source_bytes,
+        parameters=sum(subgraph.parameters for subgraph in subgraphs),
+        macs=sum(subgraph.macs for subgraph in subgraphs),
+        peak_activation_bytes=subgraphs[0].memory.peak_bytes if subgraphs else 0,
+        inputs=subgraphs[0].inputs if subgraphs else [],
+        outputs=subgraphs[0].outputs if subgraphs else [],
+        signatures=[
+            {"key": each.key, "subgraph": each.subgraph, "inputs": each.inputs, "outputs": each.outputs}
+            for each in model.signatures
+        ],
+        subgraphs=subgraphs,
+        min_runtime_version=metadata.min_runtime_version(model),
+        metadata_entries={
+            each.name: len(model.data(ir.Tensor(buffer=each.buffer))) for each in model.metadata
+        },
+        metadata=_without_blobs(described),
+        packed_files=files,
+        problems=found.problems + damage,
+    )
+
+
+def read_extras(
+    model: ir.Model, limits: Limits
+) -> tuple[dict[str, Any] | None, dict[str, int], list[Problem]]:
+    """The metadata, the packed files' sizes, and what is damaged in them. A model runs without either."""
+    described, files, damage = None, {}, []
+    try:
+        described = metadata.read_metadata(model, limits)
+    except TflError as error:
+        damage.append(problem("warning", "structure", str(error)))
+    try:
+        files = metadata.packed_files(model)
+    except TflError as error:
+        damage.append(problem("warning", "structure", str(error)))
+    return described, files, damage
+
+
+def _input(model: ir.Model, key: TensorKey) -> TensorId:
+    """An input of subgraph 0, or else of another signature."""
+    entries = [each for each in model.signatures if 0 <= each.subgraph < len(model.subgraphs)]
+    refusals = []
+    for entry in sorted(
+        entries + [ir.Signature()] * bool(model.subgraphs), key=lambda each: each.subgraph != 0
+    ):
+        subgraph = model.subgraphs[entry.subgraph]
+        inputs = [(entry.subgraph, index) for index in subgraph.inputs if 0 <= index < len(subgraph.tensors)]
+        try:
+            return TensorNames(model, entry.subgraph, entry.inputs).resolve(key, inputs)
+        except UnknownTensor as error:
+            refusals.append(error)
+    raise refusals[0] if refusals else InputError("the model has no subgraph, and so no inputs")
+
+
+def _shape(key: TensorKey, sizes: Sequence[int]) -> Shape:
+    try:
+        shape = tuple(map(operator.index, sizes))
+    except TypeError:
+        shape = (-1,)
+    if not all(0 <= size < 1 << 31 for size in shape):
+        raise InputError(f"the shape for input {key!r} must be a sequence of sizes, not {sizes!r}")
+    return shape
+
+
+def _subgraph(model: ir.Model, graph: SurveyedGraph) -> SubgraphSummary:
+    tensors = [_tensor(model, value) for value in graph.values]
+    memory, live = _memory(graph)
+    operators = [
+        OperatorSummary(
+            step.index,
+            step.name,
+            step.operator.version,
+            step.operator.inputs,
+            step.operator.outputs,
+            [value and value.shape for value in step.outputs],
+            _without_blobs(step.options),
+            _parameters([step]),
+            step.macs,
+            live[step.index],
+        )
+        for step in graph.steps
+    ]
+    inputs, outputs = (
+        [tensors[index] for index in indices if 0 <= index < len(tensors)]
+        for indices in (graph.subgraph.inputs, graph.subgraph.outputs)
+    )
+    macs = sum(step.macs or 0 for step in graph.steps)
+    return SubgraphSummary(
+        graph.index,
+        graph.subgraph.name,
+        inputs,
+        outputs,
+        operators,
+        tensors,
+        _parameters(graph.steps),
+        macs,
+        memory,
+    )
+
+
+def _tensor(model: ir.Model, value: Value) -> TensorSummary:
+    tensor, stored = value.tensor, value.tensor.quantization
+    quantization: dict[str, Any] = {}
+    if value.scales:
+        quantization = {"scale": value.scales, "zero_point": value.zero_points, "axis": value.axis}
+    if stored and stored.details_type:
+        quantization[stored.details_type] = _without_blobs(stored.details)
+    size = len(model.data(tensor)) if value.kind == "constant" else value.nbytes
+    return TensorSummary(
+        value.index,
+        tensor.name,
+        tensor.type,
+        value.shape,
+        tensor.shape_signature,
+        value.kind,
+        size,
+        quantization or None,
+        tensor.sparsity is not None,
+    )
+
+
+def _parameters(steps: Sequence[Step]) -> int:
+    """The elements of stored constants, each once. Plain INT32 and INT64 are sizes, axes and indices."""
+    sizes = {
+        value.index: value.size or 0
+        for step in steps
+        for value in step.inputs
+        if value and value.kind == "constant" and (value.type not in ("INT32", "INT64") or any(value.scales))
+    }
+    return sum(sizes.values())
+
+
+def _memory(graph: SurveyedGraph) -> tuple[Memory, dict[int, int]]:
+    """Also the bytes alive at each operator."""
+    activations = [value for value in graph.values if value.kind in ("input", "computed")]
+    sizes = {value.index: value.nbytes or 0 for value in activations}
+    operators = [graph.subgraph.operators[index] for index in graph.order]
+    totals = live_bytes([(each.inputs, each.outputs) for each in operators], sizes, graph.subgraph.outputs)
+    live = dict(zip(graph.order, totals, strict=True))
+    busiest = max(live, key=live.__getitem__, default=None)
+    memory = Memory(
+        sum(sizes.values()) if busiest is None else live[busiest],
+        busiest,
+        sum(value.nbytes is None and value.type != "RESOURCE" for value in activations),
+        sum(value.nbytes or 0 for value in graph.values if value.kind == "variable"),
+    )
+    return memory, live
+
+
+def _without_blobs(data: Any) -> Any:
+    """Options and metadata may hold whole compiled programs."""
+    if isinstance(data, dict):
+        return {key: _without_blobs(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return type(data)(map(_without_blobs, data))
+    return f"<{len(data):,} bytes>" if isinstance(data, bytes | memoryview) else data

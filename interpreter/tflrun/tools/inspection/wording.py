@@ -1,0 +1,113 @@
+"""An inspection's facts as short texts, the same in the terminal and on the page."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tflparse.formats.fields import FORMAT_TITLES
+from tflrun.prepare import Shape
+from tflrun.tools.inspection.inspect import Inspection, Memory, TensorSummary
+
+
+def size_text(count: int | None) -> str:
+    if count is None:
+        return "?"
+    power = min(max(count.bit_length() - 1, 0) // 10, 3)
+    whole, tenths = divmod(count * 10 >> 10 * power, 10)
+    return f"{whole:,}.{tenths} {' KMG'[power]}iB" if power else f"{count} B"
+
+
+def shape_text(shape: Shape | None) -> str:
+    return "?" if shape is None else f"[{','.join(map(str, shape))}]"
+
+
+def value_text(value: Any) -> str:
+    """Floats in a model are float32, so they take no more digits than that has."""
+    if isinstance(value, float):
+        with np.errstate(over="ignore"):
+            return str(np.float32(value))
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(value_text, value))}]"
+    return str(value)
+
+
+def type_text(tensor: TensorSummary) -> str:
+    dynamic = (
+        f", declared {shape_text(tensor.shape_signature)}" if -1 in (tensor.shape_signature or ()) else ""
+    )
+    return f"{tensor.type.lower()} {shape_text(tensor.shape)}{dynamic}" + ", sparse" * tensor.sparse
+
+
+def quantization_text(tensor: TensorSummary) -> str:
+    details = dict(tensor.quantization or {})
+    scales, zero_points, axis = (details.pop(key, ()) for key in ("scale", "zero_point", "axis"))
+    parts = [f"{name} {value}" for name, value in details.items()]
+    if scales:
+        along = f" ({len(scales)} along axis {axis})" if len(scales) > 1 else ""
+        parts += [f"scale {_span(scales)}{along}", f"zero point {_span(zero_points or (0,))}"]
+    return ", ".join(parts)
+
+
+def _span(values: tuple[float, ...]) -> str:
+    return " to ".join(dict.fromkeys([value_text(min(values)), value_text(max(values))]))
+
+
+def memory_text(memory: Memory) -> str:
+    text = size_text(memory.peak_bytes) + f" ({memory.peak_bytes:,} bytes)" * (memory.peak_bytes >= 1024)
+    if memory.operator is not None:
+        text += f", at operator {memory.operator}"
+    if memory.unknown_tensors:
+        text += f", and {memory.unknown_tensors} tensors whose size only a run gives"
+    return text + (f"; variables take {size_text(memory.variable_bytes)}" if memory.variable_bytes else "")
+
+
+def overview(inspection: Inspection) -> Iterator[tuple[str, str]]:
+    yield "format", f"{FORMAT_TITLES[inspection.format]}, version {inspection.version}"
+    if inspection.file_bytes:
+        yield "size", size_text(inspection.file_bytes)
+    if inspection.description:
+        yield "description", inspection.description
+    if inspection.min_runtime_version:
+        yield "minimum runtime", inspection.min_runtime_version
+    operators = [operator for subgraph in inspection.subgraphs for operator in subgraph.operators]
+    several = f" in {len(inspection.subgraphs)} subgraphs" * (len(inspection.subgraphs) != 1)
+    yield "operators", f"{len(operators):,}{several}"
+    yield "parameters", f"{inspection.parameters:,}"
+    uncounted = sum(operator.macs is None for operator in operators)
+    notes = ", each subgraph once" * bool(several) + f", without {uncounted} operators" * bool(uncounted)
+    yield "multiply-accumulates", f"{inspection.macs:,}{notes}"
+    for subgraph in inspection.subgraphs[:1]:
+        yield "peak activation memory", memory_text(subgraph.memory)
+        yield "that leaves out", subgraph.memory.leaves_out
+
+
+def extras(inspection: Inspection) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+    """Titled lists of what the model carries beside its graphs."""
+    for signature in inspection.signatures:
+        rows = [
+            (f"{side[:-1]} {name}", f"#{index}")
+            for side in ("inputs", "outputs")
+            for name, index in signature[side].items()
+        ]
+        yield f"signature {signature['key']!r} (subgraph {signature['subgraph']})", rows
+    for title, rows in (
+        ("metadata entries", [(name, size_text(size)) for name, size in inspection.metadata_entries.items()]),
+        ("TFLITE_METADATA", list(_flattened("", inspection.metadata))),
+        ("packed files", [(name, size_text(size)) for name, size in inspection.packed_files.items()]),
+    ):
+        if rows:
+            yield title, rows
+
+
+def _flattened(path: str, data: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(data, dict):
+        for key, value in data.items():
+            yield from _flattened(f"{path}.{key}".lstrip("."), value)
+    elif isinstance(data, list | tuple) and any(isinstance(item, dict) for item in data):
+        for position, item in enumerate(data):
+            yield from _flattened(f"{path}[{position}]", item)
+    elif data not in (None, "", "NONE"):
+        yield path.replace("_metadata", ""), value_text(data)

@@ -1,0 +1,1 @@
+"""The readers and writers that commands share."""

@@ -1,0 +1,113 @@
+"""Pairs files, and the arrays in them, with a model's inputs or outputs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tflparse import InputError
+from tflparse.files import read_file
+from tflrun.tensors import UnknownTensor
+from tflrun.tools.io.files import naming
+from tflrun.tools.io.inputs.reading import Preparation, Reading, kind_of, read_value
+from tflrun.tools.io.ports import Port, Ports
+
+
+class Source(NamedTuple):
+    """A file, written as `[NAME=]PATH[:KEY]`."""
+
+    path: str
+    name: str | None = None  # of the tensor that it is for
+    key: str | None = None  # of an array in a .npz archive
+
+    @staticmethod
+    def parse(text: str) -> Source:
+        """Names and paths may hold `=` and `:` themselves, so the split that finds a file wins."""
+        named = [(text[:at], text[at + 1 :]) for at, char in enumerate(text) if char == "="]
+        splits = [(None, text), *named]
+        for name, rest in splits:
+            if os.path.exists(rest):
+                return Source(rest, name)
+            path, colon, key = rest.partition(".npz:")
+            if colon and os.path.exists(f"{path}.npz"):
+                return Source(f"{path}.npz", name, key)
+        name, path = splits[bool(named)]
+        return Source(path, name)
+
+
+class Match(NamedTuple):
+    port: Port
+    path: str
+    reading: Reading
+
+
+def match_files(sources: Iterable[Source], ports: Ports, how: Preparation) -> list[Match]:
+    """Named files are placed first. The others fill the free places in order."""
+    matches: dict[int, Match] = {}
+    ordered = sorted(sources, key=lambda source: source.name is None)
+    for number, source in enumerate(ordered):
+        free = [port for port in ports.all if port.index not in matches]
+        receivers = _receivers(free, len(ordered) - number)
+        if source.name is not None:
+            receivers = [ports.find(source.name)]
+        with naming(source.path):
+            if not receivers:
+                raise InputError(f"no {ports.side} is left for this file: the model has {len(ports.all)}")
+            for port, reading in _read(source, receivers, free, ports, how):
+                if port.index in matches:
+                    raise InputError(f"{port} is given twice; {matches[port.index].path} has it too")
+                matches[port.index] = Match(port, source.path, reading)
+    return sorted(matches.values(), key=lambda match: match.port.position)
+
+
+def _receivers(free: list[Port], count: int) -> list[Port]:
+    """As in `invoke`, inputs that have a value of their own are passed over when the count says so."""
+    required = [port for port in free if not port.is_optional]
+    return required if count == len(required) else free
+
+
+def _read(
+    source: Source, receivers: list[Port], free: list[Port], ports: Ports, how: Preparation
+) -> Iterator[tuple[Port, Reading]]:
+    data = read_file(source.path)
+    if kind_of(source.path, data) != "npz" or (source.name is not None and source.key is None):
+        yield receivers[0], read_value(source.path, receivers[0], how, data)
+        return
+    from tflrun.tools.io.npz import Npz
+
+    archive = Npz(bytes(data))
+    if source.key is not None:
+        yield receivers[0], Reading(archive.array(source.key, ports.limits))
+        return
+    pairs = by_name(archive.keys, ports)
+    is_guess = not pairs and len(archive.keys) > 1 and not _are_numbered(archive.keys)
+    for key, port in (pairs or by_position(archive.keys, free, ports)).items():
+        steps = [f"array {key!r}, taken by its position"] if is_guess else []
+        yield port, Reading(archive.array(key, ports.limits), steps)
+
+
+def by_name(keys: Sequence[str], ports: Ports) -> dict[str, Port]:
+    pairs = {}
+    for key in keys:
+        try:
+            pairs[key] = ports.find(key)
+        except UnknownTensor:
+            continue  # an archive may hold other things too
+    return pairs
+
+
+def by_position(keys: Sequence[str], free: list[Port], ports: Ports) -> dict[str, Port]:
+    receivers = _receivers(free, len(keys))
+    if len(keys) > len(receivers):
+        raise InputError(
+            f"none of its arrays {list(keys[:20])} is named after an {ports.side} "
+            f"({', '.join(repr(port.name) for port in ports.all)}); choose one as FILE.npz:KEY"
+        )
+    ordered = [f"arr_{number}" for number in range(len(keys))] if _are_numbered(keys) else keys
+    return dict(zip(ordered, receivers, strict=False))
+
+
+def _are_numbered(keys: Sequence[str]) -> bool:
+    """Whether `np.savez` chose the keys."""
+    return set(keys) == {f"arr_{number}" for number in range(len(keys))}

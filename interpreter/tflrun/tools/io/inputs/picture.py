@@ -1,0 +1,202 @@
+"""Pictures: turned upright, resized, normalised and laid out as an input takes them."""
+
+from __future__ import annotations
+
+import io
+import struct
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tflparse import InputError, LimitError, Limits
+from tflparse.extras import require
+from tflparse.limits import enforce
+from tflrun.prepare import Array
+from tflrun.tools.io.inputs.reading import LAYOUTS, RESIZES, Preparation, Reading, as_input
+from tflrun.tools.io.ports import Port
+
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")  # none that starts another program
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_DAMAGE = (
+    OSError,
+    SyntaxError,
+    ValueError,
+    TypeError,
+    EOFError,
+    struct.error,
+)  # as Pillow's decoders raise it
+_SCALE_OF_16_BITS = 257
+
+
+class Frame(NamedTuple):
+    """The picture that an input takes."""
+
+    width: int
+    height: int
+    channels: int
+    is_planar: bool = False
+    is_flat: bool = False
+
+
+def open_picture(data: bytes | memoryview, limits: Limits) -> tuple[Any, list[str]]:
+    """The upright picture, and what was done to it."""
+    pillow, operations = (require(f"PIL.{name}", extra="images") for name in ("Image", "ImageOps"))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", pillow.DecompressionBombWarning)  # our own limit follows
+            image = pillow.open(io.BytesIO(data), formats=_FORMATS)
+        size = f"{image.width}x{image.height}"
+        enforce(
+            "expanded_bytes",
+            image.width * image.height * 3,
+            limits.expanded_bytes,
+            f"bytes for {size} pixels",
+        )
+        image.load()
+        steps = [f"{size} {image.mode} picture"]
+        if image.getexif().get(0x0112) in range(2, 9):
+            image = operations.exif_transpose(image)
+            steps.append("turned upright, as its EXIF data says")
+    except pillow.DecompressionBombError as error:
+        raise LimitError(str(error)) from None
+    except pillow.UnidentifiedImageError:
+        raise InputError("the picture's header is truncated or damaged") from None
+    except _DAMAGE as error:
+        raise InputError(f"the picture is truncated or damaged: {error}") from None
+    return image, steps
+
+
+def in_mode(image: Any, mode: str) -> Any:
+    """With 8 bits a channel. Pillow alone would clip 16-bit values, and warn of a palette's transparency."""
+    if image.mode.startswith("I"):
+        image = require("PIL.Image", extra="images").fromarray(np.rint(_deep_values(image)).astype(np.uint8))
+    return (image.convert("RGBA") if image.mode in ("P", "PA") else image).convert(mode)
+
+
+def _deep_values(image: Any) -> Array:
+    return np.asarray(image, np.float32).clip(0, 0xFFFF) / np.float32(_SCALE_OF_16_BITS)
+
+
+def frame_of(port: Port, size: tuple[int, int], layout: str | None) -> Frame:
+    """`size` is the picture's own, which a dynamic size takes over."""
+    if layout not in (None, *LAYOUTS):
+        raise InputError(f"layout must be one of {', '.join(LAYOUTS)}, not {layout!r}")
+    shape = list(port.shape)
+    area = size[0] * size[1]
+    if len(shape) in (1, 2) and shape[:-1] in ([], [1], [-1]) and shape[-1] in (area, 3 * area):
+        return Frame(*size, shape[-1] // area, layout == "nchw", is_flat=True)
+    if len(shape) == 4 and shape[0] in (1, -1):
+        del shape[0]
+    elif len(shape) == 3 and shape[0] in (1, -1) and shape[2] not in _MODES:
+        shape = [1, *shape[1:]] if layout == "nchw" else [*shape[1:], 1]
+    elif len(shape) == 2 and 1 not in shape:
+        shape = [1, *shape] if layout == "nchw" else [*shape, 1]
+    if len(shape) == 3:
+        is_planar = layout == "nchw" if layout else shape[2] not in _MODES and shape[0] in _MODES
+        height, width, channels = [*shape[1:], shape[0]] if is_planar else shape
+        if channels in (*_MODES, -1) and height and width:
+            width, height = (
+                own if fixed < 0 else fixed for own, fixed in zip(size, (width, height), strict=True)
+            )
+            return Frame(width, height, 3 if channels < 0 else channels, is_planar)
+    raise InputError(f"this is a picture, and {port} is not shaped like one of 1, 3 or 4 channels")
+
+
+def region(size: tuple[int, int], frame: Frame, resize: str) -> tuple[float, float, float, float]:
+    """What the input shows of a picture: left, top, right and bottom, in pixels. Padding lies outside it."""
+    if resize not in RESIZES:
+        raise InputError(f"resize must be one of {', '.join(RESIZES)}, not {resize!r}")
+    width, height = size
+    if resize == "stretch":
+        return 0, 0, width, height
+    zoom = (min if resize == "crop" else max)(width / frame.width, height / frame.height)
+    left, top = (width - zoom * frame.width) / 2, (height - zoom * frame.height) / 2
+    return left, top, width - left, height - top
+
+
+def _resized(image: Any, frame: Frame, resize: str) -> Any:
+    pillow = require("PIL.Image", extra="images")
+    left, top, right, bottom = region(image.size, frame, resize)
+    if image.mode == "RGBA":  # or Pillow would blacken the transparent pixels
+        return pillow.merge("RGBA", [_resized(band, frame, resize) for band in image.split()])
+    if resize != "pad":
+        box = max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height)
+        return image.resize(frame[:2], pillow.Resampling.BILINEAR, box)
+    width, height = (max(round(side * frame.width / (right - left)), 1) for side in image.size)
+    canvas = pillow.new(image.mode, frame[:2])
+    corner = (frame.width - width) // 2, (frame.height - height) // 2
+    canvas.paste(image.resize((width, height), pillow.Resampling.BILINEAR), corner)
+    return canvas
+
+
+def read(data: memoryview, port: Port, how: Preparation) -> Reading:
+    image, steps = open_picture(data, port.limits)
+    frame = frame_of(port, image.size, how.layout)
+    needed = 4 * frame.width * frame.height * frame.channels
+    enforce("tensor_bytes", needed, port.limits.tensor_bytes, f"bytes for {port}")
+    mode = _MODES[frame.channels]
+    if image.mode != mode:
+        drops_alpha = mode != "RGBA" and (image.mode.endswith("A") or "transparency" in image.info)
+        steps.append(
+            f"converted to {'grey' if mode == 'L' else mode}{', ignoring transparency' * drops_alpha}"
+        )
+    if image.mode.startswith("I") and mode != "RGBA":
+        image = require("PIL.Image", extra="images").fromarray(_deep_values(image))
+        steps.append("16-bit values scaled to 0..255")
+    else:
+        image = in_mode(image, mode)
+    if image.size != frame[:2]:
+        steps.append(f"resized to {frame.width}x{frame.height} ({how.resize}, bilinear)")
+    pixels = np.atleast_3d(np.asarray(_resized(image, frame, how.resize)))
+    pixels = np.broadcast_to(pixels, (frame.height, frame.width, frame.channels))
+    if how.bgr and frame.channels > 1:
+        pixels = pixels[..., [2, 1, 0, 3][: frame.channels]]
+        steps.append("blue first")
+    values, normalising, _ = normalized(pixels, port, how)
+    steps += normalising
+    if frame.is_planar:
+        values = values.transpose(2, 0, 1)
+        steps.append("channels first")
+    if frame.is_flat:
+        values = values.reshape(-1)
+    elif len(port.shape) < 4 and frame.channels == 1 and port.shape[-1] != 1:
+        values = values.reshape(frame.height, frame.width)
+    shape = (1,) * (len(port.shape) - values.ndim) + values.shape
+    return Reading(values.reshape(shape), steps, is_picture=True)
+
+
+def normalized(pixels: Array, port: Port, how: Preparation) -> Reading:
+    """Values from 0 to 255, channels last, in the input's type."""
+    tensor, stated = port.tensor, port.processing("NormalizationOptions")
+    is_plain_integer = tensor.dtype.kind in "iu" and not tensor.quantization
+    if how.normalizes:
+        if is_plain_integer:
+            raise InputError(f"{port} takes plain integers, so a mean and std cannot apply")
+        mean, std = 0 if how.mean is None else how.mean, 1 if how.std is None else how.std
+        source = "as asked"
+    elif is_plain_integer or tensor.type == "UINT8" or (tensor.type == "INT8" and not stated):
+        # By convention such an input's own scale does the normalising.
+        offset = 128 if tensor.type == "INT8" else 0
+        whole = np.rint(pixels.astype(np.float32)).astype(np.int16) - offset
+        return Reading(
+            as_input(whole, port, False).reshape(pixels.shape),
+            ["values minus 128" if offset else "values kept as 0..255"],
+        )
+    elif stated:
+        mean, std, source = stated["mean"] or 0, stated["std"] or 1, "from the model's metadata"
+    else:
+        mean, std, source = 0, 255, "a guess, as the model does not say: see --mean and --std"
+    return _standardized(pixels, port, np.array(mean, ndmin=1), np.array(std, ndmin=1), source)
+
+
+def _standardized(pixels: Array, port: Port, mean: Array, std: Array, source: str) -> Reading:
+    words = "mean {} and std {}".format(*(",".join(f"{x:g}" for x in row[:5]) for row in (mean, std)))
+    if not {mean.size, std.size} <= {1, *pixels.shape[-1:]}:
+        raise InputError(f"{words} ({source}) need one number, or one for each channel of {port}")
+    if not (np.isfinite(mean).all() and np.isfinite(std).all() and std.all()):
+        raise InputError(f"{words} ({source}) must be finite, and std must not be 0")
+    with np.errstate(all="ignore"):
+        values = (pixels.astype(np.float32) - mean.astype(np.float32)) / std.astype(np.float32)
+    steps = [f"normalised with {words} ({source})"] + ["quantised"] * bool(port.tensor.quantization)
+    return Reading(as_input(values, port, quantize=True).reshape(pixels.shape), steps)

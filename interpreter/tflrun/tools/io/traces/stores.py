@@ -1,0 +1,83 @@
+"""The two places that arrays are read from: a folder of raw files, and a .npz archive."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+
+from tflparse import InputError, Limits, ir
+from tflparse.dtypes import byte_size, numpy_dtype
+from tflparse.files import FilePath, read_file
+from tflparse.limits import enforce
+from tflparse.values import read_constant
+from tflrun.prepare import Array, Shape
+from tflrun.tools.io.files import naming
+from tflrun.tools.io.npy import read_npy
+from tflrun.tools.io.npz import Npz
+from tflrun.tools.io.traces.manifest import FOLDER_NAME, NPZ_KEY, Manifest, decode_manifest
+from tflrun.tracing import RECORD_BYTES
+
+
+def is_plain(dtype: np.dtype) -> bool:
+    """Whether a .npy file holds it without pickle or plug-ins. Other arrays are stored as their bytes."""
+    return dtype.kind != "O" and dtype.type.__module__ == "numpy"
+
+
+class Store:
+    """What is read adds up to `Limits.total_bytes` at most, however often a manifest lists a file."""
+
+    def __init__(self, path: FilePath, limits: Limits) -> None:
+        self._folder = Path(path).resolve()
+        self._limits = limits
+        self._bytes = 0
+        self._npz = None if self._folder.is_dir() else Npz(bytes(read_file(path)))
+        self.suffix = "" if self._npz else ".bin"
+        self.names = self._npz.keys if self._npz else sorted(os.listdir(path))
+
+    def manifest(self) -> Manifest | None:
+        name = NPZ_KEY if self._npz else FOLDER_NAME
+        return decode_manifest(self._content(name).tobytes(), self.suffix) if name in self.names else None
+
+    def read(self, name: str, type: str, shape: Shape | None) -> Array:
+        """Without a shape, raw bytes give a flat array, and a .npy file what it holds."""
+        with naming(name):
+            dtype, content = numpy_dtype(type), self._content(name)
+            if (self._npz or name.endswith(".npy")) and is_plain(dtype):
+                if content.dtype != dtype or (shape is not None and shape != content.shape):
+                    wanted = f"{dtype}" + ("" if shape is None else f" {list(shape)}")
+                    raise InputError(f"it holds {content.dtype} {list(content.shape)}, not {wanted}")
+                return content
+            return self._decoded(content.tobytes(), type, shape)
+
+    def _content(self, name: str) -> Array:
+        if self._npz:
+            self._reserve(self._npz.sizes.get(f"{name}.npy", 0))
+            return self._npz.array(name, self._limits)
+        path = Path(os.path.realpath(self._folder / name))
+        if path.parent != self._folder:
+            raise InputError(f"{name} is a link that leads out of the folder")
+        if not path.is_file():
+            raise InputError("it is not a file" if os.path.lexists(path) else "the file is missing")
+        self._reserve(path.stat().st_size)
+        data = read_file(path)
+        return read_npy(data, self._limits) if name.endswith(".npy") else np.frombuffer(data, np.uint8)
+
+    def _reserve(self, size: int) -> None:
+        self._bytes += RECORD_BYTES + size
+        enforce("total_bytes", self._bytes, self._limits.total_bytes, "bytes of the trace")
+
+    def _decoded(self, data: bytes, type: str, shape: Shape | None) -> Array:
+        dtype = numpy_dtype(type)
+        if shape is None:  # strings start with their count
+            shape = (int.from_bytes(data[:4], "little") if type == "STRING" else len(data) // dtype.itemsize,)
+        extent = math.prod(filter(None, shape)) * dtype.itemsize
+        enforce("tensor_bytes", extent, self._limits.tensor_bytes, f"bytes for the shape {list(shape)}")
+        if type != "STRING" and (dtype.kind == "O" or len(data) != byte_size(type, shape)):
+            raise InputError(f"its {len(data):,} bytes are not {type.lower()} {list(shape)}")
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        holder = ir.Model(buffers=[data])
+        return read_constant(holder, ir.Tensor(type=type, shape=shape), self._limits).copy()

@@ -1,1 +1,0 @@
-"""Looks at a model without running it: `inspect_model` and `check_model`."""

@@ -1,0 +1,1 @@
+"""`run`: shows, saves and checks a model's outputs."""

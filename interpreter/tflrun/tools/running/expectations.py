@@ -1,0 +1,67 @@
+"""Holds a model's outputs against the values that they should have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tflrun.engine.feeds import to_strings
+from tflrun.prepare import Array
+from tflrun.tools.differences import Difference, measure, real_values
+from tflrun.tools.io.files import naming
+from tflrun.tools.io.inputs.matching import Source, match_files
+from tflrun.tools.io.inputs.reading import Preparation
+from tflrun.tools.io.ports import Port, Ports
+
+_FLOAT_TOLERANCES = 1e-5, 1e-4  # absolute, relative
+
+
+class Verdict(NamedTuple):
+    outside: int  # how many values are past the tolerance
+    first: tuple[int, ...] | None  # the position of the first of them
+    atol: float
+    rtol: float
+    difference: Difference
+
+
+def check_outputs(
+    ports: Ports, arrays: Sequence[Array], sources: Iterable[Source], atol: float | None, rtol: float | None
+) -> dict[int, Verdict]:
+    """A verdict for each output that the files have values for, by its position."""
+    for port, array in zip(ports.all, arrays, strict=True):
+        port.shape = (
+            array.shape
+        )  # a table or raw file takes its shape from here, and the declared one is a hint
+    verdicts = {}
+    for port, path, reading in match_files(sources, ports, Preparation()):
+        with naming(f"{path}, for {port}"):
+            verdicts[port.position] = _judge(arrays[port.position], reading.array, port, atol, rtol)
+    return verdicts
+
+
+def _judge(got: Array, want: Array, port: Port, atol: float | None, rtol: float | None) -> Verdict:
+    """Tolerances apply to the stored integers if both sides have them, and else to real values."""
+    if (1, *want.shape) == got.shape:
+        want = want[None]
+    if want.dtype.kind == "V" and want.itemsize == got.itemsize and got.dtype != object:
+        want = want.view(got.dtype)
+    if want.dtype.kind in "SU":
+        want = np.asarray(to_strings(want))
+    quantization = port.tensor.quantization
+    difference = measure(got, want, quantization)
+    kinds = {got.dtype.kind, want.dtype.kind}
+    is_exact = kinds <= set("iub") or "O" in kinds
+    if atol is None and rtol is None and not is_exact:
+        atol, rtol = (float(quantization.scale.max()), 0) if quantization else _FLOAT_TOLERANCES
+    atol, rtol = atol or 0.0, rtol or 0.0
+    with np.errstate(all="ignore"):
+        if "O" in kinds or (is_exact and not atol and not rtol):
+            is_outside = got != want
+        else:
+            x, y = (real_values(array, None if is_exact else quantization) for array in (got, want))
+            is_outside = ~np.isclose(x, y, rtol, atol, equal_nan=True)
+    outside = int(np.count_nonzero(is_outside))
+    first = tuple(map(int, np.unravel_index(np.argmax(is_outside), got.shape))) if outside else None
+    return Verdict(outside, first, atol, rtol, difference)

@@ -1,0 +1,117 @@
+import random
+import re
+import struct
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tflparse
+from tests.support.corpus import FIXTURES
+from tflparse import Builder, InputError
+from tflparse.formats.binary import writer
+from tflrun import inspect_model
+from tflrun.tools.inspection.layout import place
+
+
+def test_the_digit_classifier():
+    found = inspect_model(FIXTURES / "digits_int8.circle")
+    operators = found.subgraphs[0].operators
+    assert (found.format, found.parameters) == ("circle", 2170)
+    assert [each.macs for each in operators] == [64 * 12 * 9, 64 * 12 * 9, 0, 0, 192 * 10, 0]
+    assert [each.live_bytes for each in operators] == [
+        64 + 768,
+        768 + 768,
+        768 + 192,
+        192 + 192,
+        192 + 10,
+        20,
+    ]
+    assert (found.peak_activation_bytes, found.subgraphs[0].memory.operator) == (1536, 1)
+    assert found.outputs[0].quantization == {"scale": (1 / 256,), "zero_point": (-128,), "axis": 0}
+    assert found.signatures == [
+        {"key": "serving_default", "subgraph": 0, "inputs": {"image": 0}, "outputs": {"scores": 13}}
+    ]
+    assert (found.metadata["name"], list(found.packed_files)) == ("digits", ["labels.txt"])
+
+
+@pytest.mark.parametrize("key", ["image", "#0", 0])
+def test_other_shapes(key):
+    found = inspect_model(FIXTURES / "digits_float.tflite", shapes={key: (5, 8, 8, 1)})
+    assert (found.outputs[0].shape, found.macs, found.peak_activation_bytes) == (
+        (5, 10),
+        5 * 15744,
+        5 * 4 * 1536,
+    )
+
+
+@pytest.mark.parametrize(
+    "shapes", [{"conv": (1,)}, {"nothing": (1,)}, {"image": (-1, 8)}, {"image": (1.5,)}, {"image": 3}]
+)
+def test_bad_shapes(shapes):
+    with pytest.raises(InputError):
+        inspect_model(FIXTURES / "digits_float.tflite", shapes=shapes)
+
+
+def test_liveness_keeps_skips_and_outputs_and_leaves_out_weights():
+    b = Builder()
+    x = b.input([100])
+    weights = b.add("DEQUANTIZE", np.ones(100, np.float16), type="FLOAT32")
+    early = b.add("NEG", x)
+    b.output(early, b.add("ADD", b.add("ABS", b.add("MUL", early, weights)), x))
+    graph = inspect_model(b.build()).subgraphs[0]
+    assert [each.live_bytes // 400 for each in graph.operators] == [1, 2, 3, 4, 4]
+    assert graph.parameters == 100
+
+
+def test_it_carries_on_past_what_cannot_run():
+    b = Builder()
+    y = b.add("CUSTOM:Mystery", b.input([4]), shape=[2, 3], size=7)
+    y = b.add("FULLY_CONNECTED", y, np.ones((5, 3), "f"))
+    b.output(b.add("WHERE", y, type="INT64"))
+    b.metadata("TFLITE_METADATA", b"not metadata")
+    found = inspect_model(b.build())
+    graph = found.subgraphs[0]
+    assert [(each.output_shapes, each.macs) for each in graph.operators] == [
+        ([(2, 3)], None),
+        ([(2, 5)], 30),
+        ([None], 0),
+    ]
+    assert (graph.operators[0].options, graph.memory.unknown_tensors) == ({"size": 7}, 1)
+    assert [each.kind for each in found.problems] == ["unsupported", "structure"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_edge_of_the_layout_passes_through_a_node(seed):
+    rng = random.Random(seed)
+    parents = [set(rng.sample(range(node), min(node, rng.randrange(4)))) for node in range(40)]
+    cells = place(parents, [0])
+    assert len(set(cells)) == len(cells)
+    for (row, _), sources in zip(cells, parents, strict=True):
+        for top, column in (cells[source] for source in sources):
+            assert top < row and not any((between, column) in cells for between in range(top + 1, row))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs sparse files and /proc")
+def test_three_gigabytes_of_weights_are_not_read(tmp_path, monkeypatch):
+    units, width, stub = 3 << 14, 1 << 16, 12345
+    b = Builder()
+    weights = b.tensor([units, width], "INT8", scale=1, data=bytes(stub))
+    b.output(b.add("FULLY_CONNECTED", b.input([1, width], "INT8", scale=1), weights))
+    monkeypatch.setattr(writer, "LARGEST_FLATBUFFER", stub - 1)  # so the weights go last, by offset
+    data = tflparse.serialize(b.build()).replace(struct.pack("<Q", stub), struct.pack("<Q", units * width))
+    with open(path := tmp_path / "large.tflite", "wb") as file:
+        file.write(data)
+        file.truncate(len(data) + units * width)
+    script = """
+import sys
+from tflrun.cli import main
+assert main(["inspect", sys.argv[1]]) == main(["check", sys.argv[1], "--for", "litert"]) == 0
+print(open("/proc/self/status").read())
+"""
+    output = subprocess.run(
+        [sys.executable, "-c", script, path], capture_output=True, text=True, check=True
+    ).stdout
+    assert f"{units * width:,}" in output
+    assert int(re.search(r"VmHWM:\s*(\d+) kB", output)[1]) < 200_000

@@ -1,0 +1,1 @@
+"""FlatBuffers to a document (see `tflparse.formats.schema`), and back."""

@@ -1,0 +1,1 @@
+"""Files that hold a model, or belong to one: zip archives, packages and external weights."""

@@ -1,0 +1,1 @@
+"""flatc's JSON to a document (see `tflparse.formats.schema`), and back."""

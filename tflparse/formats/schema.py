@@ -1,0 +1,109 @@
+"""The format tables, in the form that the readers and writers use.
+
+Between a file and the IR stands a *document*: the root table as nested dicts, with the schema's field
+names. Every field has its value or its default (a deprecated field only a value); an absent table, vector
+or string is None. An enum is its name, or its number if it has none. A `[ubyte]` is bytes-like, a vector of
+tables a list, and any other vector a tuple. A union `x` is two entries: `x_type`, such as "NONE", and `x`.
+"""
+
+import importlib
+import struct
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from typing import Any
+
+from tflparse.errors import InputError
+
+Document = dict[str, Any]
+
+MODEL_FORMATS = ("tflite", "circle")
+
+
+class Field:
+    """One slot of a table."""
+
+    __slots__ = ("code", "default", "deprecated", "kind", "name", "names", "slot", "type", "vector")
+
+    def __init__(self, schema: "Schema", slot: int, row: tuple[Any, ...]) -> None:
+        self.slot = slot
+        self.name: str = row[0]
+        self.vector: bool = row[1].startswith("[")
+        self.type: str = row[1].strip("[]")
+        self.default: Any = row[2]
+        self.deprecated = len(row) > 3
+        self.code = "I"  # how `struct` stores one element; whatever is not a scalar is an offset
+        self.names: dict[int, str] = {}  # an enum's names, by number
+        if self.type in schema.enums:
+            self.kind = "scalar"
+            self.code, self.names = schema.enums[self.type]
+        elif self.type in schema.unions:
+            self.kind = "union"
+        elif self.type in schema.tables:
+            self.kind = "table"
+        elif self.type == "string":
+            self.kind = "string"
+        else:
+            self.kind, self.code = "scalar", self.type
+
+    @property
+    def holds_bytes(self) -> bool:
+        return self.vector and self.type == "B"
+
+
+class Schema:
+    """One format: its identifier, root table, enums, unions and tables."""
+
+    def __init__(self, name: str) -> None:
+        module = importlib.import_module(f"tflparse.formats.tables.{name}")
+        self.name = name
+        self.identifier: bytes = module.IDENTIFIER
+        self.root: str = module.ROOT
+        self.unions: dict[str, dict[int, str]] = module.UNIONS
+        self.tables: dict[str, tuple[tuple[Any, ...], ...]] = module.TABLES
+        tags = {f"{union}.tag": ("B", {0: "NONE", **members}) for union, members in self.unions.items()}
+        self.enums: dict[str, tuple[str, dict[int, str]]] = module.ENUMS | tags
+        # Each is worked out on first use: a model needs few of the tables.
+        self.fields = cache(self._fields)
+        self.defaults = cache(self._defaults)
+        self.numbers = cache(self._numbers)
+
+    def _fields(self, table: str) -> dict[str, Field]:
+        """A table's fields by name, in slot order. A union member that we do not know has none."""
+        return {row[0]: Field(self, slot, row) for slot, row in enumerate(self.tables.get(table, ()))}
+
+    def _defaults(self, table: str) -> Document:
+        """The document of an empty table. It is shared: copy it."""
+        return {name: field.default for name, field in self.fields(table).items() if not field.deprecated}
+
+    def _numbers(self, enum: str) -> dict[str, int]:
+        return {name: number for number, name in self.enums[enum][1].items()}
+
+
+@cache
+def load_schema(name: str) -> Schema:
+    """The tables of "tflite", "circle" or "metadata"."""
+    return Schema(name)
+
+
+def check_format(format: str | None) -> None:
+    if format is not None and format not in MODEL_FORMATS:
+        raise InputError(f"the format must be 'tflite' or 'circle', not {format!r}")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: those known ones that come closest."""
+    import difflib
+
+    spellings = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word[:100].lower(), spellings)
+    return f"; did you mean {' or '.join(repr(spellings[name]) for name in close)}?" if close else ""
+
+
+def comparable(value: float) -> float:
+    """`value`, with one object standing for all NaNs of the same bits, so that containers compare equal."""
+    return value if value == value else _shared_nan(struct.pack("<d", value))
+
+
+@lru_cache(maxsize=256)
+def _shared_nan(bits: bytes) -> float:
+    return struct.unpack("<d", bits)[0]

@@ -1,0 +1,34 @@
+"""Which subgraphs an operator calls, and what can be reached by following such references."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from tflparse.ir import Operator
+
+_CALLEE_OPTIONS = ("subgraph", "called_computations")
+_CALLEE_SUFFIXES = ("_subgraph_index", "_subgraph_indices")
+
+
+def callee_options(operator: Operator) -> dict[str, int | tuple[int, ...]]:
+    """The options that hold the index of a subgraph, or several."""
+    return {
+        name: value
+        for name, value in operator.options.items()
+        if value is not None and (name in _CALLEE_OPTIONS or name.endswith(_CALLEE_SUFFIXES))
+    }
+
+
+def callees(operator: Operator) -> Iterator[int]:
+    """The indices as the file has them: they may be out of range."""
+    for value in callee_options(operator).values():
+        yield from value if isinstance(value, tuple) else (value,)
+
+
+def reachable(start: Iterable[int], neighbours: Callable[[int], Iterable[int]]) -> set[int]:
+    """`start` itself, its neighbours, theirs, and so on."""
+    seen = set(start)
+    pending = list(seen)
+    while pending:
+        fresh = set(neighbours(pending.pop())) - seen
+        seen |= fresh
+        pending += fresh
+    return seen

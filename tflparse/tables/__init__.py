@@ -1,1 +1,0 @@
-"""The format tables, one module for each schema. Read them through `tflparse.schema`."""
