@@ -10,10 +10,10 @@ from tests.support.native import assert_native_matches_numpy, backends_used, fen
 from tests.support.oracle import assert_same, rounds
 from tflparse import Builder, InputError, UnsupportedError
 from tflrun import load_model
-from tflrun.native.arena import Arena
+from tflrun.native.codegen import cache, code, toolchain
 from tflrun.native.cpu import host_cpu
-from tflrun.native.machine import cache, code, toolchain
-from tflrun.native.program import Buffer, Call
+from tflrun.native.lower.program import Buffer, KernelCall
+from tflrun.native.runtime.arena import Arena
 
 DIGITS, DIGIT = FIXTURES / "digits_int8.tflite", np.load(FIXTURES / "digit_int8.npy")
 SCORES = list(load_model(DIGITS, backend="numpy").invoke(DIGIT))
@@ -70,7 +70,7 @@ def test_the_cache_is_keyed_by_the_generators_and_the_cpu(folder, monkeypatch):
 def test_a_child_process_compiles_where_it_can(folder, monkeypatch, executable, offloads):
     monkeypatch.setattr(code, "_OFFLOADED_FROM", 1)
     monkeypatch.setattr(sys, "executable", executable)
-    monkeypatch.setattr("tflrun.native.machine.toolchain", toolchain)
+    monkeypatch.setattr("tflrun.native.codegen.toolchain", toolchain)
     monkeypatch.delitem(sys.modules, toolchain.__name__)
     assert_same(load_model(DIGITS, backend="native").invoke(DIGIT), SCORES)
     assert (toolchain.__name__ not in sys.modules) == offloads
@@ -105,7 +105,7 @@ def test_auto_compiles_only_what_is_called_often_and_then_remembers(folder):
 
 def test_auto_uses_numpy_where_executable_memory_is_forbidden(monkeypatch):
     load_model(DIGITS, backend="native").invoke(DIGIT)
-    monkeypatch.setattr("tflrun.native.machine.memory.allows_executable_memory", lambda: False)
+    monkeypatch.setattr("tflrun.native.runtime.memory.allows_executable_memory", lambda: False)
     assert set(backends_used(load_model(DIGITS), DIGIT)) == {"numpy"}
     with pytest.raises(UnsupportedError, match="executable memory"):
         load_model(DIGITS, backend="native")
@@ -145,7 +145,7 @@ def test_buffers_that_are_alive_together_never_overlap():
     for rng in rounds("arena"):
         buffers = [Buffer(int(size)) for size in rng.integers(1, 999, 60)]
         uses = [(buffers[rng.integers(max(0, n - 4), n)], buffers[n]) for n in range(1, 60)]
-        arena = Arena([Call(None, None, pair, 1, 0, 0) for pair in uses], buffers[:1], buffers[-1:])
+        arena = Arena([KernelCall(None, None, pair, 1, 0, 0) for pair in uses], buffers[:1], buffers[-1:])
         for moment in range(len(uses)):
             alive = {b for pair in uses[: moment + 1] for b in pair} & {
                 b for pair in uses[moment:] for b in pair

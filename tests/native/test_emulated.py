@@ -81,8 +81,8 @@ def test_a_remainder_of_two_bytes(path):
 @pytest.mark.parametrize("path", MODELS)
 def test_the_dispatcher_of_a_team(path, monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 2)
-    monkeypatch.setattr("tflrun.native.run._SHARED_CALL", 0)
-    monkeypatch.setattr("tflrun.native.run._SHARED_RUN", 1)
+    monkeypatch.setattr("tflrun.native.runtime.run._SHARED_CALL", 0)
+    monkeypatch.setattr("tflrun.native.runtime.run._SHARED_RUN", 1)
     network = Network("int8")
     with emulated(path) as runs:
         network.check(layers.three_by_three(network), threads=2)

@@ -9,9 +9,9 @@ from tests.support.native import on_cpu
 from tflparse import Limits
 from tflrun import load_model
 from tflrun.native import cpu as cpus
-from tflrun.native import run
-from tflrun.native.kernels.linear import block
-from tflrun.native.program import Program
+from tflrun.native.lower.linear import bottleneck
+from tflrun.native.lower.program import Program
+from tflrun.native.runtime import run
 from tflrun.numerics.fixed_point import INT32_MAX, INT32_MIN
 
 pytest.importorskip("llvmlite")
@@ -69,7 +69,7 @@ LAYERS = [
 def test_random_layers_equal_numpy(cpu, calls, layer, format):
     network = Network(format, cpu.name, cpu.registers)
     network.check(layer(network))
-    assert {"product", "winograd", "depthwise"} & set(names(calls))
+    assert {"gemm", "winograd", "depthwise"} & set(names(calls))
 
 
 def sums_near_every_step(scale):
@@ -104,7 +104,7 @@ def test_sums_round_as_numpy_rounds_them(cpu, calls, name, scales, activation):
     network.check(
         b.add(name, x, weights, bias, zero_point=-3, fused_activation_function=activation, **options)
     )
-    assert names(calls) == ["product"]
+    assert names(calls) == ["gemm"]
 
 
 def test_dead_channels_keep_the_quick_rounding(calls):
@@ -115,7 +115,7 @@ def test_dead_channels_keep_the_quick_rounding(calls):
     x = network.input(1, 5, 5, 8)
     network.check(b.add("CONV_2D", x, weights, bias, stride_h=1, stride_w=1))
     quick = "+fma" in cpus.host_cpu().features
-    assert calls[0][1].finish.kind.method == ("floor_signed" if quick else "twice")
+    assert calls[0][1].epilogue.kind.method == ("floor_signed" if quick else "twice")
     assert np.float32(1) + np.float32(0.75 * 2**-23) > 1, "the rounding mode was not restored"
 
 
@@ -157,23 +157,23 @@ def test_pads_residuals_and_clamps_are_fused_without_changing_a_bit(calls, appen
 
 @pytest.mark.parametrize("seed", range(2))
 def test_a_block_gives_the_bits_of_its_layers(cpu, calls, monkeypatch, seed):
-    monkeypatch.setattr(block, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(bottleneck, "_LEAST_BYTES", 0)
     for threshold in ("_SHARED_RUN", "_SHARED_CALL"):
         monkeypatch.setattr(run, threshold, 1)
     network = Network("float32", cpu.name, seed)
     (fused,) = network.check(output := layers.inverted_bottleneck(network), threads=2)
-    assert "block" in names(calls)
+    assert "bottleneck" in names(calls)
     trace = load_model(network.builder.build(), backend="native").trace(*network.inputs)
     np.testing.assert_array_equal(trace[output], fused)
 
 
 def test_a_tensor_that_is_needed_elsewhere_stays_out_of_blocks(calls, monkeypatch):
-    monkeypatch.setattr(block, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(bottleneck, "_LEAST_BYTES", 0)
     network = Network("float32")
     wide = network.window("CONV_2D", network.input(1, 4, 48, 8), network.weights(16, 1, 1, 8), 16, 8)
     reshaped = network.builder.add("RESHAPE", wide, [1, 4, 48, 16])
     network.check(wide, network.window("DEPTHWISE_CONV_2D", reshaped, network.weights(1, 3, 3, 16), 16, 9))
-    assert "block" not in names(calls)
+    assert "bottleneck" not in names(calls)
 
 
 @pytest.mark.parametrize(("value", "folds"), [(9, True), (10, False)])
@@ -184,7 +184,7 @@ def test_only_padding_with_the_zero_point_is_folded(calls, value, folds):
     x = b.input([1, 6, 7, 5], "int8", **quantization)
     padded = b.add("PADV2", x, [[0, 0], [4, 1], [0, 5], [0, 0]], b.constant(np.int8(value), **quantization))
     network.check(network.window("CONV_2D", padded, network.weights(6, 3, 3, 5), 6, 45, stride_h=2))
-    assert (names(calls) == ["product"]) == folds
+    assert (names(calls) == ["gemm"]) == folds
 
 
 @pytest.mark.parametrize("name", ["CONV_2D", "DEPTHWISE_CONV_2D"])

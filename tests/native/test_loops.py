@@ -10,7 +10,7 @@ from tests.support.native import fenced
 from tests.support.oracle import assert_calls_match_litert, assert_same
 from tflparse import Builder, ExecutionError, LimitError, Limits
 from tflrun import load_model
-from tflrun.native.loop import CompiledLoop
+from tflrun.native.runtime.run import CompiledLoop
 
 STEPS, WIDTH = 6, 19
 BACKENDS = ["numpy", "native"]

@@ -6,7 +6,7 @@ import pytest
 import tflrun
 from tests.support.oracle import assert_same, random_values
 from tflparse import Builder
-from tflrun.native import run as native_run
+from tflrun.native.runtime import run as native_run
 
 
 @pytest.mark.parametrize("type", ["FLOAT32", "INT8"])

@@ -12,12 +12,12 @@ import pytest
 
 from tests.support import native
 from tests.support.emulators import IMAGE, PROGRAMS, compile_for_bochs, emulate
-from tflrun.native import dispatch
-from tflrun.native import run as native_run
+from tflrun.native.codegen import toolchain
+from tflrun.native.codegen.linker import CODE_ALIGNMENT
 from tflrun.native.cpu import CPUS
-from tflrun.native.machine import toolchain
-from tflrun.native.machine.linker import CODE_ALIGNMENT
-from tflrun.native.program import ALIGNMENT, SLACK
+from tflrun.native.lower.program import ALIGNMENT, SLACK
+from tflrun.native.runtime import dispatch
+from tflrun.native.runtime import run as native_run
 
 # The oldest CPUs that each path is chosen on, so that a newer instruction faults.
 MODELS = {

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from tflrun.native.codegen.toolchain import _target_machine, compile_text
 from tflrun.native.cpu import CPUS
-from tflrun.native.machine.toolchain import _target_machine, compile_text
 
 IMAGE = 0x200000
 _TIMEOUT = 900

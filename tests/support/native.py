@@ -9,11 +9,11 @@ import numpy as np
 
 import tflrun
 from tests.support.oracle import assert_same
-from tflrun.native import run as native_run
-from tflrun.native.arena import Arena
 from tflrun.native.cpu import available_cpus
-from tflrun.native.machine.memory import libc
-from tflrun.native.program import ALIGNMENT, SLACK
+from tflrun.native.lower.program import ALIGNMENT, SLACK
+from tflrun.native.runtime import run as native_run
+from tflrun.native.runtime.arena import Arena
+from tflrun.native.runtime.memory import libc
 
 POISON = 0xFF  # NaN as a float
 

@@ -13,10 +13,11 @@ from tflrun.engine.costs import COMPILE_WORK, tensor_bytes, work_of
 from tflrun.engine.plan import Compiler, Plan, peak_bytes
 from tflrun.engine.steps import Step
 from tflrun.prepare.state import State
+from tflrun.prepare.weights import WeightStore
 
 if TYPE_CHECKING:
     from tflrun.native.cpu import Cpu
-    from tflrun.native.loop import CompiledLoop
+    from tflrun.native.runtime.run import CompiledLoop
 
 BACKENDS = ("auto", "numpy", "native")
 NEVER = -1
@@ -25,11 +26,12 @@ _EAGER_PLANS = 4  # of a called subgraph; a loop whose shapes keep changing must
 
 
 class Backend:
-    def __init__(self, name: str, threads: int, state: State, limits: Limits) -> None:
+    def __init__(self, name: str, threads: int, state: State, limits: Limits, weights: WeightStore) -> None:
         self._name = name
         self._threads = min(threads, os.cpu_count() or 1)
         self._state = state
         self._limits = limits
+        self._weights = weights
         self._is_eager = name == "native"
         if name == "native":
             require("llvmlite", extra="fast")
@@ -49,7 +51,7 @@ class Backend:
         except ImportError:
             return None
         from tflrun.native.cpu import host_cpu
-        from tflrun.native.machine.memory import allows_executable_memory
+        from tflrun.native.runtime.memory import allows_executable_memory
 
         cpu = host_cpu()
         return cpu if cpu and allows_executable_memory() else None
@@ -73,13 +75,13 @@ class Backend:
 
     def compiler(self, analysis: Analysis, fused: bool) -> Compiler:
         from tflrun.engine.partition import compile_steps
+        from tflrun.native.codegen.cache import CodeCache
         from tflrun.native.compiler import Compiler
-        from tflrun.native.machine.cache import CodeCache
-        from tflrun.native.run import CompiledRun
+        from tflrun.native.runtime.run import CompiledRun
 
         def compile(steps: list[Step]) -> list[Step]:
             assert self._cpu is not None
-            compiler = Compiler(self._cpu, self._threads, self._state, self._limits)
+            compiler = Compiler(self._cpu, self._threads, self._state, self._limits, self._weights)
             runtime = analysis.graph.runtime
             try:
                 runtime.read_clock()
@@ -88,6 +90,8 @@ class Backend:
                 for step in compiled:
                     if isinstance(step.run, CompiledRun):
                         runtime.keep(step.run, step.run.bytes)
+                        for buffer in step.run.shared:
+                            runtime.keep(buffer, buffer.size)
                 runtime.spend(bytes=peak_bytes(compiled, analysis))
             except LimitError:
                 if self._name == "native":
@@ -109,7 +113,7 @@ class Backend:
         try:
             runtime.spend(bytes=body.bytes + sum(getattr(step.run, "bytes", 0) for step in body.steps))
             loop = compile_loop(
-                body, condition, Compiler(self._cpu, self._threads, self._state, self._limits)
+                body, condition, Compiler(self._cpu, self._threads, self._state, self._limits, self._weights)
             )
             if loop:
                 runtime.keep(loop, loop.bytes)
@@ -119,7 +123,7 @@ class Backend:
 
     def _is_cached(self, analysis: Analysis) -> bool:
         """A cheap guess, from the mark that compiling a plan with this outline left."""
-        from tflrun.native.machine.cache import CodeCache
+        from tflrun.native.codegen.cache import CodeCache
 
         return CodeCache().get(self._outline(analysis)) is not None
 

@@ -11,9 +11,9 @@ from tflrun.engine.steps import Step
 from tflrun.forms.movement import Alias, AssignVariable
 from tflrun.forms.pointwise import Comparison, IntegerMap
 from tflrun.native.compiler import Compiler, can_compile, may_fault
-from tflrun.native.kernels.tensors import is_movable
-from tflrun.native.loop import CompiledLoop, Part
-from tflrun.native.run import Explain
+from tflrun.native.lower.operands import is_movable
+from tflrun.native.runtime.run import CompiledLoop
+from tflrun.prepare.graph import Graph
 
 
 def compile_steps(steps: list[Step], analysis: Analysis, compiler: Compiler, fused: bool) -> list[Step]:
@@ -38,7 +38,7 @@ def compile_steps(steps: list[Step], analysis: Analysis, compiler: Compiler, fus
         needed = [index for index in written if last_read.get(index, -1) >= end or not fused]
         given = sorted(needed, key=lambda index: output_order.get(index, -1)) if fused else needed
         function = compiler.compile(
-            nodes, [read[index] for index in taken], [written[index] for index in given], _explainer(run)
+            Graph([read[index] for index in taken], nodes, [written[index] for index in given], can_compile)
         )
         return Step(run[0].site, run[0].node, "native", function, True, tuple(taken), tuple(given))
 
@@ -73,14 +73,9 @@ def _runs(steps: Iterator[Step]) -> Iterator[list[Step]]:
     yield run
 
 
-def _explainer(steps: list[Step]) -> Explain:
-    sites = {step.site.place: step.site for step in steps}
-    return lambda node, error: sites[node.op.place].explain(error, node.inputs)
-
-
 def compile_loop(body: Plan, condition: Plan, compiler: Compiler) -> CompiledLoop | None:
     """Both as one, if they touch no state, keep their shapes, and that changes no result."""
-    parts, all_steps = [], []
+    parts = []
     for plan in (body, condition):
         analysis, graph = plan.analysis, plan.analysis.graph.subgraph
         # Exact functions are the same in NumPy, where `auto` leaves a small condition for a long time.
@@ -97,8 +92,7 @@ def compile_loop(body: Plan, condition: Plan, compiler: Compiler) -> CompiledLoo
             return None
         if any(s.site.definition.stateful or analysis.fed.keys() & s.outputs for s in steps):
             return None
-        parts.append(Part(nodes, inputs, outputs))
-        all_steps += steps
+        parts.append(Graph(inputs, nodes, outputs, can_compile))
     if [x.shape for x in parts[0].inputs] != [x.shape for x in parts[0].outputs]:
         return None
-    return compiler.compile_loop(parts[0], parts[1], _explainer(all_steps))
+    return compiler.compile_loop(parts[0], parts[1])

@@ -31,7 +31,7 @@ class Session(Budget):
         self.target = target
         self.state = State(self.keep)
         self.weights = WeightStore()
-        self.backend = Backend(backend, threads, self.state, limits)
+        self.backend = Backend(backend, threads, self.state, limits, self.weights)
         self._routines: dict[int, Routine] = {}
         self._custom: dict[str, registry.Definition] = {}
         if custom_ops:

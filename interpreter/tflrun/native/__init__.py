@@ -1,1 +1,1 @@
-"""The compiled backend: runs of prepared operators, lowered to machine code through LLVM."""
+"""The compiled backend: graphs of forms, lowered to machine code through LLVM. `compiler` is the way in."""

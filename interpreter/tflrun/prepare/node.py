@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tflparse import TflError
 from tflrun.prepare.form import Form
 from tflrun.prepare.op import Kernel, Op
 from tflrun.prepare.operand import Operand
@@ -38,6 +39,12 @@ class Node:
 
     def replace(self, **changes: Any) -> Node:
         return Node(**vars(self) | changes)
+
+    def explain(self, error: TflError) -> TflError:
+        """The error again, naming this operator and its operands."""
+        routine: Any = self.op.runtime.subgraph(self.op.place[0])
+        site = next(site for site in routine.graph.sites if site.place == self.op.place)
+        return site.explain(error, self.inputs)
 
     def __repr__(self) -> str:
         names = "+".join(member.op.name for member in self.members or [self])

@@ -1,0 +1,42 @@
+"""Functions of plain integers and truth values on vectors, and changes of type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tflparse.dtypes import integer_range
+from tflrun.native.codegen.elements import ELEMENTS, widened
+from tflrun.native.codegen.emit import Value
+
+
+def _floored_quotient(a: Value, b: Value) -> Value:
+    """For a positive `b`."""
+    negative = a.compare("slt", 0).to(a.element)
+    return (a ^ negative) // b ^ negative
+
+
+# By the name in an IntegerMap.
+INTEGER_FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "ADD": lambda a, b: a + b,
+    "SUB": lambda a, b: a - b,
+    "MUL": lambda a, b: a * b,
+    "MAXIMUM": Value.max,
+    "MINIMUM": Value.min,
+    "FLOOR_DIV": _floored_quotient,
+    "FLOOR_MOD": lambda a, b: a - _floored_quotient(a, b) * b,
+    "LOGICAL_AND": lambda a, b: cast(a, "BOOL") & cast(b, "BOOL"),
+    "LOGICAL_OR": lambda a, b: cast(a | b, "BOOL"),
+    "LOGICAL_NOT": lambda x: cast(x, "BOOL") ^ 1,
+}
+
+
+def cast(x: Value, type: str) -> Value:
+    """As the Cast form describes. Both operand and result are widened."""
+    if type == "BOOL":
+        return x.compare("une" if x.is_real else "ne", 0).to("i32", signed=False)
+    element = ELEMENTS[type]
+    if not x.is_real or element == "float":
+        return widened(x.to(element), type)
+    low, high = integer_range(type)
+    fits = x.compare("olt", high + 1)
+    return fits.select(fits.select(x.max(low), 0).to("i64" if element == "i64" else "i32"), high)

@@ -1,0 +1,94 @@
+"""`numerics.requantize` on int32 lanes, bit for bit."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tflrun.native.codegen.emit import Number, Value
+from tflrun.native.codegen.instructions import fits_arm_register, fits_x86_register
+from tflrun.numerics import greatest, least
+from tflrun.numerics.requantize import Requantization
+
+_REACH = 1 << 30  # beyond every output type, yet safe to add a zero point to
+
+
+class ScalarRequantization(NamedTuple):
+    """A per-tensor Requantization, as part of a spec."""
+
+    rounding: str
+    scale: float
+    multiplier: int
+    shift: int
+    zero_point: int
+    low: int
+    high: int
+
+    @staticmethod
+    def of(by: Requantization) -> ScalarRequantization:
+        numbers = by.multiplier[0], by.shift[0], by.zero_point, by.low, by.high
+        return ScalarRequantization(by.rounding, float(by.scale[0]), *map(int, numbers))
+
+
+def can_requantize(by: Requantization) -> bool:
+    in_range = 0 <= least(by.scale) <= greatest(by.scale) < _REACH
+    in_range = in_range and -31 <= least(by.shift) <= greatest(by.shift) <= 30
+    return by.rounding in ("twice", "float64") and in_range and by.dtype.itemsize <= 2
+
+
+def requantize(x: Value, by: ScalarRequantization) -> Value:
+    """The output's values, still in int32 lanes."""
+    scaled = (
+        multiply(x, by.multiplier, by.shift) if by.rounding == "twice" else multiply_in_float64(x, by.scale)
+    )
+    return scaled.clip(by.low - by.zero_point, by.high - by.zero_point) + by.zero_point
+
+
+def multiply(x: Value, multiplier: int, shift: int) -> Value:
+    """`fixed_point.multiply`, for a shift from -31 to 30."""
+    high = high_multiply(x << shift if shift > 0 else x, multiplier)
+    return rounding_shift(high, -shift) if shift < 0 else high
+
+
+def high_multiply(x: Value, multiplier: Number) -> Value:
+    """`fixed_point.high_multiply`, unless both are the least int32."""
+    multiplier = x.like(multiplier)
+    if fits_arm_register(x):
+        return x.f.call("llvm.aarch64.neon.sqrdmulh.v4i32", "i32", 4, x, multiplier)
+    if not fits_x86_register(x):
+        return (x.to("i64") * multiplier.to("i64") + (1 << 30) >> 31).to("i32")
+
+    def product(a: Value, b: Value) -> Value:
+        """Of the even lanes, in the shape that selects pmuldq."""
+        return (a.reinterpret("i64") << 32 >> 32) * (b.reinterpret("i64") << 32 >> 32) + (1 << 30)
+
+    odd_lanes = [lane | 1 for lane in range(x.lanes)]
+    even = product(x, multiplier).shift_in_zeros(31).reinterpret("i32")
+    odd = (product(x.shuffle(odd_lanes), multiplier.shuffle(odd_lanes)) << 1).reinterpret("i32")
+    return even.shuffle([lane + lane % 2 * x.lanes for lane in range(x.lanes)], odd)
+
+
+def rounding_shift(x: Value, shift: Value | int) -> Value:
+    """`fixed_point.rounding_shift`, for a shift from 0 to 31."""
+    if fits_arm_register(x):
+        # srshl takes halves up, so negative numbers first lose 1, unless the shift is 0.
+        left = 0 - x.like(shift)
+        lowered = x.intrinsic("sadd.sat", (x & left) >> 31)
+        return x.f.call("llvm.aarch64.neon.srshl.v4i32", "i32", 4, lowered, left)
+    # The magnitude counts as unsigned, so it cannot overflow.
+    half = (x.like(1) << shift).shift_in_zeros(1) if isinstance(shift, Value) else 1 << shift >> 1
+    negative = x.compare("slt", 0)
+    magnitude = (negative.select(0 - x, x) + half).shift_in_zeros(shift)
+    return negative.select(0 - magnitude, magnitude)
+
+
+def multiply_in_float64(x: Value, scale: Number, enlarges: bool = True) -> Value:
+    rounded = round_half_away(x.to("double") * scale)
+    return (rounded.clip(-_REACH, _REACH) if enlarges else rounded).to("i32")
+
+
+def round_half_away(x: Value) -> Value:
+    """A float that truncates to C's `round(x)`. Adding a full half would carry 0.49999997 up."""
+    half = np.float32(0.5) if x.element == "float" else np.float64(0.5)
+    return x + x.like(float(np.nextafter(half, half * 0))).intrinsic("copysign", x)

@@ -1,1 +1,0 @@
-"""Lowerings from forms to calls, and the generators of the functions called."""

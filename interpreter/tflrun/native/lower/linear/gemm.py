@@ -1,0 +1,249 @@
+"""The one kernel behind convolutions, dense layers and matrix products.
+
+A tile of sums, some pixels by some vectors of output channels, stays in registers. Each step broadcasts one
+word of each pixel's input and multiplies it by vectors of weights, which are packed in reading order: a
+panel for each tile's worth of channels. A part is one panel on one band of output rows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tflrun.native.codegen.emit import Function, Pointer, Value, bits
+from tflrun.native.lower.linear.epilogue import (
+    CACHE_LINE,
+    FAR_FLOATS,
+    WEIGHT_ZERO_POINT,
+    EpilogueSpec,
+    EpilogueWriter,
+    writing,
+)
+from tflrun.native.lower.linear.geometry import WindowAxis, ceil_div, largest_divisor
+from tflrun.native.lower.linear.staging import stage_rows
+from tflrun.native.lower.linear.words import Words
+
+_UNROLLED_PRODUCTS = 16
+
+
+class BatchAxis(NamedTuple):
+    """An axis of images, with the steps along it, in whole images and whole sets of weights."""
+
+    size: int
+    input_step: int = 1
+    weight_step: int = 0
+
+
+class GemmShape(NamedTuple):
+    """A matrix is an image that is one pixel wide."""
+
+    words: Words
+    batches: tuple[BatchAxis, ...]
+    rows: WindowAxis
+    columns: WindowAxis
+    channels: int  # of the input
+    units: int  # output channels in each group
+    groups: int = 1
+    sums_input: bool = False  # for weights that keep a zero point: each panel ends in a vector of ones
+
+    @property
+    def images(self) -> int:
+        return math.prod(batch.size for batch in self.batches)
+
+    @property
+    def pixels(self) -> int:
+        return self.rows.output * self.columns.output
+
+    @property
+    def runs_across(self) -> int:
+        """How many contiguous runs of input one row of the filter reads."""
+        return 1 if self.groups == 1 and self.columns.dilation == 1 else self.columns.size
+
+    @property
+    def run_length(self) -> int:
+        return self.columns.size // self.runs_across * self.channels // self.groups
+
+    @property
+    def steps(self) -> int:
+        """The words in one sum."""
+        return self.rows.size * self.runs_across * ceil_div(self.run_length, self.words.depth)
+
+    @property
+    def is_staged(self) -> bool:
+        """Whether each band of input is copied first, to pad or convert it."""
+        return self.words.converts or self.rows.is_padded or self.columns.is_padded
+
+    @property
+    def pitch(self) -> int:
+        """Elements from one row to the next, in the input as the tiles read it."""
+        columns = self.columns
+        return (columns.span(columns.output) if self.is_staged else columns.input) * self.channels
+
+
+class Tiling(NamedTuple):
+    lanes: int
+    pixels: int
+    vectors: int
+    band: int  # output rows
+    weight_element: str  # bytes are widened as they are loaded, if the words are wider
+    prefetches: bool = False  # the next panel, a little at each step
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.vectors
+
+
+class GemmSpec(NamedTuple):
+    shape: GemmShape
+    tiling: Tiling
+    epilogue: EpilogueSpec
+
+
+def panel_size(shape: GemmShape, tiling: Tiling, units: int) -> int:
+    """The weight elements in a panel with this many channels."""
+    vectors = ceil_div(units, tiling.lanes) + shape.sums_input
+    return shape.steps * vectors * tiling.lanes * shape.words.depth
+
+
+def group_size(shape: GemmShape, tiling: Tiling) -> int:
+    whole, rest = divmod(shape.units, tiling.width)
+    return whole * panel_size(shape, tiling, tiling.width) + (rest and panel_size(shape, tiling, rest))
+
+
+def gemm(f: Function, spec: GemmSpec) -> None:
+    shape, tiling, epilogue = spec
+    rows, columns = shape.rows, shape.columns
+    source, weights = f.argument(shape.words.source), f.argument(tiling.weight_element)
+    panels, bands = ceil_div(shape.units, tiling.width), ceil_div(rows.output, tiling.band)
+    with writing(f, epilogue) as writer, f.parts() as part:
+        job, band = part % (shape.groups * panels), part // (shape.groups * panels)
+        group, panel, image = job // panels, job % panels, band // bands
+        # The last band reaches back if it would not fill a tile.
+        top = (band % bands * tiling.band).min(rows.output - ceil_div(tiling.pixels, columns.output))
+        height = (rows.output - top).min(tiling.band)
+        first = image * shape.pixels + top * columns.output
+        input_index, weight_index = _batch_indices(image, shape.batches)
+        x = source + input_index * (rows.input * columns.input * shape.channels)
+        if shape.is_staged:
+            with f.when(job.compare("eq", 0) | part.compare("eq", f.begin)):
+                stage_rows(x, shape.words, rows, columns, shape.channels, top, height, writer.padding(first))
+            x = f.scratch.view(shape.words.element)
+        else:
+            x += top * (rows.stride * shape.pitch)
+        x += group * (shape.channels // shape.groups)
+        w = weights + (weight_index * shape.groups + group) * group_size(shape, tiling)
+        w += panel * panel_size(shape, tiling, tiling.width)
+        channel = group * shape.units + panel * tiling.width
+        for units in each_width(shape, tiling, panel):
+            sum_panel(spec, writer, x, w, first, height * columns.output, channel, units)
+
+
+def each_width(shape: GemmShape, tiling: Tiling, panel: Value) -> Iterator[int]:
+    """The channels of a whole panel, then of a narrower last one. The loop's body runs only for those."""
+    whole, rest = divmod(shape.units, tiling.width)
+    for units, predicate in ((whole and tiling.width, "slt"), (rest, "eq")):
+        if units:
+            with panel.f.when(panel.compare(predicate, whole)):
+                yield units
+
+
+def _batch_indices(image: Value, batches: tuple[BatchAxis, ...]) -> tuple[Value, Value]:
+    input_index = weight_index = image.like(0)
+    for batch in reversed(batches):
+        position, image = image % batch.size, image // batch.size
+        input_index += position * batch.input_step
+        weight_index += position * batch.weight_step
+    return input_index, weight_index
+
+
+def sum_panel(
+    spec: GemmSpec,
+    writer: EpilogueWriter,
+    x: Pointer,
+    w: Pointer,
+    first: Value,
+    count: Value,
+    channel: Value,
+    units: int,
+) -> None:
+    f, (shape, tiling, _) = writer.f, spec
+    channels = [channel + at for at in range(0, units, tiling.lanes)]
+    with f.loop(0, count, tiling.pixels) as start:
+        pixel = start.min(count - tiling.pixels)  # the last tile overlaps its neighbour
+        initial = [writer.start(at, tiling.lanes) for at in channels]
+        initial += [initial[0].like(0)] * shape.sums_input
+        if shape.words.depth == 1 and shape.pixels * writer.channels > FAR_FLOATS:
+            # Between them, the tiles of a band ask for the output of the next.
+            following = first + pixel + tiling.band * shape.columns.output
+            writer.prefetch(following, channel * tiling.pixels, tiling.pixels * units)
+        ahead = prefetch_start(shape, tiling, w, start)
+        sums = sum_tile(shape, tiling, _windows(shape, x, pixel, tiling.pixels), w, initial, ahead)
+        if shape.sums_input:
+            zero_points = [writer.row(WEIGHT_ZERO_POINT, at, tiling.lanes) for at in channels]
+            sums = [[row[i] - row[-1] * zero for i, zero in enumerate(zero_points)] for row in sums]
+        writer.write(sums, first + pixel, channel, units)
+
+
+def _windows(shape: GemmShape, x: Pointer, pixel: Value, count: int) -> list[Pointer]:
+    """Where the windows of neighbouring pixels begin."""
+    width = shape.columns.output
+    across, down = shape.columns.stride * shape.channels, shape.rows.stride * shape.pitch
+
+    def window(at: Value) -> Pointer:
+        return x + (at * across + at // width * (down - width * across))
+
+    if width == 1 or width % count == 0 or down == width * across:
+        origin = window(pixel)
+        return [origin + index * (down if width == 1 else across) for index in range(count)]
+    return [window(pixel + index) for index in range(count)]
+
+
+def _prefetch_step(shape: GemmShape, tiling: Tiling) -> int:
+    """The bytes to advance by at each step, so that a band's tiles ask for one panel between them."""
+    step = tiling.width * shape.words.depth * bits(tiling.weight_element) // 8
+    return min(ceil_div(step, ceil_div(tiling.band * shape.columns.output, tiling.pixels)), CACHE_LINE)
+
+
+def prefetch_start(shape: GemmShape, tiling: Tiling, w: Pointer, pixel: Value) -> Pointer:
+    """The share of the next panel that the tile at this pixel of the band asks for."""
+    following = (w + panel_size(shape, tiling, tiling.width)).view("i8")
+    return following + pixel // tiling.pixels * (shape.steps * _prefetch_step(shape, tiling))
+
+
+def sum_tile(
+    shape: GemmShape,
+    tiling: Tiling,
+    windows: list[Pointer],
+    w: Pointer,
+    initial: list[Value],
+    ahead: Pointer,
+    skipped: Value | int = 0,
+) -> list[list[Value]]:
+    """For each window, its vectors of sums. They begin after the `skipped` steps of the panel."""
+    f, words, vectors = w.f, shape.words, len(initial)
+    run = ceil_div(shape.run_length, words.depth)
+    unrolled = largest_divisor(run, _UNROLLED_PRODUCTS // (len(windows) * vectors))
+    elements = tiling.lanes * words.depth
+    word = "float" if words.element == "float" else "i32"
+    sums = initial * len(windows)
+    with (
+        f.loop(0, shape.rows.size, carry=sums) as down,
+        f.loop(0, shape.runs_across, carry=sums) as across,
+        f.loop(0, run // unrolled, carry=sums) as turn,
+    ):
+        offset = down * (shape.rows.dilation * shape.pitch) + turn * (unrolled * words.depth)
+        offset += across * (shape.columns.dilation * shape.channels)
+        done = (down * shape.runs_across + across) * run + turn * unrolled + skipped
+        inputs = [(window + offset).view(word) for window in windows]
+        w += done * (vectors * elements)
+        if tiling.prefetches:
+            (ahead + done * _prefetch_step(shape, tiling)).prefetch()
+        for step in range(unrolled):
+            places = [w + (step * vectors + vector) * elements for vector in range(vectors)]
+            weights = [place.load(elements).to(words.element) for place in places]
+            for pixel, pointer in enumerate(inputs):
+                x = (pointer + step).load().splat(tiling.lanes).reinterpret(words.element)
+                row = slice(pixel * vectors, (pixel + 1) * vectors)
+                sums[row] = words.dots(sums[row], x, weights)
+    return [sums[at : at + vectors] for at in range(0, len(sums), vectors)]

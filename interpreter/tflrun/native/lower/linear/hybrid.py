@@ -1,0 +1,84 @@
+"""`numerics.hybrid.quantize_rows`, which turns a dynamic-range layer's input to int8."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tflrun.native.codegen.emit import Function, Pointer, Value
+from tflrun.native.codegen.requantize import round_half_away
+from tflrun.native.lower.program import Buffer, Program
+from tflrun.prepare import Operand
+
+_GROUP = 8  # whole groups of this many elements round in a simpler way
+
+
+def quantize_input(program: Program, x: Operand, rows: int, asymmetric: bool) -> tuple[Buffer, Buffer]:
+    """The int8 values; and for each row a float32 scale and an int32 zero point. Layers share them."""
+    key = (x.id, rows, asymmetric)
+    if key not in program.memo:
+        program.memo[key] = Buffer(x.size), Buffer(8 * rows)
+        spec = (x.size // rows, asymmetric)
+        program.call(_quantize, spec, program.tensor(x), *program.memo[key], parts=rows, cycles=x.size)
+    return program.memo[key]
+
+
+def _quantize(f: Function, spec: tuple[int, bool]) -> None:
+    length, asymmetric = spec
+    source, target, quantization = f.argument("float"), f.argument("i8"), f.argument("float")
+    with f.parts() as row:
+        scale, zero_point = quantize_row(source + row * length, target + row * length, length, asymmetric)
+        (quantization + 2 * row).store(scale)
+        (quantization + 2 * row + 1).view("i32").store(zero_point)
+
+
+def quantize_row(x: Pointer, q: Pointer, length: int, asymmetric: bool) -> tuple[Value, Value]:
+    """Writes the int8 values, and gives their scale and zero point."""
+    f = x.f
+    lanes = min(4 * f.cpu.lanes, 1 << length.bit_length() - 1)
+    scale, inverse, zero_point = (_affine if asymmetric else _symmetric)(*_range(x, length, lanes))
+    with f.loop(0, length, lanes) as start:
+        at = start.min(length - lanes)
+        scaled = (x + at).load(lanes) * inverse
+        rounded = scaled + scaled.like(0.5).intrinsic("copysign", scaled)
+        if length % _GROUP:
+            grouped = f.constants("i32", range(lanes)).compare(
+                "slt", (length // _GROUP * _GROUP - at).to("i32")
+            )
+            rounded = grouped.select(rounded, round_half_away(scaled))
+        # In this order a NaN is dropped, since it has no integer.
+        whole = rounded.like(256).min(rounded.like(-256).max(rounded)).to("i32") + zero_point
+        whole = whole.clip(-128, 127).to("i8")
+        (q + at).store(whole if asymmetric else whole.max(-127))
+    return scale, zero_point
+
+
+def _range(x: Pointer, length: int, lanes: int) -> tuple[Value, Value]:
+    """The least and the greatest of the row and 0; both NaN unless the whole row is finite."""
+    ends = [x.f.constant("float", 0, lanes)] * 3
+    with x.f.loop(0, length, lanes, ends) as start:
+        values = (x + start.min(length - lanes)).load(lanes)
+        ends[:] = ends[0].min(values), ends[1].max(values), values.multiply_add(0, ends[2])
+    zero_or_nan = _fold(ends[2], Value.__add__)
+    return _fold(ends[0], Value.min) + zero_or_nan, _fold(ends[1], Value.max) + zero_or_nan
+
+
+def _fold(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    while half := x.lanes // 2:
+        x = combine(x.first(half), x.shuffle(range(half, x.lanes)))
+    return x
+
+
+def _symmetric(low: Value, high: Value) -> tuple[Value, Value, Value]:
+    reach = high.max(0 - low)
+    reach = reach.compare("une", 0).select(reach, 127)
+    return reach / 127, 127 / reach, reach.f.constant("i32", 0)
+
+
+def _affine(low: Value, high: Value) -> tuple[Value, Value, Value]:
+    varied = low.compare("une", high)
+    scale = varied.select((high - low).to("double") / 255, 1)
+    below, above = low.to("double") / scale, high.to("double") / scale
+    zero_point = round_half_away((128 - below).compare("olt", 127 + above).select(-128 - below, 127 - above))
+    zero_point = varied.select(scale.like(127).min(scale.like(-128).max(zero_point)), 0)
+    scale = scale.to("float")
+    return scale, 1 / scale, zero_point.to("i32")

@@ -1,0 +1,96 @@
+"""Lowers dense layers and matrix products. Weights other than one constant matrix are packed at run time."""
+
+from __future__ import annotations
+
+import math
+
+from tflrun.forms.linear import Dense, HybridMath, IntegerMath, MatrixProduct
+from tflrun.native.lower.linear.calls import convolve, multiply
+from tflrun.native.lower.linear.gemm import BatchAxis, GemmShape, group_size
+from tflrun.native.lower.linear.geometry import WindowAxis, ceil_div
+from tflrun.native.lower.linear.layer import LayerLowering, can_compute, is_constant, weight_zero_point
+from tflrun.native.lower.linear.packing import pack_matrices
+from tflrun.native.lower.linear.tiling import choose_tiling
+from tflrun.native.lower.linear.words import Words
+from tflrun.native.lower.movement.copying import Strided, add_copy
+from tflrun.native.lower.program import Buffer, Program
+from tflrun.native.lower.registry import lowers
+from tflrun.prepare import Operand, Shape
+from tflrun.prepare.node import Node
+
+
+def _as_product(form: Dense | MatrixProduct) -> tuple[MatrixProduct, Operand | None]:
+    """The product, and its bias."""
+    if isinstance(form, MatrixProduct):
+        return form, None
+    x, depth = form.input, form.weights.shape[1]
+    rows = x.bound((x.size // depth, depth), x.constant)
+    return MatrixProduct(rows, form.weights, False, True, form.math), form.bias
+
+
+def _is_packed_once(form: MatrixProduct) -> bool:
+    return form.right.is_constant and math.prod(form.right.shape[:-2]) == 1
+
+
+def _sizes(form: MatrixProduct) -> tuple[int, int, int]:
+    """The rows, depth and columns of each product."""
+    rows, depth = form.left.shape[-2:][:: -1 if form.transpose_left else 1]
+    return rows, depth, form.right.shape[-2 if form.transpose_right else -1]
+
+
+def _accepts(node: Node, given: Dense | MatrixProduct) -> bool:
+    form, bias = _as_product(given)
+    if isinstance(form.math, HybridMath) and (form.transpose_left or not _is_packed_once(form)):
+        return False
+    return (
+        (weight_zero_point(form.math).size == 1 or _is_packed_once(form))
+        and is_constant(bias)
+        and can_compute(form.math, form.left, form.right, node, _sizes(form)[1])
+    )
+
+
+@lowers(Dense, MatrixProduct, accepts=_accepts)
+def lower_product(program: Program, node: Node, given: Dense | MatrixProduct) -> None:
+    form, bias = _as_product(given)
+    left, right, (rows, depth, units), output = form.left, form.right, _sizes(form), node.outputs[0]
+    layer = LayerLowering(program, form.math, left, left.size // depth, wide=not _is_packed_once(form))
+    if form.transpose_left:
+        size, transposed = rows * depth, Buffer(layer.input.size)
+        source, target = Strided(layer.input, (size, 1, rows)), Strided(transposed, (size, depth, 1))
+        add_copy(program, layer.words.source, (left.size // size, rows, depth), source, target)
+        layer.input = transposed
+    if _is_packed_once(form):
+        weights = right.value.reshape(right.shape[-2:])
+        weights, rows = weights if form.transpose_right else weights.T, left.size // depth
+        convolve(
+            layer,
+            1,
+            WindowAxis(rows, rows),
+            WindowAxis(1, 1),
+            1,
+            weights,
+            layer.ending(output, weights, bias),
+        )
+        return
+
+    right_words = Words()
+    if isinstance(form.math, IntegerMath):
+        layer.words = layer.words._replace(offset=-form.math.input_zero_point)
+        right_words = Words("i16", right.dtype.kind == "i", -int(form.math.weight_zero_point[0]))
+    batches = _batches(left.shape[:-2], right.shape[:-2])
+    shape = GemmShape(layer.words, batches, WindowAxis(rows, rows), WindowAxis(1, 1), depth, units)
+    tiling = choose_tiling(program.cpu, shape, program.threads, False)
+    matrices = math.prod(right.shape[:-2])
+    packed = Buffer(matrices * group_size(shape, tiling) * right_words.itemsize)
+    spec = (shape, tiling, right_words, form.transpose_right)
+    parts = matrices * ceil_div(units, tiling.width)
+    program.call(pack_matrices, spec, program.tensor(right), packed, parts=parts, cycles=right.size)
+    multiply(layer, shape, tiling, packed, layer.ending(output, None, bias))
+
+
+def _batches(left: Shape, right: Shape) -> tuple[BatchAxis, ...]:
+    shapes = [(1,) * (max(len(left), len(right)) - len(shape)) + shape for shape in (left, right)]
+    steps = (
+        [math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape)] for shape in shapes
+    )
+    return tuple(map(BatchAxis, map(max, *shapes), *steps))

@@ -1,0 +1,99 @@
+"""Lays weights out in the order that the kernels read them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflrun.native.codegen.emit import Function, Pointer, Value
+from tflrun.native.lower.linear.gemm import GemmShape, Tiling, group_size, panel_size
+from tflrun.native.lower.linear.geometry import ceil_div
+from tflrun.native.lower.linear.words import Words
+from tflrun.native.lower.program import Buffer, aligned_zeros
+from tflrun.prepare import Array
+
+DTYPES = {"float": np.float32, "i16": np.int16, "i8": np.int8}
+
+
+def middle_of(weights: Array) -> int:
+    return 128 * (weights.dtype.kind == "u")
+
+
+def centred(weights: Array, zero_point: Array, element: str) -> Array:
+    """Weights, channels first, less their zero point; or, to fit in int8, less the middle of their type."""
+    if element == "i8":
+        return (weights ^ 128).view(np.int8) if middle_of(weights) else weights
+    if not np.count_nonzero(zero_point):
+        return weights
+    return np.subtract(weights.T, zero_point.astype(np.int16), dtype=np.int16).T
+
+
+def pack_constant(weights: Array, shape: GemmShape, tiling: Tiling) -> Buffer:
+    """From [channel, row, column, depth] to [group, panel, step, channel, element of the word]."""
+    depth, dtype = shape.words.depth, DTYPES[tiling.weight_element]
+
+    def as_words(array: Array) -> Array:
+        """As [channel, step], so that moving an entry moves a whole word."""
+        runs = array.reshape(len(array), -1, shape.run_length)
+        if shape.run_length % depth:
+            runs = np.concatenate([runs, np.zeros((*runs.shape[:2], -shape.run_length % depth), dtype)], 2)
+        return np.ascontiguousarray(runs, dtype).reshape(len(array), -1).view(word)
+
+    word = np.dtype(f"u{depth * np.dtype(dtype).itemsize}")
+    source = as_words(weights)
+    source = source.reshape(shape.groups, shape.units, shape.steps)
+    packed = aligned_zeros((shape.groups, group_size(shape, tiling) // depth), word)
+    whole, rest = divmod(shape.units, tiling.width)
+    for first, count, units in ((0, whole, tiling.width), (whole, 1, rest)):
+        if count and units:
+            start, size = (panel_size(shape, tiling, x) // depth for x in (tiling.width, units))
+            panels = packed[:, first * start :][:, : count * size].reshape(
+                shape.groups, count, shape.steps, -1
+            )
+            channels = source[:, first * tiling.width :][:, : count * units]
+            panels[..., :units] = channels.reshape(shape.groups, count, units, -1).swapaxes(2, 3)
+            if shape.sums_input:
+                panels[..., -tiling.lanes :] = as_words(np.ones_like(weights[:1], dtype)).T
+    return Buffer(packed.nbytes, packed)
+
+
+def pack_matrices(f: Function, spec: tuple[GemmShape, Tiling, Words, bool]) -> None:
+    """The same at run time, for matrices of [depth, channels] or their transposes. A part is one panel."""
+    shape, tiling, words, transposed = spec
+    depth, units = shape.channels, shape.units
+    source, packed = f.argument(words.source), f.argument(words.element)
+    panels = ceil_div(units, tiling.width)
+
+    def row(matrix: Pointer, at: Value, channel: Value) -> Value:
+        """Past the edges it holds zeros down the matrix, and anything across it."""
+        inside = at.min(depth - 1)
+        if transposed:
+            columns = [(channel + lane).min(units - 1) for lane in range(tiling.lanes)]
+            values = f.vector([(matrix + column * depth + inside).load() for column in columns])
+        else:
+            values = (matrix + (inside * units + channel)).load(tiling.lanes)
+        values = words.convert(values)
+        return at.compare("slt", depth).select(values, 0) if depth % words.depth else values
+
+    with f.parts() as part:
+        index, panel = part // panels, part % panels
+        target = packed + (
+            index * group_size(shape, tiling) + panel * panel_size(shape, tiling, tiling.width)
+        )
+        vectors = (ceil_div(units, tiling.lanes) - panel * tiling.vectors).min(tiling.vectors)
+        with f.loop(0, vectors) as vector, f.loop(0, shape.steps) as step:
+            matrix, channel = source + index * (depth * units), panel * tiling.width + vector * tiling.lanes
+            rows = [row(matrix, step * words.depth + at, channel) for at in range(words.depth)]
+            place = (step * vectors + vector) * (tiling.lanes * words.depth)
+            (target + place).store(rows[0].interleave(rows[1]) if rows[1:] else rows[0])
+
+
+def pack_depthwise(weights: Array, words: Words) -> Buffer:
+    """From [channel, row, column, 1] to [row of words, column, channel, element of the word]."""
+    channels, height, width, _ = weights.shape
+    packed = aligned_zeros(
+        (ceil_div(height, words.depth), width, channels, words.depth), DTYPES[words.element]
+    )
+    for element in range(words.depth):
+        rows = weights[:, element :: words.depth, :, 0].transpose(1, 2, 0)
+        packed[: len(rows), ..., element] = rows
+    return Buffer(packed.nbytes, packed)

@@ -1,0 +1,184 @@
+"""Winograd's F(2x2, 3x3): a square of four outputs takes 16 products for each pair of channels, not 36.
+
+Each square's 4x4 inputs are transformed into one row of a matrix. Its 16 positions are multiplied by the
+transformed weights separately, and the sums are transformed back. Integers stay exact: the weights'
+transform is doubled along each axis, which clears its fractions, and the results are divided by four.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tflrun.native.codegen.emit import Function, Pointer, Value
+from tflrun.native.lower.linear.epilogue import EpilogueWriter, writing
+from tflrun.native.lower.linear.gemm import (
+    GemmShape,
+    GemmSpec,
+    each_width,
+    panel_size,
+    prefetch_start,
+    sum_tile,
+)
+from tflrun.native.lower.linear.geometry import WindowAxis, ceil_div
+from tflrun.native.lower.linear.staging import OVERRUN, fill
+from tflrun.prepare import Array
+
+POSITIONS = 16
+_LEAST_CHANNELS, _LEAST_SQUARES = 16, 9
+_MOST_INTEGER_CHANNELS = 900  # so that four times a sum fits int32
+_SKEW = 32  # elements after each row of the matrix, lest the rows compete for the same sets of the cache
+
+
+class WinogradSpec(NamedTuple):
+    matrix: GemmSpec
+    rows: WindowAxis
+    columns: WindowAxis
+
+    @property
+    def channels(self) -> int:
+        return self.matrix.shape.channels // POSITIONS
+
+    @property
+    def pitch(self) -> int:
+        return self.matrix.shape.channels + _SKEW
+
+    @property
+    def scratch(self) -> tuple[int, int, int]:
+        """Where these end: a pixel of padding, one tile's sums, and one band's transformed inputs."""
+        shape, tiling, _ = self.matrix
+        padding = ceil_div(4 * self.channels, OVERRUN) * OVERRUN + OVERRUN
+        sums = padding + 4 * POSITIONS * tiling.pixels * tiling.width
+        return padding, sums, sums + tiling.band * self.pitch * shape.words.itemsize
+
+
+def as_matrix(shape: GemmShape) -> GemmShape | None:
+    """The product that stands in for a convolution, if it is one that gains."""
+    rows, columns, channels, words = shape.rows, shape.columns, shape.channels, shape.words
+    if (
+        any((axis.size, axis.stride, axis.dilation) != (3, 1, 1) for axis in (rows, columns))
+        or shape.groups > 1
+    ):
+        return None
+    squares = ceil_div(rows.output, 2) * ceil_div(columns.output, 2)
+    if min(channels, shape.units) < _LEAST_CHANNELS or squares < _LEAST_SQUARES or 3 * squares > shape.pixels:
+        return None
+    if (
+        words.element == "i8"
+        or channels % words.depth
+        or (words.depth > 1 and channels > _MOST_INTEGER_CHANNELS)
+    ):
+        return None
+    squares *= shape.images
+    return GemmShape(
+        words, (), WindowAxis(squares, squares), WindowAxis(1, 1), POSITIONS * channels, shape.units
+    )
+
+
+def transform_weights(weights: Array) -> Array:
+    """From [units, 3, 3, channels] to [units, 4, 4, channels]."""
+    doubled = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], np.float32)
+    both_axes = np.kron(doubled, doubled) / (4 if weights.dtype.kind == "f" else 1)
+    return both_axes @ weights.reshape(len(weights), 9, -1)
+
+
+def winograd(f: Function, spec: WinogradSpec) -> None:
+    shape, tiling, epilogue = spec.matrix
+    source, weights = f.argument(shape.words.source), f.argument(tiling.weight_element)
+    panels, squares = ceil_div(shape.units, tiling.width), shape.pixels
+    inputs = (f.scratch + spec.scratch[1]).view(shape.words.element)
+    with writing(f, epilogue) as writer:
+        fill(f.scratch.view(source.element), spec.channels, writer.padding(f.index(0)), f.cpu.lanes)
+        with f.parts() as part:
+            first, panel = (part // panels * tiling.band).min(squares - tiling.pixels), part % panels
+            count = (squares - first).min(tiling.band)
+            with f.when(panel.compare("eq", 0) | part.compare("eq", f.begin)), f.loop(0, count) as at:
+                _transform_inputs(spec, source, first + at, inputs + at * spec.pitch)
+            w = weights + panel * panel_size(shape, tiling, tiling.width)
+            for units in each_width(shape, tiling, panel):
+                with f.loop(0, count, tiling.pixels) as start:
+                    at = start.min(count - tiling.pixels)
+                    ahead = prefetch_start(shape, tiling, w, start)
+                    sums = _multiply(spec, inputs + at * spec.pitch, w, ahead, units)
+                    with f.loop(0, tiling.pixels) as square:
+                        own = sums + square * (POSITIONS * tiling.width)
+                        _write_square(spec, writer, own, first + at + square, panel * tiling.width, units)
+
+
+def _locate(spec: WinogradSpec, square: Value) -> tuple[Value, Value, Value]:
+    """The image, row and column of a square's first output."""
+    down, across = ceil_div(spec.rows.output, 2), ceil_div(spec.columns.output, 2)
+    return square // (down * across), square // across % down * 2, square % across * 2
+
+
+def _along_both_axes(transform: Callable[..., list[Value]], values: list[Value]) -> list[Value]:
+    """Of a 4x4 matrix in C order."""
+    rows = [transform(*values[at : at + 4]) for at in range(0, POSITIONS, 4)]
+    columns = [transform(*column) for column in zip(*rows, strict=True)]
+    return [value for row in zip(*columns, strict=True) for value in row]
+
+
+def _transform_inputs(spec: WinogradSpec, source: Pointer, square: Value, target: Pointer) -> None:
+    f, rows, columns, channels = source.f, spec.rows, spec.columns, spec.channels
+    words, padding = spec.matrix.shape.words, f.scratch.view(source.element)
+    image, row, column = _locate(spec, square)
+    top, left = row - rows.before, column - columns.before
+    origin = source + ((image * rows.input + top) * columns.input + left) * channels
+    lanes = min(f.cpu.lanes * words.depth, 1 << channels.bit_length() - 1)
+
+    def transform(pixels: list[Pointer]) -> None:
+        with f.loop(0, channels, lanes) as start:
+            at = start.min(channels - lanes)
+            values = [words.convert((pixel + at).load(lanes)) for pixel in pixels]
+            values = _along_both_axes(lambda a, b, c, d: [a - c, b + c, c - b, b - d], values)
+            for position, value in enumerate(values):
+                (target + at + position * channels).store(value)
+
+    places = [divmod(position, 4) for position in range(POSITIONS)]
+    pixels = [origin + (down * columns.input + across) * channels for down, across in places]
+    inside = rows.holds(top) & rows.holds(top + 3) & columns.holds(left) & columns.holds(left + 3)
+    with f.when(inside):
+        transform(pixels)
+    with f.when(inside ^ 1):
+        checks = [rows.holds(top + down) & columns.holds(left + across) for down, across in places]
+        transform([pixel.only_if(check, padding) for pixel, check in zip(pixels, checks, strict=True)])
+
+
+def _multiply(spec: WinogradSpec, inputs: Pointer, w: Pointer, ahead: Pointer, units: int) -> Pointer:
+    """One tile's sums, as [square, position, channel]."""
+    f, (shape, tiling, _) = w.f, spec.matrix
+    one = shape._replace(channels=spec.channels)
+    zero = f.constant("float" if w.element == "float" else "i32", 0, tiling.lanes)
+    sums = (f.scratch + spec.scratch[0]).view(zero.element)
+    with f.loop(0, POSITIONS) as position:
+        rows = [inputs + position * spec.channels + square * spec.pitch for square in range(tiling.pixels)]
+        initial = [zero] * ceil_div(units, tiling.lanes)
+        tile = sum_tile(one, tiling, rows, w, initial, ahead, position * one.steps)
+        for square, vectors in enumerate(tile):
+            for at, vector in enumerate(vectors):
+                place = square * POSITIONS * tiling.width + at * tiling.lanes
+                (sums + position * tiling.width + place).store(vector)
+    return sums
+
+
+def _write_square(
+    spec: WinogradSpec, writer: EpilogueWriter, sums: Pointer, square: Value, channel: Value, units: int
+) -> None:
+    rows, columns, tiling = spec.rows, spec.columns, spec.matrix.tiling
+    vectors = []
+    for at in range(0, units, tiling.lanes):
+        values = [(sums + (position * tiling.width + at)).load(tiling.lanes) for position in range(POSITIONS)]
+        values = _along_both_axes(lambda a, b, c, d: [a + b + c, b - c - d], values)
+        start = writer.start(channel + at, tiling.lanes)
+        vectors.append([(value if value.is_real else value >> 2) + start for value in values])
+    pixels = list(zip(*vectors, strict=True))
+    image, row, column = _locate(spec, square)
+    first = (image * rows.output + row) * columns.output + column
+    together = 2 - columns.output % 2
+    for at in range(0, 4, together):
+        down, across = divmod(at, 2)
+        inside = row.compare("slt", rows.output - down) & column.compare("slt", columns.output - across)
+        with writer.f.when(inside):
+            writer.write(pixels[at : at + together], first + (down * columns.output + across), channel, units)

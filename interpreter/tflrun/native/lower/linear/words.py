@@ -1,0 +1,62 @@
+"""Every product here is taken on 32-bit words: one float, two int16 or four bytes, summed into one lane."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tflrun.native.codegen.emit import Value, bits
+from tflrun.native.codegen.instructions import dot_pairs, dot_quads, pin
+from tflrun.native.cpu import Cpu
+
+
+class Words(NamedTuple):
+    element: str = "float"  # or "i16" or "i8"
+    signed: bool = True  # the input
+    offset: int = 0  # added to the input on its way into a word
+
+    @staticmethod
+    def of(cpu: Cpu, dtype: np.dtype[Any], wide: bool = False) -> Words:
+        """The quickest for an input of this type. `wide` asks for room for nine bits."""
+        if dtype.kind == "f":
+            return Words()
+        signed = dtype.kind == "i"
+        if wide or cpu.dot not in ("vnni", "sdot"):
+            return Words("i16", signed)
+        return Words("i8", signed, 128 * (signed - (cpu.dot == "sdot")))
+
+    @property
+    def depth(self) -> int:
+        return 32 // bits(self.element)
+
+    @property
+    def itemsize(self) -> int:
+        return 4 // self.depth
+
+    @property
+    def source(self) -> str:
+        """The input's element."""
+        return "float" if self.element == "float" else "i8"
+
+    @property
+    def converts(self) -> bool:
+        return self.element != self.source or self.offset != 0
+
+    def convert(self, x: Value) -> Value:
+        x = x.to(self.element, self.signed)
+        return x + self.offset if self.offset else x
+
+    def dots(self, totals: list[Value], inputs: Value, weights: list[Value]) -> list[Value]:
+        """Add to each total the products of the inputs and its own weights."""
+        if self.element == "i16":
+            return list(map(pin, dot_pairs(totals, inputs, weights)))
+        return [
+            pin(inputs.multiply_add(w, total) if self.element == "float" else dot_quads(total, inputs, w))
+            for total, w in zip(totals, weights, strict=True)
+        ]
+
+
+def lanes_for(cpu: Cpu, channels: int) -> int:
+    """Narrower vectors serve layers with few channels."""
+    return min(cpu.lanes, max(4, 1 << (channels - 1).bit_length()))

@@ -1,0 +1,103 @@
+"""Copies between strided places."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tflrun.native.codegen.emit import Function, Pointer, bits
+from tflrun.native.codegen.loops import (
+    LoopAxis,
+    LoopNest,
+    covering,
+    fitting_lanes,
+    load_strided,
+    store_strided,
+    sweep,
+)
+from tflrun.native.lower.operands import raw_element
+from tflrun.native.lower.program import Buffer, Program
+from tflrun.prepare import Operand, Shape
+
+BYTES_PER_CYCLE = 8  # roughly
+_TILE = 8
+
+
+class Strided(NamedTuple):
+    """Elements in a buffer."""
+
+    buffer: Buffer
+    strides: Shape
+    offset: int = 0
+
+
+class CopySpec(NamedTuple):
+    nest: LoopNest  # over the source and the target
+    element: str
+    across: LoopAxis | None = (
+        None  # in a transposition, the target's last axis; the walk ends with the source's
+    )
+
+
+def add_copy(
+    program: Program,
+    element: str,
+    shape: Shape,
+    source: Strided,
+    target: Strided,
+    offsets: Buffer | None = None,
+) -> None:
+    """`offsets`, two int64 that an earlier call works out, replace those of the places."""
+    nest = LoopNest.of(shape, [source.strides, target.strides], 64 * program.cpu.lanes // bits(element))
+    size = math.prod(shape)
+    cycles = size * bits(element) // 8 // BYTES_PER_CYCLE if nest.steps == (1, 1) else size
+    spec = _in_tiles(nest, element) or CopySpec(nest, element)
+    # As data, the offsets let all the parts of a split or a join share one function.
+    offsets = offsets or Buffer.of(np.array([source.offset, target.offset], np.int64))
+    program.call(copy, spec, offsets, source.buffer, target.buffer, parts=spec.nest.parts, cycles=cycles)
+
+
+def copy_all(program: Program, like: Operand, source: Buffer, target: Buffer) -> None:
+    add_copy(program, raw_element(like), (like.size,), Strided(source, (1,)), Strided(target, (1,)))
+
+
+def _in_tiles(nest: LoopNest, element: str) -> CopySpec | None:
+    *outer, across = nest.axes
+    along = next((axis for axis in outer if axis.strides[0] == 1), None)
+    if along is None or across.strides[0] in (0, 1) or across.strides[1] != 1:
+        return None
+    outer.remove(along)
+    return CopySpec(LoopNest((*outer, along), fitting_lanes(along.size, _TILE)), element, across)
+
+
+def copy(f: Function, spec: CopySpec) -> None:
+    nest, offsets = spec.nest, f.argument("i64")
+    pointers = [f.argument(spec.element) + (offsets + side).load() for side in (0, 1)]
+    for source, target in sweep(f, nest, pointers):
+        if spec.across:
+            _transpose_strip(source, target, nest, spec.across)
+        else:
+            store_strided(target, load_strided(source, nest.lanes, nest.steps[0]), nest.steps[1])
+
+
+def _transpose_strip(source: Pointer, target: Pointer, nest: LoopNest, across: LoopAxis) -> None:
+    width = fitting_lanes(across.size, _TILE)
+    for start in covering(source.f, across.size, width):
+        vectors = [(source + (start + line) * across.strides[0]).load(nest.lanes) for line in range(width)]
+        while half := len(vectors) // 2:
+            vectors = [a.interleave(b) for a, b in zip(vectors[:half], vectors[half:], strict=True)]
+        for line in range(nest.lanes):
+            row = vectors[0].shuffle(range(line * width, (line + 1) * width))
+            (target + (start + line * nest.steps[1])).store(row)
+
+
+def run_lanes(pointer: Pointer, count: int) -> int:
+    return fitting_lanes(count, 64 * pointer.f.cpu.lanes // bits(pointer.element))
+
+
+def copy_run(source: Pointer, target: Pointer, count: int) -> None:
+    lanes = run_lanes(source, count)
+    for start in covering(source.f, count, lanes):
+        (target + start).store((source + start).load(lanes))

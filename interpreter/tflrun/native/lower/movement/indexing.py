@@ -1,0 +1,142 @@
+"""Reading and writing at positions that the data gives. One that is out of range sets the fault flag."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tflrun.forms.movement import Gather, Overwrite, Unpool
+from tflrun.native.codegen.emit import Function, Pointer, Value
+from tflrun.native.codegen.loops import covering, indices
+from tflrun.native.lower.movement.copying import BYTES_PER_CYCLE, Strided, add_copy, copy_run, run_lanes
+from tflrun.native.lower.operands import moves_numbers, operand, plain_strides, raw_element
+from tflrun.native.lower.program import Buffer, Program
+from tflrun.native.lower.registry import lowers
+from tflrun.prepare import Shape
+from tflrun.prepare.node import Node
+
+_FURTHEST_PLACE = 2.0**62
+
+
+class GatherSpec(NamedTuple):
+    form: Gather
+    element: str
+    index_element: str
+    is_signed: bool
+
+
+def _require(holds: Value, fault: Pointer) -> None:
+    with holds.f.when(holds ^ 1):
+        fault.store(holds.f.constant("i8", 1))
+
+
+@lowers(Gather, accepts=moves_numbers, may_fault=True)
+def lower_gather(program: Program, node: Node, form: Gather) -> None:
+    x, coordinates, output = operand(node, form.position), operand(node, 1 - form.position), node.outputs[0]
+    # A table may be most of the model, and needs neither alignment nor slack, so it is read where it lies.
+    table = np.ascontiguousarray(x.value) if x.is_constant else None
+    rows = output.size // form.width
+    program.call(
+        gather,
+        GatherSpec(form, raw_element(x), raw_element(coordinates), coordinates.dtype.kind == "i"),
+        program.tensor(x) if table is None else Buffer(table.nbytes, table),
+        program.tensor(coordinates),
+        program.tensor(output),
+        program.fault_flag(node, coordinates),
+        parts=rows,
+        cycles=4 * rows + output.size * x.dtype.itemsize // BYTES_PER_CYCLE,
+    )
+
+
+def gather(f: Function, spec: GatherSpec) -> None:
+    form = spec.form
+    source, coordinates, target, fault = map(
+        f.argument, (spec.element, spec.index_element, spec.element, "i8")
+    )
+    with f.parts() as row:
+        position = row // form.points
+        point = coordinates + (position // form.outer * form.points + row % form.points) * len(form.extents)
+        for axis, extent in enumerate(form.extents):
+            index = (point + axis).load().to("i64", spec.is_signed)
+            is_inside = index.compare("ult", extent)
+            _require(is_inside, fault)
+            position = position * extent + is_inside.select(index, 0)
+        copy_run(source + position * form.width, target + row * form.width, form.width)
+
+
+class OffsetSpec(NamedTuple):
+    furthest: Shape  # start, along each axis that is given one
+    strides: Shape
+    element: str
+    clamps: bool
+
+
+def _takes_overwrite(node: Node, form: Overwrite) -> bool:
+    return moves_numbers(node, form) and operand(node, 2).dtype.kind == "i"
+
+
+@lowers(Overwrite, accepts=_takes_overwrite, may_fault=True)
+def lower_overwrite(program: Program, node: Node, form: Overwrite) -> None:
+    x, part, starts = (operand(node, position) for position in range(3))
+    element, strides, offsets = raw_element(x), plain_strides(x.shape), Buffer(16)
+    furthest = tuple(whole - size for whole, size in zip(x.shape, part.shape, strict=True))
+    spec = OffsetSpec(furthest[: starts.size], strides, raw_element(starts), form.clamps)
+    program.call(part_offset, spec, program.tensor(starts), offsets, program.fault_flag(node, starts))
+    target = Strided(program.tensor(node.outputs[0]), strides)
+    add_copy(program, element, x.shape, Strided(program.tensor(x), strides), target)
+    add_copy(
+        program,
+        element,
+        part.shape,
+        Strided(program.tensor(part), plain_strides(part.shape)),
+        target,
+        offsets,
+    )
+
+
+def part_offset(f: Function, spec: OffsetSpec) -> None:
+    starts, offsets, fault = map(f.argument, (spec.element, "i64", "i8"))
+    offset = f.index(0)
+    for axis, furthest in enumerate(spec.furthest):
+        start = (starts + axis).load().to("i64")
+        if not spec.clamps:
+            _require(start.compare("ule", furthest), fault)
+        offset += start.clip(0, furthest) * spec.strides[axis]
+    offsets.store(f.vector([f.index(0), offset]))
+
+
+class UnpoolSpec(NamedTuple):
+    form: Unpool
+    shape: Shape  # of the input
+
+
+@lowers(Unpool, may_fault=True)
+def lower_unpool(program: Program, node: Node, form: Unpool) -> None:
+    x, places, output = operand(node), operand(node, 1), node.outputs[0]
+    buffers = *map(program.tensor, (x, places, output)), program.fault_flag(node, places)
+    program.call(unpool, UnpoolSpec(form, x.shape), *buffers, parts=x.shape[0], cycles=8 * x.size)
+
+
+def unpool(f: Function, spec: UnpoolSpec) -> None:
+    (height, width), (stride_h, stride_w), (top, left) = spec.form.size, spec.form.stride, spec.form.before
+    _, rows, columns, channels = spec.shape
+    size = math.prod(spec.shape[1:]) * height * width
+    source, places, target, fault = map(f.argument, ("float", "float", "float", "i8"))
+    with f.parts() as image:
+        canvas, lanes = target + image * size, run_lanes(target, size)
+        for start in covering(f, size, lanes):
+            (canvas + start).store(f.constant("float", 0, lanes))
+        with f.loop(0, rows) as row, f.loop(0, columns) as column:
+            for channel in indices(f, channels):
+                at = ((image * rows + row) * columns + column) * channels + channel
+                place = (places + at).load()
+                place = place.like(-_FURTHEST_PLACE).max(place).min(_FURTHEST_PLACE).to("i64")
+                sign = place >> 63
+                down = (place ^ sign) // width ^ sign  # floored
+                y, x = row * stride_h - top + down, column * stride_w - left + place - down * width
+                is_inside = y.compare("ult", rows * height) & x.compare("ult", columns * width)
+                _require(is_inside, fault)
+                with f.when(is_inside):
+                    (canvas + ((y * (columns * width) + x) * channels + channel)).store((source + at).load())

@@ -1,0 +1,31 @@
+"""How tensors in plain layout look to generated code."""
+
+from __future__ import annotations
+
+import math
+
+from tflrun.prepare import Form, Operand, Shape
+from tflrun.prepare.node import Node
+
+
+def operand(node: Node, position: int = 0) -> Operand:
+    """One that the operator's definition requires."""
+    tensor = node.inputs[position]
+    assert tensor is not None
+    return tensor
+
+
+def plain_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def is_movable(tensor: Operand) -> bool:
+    return not tensor.dtype.hasobject and tensor.dtype.itemsize in (1, 2, 4, 8)
+
+
+def moves_numbers(node: Node, form: Form) -> bool:
+    return all(map(is_movable, node.outputs))
+
+
+def raw_element(tensor: Operand) -> str:
+    return f"i{8 * tensor.dtype.itemsize}"

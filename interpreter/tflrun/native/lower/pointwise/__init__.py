@@ -1,0 +1,1 @@
+"""Element-wise operators, reductions and normalisations."""

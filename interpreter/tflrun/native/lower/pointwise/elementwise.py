@@ -1,0 +1,191 @@
+"""Element-wise operators. A chain of them is one loop, whose intermediate values stay in registers."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from tflparse.dtypes import integer_range
+from tflrun.forms.pointwise import (
+    Cast,
+    Comparison,
+    Dequantize,
+    FloatMap,
+    IntegerMap,
+    Quantize,
+    QuantizedLeak,
+    QuantizedProduct,
+    QuantizedSquare,
+    Requantize,
+    Select,
+)
+from tflrun.native.codegen.elements import ELEMENTS, widened
+from tflrun.native.codegen.emit import Function, Value
+from tflrun.native.codegen.float_math import FUNCTIONS
+from tflrun.native.codegen.integer_math import INTEGER_FUNCTIONS, cast
+from tflrun.native.codegen.loops import LoopNest, load_strided, sweep
+from tflrun.native.codegen.requantize import (
+    ScalarRequantization,
+    can_requantize,
+    multiply,
+    requantize,
+    round_half_away,
+)
+from tflrun.native.lower.pointwise.broadcasting import broadcast_nest
+from tflrun.native.lower.program import Program
+from tflrun.native.lower.registry import lowers
+from tflrun.numerics.requantize import Requantization
+from tflrun.prepare import Operand
+from tflrun.prepare.node import Node
+
+_LONGEST_CHAIN = 12
+_OTHER_CYCLES = 6  # for one vector, of all but the float functions
+_PREDICATES = {
+    # For integers, and for floats.
+    "EQUAL": ("eq", "oeq"),
+    "NOT_EQUAL": ("ne", "une"),
+    "LESS": ("slt", "olt"),
+    "LESS_EQUAL": ("sle", "ole"),
+    "GREATER": ("sgt", "ogt"),
+    "GREATER_EQUAL": ("sge", "oge"),
+}
+
+
+class LinkSpec(NamedTuple):
+    """An operator in a chain."""
+
+    form: Any  # with a Rescale for each Requantization
+    operands: tuple[int | None, ...]  # each a source of the chain, or None for the result of the link before
+    type: str
+
+
+class ChainSpec(NamedTuple):
+    nest: LoopNest  # over the sources and then the output
+    source_types: tuple[str, ...]
+    links: tuple[LinkSpec, ...]
+
+
+def _float_map(form: FloatMap, type: str, *operands: Value) -> Value:
+    alpha = [operands[0].like(form.alpha)] if form.function == "LEAKY_RELU" else []
+    return FUNCTIONS[form.function][0](*operands, *alpha).clip(form.low, form.high)
+
+
+def _quantize(form: Quantize, type: str, x: Value) -> Value:
+    low, high = (bound - form.zero_point for bound in integer_range(type))
+    steps = x.like(low).max(round_half_away(x / form.scale)).min(high)  # NaN becomes the lowest
+    return steps.to("i32") + form.zero_point
+
+
+def _dequantize(form: Dequantize, type: str, x: Value) -> Value:
+    return (x - form.zero_point).to("float") * form.scale
+
+
+def _product(form: Any, type: str, a: Value, b: Value) -> Value:
+    return requantize((a - form.zero_points[0]) * (b - form.zero_points[1]), form.requantization)
+
+
+def _square(form: Any, type: str, *operands: Value) -> Value:
+    sides = zip(operands, form.zero_points, form.multipliers, form.shifts, strict=True)
+    a, b = (multiply(x - zero_point << form.left_shift, *by) for x, zero_point, *by in sides)
+    difference = a - b
+    return requantize(difference * difference, form.requantization)
+
+
+def _leak(form: Any, type: str, x: Value, alpha: Value) -> Value:
+    x, alpha = x - form.zero_points[0], alpha - form.zero_points[1]
+    return x.compare("slt", 0).select(requantize(x * alpha, form.negative), requantize(x, form.positive))
+
+
+def _requantize(form: Any, type: str, x: Value) -> Value:
+    by = form.requantization
+    scaled = multiply(x - form.zero_point, by.multiplier, by.shift)
+    return scaled.intrinsic("sadd.sat", by.zero_point).clip(by.low, by.high)
+
+
+_EMITTERS: dict[type, Any] = {
+    FloatMap: _float_map,
+    Comparison: lambda form, _, a, b: a.compare(_PREDICATES[form.name][a.is_real], b).to("i32", signed=False),
+    Select: lambda form, _, condition, a, b: condition.compare("ne", 0).select(a, b),
+    Quantize: _quantize,
+    Dequantize: _dequantize,
+    QuantizedProduct: _product,
+    QuantizedSquare: _square,
+    QuantizedLeak: _leak,
+    Requantize: _requantize,
+    IntegerMap: lambda form, _, *operands: INTEGER_FUNCTIONS[form.function](*operands),
+    Cast: lambda form, type, x: cast(x, type),
+}
+
+
+def _accepts(node: Node, form: Any) -> bool:
+    if not all(x.type in ELEMENTS for x in (*node.inputs, *node.outputs) if x):
+        return False
+    if isinstance(form, FloatMap | IntegerMap):
+        return form.function in (FUNCTIONS if isinstance(form, FloatMap) else INTEGER_FUNCTIONS)
+    if isinstance(form, Requantize):
+        return bool(form.requantization.shift[0] <= 30)
+    return all(can_requantize(field) for field in vars(form).values() if isinstance(field, Requantization))
+
+
+@lowers(*_EMITTERS, accepts=_accepts)
+def lower_chain(program: Program, node: Node, form: Any) -> None:
+    sources: dict[int, Operand] = {}
+    links = []
+    previous = None
+    for member in _chain_from(program, node):
+        operands = [x for x in member.inputs if x]
+        sources.update((x.id, x) for x in operands if x.id != previous)
+        slots = tuple(None if x.id == previous else [*sources].index(x.id) for x in operands)
+        output = member.outputs[0]
+        links.append(LinkSpec(_plain(member.kernel.form), slots, output.type))
+        previous = output.id
+        program.absorb(member)
+
+    tensors = [*sources.values(), output]
+    # Wider vectors give the CPU independent work, but requantisation is written for one register.
+    is_wide = not any(
+        isinstance(field, ScalarRequantization) for link in links for field in vars(link.form).values()
+    )
+    nest, buffers = broadcast_nest(program, tensors, program.cpu.lanes * (2 if is_wide else 1))
+    cycles = sum(
+        FUNCTIONS[link.form.function][1] if isinstance(link.form, FloatMap) else _OTHER_CYCLES
+        for link in links
+    )
+    program.call(
+        chain,
+        ChainSpec(nest, tuple(x.type for x in sources.values()), tuple(links)),
+        *buffers,
+        parts=nest.parts,
+        cycles=(cycles + len(tensors)) * output.size // program.cpu.lanes,
+    )
+
+
+def _chain_from(program: Program, first: Node) -> list[Node]:
+    members, output = [first], first.outputs[0]
+    while len(members) < _LONGEST_CHAIN and (node := program.sole_consumer(output)):
+        if type(node.kernel.form) not in _EMITTERS or node.outputs[0].shape != output.shape:
+            break
+        if not all(x.id == output.id or program.is_ready(x) for x in node.inputs if x):
+            break
+        members.append(node)
+        output = node.outputs[0]
+    return members
+
+
+def _plain(form: Any) -> Any:
+    plain = {
+        name: ScalarRequantization.of(x) for name, x in vars(form).items() if isinstance(x, Requantization)
+    }
+    return form.replace(**plain)
+
+
+def chain(f: Function, spec: ChainSpec) -> None:
+    nest, types = spec.nest, spec.source_types
+    pointers = [f.argument(ELEMENTS[name]) for name in (*types, spec.links[-1].type)]
+    for *sources, target in sweep(f, nest, pointers):
+        values: dict[int | None, Value] = {
+            slot: widened(load_strided(source, nest.lanes, nest.steps[slot]), types[slot])
+            for slot, source in enumerate(sources)
+        }
+        for form, slots, result_type in spec.links:
+            values[None] = _EMITTERS[type(form)](form, result_type, *(values[slot] for slot in slots))
+        target.store(values[None].to(target.element))

@@ -1,0 +1,117 @@
+"""Functions of a byte, by table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from operator import or_, xor
+from typing import NamedTuple
+
+import numpy as np
+
+from tflrun.forms.pointwise import Lookup, QuantizedProduct
+from tflrun.native.codegen.emit import Function, Pointer, Value, element_of
+from tflrun.native.codegen.loops import LoopNest, sweep
+from tflrun.native.cpu import Cpu
+from tflrun.native.lower.operands import operand
+from tflrun.native.lower.program import Buffer, Program
+from tflrun.native.lower.registry import lowers
+from tflrun.prepare import Array
+from tflrun.prepare.node import Node
+
+
+class LookupSpec(NamedTuple):
+    nest: LoopNest  # over the source and the target
+    element: str  # of the table
+    offset: int  # into the target
+
+
+@lowers(Lookup)
+def lower_lookup(program: Program, node: Node, form: Lookup) -> None:
+    x, table, output = operand(node, form.position), form.table(), node.outputs[0]
+    while following := program.sole_consumer(output):
+        known = {x.id: np.arange(256, dtype=np.uint8).view(x.dtype), output.id: table}
+        if (composed := _composed(following, known)) is None:
+            break
+        table, output = composed, following.outputs[0]
+        program.absorb(following)
+    source, target = program.tensor(x), program.tensor(output)
+    add_lookup(program, table, source, target, 1, output.size, output.size)
+
+
+def _composed(node: Node, tables: dict[int, Array]) -> Array | None:
+    """The node's table, if it reads only tensors that have one. So `x * logistic(x)` is a single look-up."""
+    form = node.kernel.form
+    if isinstance(form, Lookup):
+        return form.table()[tables[operand(node, form.position).id].view(np.uint8)]
+    if isinstance(form, QuantizedProduct) and all(x and x.id in tables for x in node.inputs):
+        a, b = (tables[operand(node, side).id].astype(np.int64) - form.zero_points[side] for side in (0, 1))
+        return form.requantization(a * b)
+    return None
+
+
+def add_lookup(
+    program: Program,
+    table: Array,
+    source: Buffer,
+    target: Buffer,
+    rows: int,
+    width: int,
+    pitch: int,
+    offset: int = 0,
+) -> None:
+    """Look up all of `source`. In `target`, rows start at `offset` and are `pitch` elements apart."""
+    lanes = _shuffle_width(program.cpu) if table.itemsize == 1 else 1
+    nest = LoopNest.of((rows, width), [(width, 1), (pitch, 1)], lanes)
+    if nest.lanes < lanes:
+        nest = nest._replace(lanes=1)
+    spec = LookupSpec(nest, element_of(table.dtype), offset)
+    program.call(lookup, spec, Buffer.of(table), source, target, parts=nest.parts, cycles=rows * width)
+
+
+def _shuffle_width(cpu: Cpu) -> int:
+    return 16 if cpu.architecture == "aarch64" else 32 if "+avx2" in cpu.features else 1
+
+
+def lookup(f: Function, spec: LookupSpec) -> None:
+    table, lanes = f.argument(spec.element), spec.nest.lanes
+    pointers = f.argument("i8"), f.argument(spec.element) + spec.offset
+    look_up = {1: _by_loads, 16: _by_arm_tables, 32: _by_x86_shuffles}[lanes](table)
+    for source, target in sweep(f, spec.nest, pointers):
+        target.store(look_up(source.load(lanes)))
+
+
+def _by_loads(table: Pointer) -> Callable[[Value], Value]:
+    return lambda x: (table + x.to("i64", signed=False)).load()
+
+
+def _by_arm_tables(table: Pointer) -> Callable[[Value], Value]:
+    """TBL reads 64 entries from four registers, and gives 0 beyond them."""
+    rows = [(table + start).load(16) for start in range(0, 256, 16)]
+
+    def quarter(x: Value, index: int) -> Value:
+        entries = rows[4 * index : 4 * index + 4]
+        return x.f.call("llvm.aarch64.neon.tbl4.v16i8", "i8", 16, *entries, x - 64 * index)
+
+    return lambda x: reduce(or_, (quarter(x, index) for index in range(4)))
+
+
+def _by_x86_shuffles(table: Pointer) -> Callable[[Value], Value]:
+    """PSHUFB reads 16 entries, and gives 0 for a negative index.
+
+    So in its half of the table a byte finds something in every row up to its own. Each row is stored as its
+    difference from the one before, and the differences add up to the entry.
+    """
+    rows = [(table + start).load(16) for start in range(0, 256, 16)]
+    differences = [row ^ rows[index - 1] if index % 8 else row for index, row in enumerate(rows)]
+    differences = [row.join(row) for row in differences]
+
+    def look_up(x: Value) -> Value:
+        found = []
+        for position, half in (x, differences[:8]), (x ^ 128, differences[8:]):
+            for row in half:
+                found.append(x.f.call("llvm.x86.avx2.pshuf.b", "i8", 32, row, position))
+                position = position.intrinsic("ssub.sat", 16)
+        return reduce(xor, found)
+
+    return look_up

@@ -1,0 +1,129 @@
+"""Sums, means and extremes along any axes, and the positions of extremes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from operator import floordiv
+from typing import NamedTuple
+
+import numpy as np
+
+from tflrun.forms.pointwise import ArgExtreme, Reduce
+from tflrun.native.codegen.elements import ELEMENTS
+from tflrun.native.codegen.emit import Function, Pointer, Value, element_of
+from tflrun.native.codegen.loops import LoopAxis, LoopNest, merged_axes, sweep
+from tflrun.native.codegen.reducer import Reducer
+from tflrun.native.codegen.requantize import ScalarRequantization, can_requantize, requantize
+from tflrun.native.lower.operands import operand, plain_strides
+from tflrun.native.lower.program import Program
+from tflrun.native.lower.registry import lowers
+from tflrun.numerics.fixed_point import INT32_MAX
+from tflrun.prepare import Operand, Shape
+from tflrun.prepare.node import Node
+
+_FIRST = Reducer.of("min", "INT32")
+
+
+class ReduceSpec(NamedTuple):
+    kept: LoopNest  # over the source and the target
+    reduced: tuple[LoopAxis, ...]
+    reducer: Reducer
+    is_mean: bool
+    zero_point: int
+    rescale: ScalarRequantization | None
+
+
+class ArgExtremeSpec(NamedTuple):
+    kept: LoopNest
+    size: int  # of the axis that is searched
+    stride: int
+    reducer: Reducer
+    element: str  # of the positions
+
+
+@lowers(Reduce, accepts=lambda _, form: form.requantization is None or can_requantize(form.requantization))
+def lower_reduce(program: Program, node: Node, form: Reduce) -> None:
+    x, reducer = operand(node), _reducer(operand(node), form)
+    kept, reduced = _split_axes(program, x, form.axes, reducer)
+    rescale = None if form.requantization is None else ScalarRequantization.of(form.requantization)
+    spec = ReduceSpec(kept, reduced, reducer, form.function == "mean", form.zero_point, rescale)
+    buffers = program.tensor(x), program.tensor(node.outputs[0])
+    program.call(reduce, spec, *buffers, parts=kept.parts, cycles=2 * x.size // program.cpu.lanes)
+
+
+def _split_axes(
+    program: Program, x: Operand, axes: Shape, reducer: Reducer
+) -> tuple[LoopNest, tuple[LoopAxis, ...]]:
+    """The walk over the axes that are kept, and those that are reduced."""
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    strides = plain_strides(x.shape)
+    reduced = merged_axes(tuple(map(floordiv, x.shape, kept)), [strides])
+    # Vectors lie along the last axis, whether that is reduced or kept.
+    lanes = 1 if reduced and reduced[-1].strides == (1,) else reducer.best_lanes(program.cpu.lanes)
+    return LoopNest.of(kept, [strides, plain_strides(kept)], lanes), reduced or (LoopAxis(1, (0,)),)
+
+
+def _reducer(x: Operand, form: Reduce) -> Reducer:
+    reducer = Reducer.of("sum" if form.function == "mean" else form.function, x.type)
+    if math.isfinite(reducer.start):
+        return reducer
+    # LiteRT starts from the last finite number, except when it reduces a whole tensor.
+    last_finite = math.copysign(np.finfo(np.float32).max, reducer.start)
+    return reducer._replace(start=math.nan if len(form.axes) == x.rank else last_finite)
+
+
+def reduce(f: Function, spec: ReduceSpec) -> None:
+    reducer, lanes, terms = spec.reducer, spec.kept.lanes, math.prod(axis.size for axis in spec.reduced)
+
+    def total_of(source: Pointer, axes: Sequence[LoopAxis]) -> Value:
+        if not axes:
+            return reducer.load(source, lanes)
+        (size, (stride,)), *inner = axes
+        if stride == 1:
+            return reducer.of_row(source, size)
+        return reducer.over(f, 0, size, lanes, lambda index: total_of(source + index * stride, inner))
+
+    for source, target in sweep(f, spec.kept, [f.argument(ELEMENTS[reducer.type]) for _ in range(2)]):
+        total = total_of(source, spec.reduced)
+        if spec.rescale:
+            total = requantize(total - spec.zero_point * terms, spec.rescale)
+        target.store((total / terms if spec.is_mean else total).to(target.element))
+
+
+@lowers(ArgExtreme, accepts=lambda node, form: operand(node).shape[form.axis] < INT32_MAX)
+def lower_arg_extreme(program: Program, node: Node, form: ArgExtreme) -> None:
+    x, output, reducer = operand(node), node.outputs[0], Reducer.of(form.function, operand(node).type)
+    kept, ((size, (stride,)),) = _split_axes(program, x, (form.axis,), _FIRST)
+    spec = ArgExtremeSpec(kept, size, stride, reducer, element_of(output.dtype))
+    cycles = 4 * x.size // program.cpu.lanes + output.size
+    program.call(
+        arg_extreme, spec, program.tensor(x), program.tensor(output), parts=kept.parts, cycles=cycles
+    )
+
+
+def arg_extreme(f: Function, spec: ArgExtremeSpec) -> None:
+    """First the extreme, then the least of the positions that hold it."""
+
+    def across(reducer: Reducer, term: Callable[[Value, int], Value]) -> Value:
+        if spec.stride == 1:
+            return reducer.along(f, spec.size, term)
+        return reducer.over(f, 0, spec.size, spec.kept.lanes, lambda index: term(index, spec.kept.lanes))
+
+    def first_extreme(source: Pointer) -> Value:
+        def elements(index: Value, lanes: int) -> Value:
+            return (source + index * spec.stride).load(lanes)
+
+        def matches(index: Value, lanes: int) -> Value:
+            positions = index.to("i32").splat(lanes)
+            if spec.stride == 1 and lanes > 1:
+                positions += f.constants("i32", range(lanes))
+            is_best = elements(index, lanes).compare("oeq" if best.is_real else "eq", best)
+            return is_best.select(positions, INT32_MAX)
+
+        best = across(spec.reducer, elements)
+        return across(_FIRST, matches)
+
+    for source, target in sweep(f, spec.kept, [f.argument(spec.reducer.element), f.argument(spec.element)]):
+        first = first_extreme(source)
+        target.store(first.compare("ne", INT32_MAX).select(first, 0).to(spec.element))

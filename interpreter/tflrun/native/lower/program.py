@@ -1,0 +1,177 @@
+"""A graph, lowered to a list of calls on buffers."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from tflrun.native.codegen.emit import Function, Generator
+from tflrun.native.cpu import Cpu
+from tflrun.native.lower.registry import lowering_of
+from tflrun.prepare import Array, Operand
+from tflrun.prepare.graph import Graph
+from tflrun.prepare.node import Node
+from tflrun.prepare.weights import WeightStore
+
+ALIGNMENT = 64
+# Code may read this many bytes past the end of any buffer, and discard them. It never writes there.
+SLACK = 256
+_LEAST_SHARED = 256  # elements of a plain constant
+
+B = TypeVar("B", bound="Buffer")
+
+
+def aligned_zeros(shape: int | Sequence[int], dtype: Any) -> Array:
+    """An array that compiled code may use: aligned, with slack behind it."""
+    size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + ALIGNMENT + SLACK, np.uint8)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # far quicker than `raw.ctypes.data`
+    return np.ndarray(shape, dtype, raw, -address % ALIGNMENT)
+
+
+class VariableRef(NamedTuple):
+    key: Hashable  # in the model's state
+    tensor: Operand  # gives its shape and type
+    must_exist: bool  # whether it is read before it is written
+
+
+class Buffer:
+    """Memory that calls work on. Unless it is a constant or a variable it is in the arena, from the first
+    call that names it to the last, and holds anything until written."""
+
+    def __init__(self, size: int, data: Array | None = None, variable: VariableRef | None = None) -> None:
+        self.size = size
+        self.data = data
+        self.variable = variable  # exact in size, so without slack
+        self.is_shared = False  # through the model's weight store
+
+    @staticmethod
+    def like(tensor: Operand) -> Buffer:
+        return Buffer(tensor.size * tensor.dtype.itemsize)
+
+    @staticmethod
+    def of(array: Array) -> Buffer:
+        """A constant: a copy of the array in C order. Pass a transposed view to pack weights in one pass."""
+        data = aligned_zeros(array.shape, array.dtype)
+        data[...] = array
+        return Buffer(data.nbytes, data)
+
+
+class KernelCall(NamedTuple):
+    generator: Generator
+    spec: Hashable
+    buffers: tuple[Buffer, ...]
+    parts: int
+    cycles: int
+    scratch: int
+
+
+class Program:
+    """Collects the calls while the nodes are lowered in order."""
+
+    def __init__(self, cpu: Cpu, threads: int, weights: WeightStore) -> None:
+        self.cpu = cpu
+        self.threads = threads  # may guide how work is cut into parts, never the order of a sum
+        self.calls: list[KernelCall] = []
+        self.variables: dict[Hashable, Buffer] = {}
+        self.fault = Buffer(1)
+        self.checks: list[tuple[Node, Buffer, Operand]] = []
+        self.lasting: set[Buffer] = set()  # beside variables, what must not change after a fault
+        self._weights = weights
+
+    def lower(self, graph: Graph, inputs: Sequence[Buffer]) -> list[Buffer]:
+        """Add the calls that run the graph on these buffers, and give those of its outputs."""
+        self.buffers = {x.id: buffer for x, buffer in zip(graph.inputs, inputs, strict=True)}
+        self.memo: dict[Hashable, Any] = {}  # what one lowering has made and others may use again
+        self.graph, self._lowered = graph, set[Node]()
+        for node in graph.nodes:
+            if node not in self._lowered:
+                lowering_of(node).lower(self, node, node.form)
+                self.absorb(node)
+        return [self.tensor(x) for x in graph.outputs]
+
+    def producer(self, tensor: Operand) -> Node | None:
+        return self.graph.producer(tensor)
+
+    def sole_consumer(self, tensor: Operand) -> Node | None:
+        return self.graph.sole_consumer(tensor)
+
+    def is_ready(self, tensor: Operand) -> bool:
+        """Whether a call added now could read the tensor."""
+        producer = self.producer(tensor)
+        return producer is None or producer in self._lowered
+
+    def absorb(self, node: Node) -> None:
+        """Fuse: the calls being added do a later node's work too, so it is not lowered itself."""
+        self._lowered.add(node)
+
+    def tensor(self, tensor: Operand) -> Buffer:
+        """The tensor's elements in plain layout: its own type, in C order."""
+        if tensor.id not in self.buffers:
+            self.buffers[tensor.id] = (
+                self._plain_constant(tensor) if tensor.is_constant else Buffer.like(tensor)
+            )
+        return self.buffers[tensor.id]
+
+    def _plain_constant(self, tensor: Operand) -> Buffer:
+        if tensor.size < _LEAST_SHARED:
+            return Buffer.of(tensor.value)
+        return self.shared(("plain", tensor.constant), lambda: Buffer.of(tensor.value))
+
+    def shared(self, key: Hashable, make: Callable[[], B]) -> B:
+        """A constant that is made once for the model. The key holds all that its bytes depend on."""
+        buffer = self._weights.get(key, make)
+        buffer.is_shared = True
+        return buffer
+
+    def variable(self, key: Hashable, tensor: Operand, must_exist: bool) -> Buffer:
+        """A variable of the model's state, shaped and typed like the tensor."""
+        size = tensor.size * tensor.dtype.itemsize
+        return self.variables.setdefault(key, Buffer(size, variable=VariableRef(key, tensor, must_exist)))
+
+    def state(self, node: Node, tensor: Operand) -> Buffer:
+        """A variable tensor that the node updates in place."""
+        return self.variable((node.op.place[0], tensor.index), tensor, must_exist=True)
+
+    def fault_flag(self, node: Node, checked: Operand) -> Buffer:
+        """A byte that the node's code sets, before it carries on safely, if `checked` holds a bad value.
+
+        After the run, the node's NumPy kernel is given that operand, and raises the error. Meanwhile,
+        calls that touch a variable are passed over.
+        """
+        self.checks.append((node, self.tensor(checked), checked))
+        return self.fault
+
+    def call(
+        self,
+        generator: Generator,
+        spec: Hashable,
+        *buffers: Buffer,
+        parts: int = 1,
+        cycles: int = 0,
+        scratch: int = 0,
+    ) -> None:
+        """Add a call of the function that `generator(f, spec)` writes.
+
+        The generator is a module-level function that depends on nothing but `f.cpu` and `spec`, plain data
+        whose repr is complete: the two key the code cache, and on a hit the generator never runs.
+
+        parts:   pieces of the work that threads may do in any order and grouping, with the same result.
+        cycles:  a rough cost, to tell whether threads pay.
+        scratch: bytes that each thread needs at `f.scratch`.
+        """
+        if self.checks and any(buffer.variable or buffer in self.lasting for buffer in buffers):
+            spec, buffers = (generator.__module__, generator.__name__, spec), (self.fault, *buffers)
+            generator = _unless_faulted
+        self.calls.append(KernelCall(generator, spec, buffers, parts, cycles, scratch))
+
+
+def _unless_faulted(f: Function, wrapped: tuple[str, str, Any]) -> None:
+    module, name, spec = wrapped
+    with f.when(f.argument("i8").load().compare("eq", 0)):
+        getattr(sys.modules[module], name)(f, spec)

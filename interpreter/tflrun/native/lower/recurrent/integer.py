@@ -1,0 +1,164 @@
+"""The int8 LSTM and SVDF."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tflrun.forms.recurrent import CellMath, IntegerLstm, Multiplier, Svdf, SvdfMath
+from tflrun.native.codegen.emit import Function, Pointer, Value
+from tflrun.native.codegen.loops import disjoint_vectors, indices
+from tflrun.native.codegen.reducer import Reducer
+from tflrun.native.codegen.requantize import multiply
+from tflrun.native.lower.movement.copying import copy_run
+from tflrun.native.lower.operands import raw_element
+from tflrun.native.lower.program import Buffer, Program
+from tflrun.native.lower.recurrent.lstm import LstmSpec, blocks, has_own_states
+from tflrun.native.lower.recurrent.matvec import GROUPS, PackedMatrix, packed
+from tflrun.native.lower.registry import lowers
+from tflrun.prepare.node import Node
+
+
+def _fit(*multipliers: Multiplier) -> bool:
+    return all(shift <= 30 for _, shift in multipliers)
+
+
+def _saturated(x: Value, bits: int = 16, zero_point: int = 0) -> Value:
+    limit = 1 << bits - 1
+    return x.clip(-limit - zero_point, limit - 1 - zero_point) + zero_point
+
+
+class IntegerLstmSpec(NamedTuple):
+    layout: LstmSpec
+    math: CellMath
+
+
+def _takes_lstm(node: Node, form: IntegerLstm) -> bool:
+    math = form.arithmetic()[0]
+    return has_own_states(node, form.layer) and _fit(*math.inputs, *math.recurrent, math.added, math.hidden)
+
+
+@lowers(IntegerLstm, accepts=_takes_lstm)
+def lower_integer_lstm(program: Program, node: Node, form: IntegerLstm) -> None:
+    layer, (math, squashes) = form.layer, form.arithmetic()
+    layout, h = LstmSpec.of(layer, program.cpu.lanes), layer.output_state
+    weights, recurrent, biases = (
+        np.stack([x.value for x in operands]) for operands in (layer.weights, layer.recurrent, layer.biases)
+    )
+    for squash in {*squashes} - program.memo.keys():
+        program.memo[squash] = Buffer.of(squash(np.arange(1 << 16).astype(np.int16)).astype(np.int16))
+    program.call(
+        integer_lstm,
+        IntegerLstmSpec(layout, math),
+        *packed(program, weights, biases, layer.input.zero_point),
+        *packed(program, recurrent, 0, h.zero_point),
+        *(program.memo[squash] for squash in squashes),
+        program.tensor(layer.input),
+        program.tensor(node.outputs[0]),
+        *(program.state(node, state) for state in (h, layer.cell_state)),
+        parts=layout.batch,
+        cycles=layout.cycles,
+        scratch=2 * (layout.depth + layout.cells + 2),
+    )
+
+
+def _look_up(table: Pointer, x: Value) -> Value:
+    positions = x & 0xFFFF
+    entries = [(table + positions.lane(lane).to("i64", signed=False)).load() for lane in range(x.lanes)]
+    return x.f.vector(entries).to("i32")
+
+
+def integer_lstm(f: Function, spec: IntegerLstmSpec) -> None:
+    (layout, math), scratch = spec, f.scratch.view("i16")
+    depth, cells = layout.depth, layout.cells
+    weights, recurrent = (
+        PackedMatrix(f, depth, scratch),
+        PackedMatrix(f, cells, scratch + (depth + depth % 2)),
+    )
+    logistic, tanh, cell_tanh = (f.argument("i16") for _ in range(3))
+    source, target, output_state, cell_state = map(f.argument, ("i8", "i8", "i8", "i16"))
+
+    def gate(index: int, fed: Value, recurred: Value) -> Value:
+        total = _saturated(multiply(fed, *math.inputs[index]))
+        total += _saturated(multiply(recurred, *math.recurrent[index]), math.recurrent_bits)
+        return _look_up(tanh if index == 2 else logistic, _saturated(total))
+
+    with f.parts() as sequence:
+        h, c = output_state + sequence * cells, cell_state + sequence * cells
+        for step in indices(f, layout.steps):
+            row = step * layout.step_stride + sequence * layout.batch_stride
+            weights.take(source + row * depth)
+            recurrent.take(h)
+            for start, lanes in blocks(f, cells, layout.block):
+                gates = map(gate, range(GROUPS), weights.sums(start), recurrent.sums(start))
+                admit, forget, candidate, emit = (x.first(lanes) for x in gates)
+                cell = multiply(forget * (c + start).load(lanes).to("i32"), *math.kept)
+                cell = _saturated(cell + _saturated(multiply(admit * candidate, *math.added)))
+                cell = cell.clip(-math.cell_clip, math.cell_clip) if math.cell_clip else cell
+                (c + start).store(cell.to("i16"))
+                hidden = multiply(emit * _look_up(cell_tanh, cell), *math.hidden)
+                (h + start).store(_saturated(hidden, 8, math.zero_point).to("i8"))
+            copy_run(h, target + row * cells, cells)
+
+
+class SvdfSpec(NamedTuple):
+    depth: int
+    filters: int
+    memory: int
+    units: int
+    element: str  # of the state
+    math: SvdfMath
+
+
+@lowers(Svdf, accepts=lambda _, form: _fit(form.math.to_state, form.math.to_output))
+def lower_svdf(program: Program, node: Node, form: Svdf) -> None:
+    (filters, depth), (batch, units), lanes = form.features.shape, node.outputs[0].shape, program.cpu.lanes
+    features = np.zeros((filters + -filters % (GROUPS * lanes), depth), np.int8)
+    features[:filters] = form.features.value
+    groups = features.reshape(-1, GROUPS, lanes, depth).swapaxes(0, 1).reshape(GROUPS, -1, depth)
+    times = form.times.value.reshape(units, -1)
+    bias = (form.bias.value if form.bias else 0) - form.math.state_zero_point * times.sum(1, np.int64)
+    program.call(
+        svdf,
+        SvdfSpec(depth, filters, form.times.shape[1], units, raw_element(form.state), form.math),
+        *packed(program, groups, 0, form.input.zero_point),
+        program.tensor(form.times),
+        Buffer.of(bias.astype(np.int32)),
+        program.tensor(form.input),
+        program.tensor(node.outputs[0]),
+        program.state(node, form.state),
+        parts=batch,
+        cycles=node.kernel.macs // lanes,
+        scratch=4 * len(features) + 2 * (depth + 1),
+    )
+
+
+def svdf(f: Function, spec: SvdfSpec) -> None:
+    depth, filters, memory, units, element, math = spec
+    newest, lanes, span = f.scratch.view("i32"), f.cpu.lanes, filters * memory // units
+    rows = -(-filters // (GROUPS * lanes)) * lanes
+    features = PackedMatrix(f, depth, (newest + rows * GROUPS).view("i16"))
+    times, bias, source, target, state = map(f.argument, (element, "i32", "i8", "i8", element))
+
+    def products(start: Value, lanes: int) -> Value:
+        past, weight = ((x + (unit * span + start)).load(lanes).to("i32") for x in (history, times))
+        return past * weight
+
+    with f.parts() as sequence:
+        history = state + sequence * (filters * memory)
+        features.take(source + sequence * depth)
+        with f.loop(0, rows, lanes) as row:
+            for group, total in enumerate(features.sums(row)):
+                feature = _saturated(multiply(total, *math.to_state), int(element[1:]))
+                (newest + row * GROUPS + group * lanes).store(feature + math.state_zero_point)
+        # Each filter's oldest feature moves to where the filter before it is about to get its newest.
+        for start, count in disjoint_vectors(f, filters * memory - 1, 2 * lanes):
+            (history + start).store((history + start + 1).load(count))
+        for index in indices(f, filters):
+            (history + (index * memory + memory - 1)).store((newest + index).load().to(element))
+        for unit in indices(f, units):
+            (newest + unit).store(Reducer.of("sum", "INT32").along(f, span, products))
+        for start, count in disjoint_vectors(f, units, lanes):
+            scaled = multiply((newest + start).load(count) + (bias + start).load(count), *math.to_output)
+            (target + sequence * units + start).store(_saturated(scaled, 8, math.zero_point).to("i8"))

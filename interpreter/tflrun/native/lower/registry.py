@@ -1,0 +1,66 @@
+"""Finds a form's lowering."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from tflrun.prepare import Form
+from tflrun.prepare.node import Node
+
+Lower = TypeVar("Lower", bound=Callable[..., None])
+
+# The forms that each module lowers. A model imports only the modules that it needs.
+_FORMS = {
+    "linear.convolution": "Convolution Depthwise TransposedConvolution",
+    "linear.matmul": "Dense MatrixProduct",
+    "linear.pooling": "Pool",
+    "movement.indexing": "Gather Overwrite Unpool",
+    "movement.layout": "Alias Views Regroup Concatenate ReadVariable AssignVariable",
+    "movement.padding": "Pad",
+    "movement.resampling": "Take Bilinear",
+    "pointwise.elementwise": "FloatMap IntegerMap Cast Comparison Select Quantize Dequantize Requantize "
+    "QuantizedProduct QuantizedSquare QuantizedLeak",
+    "pointwise.lookup": "Lookup",
+    "pointwise.normalization": "Softmax QuantizedSoftmax L2Normalize",
+    "pointwise.quantized_sum": "QuantizedSum",
+    "pointwise.reductions": "Reduce ArgExtreme",
+    "pointwise.top_k": "TopK",
+    "recurrent.hybrid_lstm": "HybridLstm",
+    "recurrent.integer": "IntegerLstm Svdf",
+    "recurrent.lstm": "Lstm",
+}
+_MODULES = {name: module for module, names in _FORMS.items() for name in names.split()}
+
+
+class Lowering(NamedTuple):
+    lower: Callable[..., None]
+    accepts: Callable[[Node, Any], bool]
+    may_fault: bool
+
+
+_LOWERINGS: dict[type, Lowering] = {}
+
+
+def lowers(
+    *forms: type[Form], accepts: Callable[[Node, Any], bool] = lambda *_: True, may_fault: bool = False
+) -> Callable[[Lower], Lower]:
+    """Register `lower(program, node, form)` for the nodes that `accepts(node, form)` agrees to.
+
+    Only nodes with static shapes, no empty tensor and no variable tensor as output are offered.
+    A lowering that uses `Program.fault_flag` must say `may_fault`.
+    """
+
+    def register(lower: Lower) -> Lower:
+        _LOWERINGS.update(dict.fromkeys(forms, Lowering(lower, accepts, may_fault)))
+        return lower
+
+    return register
+
+
+def lowering_of(node: Node) -> Lowering:
+    form = type(node.form)
+    if form not in _LOWERINGS:
+        importlib.import_module(f"{__package__}.{_MODULES[form.__name__]}")
+    return _LOWERINGS[form]

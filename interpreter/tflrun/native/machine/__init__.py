@@ -1,1 +1,0 @@
-"""From LLVM text to code that can be called: compiling, linking, caching and mapping."""

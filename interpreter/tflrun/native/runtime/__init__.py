@@ -1,0 +1,1 @@
+"""Runs compiled code: its memory, its table of calls and its threads."""
