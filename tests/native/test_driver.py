@@ -121,7 +121,7 @@ def test_threads_never_change_a_result(monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 8)
     rng = np.random.default_rng(0)
     b = Builder()
-    x = b.input([1, 37, 41, 24])
+    x = b.input([1, 73, 41, 24])
     window = {"stride_w": 1, "stride_h": 1}
     for size in (3, 1):
         x = b.add("CONV_2D", x, rng.normal(0, 0.1, (24, size, size, 24)).astype(np.float32), **window)
@@ -130,7 +130,7 @@ def test_threads_never_change_a_result(monkeypatch):
             b.add("DEPTHWISE_CONV_2D", x, rng.normal(0, 0.3, (1, 3, 3, 24)).astype(np.float32), **window),
         )
     b.output(b.add("SOFTMAX", x, beta=1.0))
-    image = rng.normal(size=(1, 37, 41, 24)).astype(np.float32)
+    image = rng.normal(size=(1, 73, 41, 24)).astype(np.float32)
     want = list(load_model(b.build(), backend="native").invoke(image))
     for threads in (2, 3, 7):
         with fenced():
