@@ -9,7 +9,7 @@ import numpy as np
 from tflparse import InputError
 from tflparse.dtypes import integer_range
 from tflrun.numerics import affine
-from tflrun.ops._quantization import channel_parameters
+from tflrun.ops.common.quantization import channel_parameters
 from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.types import FLOAT8, HALVES
 

@@ -13,7 +13,7 @@ import numpy as np
 from tflrun.engine.site import Site
 from tflrun.forms.movement import Alias, Concatenate, Overwrite
 from tflrun.forms.pointwise import IntegerMap
-from tflrun.ops.movement.gather import checked_indices
+from tflrun.ops.common.indices import checked_indices
 from tflrun.prepare import Array, Kernel, Op, Operand
 from tflrun.prepare.node import Node
 from tflrun.prepare.types import INDICES

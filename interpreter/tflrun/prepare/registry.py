@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
+import pkgutil
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from tflrun.prepare.discovery import import_until, modules
 from tflrun.prepare.op import Kernel
 
 Prepare = TypeVar("Prepare", bound=Callable[..., Kernel])
 _PACKAGE = "tflrun.ops"
-_COMMON_FAMILIES = ("linear", "pointwise", "movement")
+# A search imports these first, so that the usual networks pay for no others.
+_MOST_USED = """
+    matmul convolution shape.reshape activations.softmax pooling elementwise.arithmetic quantization
+    reductions.reduce shape.padding shape.joins activations.sigmoids activations.rectifiers shape.slices
+    resize elementwise.unary indexing.gather
+"""
 _VARIADIC = 0x04  # the code flag of a function with *arguments
 
 
@@ -66,12 +71,19 @@ def operator(
 
 
 def find(name: str) -> Definition | None:
-    if name not in _definitions:
-        import_until(lambda: name in _definitions, _PACKAGE, f'"{name}"', first=_COMMON_FAMILIES)
+    modules = _modules()
+    while name not in _definitions and (module := next(modules, None)):
+        importlib.import_module(module)
     return _definitions.get(name)
 
 
 def definitions() -> dict[str, Definition]:
-    for module in modules(_PACKAGE):
+    for module in _modules():
         importlib.import_module(module)
     return dict(_definitions)
+
+
+def _modules() -> Iterator[str]:
+    yield from (f"{_PACKAGE}.{name}" for name in _MOST_USED.split())
+    folders = importlib.import_module(_PACKAGE).__path__
+    yield from (module.name for module in pkgutil.walk_packages(folders, f"{_PACKAGE}."))

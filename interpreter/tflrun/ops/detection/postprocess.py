@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tflrun.numerics.affine import dequantize
-from tflrun.ops._custom_options import flag_option, integer_option, real_option
+from tflrun.ops.common.custom_options import flag_option, integer_option, real_option
 from tflrun.ops.detection._boxes import overlaps
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require

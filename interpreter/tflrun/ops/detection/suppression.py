@@ -7,8 +7,8 @@ import heapq
 import numpy as np
 
 from tflparse import ExecutionError
+from tflrun.ops.common.views import require_single
 from tflrun.ops.detection._boxes import overlaps
-from tflrun.ops.movement._layout import require_single
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import HALVES

@@ -9,16 +9,15 @@ import numpy as np
 
 from tflparse import UnsupportedError
 from tflrun.forms.movement import Gather
-from tflrun.ops._quantization import block_size, is_blockwise, tabled_dequantizer
-from tflrun.ops.indexing.coordinates import flat_positions
-from tflrun.ops.linear._formats import channel_quantization
-from tflrun.ops.movement._layout import sizes_in
-from tflrun.ops.movement.gather import GGML, checked_indices
+from tflrun.ops.common.indices import checked_indices, flat_positions
+from tflrun.ops.common.quantization import block_size, channel_quantization, is_blockwise, tabled_dequantizer
+from tflrun.ops.common.views import sizes_in
+from tflrun.ops.indexing.gather import GGML
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import ANY, BYTES, FLOATS, INDICES, PACKED
 
-Dequantize = Callable[[Array, Array], Array]  # from some rows of a table and their numbers
+_RowDequantizer = Callable[[Array, Array], Array]  # from some rows of a table and their numbers
 
 
 @operator("EMBEDDING_LOOKUP", types=(*ANY, *GGML), typed=1)
@@ -26,7 +25,7 @@ def embedding_lookup(op: Op, ids: Operand, table: Operand) -> Kernel:
     ids.require_type(*INDICES)
     require(table.rank >= 2, f"the table {table} must have at least two axes")
     shape = (*ids.shape, *table.shape[1:])
-    dequantize: Dequantize | None = None
+    dequantize: _RowDequantizer | None = None
     if op.output.type not in FLOATS:
         same_type(table, op.output)
     elif table.type not in (*FLOATS, *GGML):
@@ -45,7 +44,7 @@ def embedding_lookup(op: Op, ids: Operand, table: Operand) -> Kernel:
     return op.result(run, shape, form=form if table.type == op.output.type else None)
 
 
-def _dequantizer(op: Op, table: Operand) -> Dequantize:
+def _dequantizer(op: Op, table: Operand) -> _RowDequantizer:
     stored = table.tensor.quantization
     if is_blockwise(table):
         width = math.prod(table.shape[1:])

@@ -8,7 +8,7 @@ import os
 import numpy as np
 
 from tflrun.numerics.fixed_point import wrap_int32
-from tflrun.ops.movement._layout import sizes_in
+from tflrun.ops.common.views import sizes_in
 from tflrun.ops.random._generators import WORD_BYTES, WORD_WORK, philox, threefry
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require

@@ -12,7 +12,14 @@ from tflrun.numerics.fixed_point import round_half_away, rounding_shift, saturat
 from tflrun.numerics.float_functions import correctly_rounded, logistic
 from tflrun.ops.recurrent._lstm_integer import FixedPointCell, cell_exponent, intermediates
 from tflrun.ops.recurrent._lstm_operands import OUTPUT, LstmOperands
-from tflrun.ops.recurrent._products import Product, Values, check_quantized, integer_product, scaler, scales
+from tflrun.ops.recurrent._products import (
+    LinearMap,
+    Values,
+    check_quantized,
+    integer_product,
+    scaler,
+    scales,
+)
 from tflrun.ops.recurrent._squashing import tabulated
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.checks import require
@@ -69,7 +76,7 @@ class ByteCell(FixedPointCell):
         return self.finish_projection(self.scale_projection(self.projection_bias + self.project(hidden)))
 
 
-def _through_bytes(product: Product, scale: Array, steps: list[Operand], sums: list[Operand]) -> Product:
+def _through_bytes(product: LinearMap, scale: Array, steps: list[Operand], sums: list[Operand]) -> LinearMap:
     zero_points = np.array([[step.zero_point] for step in steps])
     to_bytes, to_sums = scaler(scale / scales(steps)), scaler(scales(steps) / scales(sums))
     return lambda x: to_sums(saturate(to_bytes(product(x)) + zero_points, 8) - zero_points)

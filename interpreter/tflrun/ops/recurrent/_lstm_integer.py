@@ -84,7 +84,7 @@ class FixedPointCell(LstmCell):
 
 
 class IntegerCell(FixedPointCell):
-    """LiteRT's kernel. Layer-normalised gates take their sums' scales from the intermediates."""
+    """LiteRT's kernel. RecurrentLayer-normalised gates take their sums' scales from the intermediates."""
 
     @staticmethod
     def check(op: Op, x: Operand, lstm: LstmOperands) -> None:

@@ -18,7 +18,7 @@ from tflrun.prepare import Array, Operand
 from tflrun.prepare.types import BYTES
 
 Values = Mapping[Operand, Array]
-Product = Callable[[Array], Array]
+LinearMap = Callable[[Array], Array]
 
 
 def check_real_weights(*weights: Operand | None) -> None:
@@ -39,7 +39,7 @@ def real_weights(weights: Operand, values: Values) -> Array:
     return _signed(values[weights]) * weights.scale if weights.type in BYTES else values[weights]
 
 
-def real_product(matrices: Sequence[Operand], values: Values, asymmetric: bool) -> Product:
+def real_product(matrices: Sequence[Operand], values: Values, asymmetric: bool) -> LinearMap:
     """In float32. Against byte weights, each vector is first quantised; a rank-1 matrix is a diagonal."""
     first = matrices[0]
     if len(matrices) > 1 and any(matrix.rank == 1 or matrix.type != first.type for matrix in matrices):
@@ -60,7 +60,7 @@ def real_product(matrices: Sequence[Operand], values: Values, asymmetric: bool) 
     return hybrid
 
 
-def integer_product(matrices: Sequence[Array], type: str, zero_point: int) -> Product:
+def integer_product(matrices: Sequence[Array], type: str, zero_point: int) -> LinearMap:
     """The exact int64 products with vectors of `type`, less their zero point, for weights below 256."""
     low, high = integer_range(type)
     largest = 255 * max(high - zero_point, zero_point - low) * matrices[0].shape[1]
@@ -92,7 +92,7 @@ def scaler(scale: Any, rounding: str = "twice") -> Scaler:
     return Scaler(Requantization.of(rounding, np.minimum(scale, 2.0**30), 0, 0, 0, np.dtype(np.int64)))
 
 
-def _stacked(matrices: Sequence[Array], dtype: type) -> Product:
+def _stacked(matrices: Sequence[Array], dtype: type) -> LinearMap:
     joined: Array = np.concatenate(matrices, dtype=dtype).T
     tail = len(matrices), len(matrices[0])
     return lambda x: x.reshape(-1, len(joined)).dot(joined).reshape(x.shape[:-1] + tail)

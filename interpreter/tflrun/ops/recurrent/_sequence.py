@@ -23,7 +23,7 @@ class Cell(Protocol):
         """The next states, each `[batch, width]`. The first is also the output."""
 
 
-class Layer(NamedTuple):
+class RecurrentLayer(NamedTuple):
     """A cell that has been checked, and is built once its parameters have values."""
 
     build: Callable[[Values], Cell]
@@ -35,7 +35,7 @@ class Layer(NamedTuple):
 
 
 def one_way(
-    op: Op, operands: Sequence[Operand | None], layer: Layer, time_major: bool, form: Any = None
+    op: Op, operands: Sequence[Operand | None], layer: RecurrentLayer, time_major: bool, form: Any = None
 ) -> Kernel:
     """The first operand is the sequence. At rank 2 it is a single step."""
     x = operands[0]
@@ -55,7 +55,7 @@ def both_ways(
     operands: Sequence[Operand | None],
     second: Operand | None,
     weighted: bool,
-    make_layer: Callable[[int, Operand, Operand | None], Layer],
+    make_layer: Callable[[int, Operand, Operand | None], RecurrentLayer],
 ) -> Kernel:
     """`make_layer(direction, input, auxiliary input)` gives the forward layer for 0 and the backward for 1.
 
@@ -95,7 +95,7 @@ def _steps_and_batch(x: Operand, time_major: bool) -> Shape:
 
 
 def _scanner(
-    op: Op, x: Operand, layer: Layer, time_major: bool, backwards: bool = False
+    op: Op, x: Operand, layer: RecurrentLayer, time_major: bool, backwards: bool = False
 ) -> Callable[..., Array]:
     steps, batch = _steps_and_batch(x, time_major)
     for state, width in zip(layer.states, layer.widths, strict=True):
@@ -133,7 +133,7 @@ def _scanner(
     return scan
 
 
-def _cost(x: Operand, layers: Sequence[Layer], time_major: bool) -> dict[str, int]:
+def _cost(x: Operand, layers: Sequence[RecurrentLayer], time_major: bool) -> dict[str, int]:
     steps, batch = _steps_and_batch(x, time_major)
     weights = sum(parameter.size for layer in layers for parameter in layer.parameters if parameter.rank == 2)
     sums = steps * batch * sum(layer.sums for layer in layers)

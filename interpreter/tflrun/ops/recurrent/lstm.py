@@ -12,7 +12,7 @@ from tflrun.ops.recurrent._lstm_bytes import INTERMEDIATE_COUNT, ByteCell
 from tflrun.ops.recurrent._lstm_cell import LstmCell, RealCell
 from tflrun.ops.recurrent._lstm_integer import IntegerCell, MicroCell
 from tflrun.ops.recurrent._lstm_operands import PARAMETER_COUNT, LstmOperands
-from tflrun.ops.recurrent._sequence import Layer, both_ways, one_way
+from tflrun.ops.recurrent._sequence import RecurrentLayer, both_ways, one_way
 from tflrun.ops.recurrent._squashing import Squash
 from tflrun.prepare import Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require
@@ -44,7 +44,7 @@ def bidirectional_lstm(op: Op, x: Operand, *others: Operand | None) -> Kernel:
     states, second, auxiliary = (others[34:36], others[36:38]), others[38], (others[39:43], others[43:])
     require(any(auxiliary[0]) == any(auxiliary[1]), "only one direction has auxiliary weights")
 
-    def layer(way: int, x: Operand, second: Operand | None) -> Layer:
+    def layer(way: int, x: Operand, second: Operand | None) -> RecurrentLayer:
         return _layer(op, x, LstmOperands.of(parameters[way], states[way], auxiliary=auxiliary[way]), second)
 
     return both_ways(op, (x, *others), second, any(auxiliary[0]), layer)
@@ -57,12 +57,12 @@ def _unidirectional(op: Op, x: Operand, others: tuple[Operand | None, ...], time
     return one_way(op, (x, *others), layer, time_major, _form(op, x, lstm, time_major))
 
 
-def _layer(op: Op, x: Operand, lstm: LstmOperands, second: Operand | None = None) -> Layer:
+def _layer(op: Op, x: Operand, lstm: LstmOperands, second: Operand | None = None) -> RecurrentLayer:
     lstm.check_shapes(x, second)
     require(op.options.cell_clip >= 0 and op.options.proj_clip >= 0, "a clip must not be negative")
     cell = _cell_type(op, x, lstm)
     cell.check(op, x, lstm)
-    return Layer(
+    return RecurrentLayer(
         lambda values: cell(op, x, lstm, values),
         parameters=[*lstm.matrices, *lstm.offsets, *lstm.factors],
         states=[lstm.output_state, lstm.cell_state],

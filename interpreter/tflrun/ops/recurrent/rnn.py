@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tflrun.numerics.activation import activation_function
 from tflrun.ops.recurrent._products import Values, check_real_weights, real_product
-from tflrun.ops.recurrent._sequence import Layer, both_ways, one_way
+from tflrun.ops.recurrent._sequence import RecurrentLayer, both_ways, one_way
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import HALVES
@@ -59,7 +59,7 @@ def _layer(
     state: Operand,
     second: Operand | None = None,
     auxiliary: Operand | None = None,
-) -> Layer:
+) -> RecurrentLayer:
     units, depth = bias.size, x.shape[-1]
     require(units and depth, "the layer has no weights")
     bias.require_shape(units)
@@ -70,10 +70,12 @@ def _layer(
     same_type(x, bias, state)
     check_real_weights(weights, recurrent, auxiliary)
     parameters = [bias, weights, recurrent, *filter(None, [auxiliary])]
-    return Layer(lambda values: _Cell(op, values, *parameters), parameters, [state], (units,), units)
+    return RecurrentLayer(
+        lambda values: _RnnCell(op, values, *parameters), parameters, [state], (units,), units
+    )
 
 
-class _Cell:
+class _RnnCell:
     def __init__(self, op: Op, values: Values, bias: Operand, *matrices: Operand) -> None:
         self.bias = values[bias]
         self.activation = activation_function(op.options.fused_activation_function)

@@ -10,8 +10,8 @@ import functools
 import numpy as np
 
 from tflparse import ExecutionError
-from tflrun.ops._custom_options import flag_option, integer_option
-from tflrun.ops.movement._layout import require_single
+from tflrun.ops.common.custom_options import flag_option, integer_option
+from tflrun.ops.common.views import require_single
 from tflrun.ops.signal._memory import Memory
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type

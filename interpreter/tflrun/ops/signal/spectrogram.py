@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tflrun.ops._custom_options import flag_option, integer_option
+from tflrun.ops.common.custom_options import flag_option, integer_option
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import HALVES

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tflparse import UnsupportedError
-from tflrun.ops._custom_options import flag_option, integer_option
+from tflrun.ops.common.custom_options import flag_option, integer_option
 from tflrun.ops.signal._memory import Memory
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tflparse import UnsupportedError
-from tflrun.ops._custom_options import integer_option
+from tflrun.ops.common.custom_options import integer_option
 from tflrun.ops.signal import _kiss_fft
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type

@@ -8,7 +8,7 @@ import numpy as np
 
 from tflrun.numerics.fixed_point import truncating_divide
 from tflrun.numerics.float_functions import logistic
-from tflrun.ops.pointwise._plain import with_remainder_cost
+from tflrun.ops.common.elementwise import with_remainder_cost
 from tflrun.ops.stablehlo._shared import require_unquantized
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape, require, same_type

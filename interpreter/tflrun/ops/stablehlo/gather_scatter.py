@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflrun.ops.indexing.search import sort_work
-from tflrun.ops.movement._layout import replace_axis, strides_of
+from tflrun.ops.common.indices import sort_work
+from tflrun.ops.common.views import replace_axis, strides_of
 from tflrun.ops.stablehlo._shared import (
     CALL_WORK,
     check_variadic,
@@ -27,7 +27,7 @@ from tflrun.prepare.types import ANY, INTEGERS
 _FAR = 1 << 60  # outside any tensor, yet safe to add to
 
 
-class _Windows(NamedTuple):
+class _IndexedWindows(NamedTuple):
     """How the elements of a gather's result, or of a scatter's updates, address the operand."""
 
     vector_axis: int  # of the indices; their rank if each index is a scalar
@@ -37,7 +37,7 @@ class _Windows(NamedTuple):
     spanned: Shape  # the operand's axis for each of those
 
     @staticmethod
-    def of(op: Op, rank: int, indices: Operand, index_map: str, window: str, dropped: str) -> _Windows:
+    def of(op: Op, rank: int, indices: Operand, index_map: str, window: str, dropped: str) -> _IndexedWindows:
         indices.require_type(*INTEGERS)
         axis = op.options.index_vector_dim
         require(0 <= axis <= indices.rank, f"index_vector_dim {axis} is out of range for rank {indices.rank}")
@@ -48,7 +48,7 @@ class _Windows(NamedTuple):
         window_axes = option_axes(op, window, len(batch) + len(spanned))
         ordered = list(window_axes) == sorted(window_axes) and len(window_axes) == len(spanned)
         require(ordered, f"{window} must be {len(spanned)} axes in ascending order")
-        return _Windows(axis, indexed, batch, window_axes, spanned)
+        return _IndexedWindows(axis, indexed, batch, window_axes, spanned)
 
     def shape(self, sizes: Sequence[int]) -> Shape:
         """The result's shape, for windows of these sizes along the spanned axes."""
@@ -78,7 +78,9 @@ class _Windows(NamedTuple):
 @operator("STABLEHLO_GATHER", types=ANY)
 def gather(op: Op, x: Operand, indices: Operand) -> Kernel:
     same_type(x, op.output)
-    windows = _Windows.of(op, x.rank, indices, "start_index_map", "offset_dims", "collapsed_slice_dims")
+    windows = _IndexedWindows.of(
+        op, x.rank, indices, "start_index_map", "offset_dims", "collapsed_slice_dims"
+    )
     sizes = option_list(op, "slice_sizes", x.rank)
     fits = all(0 <= size <= extent for size, extent in zip(sizes, x.shape, strict=True))
     require(fits, f"slice_sizes {list(sizes)} do not fit in {list(x.shape)}")
@@ -107,7 +109,7 @@ def scatter(op: Op, first: Operand, *others: Operand) -> Kernel:
     require(len(operands) == 2 * count + 1, "each output needs an input and updates")
     check_variadic(op, operands[:count] + operands[count + 1 :], groups=2)
     names = "scatter_dims_to_operand_dims", "update_window_dims", "inserted_window_dims"
-    windows = _Windows.of(op, first.rank, operands[count], *names)
+    windows = _IndexedWindows.of(op, first.rank, operands[count], *names)
     updates = operands[-1]
     updates.require_rank(len(windows.batch) + len(windows.spanned))
     updates.require_shape(*windows.shape(sizes_at(updates.shape, windows.window_axes)))
@@ -132,7 +134,9 @@ def scatter(op: Op, first: Operand, *others: Operand) -> Kernel:
     return op.results(run, [first.shape] * count, work=work, scratch_bytes=64 * updates.size)
 
 
-def _destinations(windows: _Windows, indices: Array, shape: Shape, operand: Shape) -> tuple[Array, Array]:
+def _destinations(
+    windows: _IndexedWindows, indices: Array, shape: Shape, operand: Shape
+) -> tuple[Array, Array]:
     """The flat positions of the updates that land inside the operand, and where they land."""
     targets, inside = np.zeros(shape, np.int64), np.ones(shape, bool)
     for axis, stride in enumerate(strides_of(operand)):

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from tflrun.ops.indexing.coordinates import check_window, clamped_window
-from tflrun.ops.layout.padding import Spread
-from tflrun.ops.movement._layout import require_single, reshaped, sliced, transposed
-from tflrun.ops.movement.joins import concatenated
+from tflrun.ops.common.indices import check_window, clamped_window
+from tflrun.ops.common.joining import concatenated
+from tflrun.ops.common.margins import Spread
+from tflrun.ops.common.views import require_single, reshaped, sliced, transposed
 from tflrun.ops.stablehlo._shared import option_axes, option_list, other_axes
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import normalize_axis, require, same_type

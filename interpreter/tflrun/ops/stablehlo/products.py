@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from tflrun.ops.layout.padding import Spread
+from tflrun.ops.common.margins import Spread
 from tflrun.ops.stablehlo._shared import (
     distinct_axes,
     option_list,

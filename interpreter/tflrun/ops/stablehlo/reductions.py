@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from tflparse import ValidationError
-from tflrun.ops.layout.padding import Spread
-from tflrun.ops.movement._layout import per_axis, require_single
+from tflrun.ops.common.margins import Spread
+from tflrun.ops.common.views import per_axis, require_single
 from tflrun.ops.stablehlo._shared import (
     CALL_WORK,
     Body,

@@ -1,0 +1,1 @@
+"""Activations that are operators of their own."""

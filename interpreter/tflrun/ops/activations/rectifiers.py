@@ -1,0 +1,129 @@
+"""The rectifiers: activations made of straight lines, and HARD_SWISH."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tflparse.dtypes import integer_range
+from tflrun.forms.pointwise import FloatMap, QuantizedLeak
+from tflrun.numerics import float_functions
+from tflrun.numerics.activation import BOUNDS, quantized_bounds
+from tflrun.numerics.affine import to_integers
+from tflrun.numerics.fixed_point import high_multiply, quantize_multiplier, rescale, rounding_shift, saturate
+from tflrun.numerics.requantize import Requantization
+from tflrun.ops.common.elementwise import in_blocks, mapped
+from tflrun.ops.common.quantization import channel_parameters, is_quantized
+from tflrun.ops.common.quantized_kernels import paired, sampled, scale_ratio, tabulated, wide_cost
+from tflrun.ops.common.variants import variant
+from tflrun.prepare import Array, Kernel, Op, Operand, operator
+from tflrun.prepare.checks import broadcast_shape, require, same_type
+from tflrun.prepare.types import BYTES, FLOATS, INDICES, QUANTIZED
+
+
+@operator("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", types=(*FLOATS, *QUANTIZED, *INDICES), widens=True)
+def relu(op: Op, x: Operand) -> Kernel:
+    output = op.output
+    same_type(x, output)
+    if is_quantized(x):
+        ratio, zero_point = scale_ratio(x, output), output.zero_point
+        bounds = quantized_bounds(op.name, output.type, output.scale, zero_point)
+        return variant(op, x) or tabulated(
+            op, x, lambda steps: np.clip(rescale(steps, ratio) + zero_point, *bounds)
+        )
+    low, high = BOUNDS[op.name]
+    if x.dtype.kind == "f":
+        return mapped(op, lambda x: x.clip(low, high), x.shape, FloatMap("IDENTITY", low, high))
+    bottom, top = quantized_bounds(op.name, x.type, np.float32(1), 0)
+    return op.result(lambda x: x.clip(bottom, top if high < np.inf else None), x.shape)
+
+
+def _leak(x: Array, alpha: Array | np.floating) -> Array:
+    """Faster than `np.where`, whose branches the CPU cannot predict."""
+    result = x.clip(-np.inf, 0) * alpha
+    result += x.clip(0, np.inf)
+    return result
+
+
+@operator("LEAKY_RELU", types=(*FLOATS, *QUANTIZED), widens=True)
+def leaky_relu(op: Op, x: Operand) -> Kernel:
+    same_type(x, op.output)
+    alpha = np.float32(op.options.alpha)
+    if x.dtype.kind == "f":
+        form = FloatMap(op.name, alpha=float(alpha))
+        if 0 < alpha <= 1:
+            return mapped(op, lambda x: np.maximum(x, x * alpha), x.shape, form)
+        return mapped(op, lambda x: _leak(x, alpha), x.shape, form)
+    require(np.isfinite(alpha), f"alpha is {alpha}")
+    ratio, slope = scale_ratio(x, op.output), scale_ratio(x, op.output, abs(alpha))
+    sign, zero_point = -1 if alpha < 0 else 1, op.output.zero_point
+
+    def leak(steps: Array) -> Array:
+        return np.where(steps >= 0, rescale(steps, ratio), sign * rescale(steps, slope)) + zero_point
+
+    return variant(op, x) or tabulated(op, x, leak)
+
+
+@operator("PRELU", types=(*FLOATS, *QUANTIZED), widens=True)
+def prelu(op: Op, x: Operand, alpha: Operand) -> Kernel:
+    output, shape = op.output, broadcast_shape(x.shape, alpha.shape)
+    same_type(x, output)
+    if x.dtype.kind == "f":
+        same_type(x, alpha)
+        return mapped(op, _leak, shape)
+    alpha.require_type(*(("INT8", "INT16") if x.type == "INT16" else (x.type,)))
+    alpha_scale, alpha_zero = channel_parameters(alpha, alpha.shape)
+    ratio, slope = scale_ratio(x, output), scale_ratio(x, output, alpha_scale)
+    x_zero, zero_point = x.zero_point, output.zero_point
+
+    def leak(steps: Array, alpha_steps: Array) -> Array:
+        scaled = np.where(steps >= 0, rescale(steps, ratio), rescale(steps * alpha_steps, slope))
+        return to_integers(scaled + zero_point, output.type)
+
+    if np.ndim(alpha_scale) == 0:
+        sides = (
+            Requantization.of("twice", scale, zero_point, *integer_range(output.type), output.dtype)
+            for scale in (ratio, slope)
+        )
+        return paired(op, x, alpha, shape, leak, QuantizedLeak((x_zero, alpha.zero_point), *sides))
+
+    def run(x: Array, alpha: Array) -> Array:
+        return leak(np.subtract(x, x_zero, dtype=np.int64), alpha - alpha_zero)
+
+    return op.result(run, shape, **wide_cost(math.prod(shape)))
+
+
+@operator("HARD_SWISH", types=(*FLOATS, *QUANTIZED), widens=True)
+def hard_swish(op: Op, x: Operand) -> Kernel:
+    same_type(x, op.output)
+    if x.dtype.kind == "f":
+        return mapped(op, in_blocks(float_functions.hard_swish, x.shape), x.shape)
+    return variant(op, x) or fixed_point_hard_swish(op, x, np.float32)
+
+
+def fixed_point_hard_swish(op: Op, x: Operand, precision: type[np.floating]) -> Kernel:
+    """In 16-bit arithmetic, with multipliers from scales divided in `precision`."""
+    fine_scale, zero_point = precision(x.scale) / 128, op.output.zero_point
+    multiplier, shift = _multiplier_int16(fine_scale / op.output.scale)
+    if x.type not in BYTES or shift > 0:  # LiteRT has no kernel for these
+        return sampled(op, x, float_functions.hard_swish)
+    gate_multiplier, gate_shift = _multiplier_int16(fine_scale / np.float32(3 / 32768))
+
+    def swish(steps: Array) -> Array:
+        fine = steps << 7
+        # The gate runs from -1 at -3 to 1 at 3, in Q0.15. One bit of a left shift follows the product.
+        if gate_shift > 0:
+            gate = high_multiply(saturate(fine << min(gate_shift - 1, 16), 16), gate_multiplier, 16)
+            gate = saturate(gate << 1, 16)
+        else:
+            gate = rounding_shift(high_multiply(fine, gate_multiplier, 16), -gate_shift)
+        product = ((gate + 32768) >> 1) * high_multiply(fine, multiplier, 16)
+        return rounding_shift(np.sign(product) * (abs(product) >> 15), -shift) + zero_point
+
+    return tabulated(op, x, swish)
+
+
+def _multiplier_int16(real: np.floating) -> tuple[int, int]:
+    multiplier, shift = map(int, quantize_multiplier(real))
+    return min(max((multiplier + (1 << 15)) >> 16, 0), 32767), shift

@@ -1,0 +1,79 @@
+"""The smooth activations."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflrun.forms.pointwise import FloatMap
+from tflrun.numerics import float_functions, transcendental
+from tflrun.numerics.fixed_point import power_of_two
+from tflrun.numerics.float_functions import correctly_rounded, from_c_library
+from tflrun.ops.common.elementwise import in_blocks, mapped
+from tflrun.ops.common.quantized_kernels import require_quantization, sampled, tabulated
+from tflrun.ops.common.variants import variant
+from tflrun.prepare import Kernel, Op, Operand, operator
+from tflrun.prepare.checks import same_type
+from tflrun.prepare.types import BYTES, FLOATS, QUANTIZED
+
+
+@operator("LOGISTIC", types=(*FLOATS, *QUANTIZED), widens=True)
+def logistic(op: Op, x: Operand) -> Kernel:
+    same_type(x, op.output)
+    if x.dtype.kind == "f":
+        return mapped(op, in_blocks(float_functions.logistic, x.shape), x.shape)
+    if x.type in BYTES:
+        require_quantization(op.output, 1 / 256, op.output.zero_point)
+        return variant(op, x) or sampled(
+            op, x, lambda x: float_functions.logistic(x, correctly_rounded(np.exp))
+        )
+    require_quantization(op.output, 1 / 32768, 0)
+    multiplier, shift = _table_multiplier(x.scale, (-12,))
+    return variant(op, x) or tabulated(
+        op, x, lambda steps: transcendental.logistic_int16(steps, multiplier, shift)
+    )
+
+
+@operator("TANH", types=(*FLOATS, *QUANTIZED), widens=True)
+def tanh(op: Op, x: Operand) -> Kernel:
+    same_type(x, op.output)
+    if x.dtype.kind == "f":
+        return mapped(op, np.tanh, x.shape)
+    if x.type in BYTES:
+        return variant(op, x) or sampled(op, x, correctly_rounded(np.tanh))
+    require_quantization(op.output, 1 / 32768, 0, tolerance=7e-4)
+    multiplier, shift = _table_multiplier(x.scale, (-12, -11))
+    return variant(op, x) or tabulated(
+        op, x, lambda steps: transcendental.tanh_int16(steps, multiplier, shift)
+    )
+
+
+def _table_multiplier(scale: np.float32, plain_exponents: tuple[int, ...]) -> tuple[int, int]:
+    """The 15-bit multiplier and the shift from an int16 input to the steps of the sigmoid table."""
+    exponent = power_of_two(scale)
+    if exponent is not None and exponent in plain_exponents:
+        return 0, exponent + 12
+    multiplier, shift = min(float(scale) * 4096 * 3, 2.0**31), 0
+    while multiplier <= 32767 / 2 and shift <= 30:
+        multiplier, shift = multiplier * 2, shift + 1
+    return max(int(multiplier), 1), shift
+
+
+@operator("ELU", types=(*FLOATS, *QUANTIZED), widens=True)
+def elu(op: Op, x: Operand) -> Kernel:
+    same_type(x, op.output)
+    if x.dtype.kind == "f":
+        return mapped(op, in_blocks(float_functions.elu, x.shape), x.shape)
+    return variant(op, x) or sampled(op, x, correctly_rounded(float_functions.elu))
+
+
+@operator("GELU", types=(*FLOATS, *QUANTIZED), widens=True)
+def gelu(op: Op, x: Operand) -> Kernel:
+    same_type(x, op.output)
+    if x.dtype.kind == "f":
+        if op.options.approximate:
+            return mapped(op, in_blocks(float_functions.gelu_tanh, x.shape), x.shape, FloatMap("GELU_TANH"))
+        return mapped(op, in_blocks(float_functions.gelu, x.shape), x.shape)
+    # Many C libraries do not round these two correctly, and their last bit can move an int16 sample.
+    if op.options.approximate:
+        return sampled(op, x, lambda x: float_functions.gelu_tanh(x, from_c_library("tanhf")))
+    return sampled(op, x, lambda x: float_functions.gelu_by_definition(x, from_c_library("erfcf")))

@@ -1,0 +1,215 @@
+"""A layer is a product of input and weights, a bias and an activation. This adds the number format."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tflparse import ValidationError
+from tflparse.dtypes import integer_range
+from tflrun.forms.linear import FloatMath, HybridMath, Math
+from tflrun.numerics import greatest
+from tflrun.numerics.activation import BOUNDS
+from tflrun.numerics.epilogue import Epilogue, float_epilogue, integer_epilogue
+from tflrun.numerics.hybrid import quantize_rows
+from tflrun.ops.common.contractions import Contraction
+from tflrun.ops.common.layer_formats import dequantizer, integer_math
+from tflrun.ops.common.quantization import channel_quantization, is_blockwise
+from tflrun.prepare import Array, Kernel, Op, Operand, Shape
+from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.types import BYTES, FLOATS, PACKED, QUANTIZED
+
+LAYER_TYPES = (*FLOATS, *QUANTIZED)
+
+
+class DynamicRange(NamedTuple):
+    """How a float input is quantised at run time, should the weights be integers."""
+
+    asymmetric: bool = True
+    scale_shape: Shape | None = None  # its scales, as they broadcast to the output; by default, per image
+    weight_scale_first: bool = False
+
+
+class WeightedLayer(NamedTuple):
+    op: Op
+    x: Operand
+    weights: Operand
+    bias: Operand | None
+    contraction: Contraction
+    activation: str = "NONE"
+    axis: int = 0  # of the weights' output channels
+    dynamic_range: DynamicRange = DynamicRange()
+    unshuffle: Callable[[Array], Array] | None = None  # for weights that are stored in another order
+
+    def kernel(
+        self, form: Callable[[Math], Any] | None = None, operands: Callable[..., Any] | None = None
+    ) -> Kernel:
+        """`operands` gives the input, the weights and the bias, if the operator's arrays are not those."""
+        op, contraction, bias = self.op, self.contraction, self.bias
+        size, channels = math.prod(contraction.shape), contraction.shape[-1]
+        if bias is not None and bias.size != channels:
+            raise ValidationError(f"the bias {bias} has {bias.size} values for {channels} channels")
+        run, arithmetic, internals = _number_format(self)(self)
+        if not size:
+            return op.result(lambda *_: np.empty(contraction.shape, op.output.dtype), contraction.shape)
+        return op.result(
+            _taking(run, operands),
+            contraction.shape,
+            form=form(arithmetic) if form and arithmetic and self.x.size and not self.unshuffle else None,
+            macs=size * contraction.depth if contraction.macs is None else contraction.macs,
+            work=contraction.work,
+            scratch_bytes=8 * contraction.scratch_elements,
+            internals=internals and _taking(internals, operands),
+        )
+
+    def packed(self, pack: Callable[..., Any]) -> Callable[..., Any]:
+        return self.op.precompute(pack, self.weights, self.bias, key=self.contraction.layout)
+
+    def channels_first(self, weights: Array) -> Array:
+        if self.unshuffle:
+            weights = self.unshuffle(weights)
+        return weights.transpose(self.axis, *(axis for axis in range(weights.ndim) if axis != self.axis))
+
+
+class _Arithmetic(NamedTuple):
+    run: Callable[..., Array]
+    math: Math | None
+    internals: Callable[..., dict[str, Array]] | None = None
+
+
+def _taking(function: Callable[..., Any], operands: Callable[..., Any] | None) -> Callable[..., Any]:
+    return function if operands is None else lambda *arrays: function(*operands(*arrays))
+
+
+def _number_format(layer: WeightedLayer) -> Callable[[WeightedLayer], _Arithmetic]:
+    op, x, weights = layer.op, layer.x, layer.weights
+    if x.type in QUANTIZED:
+        return _integer
+    stored, result = x.tensor.type, op.output.tensor.type  # half types appear as FLOAT32
+    require(stored == result, f"tensor {op.output} is {result}, but must be {stored} like {x}")
+    if weights.dtype == x.dtype:
+        return _float
+    x.require_type("FLOAT32")
+    weights.require_type("FLOAT32", *BYTES, *PACKED)
+    # Circle dequantises the weights and leaves the input alone.
+    return _float if op.runtime.format == "circle" else _hybrid
+
+
+def _bias_and_activation(layer: WeightedLayer) -> Callable[[Array | None], Epilogue]:
+    if layer.bias is None:
+        return lambda _: float_epilogue(None, layer.activation)
+    if layer.bias.quantization is None:
+        same_type(layer.x, layer.bias)
+    real = dequantizer(layer.op, layer.bias, 0)
+    return lambda bias: float_epilogue(None if bias is None else real(bias).ravel(), layer.activation)
+
+
+def _float_bounds(layer: WeightedLayer) -> tuple[float, float] | None:
+    """The activation's bounds, if a form can describe the bias and the activation."""
+    plain = layer.x.type == "FLOAT32" and (layer.bias is None or layer.bias.type == "FLOAT32")
+    return BOUNDS.get(layer.activation) if plain else None
+
+
+def _float(layer: WeightedLayer) -> _Arithmetic:
+    real, epilogue = dequantizer(layer.op, layer.weights, layer.axis), _bias_and_activation(layer)
+
+    def pack(weights: Array, bias: Array | None) -> tuple[Array, Epilogue]:
+        return layer.contraction.arrange(real(layer.channels_first(weights))), epilogue(bias)
+
+    packed, multiply = layer.packed(pack), layer.contraction.multiply
+
+    def run(x: Array, weights: Array, bias: Array | None = None) -> Array:
+        matrix, finish = packed(weights, bias)
+        return multiply(x, matrix, 0, finish)
+
+    bounds = _float_bounds(layer)
+    return _Arithmetic(run, FloatMath(*bounds) if bounds and layer.weights.dtype.kind == "f" else None)
+
+
+def _exact_matrix(contraction: Contraction, weights: Array, input_reach: int) -> tuple[Array, int]:
+    """Whole weights, arranged in the narrowest float type that sums them exactly; and the largest sum."""
+    magnitudes = np.abs(weights, dtype=np.float32).reshape(len(weights), -1)
+    reach = input_reach * int(greatest(magnitudes.sum(1, np.float64)))
+    return contraction.arrange(
+        weights.astype(np.float32 if reach <= 1 << 24 else np.float64, copy=False)
+    ), reach
+
+
+def _integer(layer: WeightedLayer) -> _Arithmetic:
+    op, x, weights, bias, contraction = layer[:5]
+    arithmetic = integer_math(op, x, weights, bias, layer.axis, layer.activation)
+    input_zero_point, weight_zero_point = arithmetic.input_zero_point, arithmetic.weight_zero_point
+    requantization = arithmetic.requantization
+    # Where every sum takes the same weights, the input's zero point is a constant that joins the bias.
+    zero = input_zero_point if contraction.uniform else 0
+    subtracted = input_zero_point - zero
+    input_reach = max(abs(zero), *(abs(end - subtracted) for end in integer_range(x.type)))
+
+    def pack(weights: Array, bias: Array | None) -> tuple[Array, Epilogue, Array]:
+        weights = layer.channels_first(weights).astype(np.float32)
+        if np.count_nonzero(weight_zero_point):
+            np.subtract(weights.T, weight_zero_point.astype(np.float32), out=weights.T)
+        offset = np.zeros(len(weights), np.int64) if bias is None else bias.ravel().astype(np.int64)
+        if zero:
+            offset -= zero * weights.reshape(len(weights), -1).sum(1, np.float64).astype(np.int64)
+        matrix, reach = _exact_matrix(contraction, weights, input_reach)
+        return matrix, integer_epilogue(requantization, offset, reach, x.dtype.itemsize == 1), offset
+
+    packed, multiply = layer.packed(pack), contraction.multiply
+
+    def run(x: Array, weights: Array, bias: Array | None = None) -> Array:
+        matrix, finish, _ = packed(weights, bias)
+        return multiply(x - np.float32(subtracted) if subtracted else x, matrix, zero, finish)
+
+    def internals(x: Array, weights: Array, bias: Array | None = None) -> dict[str, Array]:
+        matrix, _, offset = packed(weights, bias)
+        sums = multiply(x - np.float32(subtracted), matrix, zero, lambda sums: sums.astype(np.int64) + offset)
+        return {
+            "accumulator": sums if x.dtype == np.int16 else sums.astype(np.int32),
+            "multiplier": requantization.multiplier.astype(np.int32),
+            "shift": requantization.shift.astype(np.int32),
+        }
+
+    return _Arithmetic(run, arithmetic, internals)
+
+
+def _hybrid(layer: WeightedLayer) -> _Arithmetic:
+    op, x, weights, _, contraction = layer[:5]
+    asymmetric, scale_shape, weight_scale_first = layer.dynamic_range
+    scale_shape = scale_shape or (x.shape[0],) + (1,) * (x.rank - 1)
+    rows = math.prod(scale_shape)
+    # Scales that change along a row cannot wait until it is summed.
+    real = dequantizer(op, weights, layer.axis) if is_blockwise(weights) else None
+    weight_scale = np.ones(1, np.float32) if real else channel_quantization(weights, layer.axis)[0]
+    epilogue = _bias_and_activation(layer)
+
+    def pack(weights: Array, bias: Array | None) -> tuple[Array, Epilogue]:
+        if real:
+            return contraction.arrange(real(layer.channels_first(weights))), epilogue(bias)
+        signed = layer.channels_first(weights).view(np.int8)  # early converters labelled them UINT8
+        return _exact_matrix(contraction, signed, 255 if asymmetric else 127)[0], epilogue(bias)
+
+    packed = layer.packed(pack)
+
+    def run(x: Array, weights: Array, bias: Array | None = None) -> Array:
+        matrix, finish = packed(weights, bias)
+        q, scale, zero_point = quantize_rows(x.reshape(rows, -1), asymmetric)
+        if asymmetric:
+            q -= zero_point
+        sums = contraction.multiply(
+            q.reshape(x.shape), matrix, 0, lambda sums: sums.astype(x.dtype, copy=False)
+        )
+        if weight_scale_first:
+            sums *= weight_scale
+            sums *= scale.reshape(scale_shape)
+        else:
+            sums *= scale.reshape(scale_shape) * weight_scale
+        return finish(sums)
+
+    bounds = _float_bounds(layer)
+    if not bounds or real or weights.dtype.kind == "u":
+        return _Arithmetic(run, None)
+    return _Arithmetic(run, HybridMath(asymmetric, weight_scale, *bounds, weight_scale_first))

@@ -1,0 +1,229 @@
+"""Arithmetic on operands that broadcast."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tflparse import ExecutionError
+from tflrun.forms.pointwise import FloatMap, IntegerMap, QuantizedProduct, QuantizedSquare, QuantizedSum
+from tflrun.numerics import transcendental
+from tflrun.numerics.fixed_point import (
+    bit_length,
+    high_multiply,
+    power_of_two,
+    quantize_multiplier,
+    rounding_shift,
+    truncating_divide,
+)
+from tflrun.numerics.requantize import Requantization
+from tflrun.ops.common.elementwise import activated, binary_shape, mapped, refusing_zero, with_remainder_cost
+from tflrun.ops.common.quantization import is_quantized, quantized_differently
+from tflrun.ops.common.quantized_kernels import (
+    paired,
+    requantization,
+    scale_ratio,
+    through_floats,
+    total_requantization,
+    wide_cost,
+)
+from tflrun.ops.common.variants import variant
+from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
+from tflrun.prepare.checks import broadcast_shape, same_type
+from tflrun.prepare.types import BYTES, COMPLEX, FLOATS, NUMBERS
+
+_POWERS = {2: "POW_2", 3: "POW_3"}  # as in norms and in GELU
+
+_SUMS = {"ADD": np.add, "SUB": np.subtract}
+
+
+@operator("ADD", "SUB", types=(*NUMBERS, *COMPLEX), widens=True)
+def add_or_subtract(op: Op, a: Operand, b: Operand) -> Kernel:
+    shape = binary_shape(op, a, b)
+    if not is_quantized(a):
+        plain_variant = variant(op, a, b, shape) if a.type == "INT32" else None
+        return plain_variant or activated(op, _SUMS[op.name], shape)
+    return variant(op, a, b, shape) or shifted_sum(op, a, b, shape) or rescaled_sum(op, a, b, shape)
+
+
+def sum_form(op: Op, a: Operand, b: Operand) -> QuantizedSum:
+    scales = _CommonScale.of(a, b, 20 if a.type in BYTES else 15)
+    finish = requantization(op.output, scales.unit / op.output.scale, op.options.fused_activation_function)
+    sign, zero_points = 1 if op.name == "ADD" else -1, (a.zero_point, b.zero_point)
+    return QuantizedSum(sign, scales.left_shift, zero_points, scales.multipliers, scales.shifts, finish)
+
+
+def rescaled_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
+    form, combine = sum_form(op, a, b), _SUMS[op.name]
+    return paired(op, a, b, shape, lambda a, b: form.requantization(combine(*_align(form, a, b))), form)
+
+
+def shifted_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
+    """Where int16 operands need only a right shift of one of them, LiteRT does that, and so rounds sooner."""
+    # The option's default is true, but LiteRT reads it as false when the whole table is missing.
+    if not (a.type == "INT16" and op.operator.options_type and op.options.pot_scale_int16):
+        return None
+    left, right, output = (power_of_two(x.scale) for x in (a, b, op.output))
+    if left is None or right is None or output != max(left, right):
+        return None
+    a_shift, b_shift = (min(max(left, right) - exponent, 31) for exponent in (left, right))
+    combine, finish = _SUMS[op.name], requantization(op.output, 1.0, op.options.fused_activation_function)
+    return paired(
+        op, a, b, shape, lambda a, b: finish(combine(rounding_shift(a, a_shift), rounding_shift(b, b_shift)))
+    )
+
+
+class _CommonScale(NamedTuple):
+    """A fine scale for two operands, and what brings each of them to it."""
+
+    unit: np.floating
+    left_shift: int
+    multipliers: tuple[int, int]
+    shifts: tuple[int, int]
+
+    @staticmethod
+    def of(a: Operand, b: Operand, left_shift: int) -> _CommonScale:
+        twice_largest = 2 * np.float64(max(a.scale, b.scale))
+        multipliers, shifts = quantize_multiplier([x.scale / twice_largest for x in (a, b)])
+        unit = twice_largest / 2**left_shift
+        return _CommonScale(unit, left_shift, tuple(multipliers.tolist()), tuple(shifts.tolist()))
+
+
+def _align(by: _CommonScale | QuantizedSum, *operands: Array) -> list[Array]:
+    return [
+        rounding_shift(high_multiply(x << by.left_shift, multiplier), -shift)
+        for x, multiplier, shift in zip(operands, by.multipliers, by.shifts, strict=True)
+    ]
+
+
+@operator("SQUARED_DIFFERENCE", types=NUMBERS, widens=True)
+def squared_difference(op: Op, a: Operand, b: Operand) -> Kernel:
+    shape = binary_shape(op, a, b)
+    if not is_quantized(a):
+        return mapped(op, _squared_difference, shape)
+    scales = _CommonScale.of(a, b, 7 if a.type in BYTES else 0)  # the square must fit in 32 bits
+    finish = requantization(op.output, scales.unit * scales.unit / op.output.scale)
+    zero_points = a.zero_point, b.zero_point
+    form = QuantizedSquare(scales.left_shift, zero_points, scales.multipliers, scales.shifts, finish)
+    return paired(op, a, b, shape, lambda a, b: finish(_squared_difference(*_align(scales, a, b))), form)
+
+
+def _squared_difference(a: Array, b: Array) -> Array:
+    difference = a - b
+    difference *= difference
+    return difference
+
+
+@operator("MUL", types=(*NUMBERS, *COMPLEX), widens=True)
+def mul(op: Op, a: Operand, b: Operand) -> Kernel:
+    if a.type == b.type == "INT16" and op.output.type in BYTES:
+        # The output of an unfused LSTM cell: two Q0.15 numbers give a Q0.7, whatever the scales say.
+        narrow = requantization(op.output, 1.0, op.options.fused_activation_function)
+        shape = broadcast_shape(a.shape, b.shape)
+        return paired(op, a, b, shape, lambda a, b: narrow(rounding_shift(high_multiply(a, b, 16), 8)))
+    shape = binary_shape(op, a, b)
+    if not is_quantized(a):
+        return activated(op, np.multiply, shape)
+    return variant(op, a, b, shape) or rescaled_product(op, a, b, shape)
+
+
+def product_form(op: Op, a: Operand, b: Operand) -> QuantizedProduct:
+    finish = requantization(
+        op.output, scale_ratio(a, op.output, b.scale), op.options.fused_activation_function
+    )
+    return QuantizedProduct((a.zero_point, b.zero_point), finish)
+
+
+def rescaled_product(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
+    form = product_form(op, a, b)
+    return paired(op, a, b, shape, lambda a, b: form.requantization(a * b), form)
+
+
+@operator("DIV", types=(*NUMBERS, *COMPLEX), widens=True)
+def div(op: Op, a: Operand, b: Operand) -> Kernel:
+    shape = binary_shape(op, a, b)
+    if a.dtype.kind in "fc":
+        return activated(op, np.divide, shape)
+    if not is_quantized(a):
+        return refusing_zero(activated(op, truncating_divide, shape))
+    scale = a.scale / (np.float64(b.scale) * op.output.scale)
+    finish = requantization(op.output, scale, op.options.fused_activation_function)
+    return refusing_zero(
+        paired(op, a, b, shape, lambda a, b: _quantized_quotient(a, b, finish)), b.zero_point
+    )
+
+
+def _quantized_quotient(a: Array, b: Array, by: Requantization) -> Array:
+    a = a * np.sign(b)
+    inverse, inverse_shift = transcendental.reciprocal(np.maximum(abs(b), 1), 31)
+    headroom = 31 - bit_length(np.where(a < 0, ~a, a))
+    quotient = high_multiply(a << headroom, inverse)
+    shift = np.maximum(by.shift - inverse_shift - headroom, -62)
+    scaled = rounding_shift(high_multiply(quotient, by.multiplier), np.maximum(-shift, 0))
+    return np.clip((scaled << np.clip(shift, 0, 31)) + by.zero_point, by.low, by.high).astype(by.dtype)
+
+
+@operator("MAXIMUM", "MINIMUM", types=NUMBERS, widens=True)
+def extremum(op: Op, a: Operand, b: Operand) -> Kernel:
+    shape = binary_shape(op, a, b)
+    pick, pick_number = (np.maximum, np.fmax) if op.name == "MAXIMUM" else (np.minimum, np.fmin)
+    if a.dtype.kind != "f":
+        return op.result(pick, shape, form=IntegerMap(op.name))
+    # LiteRT's `a > b ? a : b` passes on a NaN in the second operand, but not one in the first.
+    return mapped(op, lambda a, b: pick(pick_number(a, b), b), shape)
+
+
+@operator("ADD_N", types=(*NUMBERS, *COMPLEX), widens=True)
+def add_n(op: Op, first: Operand, *others: Operand) -> Kernel:
+    same_type(first, *others, op.output)
+    for other in others:
+        other.require_shape(*first.shape)
+    if not is_quantized(first):
+        return op.result(_total, first.shape)
+    if first.type not in BYTES or any(quantized_differently(first, other) for other in others):
+        return through_floats(op, _total, first.shape, first, *others)
+    finish, start = total_requantization(op, first), np.int64(-first.zero_point * (1 + len(others)))
+    return op.result(lambda *terms: finish(_total(start, *terms)), first.shape, **wide_cost(first.size))
+
+
+def _total(*terms: Any) -> Array:
+    return functools.reduce(np.add, terms)
+
+
+@operator("POW", types=NUMBERS, widens=True)
+def power(op: Op, base: Operand, exponent: Operand) -> Kernel:
+    shape = binary_shape(op, base, exponent)
+    if is_quantized(base):
+        return through_floats(op, np.power, shape, base, exponent)
+    if base.type == "FLOAT32" and exponent.is_constant and exponent.size == 1:
+        return mapped(op, np.power, shape, FloatMap(_POWERS.get(exponent.value.item(), op.name)))
+    return mapped(op, np.power if base.dtype.kind == "f" else _integer_power, shape)
+
+
+def _integer_power(base: Array, exponent: Array) -> Array:
+    if (exponent < 0).any():
+        raise ExecutionError(f"an integer cannot be raised to the negative power {exponent.min()}")
+    return np.power(base, exponent)
+
+
+@operator("FLOOR_DIV", "FLOOR_MOD", types=NUMBERS, widens=True)
+def floor_division(op: Op, a: Operand, b: Operand) -> Kernel:
+    shape, is_quotient = binary_shape(op, a, b), op.name == "FLOOR_DIV"
+    if a.dtype.kind != "f":  # on the stored integers, whatever their scale
+        form = IntegerMap(op.name) if b.is_constant and b.size == 1 and b.value.item() > 0 else None
+        return refusing_zero(op.result(np.floor_divide if is_quotient else np.remainder, shape, form=form))
+    if is_quotient:
+        return mapped(op, _floored_quotient, shape)
+    return with_remainder_cost(mapped(op, np.remainder, shape), a)
+
+
+def _floored_quotient(a: Array, b: Array) -> Array:
+    """Not `a // b`, which is NaN for an infinite `a` and may be one off for a large one."""
+    return np.floor(np.divide(a, b, dtype=np.float64)).astype(a.dtype)
+
+
+@operator("ATAN2", types=FLOATS, widens=True)
+def atan2(op: Op, y: Operand, x: Operand) -> Kernel:
+    return mapped(op, np.arctan2, binary_shape(op, y, x))

@@ -1,1 +1,0 @@
-"""The rarer operators that make, repeat or rearrange elements."""

@@ -1,1 +1,0 @@
-"""Operators that slide windows or multiply matrices."""

@@ -1,1 +1,0 @@
-"""Comparisons, Boolean logic and operations on bits."""

@@ -1,1 +1,0 @@
-"""The rarer arithmetic: powers, remainders, products, running sums and changes of type."""

@@ -1,1 +1,0 @@
-"""The custom operators of MediaPipe."""

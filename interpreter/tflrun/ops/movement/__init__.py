@@ -1,1 +1,0 @@
-"""Operators that move or resample elements, and that most networks use."""

@@ -1,1 +1,0 @@
-"""Normalisations and position encoding."""

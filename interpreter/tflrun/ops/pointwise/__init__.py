@@ -1,1 +1,0 @@
-"""The element-wise operators, reductions and normalisations that most networks use."""

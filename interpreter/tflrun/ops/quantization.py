@@ -1,0 +1,106 @@
+"""Between real numbers and quantised ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tflparse.dtypes import integer_range
+from tflrun.forms.pointwise import Dequantize, Quantize, Requantize
+from tflrun.numerics import affine
+from tflrun.numerics.fixed_point import rescale, round_half_away
+from tflrun.numerics.requantize import Requantization
+from tflrun.ops.common.quantization import block_size, channel_parameters, tabled_dequantizer
+from tflrun.ops.common.quantized_kernels import scale_ratio, tabulated, wide_cost
+from tflrun.ops.common.variants import variant
+from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
+from tflrun.prepare.checks import normalize_axis, require, same_type
+from tflrun.prepare.types import BYTES, FLOAT8, FLOATS, HALVES, PACKED, QUANTIZED
+
+_STORED = (*QUANTIZED, *PACKED, "UINT16", "INT32")
+
+
+@operator("QUANTIZE", types=(*FLOATS, *_STORED), widens=True)
+def quantize(op: Op, x: Operand) -> Kernel:
+    output = op.output
+    output.require_type(*_STORED)
+    if kernel := variant(op, x):
+        return kernel
+    if x.dtype.kind != "f":
+        return _requantize(op, x)
+    scale, zero_point = channel_parameters(output, x.shape)
+    is_common = x.type == "FLOAT32" and output.type in QUANTIZED and np.ndim(scale) == 0
+    form = Quantize(float(scale), zero_point) if is_common else None
+    return op.result(lambda x: affine.quantize(x, scale, zero_point, output.type), x.shape, form=form)
+
+
+def _requantize(op: Op, x: Operand) -> Kernel:
+    ratio, type = scale_ratio(x, op.output), op.output.type
+    x_zero, zero_point = x.zero_point, op.output.zero_point
+
+    def convert(steps: Array) -> Array:
+        return rescale(steps, ratio) + zero_point
+
+    if x.type in BYTES:
+        return tabulated(op, x, convert)
+    by = Requantization.of("twice", ratio, zero_point, *integer_range(type), op.output.dtype)
+    return op.result(
+        lambda x: affine.to_integers(convert(np.subtract(x, x_zero, dtype=np.int64)), type),
+        x.shape,
+        form=Requantize(x_zero, by),
+        **wide_cost(x.size),
+    )
+
+
+@operator("DEQUANTIZE", types=(*_STORED, "INT64", *FLOATS, *FLOAT8))
+def dequantize(op: Op, x: Operand) -> Kernel:
+    op.output.require_type(*FLOATS)
+    dtype, shape, stored = op.output.dtype, x.shape, x.tensor.quantization
+    if x.type in (*FLOATS, *FLOAT8):
+        return op.result(lambda x: x.astype(dtype), shape)
+    if stored and "scales" in stored.details:
+        restore = _by_scale_tensor(op, x, stored.details)
+        return op.result(lambda x: restore(x).astype(dtype, copy=False), shape)
+    if kernel := variant(op, x):
+        return kernel
+    scale, zero_point = channel_parameters(x, shape)
+    is_common = x.type in QUANTIZED and op.output.type == "FLOAT32" and np.ndim(scale) == 0
+    form = Dequantize(float(scale), zero_point) if is_common else None
+    return op.result(
+        lambda x: affine.dequantize(x, scale, zero_point).astype(dtype, copy=False), shape, form=form
+    )
+
+
+def _by_scale_tensor(op: Op, x: Operand, details: dict[str, Any]) -> Callable[[Array], Array]:
+    """Scales kept in a tensor: one for each block of the last axis, or for each index along several axes."""
+    grouped: Shape
+    layout: Shape
+    if details["block_size"] or "quantized_dimensions" not in details:
+        size = block_size(x, math.prod(x.shape[-1:]))
+        grouped, layout = (x.size // size, size), (x.size // size, 1)
+    else:
+        axes = {normalize_axis(axis, x.rank) for axis in details["quantized_dimensions"] or ()}
+        grouped, layout = x.shape, tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
+    real, shape = tabled_dequantizer(op, x, layout), x.shape
+    return lambda x: real(x.reshape(grouped)).reshape(shape)
+
+
+@operator("FAKE_QUANT", types=("FLOAT32", *HALVES), widens=True)
+def fake_quant(op: Op, x: Operand) -> Kernel:
+    same_type(x, op.output)
+    bits, low, high = op.options.num_bits, np.float32(op.options.min), np.float32(op.options.max)
+    require(1 + op.options.narrow_range <= bits <= 16, f"it cannot quantise to {bits} bits")
+    require(0 < high - low < np.inf, f"the range from {low} to {high} is empty or infinite")
+    first, last = int(op.options.narrow_range), 2**bits - 1
+    scale = (high - low) / (last - first)
+    # The range moves a little, so that zero falls on a step.
+    zero_point = round_half_away(np.clip(first - low / scale, first, last))
+    low, high = (first - zero_point) * scale, (last - zero_point) * scale
+
+    def run(x: Array) -> Array:
+        return round_half_away((np.fmin(np.fmax(x, low), high) - low) * (1 / scale)) * scale + low
+
+    return op.result(run, x.shape)

@@ -1,0 +1,114 @@
+"""Sums, means, extremes, products and quantifiers along axes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tflparse.dtypes import integer_range
+from tflrun.forms.pointwise import Reduce
+from tflrun.numerics.affine import to_integers
+from tflrun.numerics.fixed_point import truncating_divide, wrap_int32
+from tflrun.numerics.requantize import ROUNDINGS, Requantization
+from tflrun.ops.common.axes import Reduction, summation
+from tflrun.ops.common.quantization import is_quantized, same_quantization
+from tflrun.ops.common.quantized_kernels import requantization, scale_ratio, wide_cost
+from tflrun.ops.common.variants import variant
+from tflrun.prepare import Array, Kernel, Op, Operand, operator
+from tflrun.prepare.types import COMPLEX, NUMBERS, QUANTIZED
+
+_STEP_WORK = 2000  # of one pass through a loop of a dozen NumPy calls
+
+
+@operator("SUM", types=(*NUMBERS, *COMPLEX, "BOOL"), widens=True)
+@operator("MEAN", types=(*NUMBERS, *COMPLEX), widens=True)
+def sum_or_mean(op: Op, x: Operand, axes: Operand) -> Kernel:
+    over, dtype = Reduction.of(op, x, axes), x.dtype
+    if x.size == 0:  # as in LiteRT, integers get a stored 0 whatever their zero point
+        nothing = np.nan if op.name == "MEAN" and dtype.kind in "fc" else 0
+        return op.result(lambda *_: np.full(over.shape, nothing, dtype), over.shape)
+    if is_quantized(x):
+        return variant(op, x, over) or _quantized_sum(op, x, over)
+    total, terms = summation(x, over), over.terms
+    form = Reduce(op.name.lower(), over.axes) if x.type == "FLOAT32" else None
+    if op.name == "SUM":
+        return op.result(lambda x, _: total(x).astype(dtype, copy=False), over.shape, form=form)
+    if dtype.kind in "fc":
+        return op.result(lambda x, _: total(x) / terms, over.shape, form=form)
+    return op.result(lambda x, _: truncating_divide(total(x), terms).astype(dtype), over.shape)
+
+
+def _quantized_sum(op: Op, x: Operand, over: Reduction) -> Kernel:
+    finish = requantization(op.output, scale_ratio(x, op.output))
+    if op.name == "MEAN":
+        finish = _divided(finish, over.terms)
+    total, offset = summation(x, over), x.zero_point * over.terms
+    form = Reduce("sum", over.axes, x.zero_point, finish)
+    return op.result(
+        lambda x, _: finish(total(x).ravel() - offset).reshape(over.shape),
+        over.shape,
+        form=form,
+        **wide_cost(x.size // over.terms),
+    )
+
+
+def _divided(by: Requantization, count: int) -> Requantization:
+    """LiteRT divides the multiplier itself, truncating, and does not normalise it again."""
+    extra = min(count.bit_length() - 1, 32, 31 + int(by.shift[0]))
+    multiplier, shift = np.array([(int(by.multiplier[0]) << extra) // count]), by.shift - extra
+    return by._replace(scale=np.ldexp(multiplier, shift - 31), multiplier=multiplier, shift=shift)
+
+
+@operator("REDUCE_MAX", "REDUCE_MIN", types=(*NUMBERS, "BOOL"), widens=True)
+def extreme(op: Op, x: Operand, axes: Operand) -> Kernel:
+    over, is_max = Reduction.of(op, x, axes), op.name == "REDUCE_MAX"
+    if is_quantized(x):
+        same_quantization(x, op.output)
+    pick = np.fmax if is_max else np.fmin  # as in LiteRT, a NaN never wins
+    if x.dtype.kind == "f":
+        lowest, highest = np.finfo(x.dtype).min, np.finfo(x.dtype).max
+    else:
+        lowest, highest = (False, True) if x.type == "BOOL" else integer_range(x.type)
+    # LiteRT starts from the last finite number, except when it reduces a whole tensor.
+    start = None if x.size and len(over.axes) == x.rank else lowest if is_max else highest
+    form = (
+        Reduce("max" if is_max else "min", over.axes)
+        if x.size and x.type in ("FLOAT32", *QUANTIZED)
+        else None
+    )
+    return op.result(
+        lambda x, _: pick.reduce(x, over.axes, initial=start).reshape(over.shape), over.shape, form=form
+    )
+
+
+@operator("REDUCE_PROD", types=(*NUMBERS, *COMPLEX, "BOOL"), widens=True)
+def reduce_prod(op: Op, x: Operand, axes: Operand) -> Kernel:
+    over, dtype = Reduction.of(op, x, axes), x.dtype
+    if not is_quantized(x):
+        return op.result(lambda x, _: np.multiply.reduce(x, over.axes, dtype).reshape(over.shape), over.shape)
+    output_scale, zero_point = float(op.output.scale), op.output.zero_point
+    x_zero, type = x.zero_point, x.type
+    if x.size == 0:
+        one = to_integers(np.rint(1 / output_scale) + zero_point, type)
+        return op.result(lambda *_: np.full(over.shape, one), over.shape)
+    # Each factor takes an equal share of the rescaling, which keeps the product within 32 bits.
+    share = Requantization.of("narrow", float(x.scale) / output_scale ** (1 / over.terms), 0, 0, 0, dtype)
+
+    def run(x: Array, _: Array) -> Array:
+        factors = np.moveaxis(x, over.axes, range(len(over.axes))).reshape(over.terms, math.prod(over.shape))
+        factors = np.subtract(factors, x_zero, dtype=np.int64)
+        product = factors[0]
+        for factor in factors[1:]:
+            product = wrap_int32(ROUNDINGS["narrow"](product * factor, share))
+        return to_integers(wrap_int32(ROUNDINGS["narrow"](product, share)) + zero_point, type).reshape(
+            over.shape
+        )
+
+    return op.result(run, over.shape, work=over.terms * _STEP_WORK + 4 * x.size, scratch_bytes=40 * x.size)
+
+
+@operator("REDUCE_ALL", "REDUCE_ANY", types=("BOOL",))
+def quantifier(op: Op, x: Operand, axes: Operand) -> Kernel:
+    over, holds = Reduction.of(op, x, axes), np.all if op.name == "REDUCE_ALL" else np.any
+    return op.result(lambda x, _: holds(x, over.axes).reshape(over.shape), over.shape)

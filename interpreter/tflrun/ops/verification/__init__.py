@@ -1,1 +1,0 @@
-"""Operators that a converter inserts to check its own work."""

@@ -1,1 +1,0 @@
-"""Convolutions over three spatial axes."""
