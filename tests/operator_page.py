@@ -78,7 +78,7 @@ def render():
     for name, definition in sorted(definitions().items()):
         kinds = [kind for kind in (*TRIED, "HYBRID") if kind in compiled[name]]
         compiles = "yes" if kinds == list(TRIED) else _listed(kinds) or "no"
-        sections[definition.prepare.__module__.rpartition(".")[0]].append(
+        sections[".".join(definition.prepare.__module__.split(".")[:3])].append(
             f"| `{name}` | {_grouped(definition.types or types.ANY)} | {compiles} |"
         )
     groups = "\n".join(f"| {name} | {_grouped(members, but=name)} |" for name, members in GROUPS.items())
