@@ -14,7 +14,7 @@ from typing import Any
 Shape = tuple[int, ...]
 
 
-class _Record:
+class _PlainData:
     """Equality and repr for all the dataclasses here: generating their own would double our import time."""
 
     def _members(self: Any, flag: str) -> dict[str, Any]:
@@ -28,7 +28,7 @@ class _Record:
         return f"{type(self).__name__}({members})"
 
 
-class _HoldsViews(_Record):
+class _HoldsViews(_PlainData):
     """Views of a file can be neither pickled nor copied. A pickle gets their bytes; copies share them."""
 
     def _values(self) -> list[Any]:
@@ -52,7 +52,7 @@ def _map_views(value: Any, convert: Callable[[memoryview], Any]) -> Any:
 
 
 @dataclass(eq=False, repr=False)
-class Quantization(_Record):
+class Quantization(_PlainData):
     """`real = scale * (q - zero_point)`, with one entry, or one for each index of `quantized_dimension`."""
 
     scale: tuple[float, ...] = ()
@@ -65,7 +65,7 @@ class Quantization(_Record):
 
 
 @dataclass(eq=False, repr=False)
-class SparseDimension(_Record):
+class SparseDimension(_PlainData):
     """One level of a sparse tensor: dense, or compressed as CSR."""
 
     format: str = "DENSE"
@@ -75,7 +75,7 @@ class SparseDimension(_Record):
 
 
 @dataclass(eq=False, repr=False)
-class Sparsity(_Record):
+class Sparsity(_PlainData):
     """How a sparse constant's stored values map to its shape."""
 
     traversal_order: tuple[int, ...] = ()
@@ -84,7 +84,7 @@ class Sparsity(_Record):
 
 
 @dataclass(eq=False, repr=False)
-class Tensor(_Record):
+class Tensor(_PlainData):
     """A tensor as the file declares it."""
 
     name: str = ""
@@ -121,7 +121,7 @@ class Operator(_HoldsViews):
 
 
 @dataclass(eq=False, repr=False)
-class Subgraph(_Record):
+class Subgraph(_PlainData):
     """Tensors, and the operators that refer to them by index."""
 
     tensors: list[Tensor] = field(default_factory=list)
@@ -133,7 +133,7 @@ class Subgraph(_Record):
 
 
 @dataclass(eq=False, repr=False)
-class Signature(_Record):
+class Signature(_PlainData):
     """A named entry point: a subgraph, and aliases for its input and output tensors."""
 
     key: str = ""
@@ -144,7 +144,7 @@ class Signature(_Record):
 
 
 @dataclass(eq=False, repr=False)
-class Metadata(_Record):
+class Metadata(_PlainData):
     """A named buffer."""
 
     name: str = ""

@@ -12,7 +12,7 @@ from tflparse.ir import Operator, Subgraph, Tensor
 _ABSENT = Tensor(type="")
 
 
-class _Node:
+class _OperatorUse:
     """An operator with its tensors. An operand that is omitted, or out of range, has no type."""
 
     def __init__(self, subgraph: Subgraph, operator: Operator) -> None:
@@ -29,7 +29,7 @@ class _Node:
         return self.outputs[position] if position < len(self.outputs) else _ABSENT
 
 
-_Test = Callable[[_Node], bool]
+_Test = Callable[[_OperatorUse], bool]
 
 
 def _input(position: int, types: str) -> _Test:
@@ -74,7 +74,7 @@ def _scales(tensor: Tensor) -> tuple[float, ...]:
 
 
 def _weights_per_channel(axis: int) -> _Test:
-    def test(node: _Node) -> bool:
+    def test(node: _OperatorUse) -> bool:
         weights = node.input(1)
         return weights.shape[axis : axis + 1] == (len(_scales(weights)),)
 
@@ -85,21 +85,21 @@ def _many_scales(tensor: Tensor) -> bool:
     return len(_scales(tensor)) > 1
 
 
-def _is_quantized(node: _Node) -> bool:
+def _is_quantized(node: _OperatorUse) -> bool:
     return node.input(0).quantization is not None
 
 
-def _is_grouped(node: _Node) -> bool:
+def _is_grouped(node: _OperatorUse) -> bool:
     channels, per_filter = node.input(0).shape[3:4], node.input(1).shape[3:4]
     return bool(channels and per_filter) and channels != per_filter
 
 
-def _broadcasts_above_rank_4(node: _Node) -> bool:
+def _broadcasts_above_rank_4(node: _OperatorUse) -> bool:
     left, right = node.input(0).shape, node.input(1).shape
     return left != right and max(len(left), len(right)) > 4
 
 
-def _product_is_scaled_up(node: _Node) -> bool:
+def _product_is_scaled_up(node: _OperatorUse) -> bool:
     scales = [(_scales(tensor) or (0.0,))[0] for tensor in (node.input(0), node.input(1), node.output(0))]
     return all(scales) and scales[0] * scales[1] / scales[2] >= 1
 
@@ -296,7 +296,7 @@ _RULES = {name: rules for names, rules in _GROUPS.items() for name in names.spli
 def required_version(subgraph: Subgraph, operator: Operator) -> int:
     """The version that LiteRT's converter gives this operator, from its declared operands and options."""
     if operator.name in _RULES:
-        node = _Node(subgraph, operator)
+        node = _OperatorUse(subgraph, operator)
         for version, test in _RULES[operator.name].items():
             if (_input(0, test) if isinstance(test, str) else test)(node):
                 return version

@@ -29,10 +29,10 @@ _PROBE_SIZE = 96  # stands in for a dynamic size, to see what follows from it; n
 class EntryPoint:
     def __init__(self, session: Session, signature: ir.Signature) -> None:
         self._session = session
-        self._signature = signature
+        self.signature = signature
         self._routine = session.subgraph(signature.subgraph)
-        self._names = TensorNames(session.model, signature.subgraph, signature.outputs | signature.inputs)
-        self._input_names = TensorNames(session.model, signature.subgraph, signature.inputs)
+        self.ir, self.limits = session.model, session.limits
+        self.input_operands, self.output_operands = self._routine.inputs, self._routine.outputs
         self._shortcut: tuple[Callable[..., list[Array]], list[tuple[Shape, Any]], int] | None = None
         for index in (*signature.inputs.values(), *signature.outputs.values()):
             self._routine.graph.tensor(index)
@@ -40,12 +40,20 @@ class EntryPoint:
         self._declared = self._validate()
         self._declared_elements = sum(math.prod(shape) for _, shape in self._stand_in_feed())
 
+    @cached_property
+    def names(self) -> TensorNames:
+        return TensorNames(self.ir, self.signature.subgraph, self.signature.outputs | self.signature.inputs)
+
+    @cached_property
+    def _input_names(self) -> TensorNames:
+        return TensorNames(self.names.by_id, self.signature.subgraph, self.signature.inputs)
+
     def _position_outputs(self) -> dict[str, int | None]:
         outputs = self._routine.outputs
         indices: dict[str, set[int]] = {}
         for tensor in outputs:
             indices.setdefault(tensor.tensor.name, set()).add(tensor.index)
-        indices |= {name: {index} for name, index in self._signature.outputs.items()}
+        indices |= {name: {index} for name, index in self.signature.outputs.items()}
         positions = {tensor.index: position for position, tensor in enumerate(outputs)}
         return {
             name: positions.get(min(found)) if len(found) == 1 else None
@@ -83,7 +91,7 @@ class EntryPoint:
 
     @cached_property
     def inputs(self) -> list[TensorInfo]:
-        aliases = _first_aliases(self._signature.inputs)
+        aliases = _first_aliases(self.signature.inputs)
         return [self._info(tensor, open_shape(tensor), aliases) for tensor in self._routine.inputs]
 
     @cached_property
@@ -92,7 +100,7 @@ class EntryPoint:
         if self._is_dynamic:
             with self._session.entered(), self._session.state.supposing():
                 probed = Analysis(self._routine.graph, dict(self._stand_in_feed(_PROBE_SIZE)), tolerant=True)
-        infos, aliases = [], _first_aliases(self._signature.outputs)
+        infos, aliases = [], _first_aliases(self.signature.outputs)
         for tensor in self._routine.outputs:
             inferred = self._declared.shape(tensor.index)
             shape = open_shape(tensor) if inferred is None else inferred
@@ -126,9 +134,13 @@ class EntryPoint:
         outputs._positions = self._output_positions
         return outputs
 
+    def observe(self, inputs: Sequence[Any], observer: Observer) -> list[Array]:
+        """Run the model, and show each operator to the observer."""
+        return self._call(inputs, False, observer)
+
     def _call(self, inputs: Sequence[Any], quantize: bool, observer: Observer | None = None) -> list[Array]:
         self._shortcut = None  # its arena must be free to go, if this call needs the room
-        fed = {tensor.index: convert(value, tensor, quantize) for tensor, value in self._match(inputs)}
+        fed = {tensor.index: convert(value, tensor, quantize) for tensor, value in self.match(inputs)}
         added = max(sum([array.size for array in fed.values()]) - self._declared_elements, 0)
         with self._session.entered(observer, runs=True, added=added):
             if observer is None or not observer.overrides:
@@ -142,7 +154,7 @@ class EntryPoint:
             results = [np.array(result, order="C") for result in results]
             return list(map(dequantized, results, self._routine.outputs)) if quantize else results
 
-    def _match(self, given: Sequence[Any]) -> list[tuple[Operand, Any]]:
+    def match(self, given: Sequence[Any]) -> list[tuple[Operand, Any]]:
         """Pair the inputs with their values. Constants and variables among them may be left out."""
         inputs = self._routine.inputs
         is_named = len(given) == 1 and isinstance(given[0], Mapping)
@@ -150,7 +162,7 @@ class EntryPoint:
             return list(zip(inputs, given, strict=True))
         required = [tensor for tensor in inputs if not tensor.is_constant and not tensor.is_variable]
         if is_named:
-            among = dict.fromkeys((self._signature.subgraph, tensor.index) for tensor in inputs)
+            among = dict.fromkeys((self.signature.subgraph, tensor.index) for tensor in inputs)
             values = {self._input_names.resolve(key, among)[1]: value for key, value in given[0].items()}
             if len(values) < len(given[0]):
                 raise InputError(f"an input is given twice among {', '.join(map(repr, given[0]))}")
@@ -188,15 +200,15 @@ class EntryPoint:
         Shapes are given as `invoke` takes arrays. With none, the declared ones count.
         """
         feed = (
-            tuple({x.index: _checked_shape(shape, x) for x, shape in self._match(shapes)}.items())
+            tuple({x.index: _checked_shape(shape, x) for x, shape in self.match(shapes)}.items())
             if shapes
             else self._stand_in_feed()
         )
         with self._session.entered(), self._session.state.supposing():
             analysis = self._analyze(feed)
-        subgraph = self._signature.subgraph
+        subgraph = self.signature.subgraph
         return TensorTable(
-            self._names, {(subgraph, index): analysis.shape(index) for index in sorted(analysis.tensors)}
+            self.names, {(subgraph, index): analysis.shape(index) for index in sorted(analysis.tensors)}
         )
 
     def trace(
@@ -223,7 +235,7 @@ class EntryPoint:
 
         recorder = Recorder(
             self._session,
-            self._names,
+            self.names,
             match=match,
             constants=constants,
             internals=internals,
@@ -231,12 +243,12 @@ class EntryPoint:
             check_finite=check_finite,
         )
         if overrides:
-            feed = {x.index: convert(value, x, quantize).shape for x, value in self._match(inputs)}
+            feed = {x.index: convert(value, x, quantize).shape for x, value in self.match(inputs)}
             with self._session.entered():
                 recorder.override(overrides, self._analyze(tuple(feed.items())), quantize)
         with suppress(Stop):
             self._call(inputs, quantize, recorder)
-        return Trace(self._names, recorder.records)
+        return Trace(self.names, recorder.records)
 
     def _initialize(self) -> None:
         with self._session.entered(runs=True):

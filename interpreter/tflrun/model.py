@@ -36,8 +36,7 @@ class Model(EntryPoint):
     """A loaded model. Its own `invoke` runs subgraph 0; `signatures` has the named entry points."""
 
     def __init__(self, model: ir.Model, options: dict[str, Any]) -> None:
-        self.ir = model
-        self._options = options
+        self.options = options
         session = Session(model, **options)
         require_support(session)
         with session.entered():  # one budget, however many signatures there are
@@ -52,7 +51,7 @@ class Model(EntryPoint):
                 self._session.subgraph(index).create_variables()
         for entry in (self, *self.signatures.values()):
             entry._initialize()
-        return StateSnapshot(self._session, self._names)
+        return StateSnapshot(self._session, self.names)
 
     @state.setter
     def state(self, values: Mapping[Any, Any]) -> None:
@@ -62,12 +61,12 @@ class Model(EntryPoint):
         """Return to the state of a model just loaded."""
         self._session.state.clear()
 
-    def _entry(self, signature: str | None) -> EntryPoint:
+    def entry(self, signature: str | None) -> EntryPoint:
         return self if signature is None else self.signatures[signature]
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = self._session.state
-        return Model, (self.ir, self._options), (state.variables, state.objects)
+        return Model, (self.ir, self.options), (state.variables, state.objects)
 
     def __setstate__(self, saved: tuple[dict[Any, Any], dict[Any, Any]]) -> None:
         self._session.state.restore(*saved)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflparse import ExecutionError, InputError
+from tflparse import ExecutionError, InputError, ir
 from tflparse.limits import enforce
 from tflrun.engine.analysis import Analysis, declared_shape
 from tflrun.engine.feeds import convert
@@ -55,7 +55,7 @@ class Trace(TensorTable[Array]):
 
     def _records_of(self, key: TensorKey) -> list[Record]:
         self[key]  # explains an absence
-        return self._history[self._names.resolve(key)]
+        return self._history[self.names.resolve(key)]
 
     def history(self, key: TensorKey) -> list[Array]:
         """All values of a tensor: in a loop, one for each iteration; of a variable, before and after."""
@@ -88,7 +88,7 @@ class Recorder:
         self.records: list[Record] = []
         self._session = session
         self._names = names
-        self._wanted = None if match is None else _matching(names, match)
+        self._wanted = None if match is None else _matching(session.model, names, match)
         self._constants = constants
         self._internals = internals
         self._last = None if stop_at is None else names.resolve(stop_at)
@@ -204,9 +204,9 @@ def _check_override(tensor: Operand, value: Array, shape: Shape | None) -> None:
         )
 
 
-def _matching(names: TensorNames, match: TensorKey | Iterable[TensorKey]) -> set[TensorId]:
+def _matching(model: ir.Model, names: TensorNames, match: TensorKey | Iterable[TensorKey]) -> set[TensorId]:
     titles: dict[TensorId, list[str]] = {}
-    for number, subgraph in enumerate(names.model.subgraphs):
+    for number, subgraph in enumerate(model.subgraphs):
         titles |= {(number, index): [tensor.name] for index, tensor in enumerate(subgraph.tensors)}
         for operator in subgraph.operators:
             for index in operator.outputs:

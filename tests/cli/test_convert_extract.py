@@ -76,3 +76,17 @@ def test_a_new_input_has_its_inferred_or_declared_shape(tmp_path, producer, shap
     call("extract", tmp_path / "model.tflite", tmp_path / "part.tflite", "--from", "#1")
     (graph,) = tflparse.parse(tmp_path / "part.tflite").subgraphs
     assert (graph.tensors[graph.inputs[0]].shape, len(graph.operators)) == ((2, 3), 1)
+
+
+def test_extract_takes_the_tensors_of_any_subgraph(tmp_path, capsys):
+    b = tflparse.Builder()
+    b.output(b.add("NEG", b.input([3])))
+    other = b.subgraph("other")
+    other.output(y := other.add("SQUARE", other.add("ABS", other.add("NEG", x := other.input([2])))))
+    other.signature("other", {"x": x}, {"y": y})
+    model, part = tmp_path / "model.tflite", tmp_path / "part.tflite"
+    tflparse.save(b.build(), model)
+    call("extract", model, part, "--from", "#1:1", "--to", "#1:2")
+    assert_same(run_litert(part, np.float32([-3, 4])), [np.float32([3, 4])])
+    call("extract", model, part, "--from", "#0", "--to", "#1:2", status=1)
+    assert "must be in one subgraph, not in 0 and 1" in capsys.readouterr().err

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from tflparse.errors import InputError
-from tflparse.formats.schema import MODEL_FORMATS, Field, comparable, load_schema, suggestion
+from tflparse.formats.schema import MODEL_FORMATS, Field, comparable, load_schema
 from tflparse.ir import Operator
+from tflparse.names import suggestion
 from tflparse.options import default_options, options_type
 
 _CUSTOM_PREFIX = "CUSTOM:"

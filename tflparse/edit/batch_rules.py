@@ -26,7 +26,7 @@ def _require(condition: object, reason: str = "it works along the batch axis") -
         raise UnsupportedError(reason)
 
 
-class Walk:
+class BatchWalk:
     """The state of the walk, and what the rules may ask about the operator at hand."""
 
     operator: Operator
@@ -96,11 +96,11 @@ class Walk:
         _require(all(axis not in (0, -rank) for axis in axes))
 
 
-def _same_rows(walk: Walk) -> None:
+def _same_rows(walk: BatchWalk) -> None:
     _require(walk.operand(0).shape[:1] == walk.output.shape[:1] and len(walk.output.shape) > 1)
 
 
-def _broadcast(walk: Walk) -> None:
+def _broadcast(walk: BatchWalk) -> None:
     for index in present(walk.operator.inputs):
         shape = walk.graph.tensors[index].shape
         reaches_batch = len(shape) == len(walk.output.shape)
@@ -110,7 +110,7 @@ def _broadcast(walk: Walk) -> None:
             _require(not reaches_batch or shape[0] == 1, f"{describe(walk.graph, index)} has a fixed batch")
 
 
-def _matmul(walk: Walk) -> None:
+def _matmul(walk: BatchWalk) -> None:
     if len(walk.output.shape) > 2:
         _broadcast(walk)
     else:
@@ -121,13 +121,13 @@ def _matmul(walk: Walk) -> None:
         )
 
 
-def _join(walk: Walk) -> None:
+def _join(walk: BatchWalk) -> None:
     walk.spares_batch([walk.options["axis"]], walk.output.shape)
     for index in present(walk.operator.inputs):
         _require(index in walk.batched, f"{describe(walk.graph, index)} has a fixed batch")
 
 
-def _gather(walk: Walk) -> None:
+def _gather(walk: BatchWalk) -> None:
     table, indices = walk.operand(0), walk.operand(1)
     in_table, in_indices = (index in walk.batched for index in walk.operator.inputs[:2])
     if walk.options["batch_dims"]:
@@ -136,7 +136,7 @@ def _gather(walk: Walk) -> None:
         _require(in_table != in_indices and in_indices == (walk.options["axis"] in (0, -len(table.shape))))
 
 
-def _resize_target(walk: Walk, position: int) -> None:
+def _resize_target(walk: BatchWalk, position: int) -> None:
     """The operand at `position` is the output's shape."""
     if not walk.is_constant(walk.operand(position)):
         _require((walk.output.shape_signature or ())[:1] == (-1,), "its computed shape has a fixed batch")
@@ -144,7 +144,7 @@ def _resize_target(walk: Walk, position: int) -> None:
         walk.pin_first(position, walk.scaled(walk.output.shape[0]))
 
 
-def _reshape(walk: Walk) -> None:
+def _reshape(walk: BatchWalk) -> None:
     target: Sequence[int] = walk.options["new_shape"] or ()
     if len(present(walk.operator.inputs)) > 1 and len(walk.operand(1).shape) == 1:
         _resize_target(walk, 1)
@@ -154,14 +154,14 @@ def _reshape(walk: Walk) -> None:
         walk.operator.options["new_shape"] = (walk.scaled(walk.output.shape[0]), *target[1:])
 
 
-def _slice(walk: Walk) -> None:
+def _slice(walk: BatchWalk) -> None:
     _same_rows(walk)
     _require(walk.constant(1)[:1] == [0])
     if walk.constant(2)[:1] != [-1]:
         walk.pin_first(2, walk.scaled(walk.output.shape[0]))
 
 
-def _strided_slice(walk: Walk) -> None:
+def _strided_slice(walk: BatchWalk) -> None:
     first = {
         name: walk.options[f"{name}_mask"] & 1
         for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
@@ -178,13 +178,13 @@ def _strided_slice(walk: Walk) -> None:
         walk.pin_first(2, walk.scaled(walk.output.shape[0]))
 
 
-def _squeeze(walk: Walk) -> None:
+def _squeeze(walk: BatchWalk) -> None:
     # Without axes it drops every axis of size 1, so what it does depends on the batch size.
     _require(walk.options["squeeze_dims"], "it does not name its axes")
     walk.spares_batch(walk.options["squeeze_dims"])
 
 
-def _recurrent(walk: Walk) -> None:
+def _recurrent(walk: BatchWalk) -> None:
     _require(not walk.options.get("time_major"), "its first axis is time")
     for index in present(walk.operator.inputs):
         if walk.graph.tensors[index].is_variable:
@@ -211,7 +211,7 @@ _ALONG_AXES = """
 """
 
 # The operands that may carry the batch (None: any), and the rule.
-_Rule = tuple[tuple[int, ...] | None, Callable[[Walk], object]]
+_Rule = tuple[tuple[int, ...] | None, Callable[[BatchWalk], object]]
 _GROUPS: dict[str, _Rule] = {
     _ELEMENTWISE: (None, _broadcast),
     _PER_SAMPLE: ((0,), _same_rows),

@@ -9,10 +9,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from tflparse.edit import indices
-from tflparse.edit.indices import TensorKey, describe, present
+from tflparse.edit.indices import describe, present
 from tflparse.edit.tensors import require_shape
 from tflparse.errors import InputError
 from tflparse.ir import Model, Operator, Subgraph
+from tflparse.names import TensorKey
 from tflparse.references import callees, reachable
 
 # A resource variable or a hash table, which every subgraph knows by the same options.
@@ -23,7 +24,7 @@ _ONLY_READ = {*_HANDLE_OPTIONS, "READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_SI
 # Other entries describe the old inputs and outputs, or hold indices of tensors and operators.
 _LASTING_METADATA = ("min_runtime_version", "reduced_precision_support")
 
-Keys = TensorKey | Iterable[TensorKey] | None
+Keys = TensorKey | Iterable[TensorKey] | None  # a tuple lists tensors; a (subgraph, index) goes in a list
 
 
 def extract(model: Model, inputs: Keys = None, outputs: Keys = None, *, subgraph: int = 0) -> Model:
@@ -32,16 +33,20 @@ def extract(model: Model, inputs: Keys = None, outputs: Keys = None, *, subgraph
     By default the outputs are the model's own, and the inputs those of the model's that they depend on.
     """
     part = indices.tidy_copy(model)
-    graph = indices.find_subgraph(part, subgraph)
-    fed = graph.inputs if inputs is None else _find_all(model, subgraph, inputs)
+    starts, ends = (indices.find_tensors(model, subgraph, _listed(keys)) for keys in (inputs, outputs))
+    subgraph, *others = sorted({number for number, _ in starts + ends}) or [subgraph]
+    if others:
+        raise InputError(f"the tensors must be in one subgraph, not in {subgraph} and {others[0]}")
+    graph = part.subgraphs[subgraph]
+    fed = graph.inputs if inputs is None else tuple(index for _, index in starts)
     if len(set(fed)) < len(fed) and inputs is not None:
         raise InputError("the same tensor is given twice as an input")
     if outputs is not None:
-        graph.outputs = _find_all(model, subgraph, outputs)
+        graph.outputs = tuple(index for _, index in ends)
     if not graph.outputs:
         raise InputError("the extracted model needs at least one output")
 
-    state = _State(model)
+    state = _StateFlow(model)
     graph.operators, resources = state.needed_operators(graph, graph.outputs, set(fed), set())
     read = {*graph.outputs, *(index for operator in graph.operators for index in present(operator.inputs))}
     _check_fed(part, graph, read, set(fed))
@@ -58,16 +63,17 @@ def extract(model: Model, inputs: Keys = None, outputs: Keys = None, *, subgraph
     return part
 
 
-def _find_all(model: Model, subgraph: int, keys: TensorKey | Iterable[TensorKey]) -> tuple[int, ...]:
-    listed = keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
-    return tuple(indices.find_tensor(model, subgraph, key) for key in listed)
+def _listed(keys: Keys) -> Iterable[TensorKey]:
+    if keys is None:
+        return []
+    return keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
 
 
 def _handle(operator: Operator) -> _Resource:
     return operator.name, *(operator.options.get(name) or None for name in _HANDLE_OPTIONS[operator.name])
 
 
-class _State:
+class _StateFlow:
     """Finds dependencies that pass through resources, which the graph's edges do not show."""
 
     def __init__(self, model: Model) -> None:
@@ -165,7 +171,7 @@ def _make_inputs(model: Model, graph: Subgraph, inputs: tuple[int, ...]) -> None
         operator.outputs = tuple(map(diverted, operator.outputs))
 
 
-def _trim_initializers(model: Model, graph: Subgraph, state: _State, resources: set[_Resource]) -> None:
+def _trim_initializers(model: Model, graph: Subgraph, state: _StateFlow, resources: set[_Resource]) -> None:
     for operator in graph.operators:
         for callee in callees(operator) if operator.name == "CALL_ONCE" else ():
             initializer = model.subgraphs[callee]

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import copy
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 
 from tflparse.errors import InputError, UnsupportedError, ValidationError
-from tflparse.formats.schema import suggestion
 from tflparse.ir import Model, Operator, Subgraph, Tensor
+from tflparse.names import TensorId, TensorKey, TensorNames
 from tflparse.references import callee_options, callees, reachable
-
-TensorKey = int | str
 
 _TENSOR_DETAILS = ("scales", "zero_points")  # blockwise quantisation keeps these in tensors
 
@@ -50,29 +47,17 @@ def find_subgraph(model: Model, subgraph: int) -> Subgraph:
     return model.subgraphs[subgraph]
 
 
-def find_tensor(model: Model, subgraph: int, key: TensorKey) -> int:
-    """The index of a tensor, given as an index, as "#12", by its name or by its name in a signature."""
-    tensors = find_subgraph(model, subgraph).tensors
-    if isinstance(key, str) and not re.fullmatch(r"#[0-9]{1,18}", key):
-        named = [(tensor.name, index) for index, tensor in enumerate(tensors)]
-        aliases = [
-            alias
-            for signature in model.signatures
-            if signature.subgraph == subgraph
-            for alias in (*signature.inputs.items(), *signature.outputs.items())
-        ]
-        # As when running a model, a signature's name comes first.
-        found = {i for name, i in aliases if name == key} or {i for name, i in named if name == key}
-        if not found:
-            raise InputError(f"no tensor is named {key!r}" + suggestion(key, dict(named + aliases)))
-        if len(found) > 1:
-            choices = ", ".join(f"#{index}" for index in sorted(found)[:8])
-            raise InputError(f"{len(found)} tensors are named {key!r}; give an index instead: {choices}")
-        key = found.pop()
-    index = int(key[1:] if isinstance(key, str) else key)
-    if not 0 <= index < len(tensors):
-        raise InputError(f"there is no tensor #{index}: subgraph {subgraph} has {len(tensors)}")
-    return index
+def find_tensors(model: Model, subgraph: int, keys: Iterable[TensorKey]) -> list[TensorId]:
+    """From subgraph 0, the default, a key may lead anywhere. Any other subgraph must hold them all."""
+    find_subgraph(model, subgraph)
+    names = TensorNames(model, subgraph)
+    tensors = [names.resolve(key) for key in keys]
+    for tensor in tensors:
+        if subgraph not in (0, tensor[0]):
+            raise InputError(
+                f"tensor {names.label(tensor)} {names.name(tensor)!r} is not in subgraph {subgraph}"
+            )
+    return tensors
 
 
 def _check_references(model: Model) -> None:

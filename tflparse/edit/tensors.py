@@ -8,17 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tflparse.dtypes import numpy_dtype
-from tflparse.edit.indices import (
-    TensorKey,
-    clone,
-    describe,
-    drop_unused_buffers,
-    find_tensor,
-    store,
-    tidy_copy,
-)
+from tflparse.edit.indices import clone, describe, drop_unused_buffers, find_tensors, store, tidy_copy
 from tflparse.errors import InputError, UnsupportedError
 from tflparse.ir import Model, Subgraph, Tensor
+from tflparse.names import TensorKey
 from tflparse.values import encode_constant
 
 if TYPE_CHECKING:
@@ -27,7 +20,7 @@ if TYPE_CHECKING:
 
 def rename_tensor(model: Model, tensor: TensorKey, name: str, *, subgraph: int = 0) -> Model:
     """The model with a tensor renamed. Signatures keep their own names for it."""
-    index = find_tensor(model, subgraph, tensor)
+    [(subgraph, index)] = find_tensors(model, subgraph, [tensor])
     edited = clone(model)
     tensors = edited.subgraphs[subgraph].tensors
     for other, found in enumerate(tensors):
@@ -40,14 +33,11 @@ def rename_tensor(model: Model, tensor: TensorKey, name: str, *, subgraph: int =
 def declare_shapes(model: Model, shapes: Mapping[TensorKey, Iterable[int]], *, subgraph: int = 0) -> Model:
     """The model with these shapes written into it, such as those that `infer_shapes` found."""
     edited = clone(model)
-    for key, shape in shapes.items():
-        index = find_tensor(model, subgraph, key)
-        tensor = edited.subgraphs[subgraph].tensors[index]
+    for (number, index), shape in zip(find_tensors(model, subgraph, shapes), shapes.values(), strict=True):
+        tensor = edited.subgraphs[number].tensors[index]
         sizes = tuple(map(int, shape))
         if len(model.data(tensor)) and sizes != tensor.shape:
-            raise InputError(
-                f"{describe(model.subgraphs[subgraph], index)} is a constant: its shape is fixed"
-            )
+            raise InputError(f"{describe(model.subgraphs[number], index)} is a constant: its shape is fixed")
         if sizes != tensor.shape:
             tensor.shape = tuple(1 if size == -1 else size for size in sizes)
             tensor.shape_signature = sizes if -1 in sizes else None
@@ -67,7 +57,7 @@ def replace_weight(
 
     A quantised constant takes its stored integers; with `quantize`, real values, at its present scales.
     """
-    index = find_tensor(model, subgraph, tensor)
+    [(subgraph, index)] = find_tensors(model, subgraph, [tensor])
     edited = tidy_copy(model)
     target = edited.subgraphs[subgraph].tensors[index]
     try:

@@ -8,7 +8,6 @@ tables a list, and any other vector a tuple. A union `x` is two entries: `x_type
 
 import importlib
 import struct
-from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import Any
 
@@ -88,15 +87,6 @@ def load_schema(name: str) -> Schema:
 def check_format(format: str | None) -> None:
     if format is not None and format not in MODEL_FORMATS:
         raise InputError(f"the format must be 'tflite' or 'circle', not {format!r}")
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: those known ones that come closest."""
-    import difflib
-
-    spellings = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word[:100].lower(), spellings)
-    return f"; did you mean {' or '.join(repr(spellings[name]) for name in close)}?" if close else ""
 
 
 def comparable(value: float) -> float:

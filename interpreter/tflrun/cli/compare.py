@@ -12,7 +12,7 @@ from tflparse.extras import require
 from tflparse.files import atomic_write
 from tflrun import Model, load_model
 from tflrun.cli.inputs import add_inputs, read_inputs
-from tflrun.cli.options import add_model, add_runtime, entry_point, load_options
+from tflrun.cli.options import add_model, add_runtime, load_options
 from tflrun.cli.output import print_json, print_table, printable, shortened
 from tflrun.numerics.targets import TARGETS
 from tflrun.prepare import Array
@@ -120,7 +120,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _read(args: argparse.Namespace, model: Model, **changes: Any) -> dict[int, Array]:
-    return read_inputs(entry_point(model, args), argparse.Namespace(**vars(args) | changes))
+    return read_inputs(model.entry(args.signature), argparse.Namespace(**vars(args) | changes))
 
 
 def _shared_inputs(args: argparse.Namespace, model: Model, other: Model) -> tuple[Model, dict[int, Array]]:

@@ -11,7 +11,7 @@ from tflrun import load_model
 from tflrun.cli import inputs, options
 from tflrun.cli.output import print_json, print_table
 from tflrun.tools.evaluation.evaluate import Evaluation, evaluate
-from tflrun.tools.io.inputs.matching import Source
+from tflrun.tools.io.inputs.matching import FileArgument
 
 EXAMPLES = """
   tflrun eval model.tflite test.npz
@@ -68,14 +68,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     data = _data(args)
     truth, labels = args.truth, args.labels
-    if truth is None and labels and Source.parse(labels).path.lower().endswith((".npy", ".npz")):
+    if truth is None and labels and FileArgument.parse(labels).path.lower().endswith((".npy", ".npz")):
         truth, labels = labels, None  # "labels" means both things
+    loading = options.load_options(args)
     result = evaluate(
-        options.load(args),
+        load_model(args.model, **loading),
         data,
         truth,
         labels=labels,
-        against=args.against and load_model(args.against, **options.load_options(args)),
+        against=args.against and load_model(args.against, **loading),
         progress=_shows_progress(args),
         **{
             name: getattr(args, name)
@@ -98,7 +99,7 @@ def main(args: argparse.Namespace) -> int:
 
 def _data(args: argparse.Namespace) -> str | dict[str | None, str]:
     given = [args.data] * bool(args.data) + args.input
-    names = [Source.parse(text).name for text in given]
+    names = [FileArgument.parse(text).name for text in given]
     if names == [None]:
         return given[0]
     if not names or None in names or len(set(names)) < len(names):

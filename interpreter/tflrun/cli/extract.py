@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 
 from tflparse import TflError, edit, ir
+from tflparse.names import TensorKey
 from tflrun import load_model
 from tflrun.cli import convert
 
@@ -17,7 +19,7 @@ EXAMPLES = """
 def add_arguments(parser: ArgumentParser) -> None:
     convert.add_arguments(parser)
     for flag, side in (("--from", "inputs"), ("--to", "outputs")):
-        help = f"one of the new {side}, by name or as '#12'; repeatable (default: the model's)"
+        help = f"one of the new {side}, by name, as '#12' or as '#1:12'; repeatable (default: the model's)"
         parser.add_argument(flag, dest=side, action="append", metavar="TENSOR", help=help)
     parser.add_argument("--subgraph", type=int, default=0, help="the subgraph to cut from (default: 0)")
 
@@ -32,13 +34,16 @@ def main(args: Namespace) -> int:
 
 def _with_inferred_shapes(model: ir.Model) -> ir.Model:
     """A new input needs a shape, which a model may have left to inference."""
-    try:
-        shapes = load_model(model, backend="numpy").infer_shapes()
-    except TflError:
-        return model  # one that we cannot run is still cut, where it declares the shape
-    missing: dict[int | str, ir.Shape] = {
-        index: shape
+    tables = []
+    with suppress(TflError):  # one that we cannot run is still cut, where it declares the shape
+        loaded = load_model(model, backend="numpy")
+        for entry in (loaded, *loaded.signatures.values()):
+            with suppress(TflError):
+                tables.append(entry.infer_shapes())
+    missing: dict[TensorKey, ir.Shape] = {
+        (subgraph, index): shape
+        for shapes in tables
         for (subgraph, index), shape in shapes.items()
-        if subgraph == 0 and shape is not None and not model.subgraphs[0].tensors[index].shape
+        if shape is not None and not model.subgraphs[subgraph].tensors[index].shape
     }
     return edit.declare_shapes(model, missing)

@@ -11,7 +11,7 @@ from tflrun.entry import EntryPoint
 from tflrun.prepare import Array
 from tflrun.tools.io.files import naming
 from tflrun.tools.io.inputs import random_inputs
-from tflrun.tools.io.inputs.matching import Match, Source, match_files
+from tflrun.tools.io.inputs.matching import FileArgument, Match, match_files
 from tflrun.tools.io.inputs.reading import LAYOUTS, RESIZES, Preparation, as_input
 from tflrun.tools.io.ports import Ports
 
@@ -64,7 +64,7 @@ def read_inputs(entry_point: EntryPoint, args: argparse.Namespace) -> dict[int, 
 def read_files(entry_point: EntryPoint, args: argparse.Namespace) -> tuple[dict[int, Array], list[Match]]:
     """That mapping, and where its values came from."""
     ports, how = Ports(entry_point, "input"), preparation(args)
-    files = match_files(map(Source.parse, args.input), ports, how)
+    files = match_files(map(FileArgument.parse, args.input), ports, how)
     if how.normalizes and not any(file.reading.is_picture for file in files):
         note("--mean and --std apply to pictures only, and no input is one")
     arrays = {}

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 
 from tflparse import InputError
 from tflparse.files import atomic_write
+from tflparse.names import TensorKey
 from tflparse.options import default_options, options_type
 from tflrun.cli import options
 from tflrun.cli.output import print_json, print_table, printable
-from tflrun.tensors import TensorKey
 from tflrun.tools.inspection import wording
 from tflrun.tools.inspection.inspect import Inspection, OperatorSummary, SubgraphSummary, inspect_model
 from tflrun.tools.survey.survey import read_model

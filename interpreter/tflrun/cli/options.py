@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tflparse import Limits
-from tflrun import Model, load_model
+from tflrun import load_model
 from tflrun.engine.backend import BACKENDS
 from tflrun.entry import EntryPoint
 from tflrun.numerics.targets import TARGETS
@@ -68,9 +68,5 @@ def load_options(args: argparse.Namespace) -> dict[str, Any]:
     return options | {"custom_ops": custom_ops, "limits": limits_of(args)}
 
 
-def load(args: argparse.Namespace) -> Model:
-    return load_model(args.model, **load_options(args))
-
-
-def entry_point(model: Model, args: argparse.Namespace) -> EntryPoint:
-    return model._entry(args.signature)
+def load_entry(args: argparse.Namespace) -> EntryPoint:
+    return load_model(args.model, **load_options(args)).entry(args.signature)

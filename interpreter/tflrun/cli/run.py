@@ -11,7 +11,7 @@ from tflrun.cli import inputs, options
 from tflrun.cli.output import print_json, printable
 from tflrun.engine.feeds import dequantized
 from tflrun.prepare import Array
-from tflrun.tools.io.inputs.matching import Match, Source
+from tflrun.tools.io.inputs.matching import FileArgument, Match
 from tflrun.tools.io.ports import Port, Ports
 from tflrun.tools.running.outputs import check_destination, save_outputs, summarize
 
@@ -67,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    entry = options.entry_point(options.load(args), args)
+    entry = options.load_entry(args)
     outputs = Ports(entry, "output")
     ports = outputs.all
     if args.output:
@@ -90,7 +90,7 @@ def main(args: argparse.Namespace) -> int:
     if args.expect:
         from tflrun.tools.running.expectations import check_outputs
 
-        verdicts = check_outputs(outputs, stored, map(Source.parse, args.expect), args.atol, args.rtol)
+        verdicts = check_outputs(outputs, stored, map(FileArgument.parse, args.expect), args.atol, args.rtol)
     passed = not any(verdict.outside for verdict in verdicts.values())
 
     if args.json:

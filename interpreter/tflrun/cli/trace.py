@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from tflparse.files import read_file
+from tflparse.names import TensorKey
 from tflrun.cli.inputs import add_inputs, read_inputs
-from tflrun.cli.options import add_model, add_runtime, entry_point, load
+from tflrun.cli.options import add_model, add_runtime, load_entry
 from tflrun.cli.output import print_json, print_table, printable, shortened
 from tflrun.entry import EntryPoint
 from tflrun.prepare import Array
-from tflrun.tensors import TensorKey
 from tflrun.tools.io.files import naming
 from tflrun.tools.io.npy import read_npy
 from tflrun.tools.io.traces.saving import save_trace
@@ -70,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    entry = entry_point(load(args), args)
+    entry = load_entry(args)
     trace = entry.trace(
         read_inputs(entry, args),
         quantize=args.quantize,
@@ -102,7 +102,7 @@ def _key(text: str) -> TensorKey:
 
 def _read_override(path: str, entry: EntryPoint) -> Array:
     with naming(path):
-        return read_npy(read_file(path), entry._session.limits)
+        return read_npy(read_file(path), entry.limits)
 
 
 def _describe(record: Record, trace: Trace) -> dict[str, Any]:
@@ -147,7 +147,7 @@ def _print_rows(rows: list[dict[str, Any]], trace: Trace) -> None:
         ["tensor", "from", "name", "type", "shape", "range", *internals],
         (
             [
-                trace._names.label((row["subgraph"], row["index"])),
+                trace.names.label((row["subgraph"], row["index"])),
                 f"{row['operator_index']} {row['operator']}" if row["operator"] else row["origin"],
                 shortened(row["name"]),
                 row["dtype"],

@@ -68,7 +68,7 @@ class Caller:
 
     def entry(self, subgraph: int) -> EntryPoint:
         entries = self.model, *self.model.signatures.values()
-        return next(entry for entry in entries if entry._signature.subgraph == subgraph)
+        return next(entry for entry in entries if entry.signature.subgraph == subgraph)
 
     def call(self, subgraph: int, entry: EntryPoint, arguments: Sequence[Any]) -> Sequence[Array]:
         call = Call(entry, arguments)

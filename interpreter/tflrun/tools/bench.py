@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tflparse.names import TensorId
 from tflrun.engine.plan import Event
 from tflrun.entry import EntryPoint
 from tflrun.model import Source, load_model
 from tflrun.prepare import Array
-from tflrun.tensors import TensorId
 from tflrun.tools.io.inputs import random_inputs
 
 _FEWEST_RUNS = 5
@@ -57,7 +57,7 @@ def benchmark(
     `inputs` makes the arrays from the loaded model; by default they are random.
     """
     started = time.perf_counter()
-    entry = load_model(source, **options)._entry(signature)
+    entry = load_model(source, **options).entry(signature)
     load = time.perf_counter() - started
     entry._session.backend.expect_many_calls()
     given = inputs(entry) if inputs else random_inputs(entry, 0)
@@ -107,7 +107,7 @@ def _profile(entry: EntryPoint, arrays: list[Array], runs: int) -> list[Operator
     best: dict[tuple[int, int], OperatorTime] = {}
     for _ in range(runs + 1):
         stopwatch = _Stopwatch()
-        entry._call(arrays, False, stopwatch)
+        entry.observe(arrays, stopwatch)
         for place, row in stopwatch.times.items():
             best[place] = min(row, best.get(place, row), key=lambda row: row.seconds)
     return [best[place] for place in sorted(best)]

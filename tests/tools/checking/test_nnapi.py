@@ -7,7 +7,7 @@ import tflparse
 from tests.support import corpus
 from tflparse import Builder, ir
 from tflrun import check_model
-from tflrun.tools.checking.runtimes.nnapi_table import ROWS
+from tflrun.tools.checking.runtimes.nnapi_table import RULES
 
 F32, F16, U8, I8, I32, I64, I16, BOOL = (
     "FLOAT32",
@@ -131,7 +131,7 @@ BOOL_LEVELS = {"RANK": 4, "WHILE": 4, "CAST": 4} | {
 
 
 def test_every_row_is_tested():
-    assert {*CELLS, "IF"} == set(ROWS)
+    assert {*CELLS, "IF"} == set(RULES)
 
 
 @pytest.mark.parametrize("name", CELLS)

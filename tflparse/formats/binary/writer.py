@@ -26,13 +26,13 @@ def write_document(document: Document, schema: Schema, preamble: bytes = b"") ->
 
     `preamble` goes between the header and the first table, where no reader of flatbuffers looks.
     """
-    writer = _Writer(schema)
+    writer = _BinaryWriter(schema)
     writer.head += preamble
     writer.link(0, writer.table(schema.root, document))
     return writer.finish()
 
 
-class _Writer:
+class _BinaryWriter:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self.head = bytearray(bytes(4) + schema.identifier)

@@ -7,8 +7,9 @@ from typing import Any
 
 from tflparse.errors import ParseError
 from tflparse.formats.json.syntax import Node, Word, place, read_tree
-from tflparse.formats.schema import Document, Field, Schema, comparable, load_schema, suggestion
+from tflparse.formats.schema import Document, Field, Schema, comparable, load_schema
 from tflparse.limits import Limits
+from tflparse.names import suggestion
 
 _INTEGER = re.compile(r"[-+]?(?:0[xX](?P<hexadecimal>[0-9a-fA-F]{1,40})|[0-9]{1,40})")
 _NAN_WITH_PAYLOAD = re.compile(r"(-?)nan\(0x([0-3]?[0-9a-f]{1,5})\)")

@@ -22,7 +22,7 @@ _QUIET_NAN = 0x7FC00000
 
 def write_json(document: Document, schema: Schema) -> Iterator[bytes]:
     """The text, piece by piece."""
-    for piece in _Writer(schema).table(schema.root, document, "\n"):
+    for piece in _JsonWriter(schema).table(schema.root, document, "\n"):
         yield piece.encode() if isinstance(piece, str) else piece
     yield b"\n"
 
@@ -32,7 +32,7 @@ def _worth_stating(field: Field) -> bool:
     return field.name in ("version", "opcode_index") or bool(field.names and field.default != "NONE")
 
 
-class _Writer:
+class _JsonWriter:
     """`margin` is a line break with the indentation of the value being written."""
 
     def __init__(self, schema: Schema) -> None:

@@ -19,7 +19,7 @@ from tflrun.tools.checking.structure import (
     structure_problems,
 )
 from tflrun.tools.inspection.inspect import read_extras
-from tflrun.tools.survey.parts import Problem, Step, problem
+from tflrun.tools.survey.parts import OperatorView, Problem, problem
 from tflrun.tools.survey.survey import Survey, read_model, survey
 
 
@@ -90,20 +90,18 @@ def _own_problems(found: Survey, is_strict: bool) -> list[Problem]:
 
 def _for_nnapi(found: Survey) -> CheckReport:
     verdicts, problems = [], []
-    for step in found.steps:
-        needs = nnapi.needs(step)
+    for op in found.operators:
+        needs = nnapi.needs(op)
         level = needs[0].level
         reason = "; ".join(dict.fromkeys(need.reason for need in needs))
-        verdicts.append(
-            OperatorVerdict(step.subgraph, step.index, step.name, level is not None, reason, level)
-        )
+        verdicts.append(OperatorVerdict(op.subgraph, op.index, op.name, level is not None, reason, level))
         if level is None:
             problems += [
-                problem("error", "nnapi", f"NNAPI refuses it: {n.reason}", step, n.value) for n in needs
+                problem("error", "nnapi", f"NNAPI refuses it: {n.reason}", op, n.value) for n in needs
             ]
-        elif step.name == "WHILE" and not all(value and value.operand for value in step.outputs):
+        elif op.name == "WHILE" and not all(value and value.operand for value in op.outputs):
             message = "a loop whose values change size runs in NNAPI's runtime, but not in a driver"
-            problems.append(problem("warning", "nnapi", message, step))
+            problems.append(problem("warning", "nnapi", message, op))
     levels = [verdict.level for verdict in verdicts]
     level = None if None in levels else max(filter(None, levels), default=1)
     return CheckReport(True, problems, "nnapi", verdicts, level=level)
@@ -112,44 +110,42 @@ def _for_nnapi(found: Survey) -> CheckReport:
 def _for_micro(found: Survey) -> CheckReport:
     verdicts, problems = _judge(found, "micro", micro.refusals)
     for graph in found.graphs:
-        for step, value in misdeclared_shapes(graph):
+        for op, value in misdeclared_shapes(graph):
             declared = value._replace(shape=value.tensor.shape[:64])
             if declared.size != value.size:
                 message = f"TFLite Micro infers no shapes, so it must be declared {list(value.shape or ())}"
-                problems.append(problem("error", "micro", message, step, value))
+                problems.append(problem("error", "micro", message, op, value))
         for value in graph.values:
             if value.kind == "input" and -1 in (value.tensor.shape_signature or ())[1:]:
                 message = f"TFLite Micro cannot resize it, so its shape stays {list(value.tensor.shape)}"
                 problems.append(problem("warning", "micro", message, graph.index, value))
-    resolver = micro.resolver_lines(step.name for step in found.steps)
+    resolver = micro.resolver_lines(op.name for op in found.operators)
     return CheckReport(True, problems, "micro", verdicts, resolver=resolver)
 
 
 def _for_litert(found: Survey) -> CheckReport:
     verdicts, problems = _judge(found, "litert", litert.refusals)
-    needed = [litert.needed_version(graph, step) for graph in found.graphs for step in graph.steps]
+    needed = [litert.needed_version(graph, op) for graph in found.graphs for op in graph.operators]
     verdicts = [verdict._replace(version=version) for verdict, version in zip(verdicts, needed, strict=True)]
     versions: dict[str, int] = {}
-    for step, version in zip(found.steps, needed, strict=True):
-        if version > max(step.operator.version, versions.get(step.name, 0)):
-            message = (
-                f"it declares version {step.operator.version}, but uses what came with version {version}"
-            )
-            problems.append(problem("warning", "litert", message, step))
-        versions[step.name] = max(version, versions.get(step.name, 0))
+    for op, version in zip(found.operators, needed, strict=True):
+        if version > max(op.operator.version, versions.get(op.name, 0)):
+            message = f"it declares version {op.operator.version}, but uses what came with version {version}"
+            problems.append(problem("warning", "litert", message, op))
+        versions[op.name] = max(version, versions.get(op.name, 0))
     return CheckReport(True, problems, "litert", verdicts, versions=dict(sorted(versions.items())))
 
 
 def _judge(
-    found: Survey, runtime: str, refusals: Callable[[Step], Iterable[Refusal]]
+    found: Survey, runtime: str, refusals: Callable[[OperatorView], Iterable[Refusal]]
 ) -> tuple[list[OperatorVerdict], list[Problem]]:
     verdicts = []
     problems = list(_unloadable(found, runtime))
-    for step in found.steps:
-        refused = list(refusals(step))
+    for op in found.operators:
+        refused = list(refusals(op))
         reason = "; ".join(dict.fromkeys(message for message, _ in refused))
-        verdicts.append(OperatorVerdict(step.subgraph, step.index, step.name, not refused, reason))
-        problems += [problem("error", runtime, message, step, value) for message, value in refused]
+        verdicts.append(OperatorVerdict(op.subgraph, op.index, op.name, not refused, reason))
+        problems += [problem("error", runtime, message, op, value) for message, value in refused]
     return verdicts, problems
 
 
@@ -159,10 +155,8 @@ def _unloadable(found: Survey, runtime: str) -> Iterator[Problem]:
     if model.format != "tflite":
         yield problem("error", runtime, "it is a Circle model; `tflrun convert` makes a .tflite of it")
     for graph in found.graphs:
-        for step, value in read_too_early(graph):
-            yield problem(
-                "error", runtime, "operators run as listed, so this is not yet written", step, value
-            )
+        for op, value in read_too_early(graph):
+            yield problem("error", runtime, "operators run as listed, so this is not yet written", op, value)
         for value in graph.values:
             if value.tensor.buffer >= max(len(model.buffers), 1):
                 message = f"its buffer is {value.tensor.buffer}, and the model has {len(model.buffers)}"

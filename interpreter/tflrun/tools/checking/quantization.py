@@ -11,10 +11,10 @@ import numpy as np
 from tflparse.dtypes import integer_range
 from tflrun.tools.checking.structure import first_uses
 from tflrun.tools.inspection.wording import value_text
-from tflrun.tools.survey.parts import CHANNEL_AXIS, Problem, Step, Value, by_name, problem
+from tflrun.tools.survey.parts import CHANNEL_AXIS, OperatorView, Problem, TensorView, by_name, problem
 from tflrun.tools.survey.survey import Survey, SurveyedGraph
 
-Flaw = tuple[str, str, Value]  # severity, message, tensor
+Flaw = tuple[str, str, TensorView]  # severity, message, tensor
 
 _FLATC = "flatc writes JSON with only six decimals: go back to the binary, and use `tflrun convert`"
 _BIAS_TOLERANCE = 0.02  # relative; runtimes ignore the bias's scale, so this is the error in the bias itself
@@ -52,24 +52,24 @@ def quantization_problems(found: Survey) -> Iterator[Problem]:
                 if severity == "error":
                     broken.add(value.index)
         excused = broken | _shared_zero_biases(graph)
-        for step in graph.steps:
+        for op in graph.operators:
             for severity, message, value in (
-                *_layer_flaws(step, is_tflite, excused),
-                *_output_flaws(step, broken),
+                *_layer_flaws(op, is_tflite, excused),
+                *_output_flaws(op, broken),
             ):
-                yield problem(severity, "quantization", message, step, value)
+                yield problem(severity, "quantization", message, op, value)
     yield from _six_decimals(found)
 
 
 def _shared_zero_biases(graph: SurveyedGraph) -> set[int]:
     """Converters merge equal constants, and zeros are right at every layer's scale."""
-    biases = Counter(bias.index for step in graph.steps if step.layer and (bias := step.layer[2]))
+    biases = Counter(bias.index for op in graph.operators if op.layer and (bias := op.layer[2]))
     return {
         index for index, uses in biases.items() if uses > 1 and not any(graph.values[index].integers() or [1])
     }
 
 
-def _tensor_flaws(value: Value) -> Iterator[tuple[str, str]]:
+def _tensor_flaws(value: TensorView) -> Iterator[tuple[str, str]]:
     scales, zero_points = value.scales, value.zero_points
     if not scales:
         return
@@ -98,11 +98,11 @@ def _tensor_flaws(value: Value) -> Iterator[tuple[str, str]]:
         )
 
 
-def _layer_flaws(step: Step, is_tflite: bool, broken: set[int]) -> Iterator[Flaw]:
-    if not step.layer:
+def _layer_flaws(op: OperatorView, is_tflite: bool, broken: set[int]) -> Iterator[Flaw]:
+    if not op.layer:
         return
-    x, weights, bias, _ = step.layer
-    axis = CHANNEL_AXIS[step.name]
+    x, weights, bias, _ = op.layer
+    axis = CHANNEL_AXIS[op.name]
     if len(weights.scales) > 1 and weights.axis != axis and weights.index not in broken:
         yield (
             "error",
@@ -131,7 +131,7 @@ def _layer_flaws(step: Step, is_tflite: bool, broken: set[int]) -> Iterator[Flaw
         yield from _bias_scale_flaws(x, weights, bias)
 
 
-def _bias_scale_flaws(x: Value, weights: Value, bias: Value) -> Iterator[Flaw]:
+def _bias_scale_flaws(x: TensorView, weights: TensorView, bias: TensorView) -> Iterator[Flaw]:
     wanted, stored = np.broadcast_arrays(x.scale * np.array(weights.scales), np.array(bias.scales))
     # Products below float32's normal range are stored with few digits, or none.
     wrong = np.flatnonzero(abs(stored - wanted) > _BIAS_TOLERANCE * wanted + np.finfo(np.float32).tiny)
@@ -146,32 +146,28 @@ def _bias_scale_flaws(x: Value, weights: Value, bias: Value) -> Iterator[Flaw]:
         yield "error", message + channels + _cause(have, want), bias
 
 
-def _output_flaws(step: Step, broken: set[int]) -> Iterator[Flaw]:
-    outputs = [
-        value for value in step.outputs if value and value.index not in broken and _is_per_tensor(value)
-    ]
+def _output_flaws(op: OperatorView, broken: set[int]) -> Iterator[Flaw]:
+    outputs = [value for value in op.outputs if value and value.index not in broken and _is_per_tensor(value)]
     if not outputs:
         return
     output = outputs[0]
-    if fixed := FIXED_OUTPUTS.get(step.name, {}).get(output.type):
+    if fixed := FIXED_OUTPUTS.get(op.name, {}).get(output.type):
         # SOFTMAX from int8 to int16 spans the whole type.
-        is_widening = (
-            step.name == "SOFTMAX" and output.type == "INT16" and step.main and step.main.type != "INT16"
-        )
+        is_widening = op.name == "SOFTMAX" and output.type == "INT16" and op.main and op.main.type != "INT16"
         scale, zero_point = (1 / 65536, -32768) if is_widening else fixed
         if not math.isclose(output.scale, scale, rel_tol=_FIXED_TOLERANCE):
             message = f"its scale must be 1/{1 / scale:.0f} = {scale}, not {value_text(output.scale)}"
             yield "error", message + _cause(output.scale, scale), output
         if output.zero_point != zero_point:
             yield "error", f"its zero point must be {zero_point}, not {output.zero_point}", output
-    if step.name in _COPYING or (step.name == "CONCATENATION" and output.type != "UINT8"):
-        sources = [value for value in step.data if value.index not in broken and _is_per_tensor(value)]
+    if op.name in _COPYING or (op.name == "CONCATENATION" and output.type != "UINT8"):
+        sources = [value for value in op.data if value.index not in broken and _is_per_tensor(value)]
         for x, y in [*((x, output) for x in sources), *((x, y) for x in sources[:1] for y in outputs[1:])]:
             if x.zero_point != y.zero_point or not math.isclose(x.scale, y.scale, rel_tol=1e-3):
                 difference = f"has {describe(y)}, but the input {x} has {describe(x)}"
-                if step.name in _COPYING:
+                if op.name in _COPYING:
                     yield (
-                        _COPYING[step.name],
+                        _COPYING[op.name],
                         f"the operator does not rescale, and its output {difference}",
                         y,
                     )
@@ -179,11 +175,11 @@ def _output_flaws(step: Step, broken: set[int]) -> Iterator[Flaw]:
                     yield "warning", f"tflrun rescales, but other runtimes refuse: the output {difference}", y
 
 
-def describe(value: Value) -> str:
+def describe(value: TensorView) -> str:
     return f"scale {value_text(value.scale)} and zero point {value.zero_point}"
 
 
-def _is_per_tensor(value: Value) -> bool:
+def _is_per_tensor(value: TensorView) -> bool:
     return value.type in _NARROW and len(value.scales) == 1
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from tflparse import TflError, ValidationError, ir
 from tflparse.options import options_type
 from tflparse.values import check_constant
-from tflrun.tools.survey.parts import Problem, Step, Value, problem
+from tflrun.tools.survey.parts import OperatorView, Problem, TensorView, problem
 from tflrun.tools.survey.survey import Survey, SurveyedGraph
 
 
@@ -27,51 +27,51 @@ def structure_problems(found: Survey) -> Iterator[Problem]:
         if graph.index == 0 and not graph.subgraph.outputs:
             yield problem("warning", "structure", "the model has no outputs")
         yield from _missing_tensors(graph, graph.subgraph.inputs + graph.subgraph.outputs, graph.index)
-        for step in graph.steps:
-            yield from _operator(graph, step)
+        for op in graph.operators:
+            yield from _operator(graph, op)
         for value, where in first_uses(graph):
             yield from _tensor(model, value, where)
-        for step, value in read_too_early(graph):
+        for op, value in read_too_early(graph):
             message = "it is listed before the operator that writes this tensor; most runtimes keep the order"
-            yield problem("warning", "structure", message, step, value)
+            yield problem("warning", "structure", message, op, value)
 
 
-def first_uses(graph: SurveyedGraph) -> list[tuple[Value, Step | int]]:
+def first_uses(graph: SurveyedGraph) -> list[tuple[TensorView, OperatorView | int]]:
     """Each tensor that is used, with the first operator that does so, or else with its subgraph's index."""
-    places: dict[int, Step | int] = {}
-    for step in graph.steps:
-        for value in step.operands:
-            places.setdefault(value.index, step)
+    places: dict[int, OperatorView | int] = {}
+    for op in graph.operators:
+        for value in op.operands:
+            places.setdefault(value.index, op)
     for index in graph.subgraph.inputs + graph.subgraph.outputs:
         places.setdefault(index, graph.index)
     return [(value, places[value.index]) for value in graph.values if value.index in places]
 
 
-def read_too_early(graph: SurveyedGraph) -> Iterator[tuple[Step, Value]]:
+def read_too_early(graph: SurveyedGraph) -> Iterator[tuple[OperatorView, TensorView]]:
     written: set[int] = set()
-    for step in graph.steps:
-        for value in step.inputs:
+    for op in graph.operators:
+        for value in op.inputs:
             if value and value.kind in ("computed", "folded") and value.index not in written:
-                yield step, value
-        written.update(step.operator.outputs)
+                yield op, value
+        written.update(op.operator.outputs)
 
 
-def misdeclared_shapes(graph: SurveyedGraph) -> Iterator[tuple[Step, Value]]:
+def misdeclared_shapes(graph: SurveyedGraph) -> Iterator[tuple[OperatorView, TensorView]]:
     """Outputs whose inferred shape is not the declared one."""
-    for step in graph.steps:
-        for value in filter(None, step.outputs):
+    for op in graph.operators:
+        for value in filter(None, op.outputs):
             if value.shape is not None and value.shape != value.tensor.shape and value.nbytes is not None:
-                yield step, value
+                yield op, value
 
 
 def shape_problems(found: Survey) -> Iterator[Problem]:
     for graph in found.graphs:
-        for step, value in misdeclared_shapes(graph):
+        for op, value in misdeclared_shapes(graph):
             declared, inferred = value.tensor.shape_signature or value.tensor.shape, value.shape or ()
             pairs = zip(declared, inferred, strict=False)
             if declared and (len(declared) != len(inferred) or any(0 <= a != b for a, b in pairs)):
                 message = f"it is declared {list(declared)}, but its shape is {list(inferred)}"
-                yield problem("warning", "structure", message, step, value)
+                yield problem("warning", "structure", message, op, value)
 
 
 def _signatures(model: ir.Model) -> Iterator[Problem]:
@@ -98,24 +98,26 @@ def _signatures(model: ir.Model) -> Iterator[Problem]:
                     yield problem("warning", "structure", f"{start} is no {side}", signature.subgraph)
 
 
-def _missing_tensors(graph: SurveyedGraph, indices: tuple[int, ...], where: Step | int) -> Iterator[Problem]:
+def _missing_tensors(
+    graph: SurveyedGraph, indices: tuple[int, ...], where: OperatorView | int
+) -> Iterator[Problem]:
     for index in dict.fromkeys(indices):
         if not 0 <= index < len(graph.values):
             message = f"there is no tensor #{index}: subgraph {graph.index} has {len(graph.values)}"
             yield problem("error", "structure", message, where)
 
 
-def _operator(graph: SurveyedGraph, step: Step) -> Iterator[Problem]:
-    operator = step.operator
+def _operator(graph: SurveyedGraph, op: OperatorView) -> Iterator[Problem]:
+    operator = op.operator
     given = tuple(index for index in operator.inputs + operator.intermediates if index != -1)
-    yield from _missing_tensors(graph, given + operator.outputs, step)
+    yield from _missing_tensors(graph, given + operator.outputs, op)
     proper = options_type(operator.name)
     if proper and operator.options_type not in ("", proper) and operator.options:
         message = f"its options are {operator.options_type}, not {proper}, so the defaults apply"
-        yield problem("warning", "structure", message, step)
+        yield problem("warning", "structure", message, op)
 
 
-def _tensor(model: ir.Model, value: Value, where: Step | int) -> Iterator[Problem]:
+def _tensor(model: ir.Model, value: TensorView, where: OperatorView | int) -> Iterator[Problem]:
     tensor = value.tensor
     if tensor.shape_signature and len(tensor.shape_signature) != len(tensor.shape):
         message = (

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tflparse import InputError
+from tflparse.names import TensorId
 from tflrun.model import Model, Source, loaded
 from tflrun.prepare import Array
-from tflrun.tensors import TensorId
 from tflrun.tools.comparison.pairing import pair_tensors
 from tflrun.tools.comparison.pairs import Pair, measure_layers
 from tflrun.tools.comparison.runner import Feed, Runner, is_coarser, number_formats, shared_feeds, twin_inputs
@@ -43,11 +43,7 @@ def compare(
     model = loaded(model)
     reference = Runner(model, signature)
     if isinstance(other, Trace) or (isinstance(other, str | os.PathLike) and is_dump(other)):
-        dump = (
-            dump_of(other)
-            if isinstance(other, Trace)
-            else read_dump(other, reference.names, reference.limits)
-        )
+        dump = dump_of(other) if isinstance(other, Trace) else read_dump(other, reference.entry)
         feed = reference.feed(inputs) if inputs else reference.feed_from(dump)
         pairs, unpaired = _pair_by_index(reference, reference.trace(feed, constants=False), dump)
         is_lossy = False
@@ -109,7 +105,7 @@ def _pair_by_index(reference: Runner, trace: Trace, dump: Dump) -> tuple[list[Pa
     pairs: dict[int, Pair] = {}
     unpaired = []
     for tensor, history in histories.items():
-        label = reference.names.label(tensor)
+        label = reference.entry.names.label(tensor)
         pair = None
         values = dump.get(tensor, [])
         # Once the sides have parted, a shape that the data decides may differ too.

@@ -6,8 +6,8 @@ import warnings
 from typing import NamedTuple
 
 from tflparse import ExecutionError, InputError, ValidationError
+from tflparse.names import TensorId
 from tflrun.prepare import Array
-from tflrun.tensors import TensorId
 from tflrun.tools.comparison.pairing import CONVERSIONS
 from tflrun.tools.comparison.runner import Feed, Runner
 from tflrun.tools.comparison.verdict import Layer

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tflparse import InputError
-from tflrun.entry import EntryPoint
 from tflrun.model import Model
 from tflrun.prepare import Array
 from tflrun.tensors import TensorInfo
@@ -37,13 +36,9 @@ class Runner:
     """Traces one entry point, always from the same state."""
 
     def __init__(self, model: Model, signature: str | None) -> None:
-        if signature is not None and signature not in model.signatures:
-            raise InputError(f"there is no signature {signature!r}; the model has {list(model.signatures)}")
         self.model = model
-        self.entry: EntryPoint = model if signature is None else model.signatures[signature]
-        self.names = self.entry._names
-        self.subgraph = self.names.entry
-        self.limits = self.entry._session.limits
+        self.entry = model.entry(signature)
+        self.subgraph = self.entry.signature.subgraph
 
     def trace(self, feed: Feed, **options: Any) -> Trace:
         state = self.model.state
@@ -54,7 +49,7 @@ class Runner:
 
     def feed(self, inputs: Sequence[Any]) -> Feed:
         """Inputs as `invoke` takes them, by tensor index."""
-        return {tensor.index: value for tensor, value in self.entry._match(inputs)}
+        return {tensor.index: value for tensor, value in self.entry.match(inputs)}
 
     def feed_from(self, dump: Dump) -> Feed:
         feed = {}

@@ -15,7 +15,7 @@ from tflparse.files import read_file
 from tflrun.prepare import Array
 from tflrun.tools.evaluation.stacks import Stack, array_stack, npy_stack, npz_stack
 from tflrun.tools.io.files import decode, naming
-from tflrun.tools.io.inputs.matching import Source, by_name
+from tflrun.tools.io.inputs.matching import FileArgument, by_name
 from tflrun.tools.io.labels import Labels
 from tflrun.tools.io.npz import Npz
 from tflrun.tools.io.ports import Port, Ports
@@ -117,7 +117,7 @@ def open_dataset(data: Data | Mapping[Any, Data], truth: Any, inputs: Ports, cla
     return Dataset(columns[0].shape[0], _stacked_samples(columns, truths, classes))
 
 
-def _archive(source: Source) -> Npz | None:
+def _archive(source: FileArgument) -> Npz | None:
     with naming(source.path):
         if not os.path.isfile(source.path):
             return None
@@ -134,7 +134,7 @@ def _stacks(data: Data, port: Port, inputs: Ports, is_alone: bool) -> tuple[dict
     """A file's samples, and its true classes if it has any. Alone, an archive may feed every input."""
     if not isinstance(data, str | os.PathLike):
         return {port: array_stack(np.asarray(data))}, None
-    source = Source.parse(os.fspath(data))
+    source = FileArgument.parse(os.fspath(data))
     archive = _archive(source)
     if archive is None:
         return {port: npy_stack(source.path, inputs.limits)}, None
@@ -157,7 +157,7 @@ def _stacks(data: Data, port: Port, inputs: Ports, is_alone: bool) -> tuple[dict
 def _truths(truth: Any, inputs: Ports) -> Stack:
     if not isinstance(truth, str | os.PathLike):
         return array_stack(np.asarray(truth), "the list of true classes")
-    source = Source.parse(os.fspath(truth))
+    source = FileArgument.parse(os.fspath(truth))
     if archive := _archive(source):
         key = (
             source.key

@@ -17,8 +17,6 @@ from tflrun.tools.evaluation.scoring import Classifier, Job
 from tflrun.tools.io.inputs.reading import Preparation
 from tflrun.tools.io.labels import labels_for
 
-__all__ = ["Evaluation", "evaluate"]
-
 
 def evaluate(
     model: Model | Source,
@@ -63,13 +61,13 @@ def evaluate(
     dataset = open_dataset(data, truth, first.inputs, Classes(first.classes, names))
     top = min(top, first.classes)
     job = Job(
-        [(pinned.ir, pinned._options) for pinned in models],
+        [(pinned.ir, pinned.options) for pinned in models],
         signature,
         scores,
         top,
         Preparation(**preparation),
     )
-    result = Evaluation(dataset.size, first.classes, names, top, models[0]._options["backend"])
+    result = Evaluation(dataset.size, first.classes, names, top, models[0].options["backend"])
     result.notes += dataset.notes
     with (
         prediction_writer(predictions, names) as write,
@@ -86,12 +84,12 @@ def evaluate(
 def _pinned(source: Model | Source) -> Model:
     """`auto` starts compiling part-way, which can change a float's last bit with the number of workers."""
     model = loaded(source)
-    if model._options["backend"] != "auto":
+    if model.options["backend"] != "auto":
         return model
     try:
-        return Model(model.ir, model._options | {"backend": "native"})
+        return Model(model.ir, model.options | {"backend": "native"})
     except UnsupportedError:
-        return Model(model.ir, model._options | {"backend": "numpy"})
+        return Model(model.ir, model.options | {"backend": "numpy"})
 
 
 def _with_bar(items: Iterable[Any], total: int) -> Iterable[Any]:

@@ -44,10 +44,8 @@ class Prediction(NamedTuple):
 
 class Classifier:
     def __init__(self, model: Model, signature: str | None, output: str | int | None) -> None:
-        if signature is not None and signature not in model.signatures:
-            raise InputError(f"there is no signature {signature!r}; the model has {list(model.signatures)}")
         self._model = model
-        self._entry = model if signature is None else model.signatures[signature]
+        self._entry = model.entry(signature)
         self.inputs, self.outputs = Ports(self._entry, "input"), Ports(self._entry, "output")
         self.fed = [port for port in self.inputs.all if not port.is_optional]
         if not self.outputs.all:
@@ -61,9 +59,7 @@ class Classifier:
         self.classes = max(self._width, 2)
 
     def scores(self, arrays: Sequence[Array]) -> Array:
-        state = self._model._session.state
-        if state.variables or state.objects:
-            self._model.reset()
+        self._model.reset()
         scores = dequantized(self._entry.invoke(*arrays)[self.port.position], self.port.tensor).reshape(-1)
         if scores.size != self._width:
             raise InputError(f"the sample gives {scores.size} scores, not {self._width}: is it a batch?")

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from tflparse import InputError, Limits, TflError, ir, metadata
 from tflparse.limits import DEFAULT_LIMITS
+from tflparse.names import TensorId, TensorKey, TensorNames, UnknownTensor
 from tflrun.engine.liveness import live_bytes
 from tflrun.model import Model, Source
 from tflrun.prepare import Shape
-from tflrun.tensors import TensorId, TensorKey, TensorNames, UnknownTensor
-from tflrun.tools.survey.parts import Problem, Step, Value, problem
+from tflrun.tools.survey.parts import OperatorView, Problem, TensorView, problem
 from tflrun.tools.survey.survey import SurveyedGraph, read_model, survey
 
 _LEFT_OUT = (
@@ -155,14 +155,14 @@ def read_extras(
 def _input(model: ir.Model, key: TensorKey) -> TensorId:
     """An input of subgraph 0, or else of another signature."""
     entries = [each for each in model.signatures if 0 <= each.subgraph < len(model.subgraphs)]
-    refusals = []
+    names, refusals = TensorNames(model).by_id, []
     for entry in sorted(
         entries + [ir.Signature()] * bool(model.subgraphs), key=lambda each: each.subgraph != 0
     ):
         subgraph = model.subgraphs[entry.subgraph]
         inputs = [(entry.subgraph, index) for index in subgraph.inputs if 0 <= index < len(subgraph.tensors)]
         try:
-            return TensorNames(model, entry.subgraph, entry.inputs).resolve(key, inputs)
+            return TensorNames(names, entry.subgraph, entry.inputs).resolve(key, inputs)
         except UnknownTensor as error:
             refusals.append(error)
     raise refusals[0] if refusals else InputError("the model has no subgraph, and so no inputs")
@@ -183,24 +183,24 @@ def _subgraph(model: ir.Model, graph: SurveyedGraph) -> SubgraphSummary:
     memory, live = _memory(graph)
     operators = [
         OperatorSummary(
-            step.index,
-            step.name,
-            step.operator.version,
-            step.operator.inputs,
-            step.operator.outputs,
-            [value and value.shape for value in step.outputs],
-            _without_blobs(step.options),
-            _parameters([step]),
-            step.macs,
-            live[step.index],
+            op.index,
+            op.name,
+            op.operator.version,
+            op.operator.inputs,
+            op.operator.outputs,
+            [value and value.shape for value in op.outputs],
+            _without_blobs(op.options),
+            _parameters([op]),
+            op.macs,
+            live[op.index],
         )
-        for step in graph.steps
+        for op in graph.operators
     ]
     inputs, outputs = (
         [tensors[index] for index in indices if 0 <= index < len(tensors)]
         for indices in (graph.subgraph.inputs, graph.subgraph.outputs)
     )
-    macs = sum(step.macs or 0 for step in graph.steps)
+    macs = sum(op.macs or 0 for op in graph.operators)
     return SubgraphSummary(
         graph.index,
         graph.subgraph.name,
@@ -208,13 +208,13 @@ def _subgraph(model: ir.Model, graph: SurveyedGraph) -> SubgraphSummary:
         outputs,
         operators,
         tensors,
-        _parameters(graph.steps),
+        _parameters(graph.operators),
         macs,
         memory,
     )
 
 
-def _tensor(model: ir.Model, value: Value) -> TensorSummary:
+def _tensor(model: ir.Model, value: TensorView) -> TensorSummary:
     tensor, stored = value.tensor, value.tensor.quantization
     quantization: dict[str, Any] = {}
     if value.scales:
@@ -235,12 +235,12 @@ def _tensor(model: ir.Model, value: Value) -> TensorSummary:
     )
 
 
-def _parameters(steps: Sequence[Step]) -> int:
+def _parameters(operators: Sequence[OperatorView]) -> int:
     """The elements of stored constants, each once. Plain INT32 and INT64 are sizes, axes and indices."""
     sizes = {
         value.index: value.size or 0
-        for step in steps
-        for value in step.inputs
+        for op in operators
+        for value in op.inputs
         if value and value.kind == "constant" and (value.type not in ("INT32", "INT64") or any(value.scales))
     }
     return sum(sizes.values())

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from tflparse import ParseError
+from tflparse.names import TensorKey, TensorNames
 from tflrun.engine.feeds import open_shape
 from tflrun.entry import EntryPoint
-from tflrun.tensors import TensorKey, TensorNames
 
 
 class Port:
@@ -53,11 +53,11 @@ class Ports:
 
     def __init__(self, entry: EntryPoint, side: str) -> None:
         self.side = side
-        self.model, self.limits = entry._session.model, entry._session.limits
-        self.tensors = getattr(entry._routine, f"{side}s")
-        self.aliases: dict[str, int] = getattr(entry._signature, f"{side}s")
-        self._subgraph = entry._signature.subgraph
-        self._names = TensorNames(self.model, self._subgraph, self.aliases)
+        self.model, self.limits = entry.ir, entry.limits
+        self.tensors = getattr(entry, f"{side}_operands")
+        self.aliases: dict[str, int] = getattr(entry.signature, f"{side}s")
+        self._subgraph = entry.signature.subgraph
+        self._names = TensorNames(entry.names.by_id, self._subgraph, self.aliases)
         self.all = [Port(self, position) for position in range(len(self.tensors))]
 
     def find(self, key: TensorKey) -> Port:

@@ -11,7 +11,7 @@ from tflrun.engine.feeds import to_strings
 from tflrun.prepare import Array
 from tflrun.tools.differences import Difference, measure, real_values
 from tflrun.tools.io.files import naming
-from tflrun.tools.io.inputs.matching import Source, match_files
+from tflrun.tools.io.inputs.matching import FileArgument, match_files
 from tflrun.tools.io.inputs.reading import Preparation
 from tflrun.tools.io.ports import Port, Ports
 
@@ -27,7 +27,11 @@ class Verdict(NamedTuple):
 
 
 def check_outputs(
-    ports: Ports, arrays: Sequence[Array], sources: Iterable[Source], atol: float | None, rtol: float | None
+    ports: Ports,
+    arrays: Sequence[Array],
+    sources: Iterable[FileArgument],
+    atol: float | None,
+    rtol: float | None,
 ) -> dict[int, Verdict]:
     """A verdict for each output that the files have values for, by its position."""
     for port, array in zip(ports.all, arrays, strict=True):

@@ -12,7 +12,7 @@ from tflrun.prepare import Operand, Shape
 _MOST_INTEGERS = 1 << 16
 
 
-class Value(NamedTuple):
+class TensorView(NamedTuple):
     index: int  # type: ignore[assignment]
     tensor: ir.Tensor
     shape: Shape | None  # inferred, or else declared; None if neither says
@@ -68,7 +68,7 @@ class Value(NamedTuple):
     def zero_point(self) -> int:
         return (self.zero_points or (0,))[0]
 
-    def is_quantized_like(self, other: Value) -> bool:
+    def is_quantized_like(self, other: TensorView) -> bool:
         return (self.scale, self.zero_point) == (other.scale, other.zero_point)
 
     def integers(self) -> list[int] | None:
@@ -81,15 +81,15 @@ class Value(NamedTuple):
             return None
 
 
-class Step(NamedTuple):
+class OperatorView(NamedTuple):
     """An operator. An operand is None where it is omitted, or its index is out of range."""
 
     subgraph: int
     index: int  # type: ignore[assignment]
     operator: ir.Operator
     options: dict[str, Any]
-    inputs: list[Value | None]
-    outputs: list[Value | None]
+    inputs: list[TensorView | None]
+    outputs: list[TensorView | None]
     macs: int | None  # None unless the operator could be prepared
 
     @property
@@ -97,23 +97,23 @@ class Step(NamedTuple):
         return self.operator.label
 
     @property
-    def output(self) -> Value | None:
+    def output(self) -> TensorView | None:
         return self.outputs[0] if self.outputs else None
 
     @property
-    def operands(self) -> list[Value]:
+    def operands(self) -> list[TensorView]:
         return [value for value in self.inputs + self.outputs if value]
 
-    def input(self, position: int) -> Value | None:
+    def input(self, position: int) -> TensorView | None:
         return self.inputs[position] if position < len(self.inputs) else None
 
     @property
-    def main(self) -> Value | None:
+    def main(self) -> TensorView | None:
         """The operand whose type picks the kernel."""
         return self.input(_MAIN_INPUT.get(self.name, 0))
 
     @property
-    def data(self) -> list[Value]:
+    def data(self) -> list[TensorView]:
         """The main input and those that are like it, as opposed to indices, sizes and weights."""
         positions = range(len(self.inputs)) if self.name in _JOINS else _DATA_INPUTS.get(self.name)
         return [
@@ -121,7 +121,7 @@ class Step(NamedTuple):
         ]
 
     @property
-    def layer(self) -> tuple[Value, Value, Value | None, Value] | None:
+    def layer(self) -> tuple[TensorView, TensorView, TensorView | None, TensorView] | None:
         """The input, weights, bias and output of a convolution or a dense layer."""
         weights = self.input(1)
         if self.name not in CHANNEL_AXIS or not (self.main and weights and self.output):
@@ -173,15 +173,23 @@ class Problem(NamedTuple):
         if self.operator is not None:
             places.append(f"operator {self.operator} ({self.operator_name})")
         if self.tensor is not None:
-            places.append(f"tensor {Value(self.tensor, ir.Tensor(self.tensor_name or ''), None, 'empty')}")
+            places.append(
+                f"tensor {TensorView(self.tensor, ir.Tensor(self.tensor_name or ''), None, 'empty')}"
+            )
         return ": ".join(filter(None, [self.severity, ", ".join(places), self.message]))
 
 
 def problem(
-    severity: str, kind: str, message: str, where: Step | int | None = None, value: Value | None = None
+    severity: str,
+    kind: str,
+    message: str,
+    where: OperatorView | int | None = None,
+    value: TensorView | None = None,
 ) -> Problem:
     """`where` is an operator or a subgraph's index."""
-    place = (where.subgraph, where.index, where.name) if isinstance(where, Step) else (where, None, None)
+    place = (
+        (where.subgraph, where.index, where.name) if isinstance(where, OperatorView) else (where, None, None)
+    )
     return Problem(
         severity, kind, message, *place, *((value.index, value.tensor.name) if value else (None, None))
     )

@@ -10,6 +10,7 @@ import tflparse
 from tflparse import LimitError, Limits, TflError, UnsupportedError, ValidationError, ir
 from tflparse.dtypes import numpy_dtype
 from tflparse.limits import check_limits
+from tflparse.names import TensorId
 from tflparse.options import options_of
 from tflrun.engine.analysis import Analysis, declared_shape
 from tflrun.engine.costs import MAX_RANK
@@ -20,8 +21,7 @@ from tflrun.engine.session import Session
 from tflrun.engine.site import Site, decode_custom_options
 from tflrun.model import Model, Source
 from tflrun.prepare import Operand, Shape
-from tflrun.tensors import TensorId
-from tflrun.tools.survey.parts import Problem, Step, Value, problem
+from tflrun.tools.survey.parts import OperatorView, Problem, TensorView, problem
 
 _PROBE_SIZES = (96, 1920)  # stand in for dynamic sizes; networks' strides divide them
 
@@ -29,8 +29,8 @@ _PROBE_SIZES = (96, 1920)  # stand in for dynamic sizes; networks' strides divid
 class SurveyedGraph(NamedTuple):
     index: int  # type: ignore[assignment]
     subgraph: ir.Subgraph
-    values: list[Value]
-    steps: list[Step]  # as the file lists them
+    values: list[TensorView]
+    operators: list[OperatorView]  # as the file lists them
     order: list[int]  # as they run
 
 
@@ -40,8 +40,8 @@ class Survey(NamedTuple):
     problems: list[Problem]  # those that preparing the operators met
 
     @property
-    def steps(self) -> Iterator[Step]:
-        return (step for graph in self.graphs for step in graph.steps)
+    def operators(self) -> Iterator[OperatorView]:
+        return (op for graph in self.graphs for op in graph.operators)
 
 
 def read_model(source: Model | Source, format: str | None, limits: Limits) -> ir.Model:
@@ -172,17 +172,21 @@ def _surveyed(analysis: Analysis) -> SurveyedGraph:
             shape = declared_shape(_declared(index, tensor)) if kind == "computed" else tensor.shape
         if shape and (len(shape) > MAX_RANK or min(shape) < 0):
             shape = None
-        values.append(Value(index, tensor, shape, kind, operand, index in outputs))
+        values.append(TensorView(index, tensor, shape, kind, operand, index in outputs))
 
-    def resolve(indices: tuple[int, ...]) -> list[Value | None]:
+    def resolve(indices: tuple[int, ...]) -> list[TensorView | None]:
         return [values[index] if 0 <= index < len(values) else None for index in indices]
 
     macs = {site.place[1]: node.kernel.macs for site, node, _ in analysis.stages if node}
-    steps = [
-        Step(graph.index, index, op, _options(op), resolve(op.inputs), resolve(op.outputs), macs.get(index))
+    operators = [
+        OperatorView(
+            graph.index, index, op, _options(op), resolve(op.inputs), resolve(op.outputs), macs.get(index)
+        )
         for index, op in enumerate(graph.subgraph.operators)
     ]
-    return SurveyedGraph(graph.index, graph.subgraph, values, steps, [site.place[1] for site in graph.sites])
+    return SurveyedGraph(
+        graph.index, graph.subgraph, values, operators, [site.place[1] for site in graph.sites]
+    )
 
 
 def _options(operator: ir.Operator) -> dict[str, Any]:
@@ -197,25 +201,25 @@ def _options(operator: ir.Operator) -> dict[str, Any]:
 
 def _problem(graph: SurveyedGraph, site: Site | None, error: TflError) -> Problem:
     """The engine's error, with the operator and the tensor that it names as fields."""
-    step = graph.steps[site.place[1]] if site else None
+    op = graph.operators[site.place[1]] if site else None
     message = str(error).removeprefix(f"{site}: ")
     named = re.search(r"(?<!\S)#(\d+)", message.partition("\n")[0])
-    value = step and step.output
+    value = op and op.output
     if named:
         value = graph.values[int(named[1])] if int(named[1]) < len(graph.values) else None
-    if step and not isinstance(error, UnsupportedError) and (lacking := _lacking_type(step)):
+    if op and not isinstance(error, UnsupportedError) and (lacking := _lacking_type(op)):
         error, message = lacking, str(lacking)
     if isinstance(error, UnsupportedError):
         message = f"tflrun cannot run or check it, and goes on from the declared shapes: {message}"
-        return problem("warning", "unsupported", message, step or graph.index, value if named else None)
-    kind = "limit" if isinstance(error, LimitError) else "operator" if step else "structure"
-    return problem("error", kind, message, step or graph.index, value)
+        return problem("warning", "unsupported", message, op or graph.index, value if named else None)
+    kind = "limit" if isinstance(error, LimitError) else "operator" if op else "structure"
+    return problem("error", kind, message, op or graph.index, value)
 
 
-def _lacking_type(step: Step) -> UnsupportedError | None:
+def _lacking_type(op: OperatorView) -> UnsupportedError | None:
     """A kernel calls a type wrong that it has never heard of, but the model may be valid."""
     try:
-        for value in step.operands:
+        for value in op.operands:
             numpy_dtype(value.type)
     except UnsupportedError as error:
         return error

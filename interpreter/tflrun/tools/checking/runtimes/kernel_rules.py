@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tflrun.tools.checking.quantization import describe
-from tflrun.tools.survey.parts import Step, Value
+from tflrun.tools.survey.parts import OperatorView, TensorView
 
-Refusal = tuple[str, Value | None]
+Refusal = tuple[str, TensorView | None]
 SHORT_TYPES = {
     "f32": "FLOAT32",
     "f16": "FLOAT16",
@@ -21,22 +21,22 @@ SHORT_TYPES = {
 _BIAS_STEPS = 0.02  # how far a bias's scale may be off, in steps of the output
 
 
-def type_refusals(step: Step, types: dict[str, str], runtime: str) -> Iterator[Refusal]:
+def type_refusals(op: OperatorView, types: dict[str, str], runtime: str) -> Iterator[Refusal]:
     """Tables speak only of the common types, those of `SHORT_TYPES`."""
-    taken = [SHORT_TYPES[short] for short in types.get(step.name, "").split()]
-    if taken and (x := step.main) and x.type in SHORT_TYPES.values() and x.type not in taken:
+    taken = [SHORT_TYPES[short] for short in types.get(op.name, "").split()]
+    if taken and (x := op.main) and x.type in SHORT_TYPES.values() and x.type not in taken:
         yield f"{runtime} has it for {', '.join(taken)}, not for {x.type}", x
 
 
-def shared_refusals(step: Step) -> Iterator[Refusal]:
-    y = step.output
-    if y and step.name == "CONCATENATION" and y.type == "INT8":
-        for x in step.data:
+def shared_refusals(op: OperatorView) -> Iterator[Refusal]:
+    y = op.output
+    if y and op.name == "CONCATENATION" and y.type == "INT8":
+        for x in op.data:
             if not x.is_quantized_like(y):
                 yield f"INT8 is not rescaled: this input has {describe(x)}, the output {describe(y)}", x
-    if step.layer:
-        x, weights, bias, y = step.layer
-        is_checked = x.type == "UINT8" or (step.name == "FULLY_CONNECTED" and len(weights.scales) == 1)
+    if op.layer:
+        x, weights, bias, y = op.layer
+        is_checked = x.type == "UINT8" or (op.name == "FULLY_CONNECTED" and len(weights.scales) == 1)
         if (
             is_checked
             and bias

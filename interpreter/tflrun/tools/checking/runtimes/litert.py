@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tflparse.versions import required_version
 from tflrun.tools.checking.runtimes.kernel_rules import Refusal, shared_refusals, type_refusals
-from tflrun.tools.survey.parts import Step, by_name
+from tflrun.tools.survey.parts import OperatorView, by_name
 from tflrun.tools.survey.survey import SurveyedGraph
 
 NEWEST_VERSIONS: dict[str, int] = by_name(
@@ -69,35 +69,35 @@ TYPES: dict[str, str] = by_name(
 )
 
 
-def needed_version(graph: SurveyedGraph, step: Step) -> int:
+def needed_version(graph: SurveyedGraph, op: OperatorView) -> int:
     """A runtime must know the version that the file declares, and have the features that are used."""
-    return max(step.operator.version, required_version(graph.subgraph, step.operator))
+    return max(op.operator.version, required_version(graph.subgraph, op.operator))
 
 
-def refusals(step: Step) -> Iterator[Refusal]:
-    if step.name not in NEWEST_VERSIONS:
-        if step.name.startswith("CUSTOM:Flex"):
+def refusals(op: OperatorView) -> Iterator[Refusal]:
+    if op.name not in NEWEST_VERSIONS:
+        if op.name.startswith("CUSTOM:Flex"):
             yield "it is a TensorFlow operator, which needs the Flex delegate", None
-        elif step.operator.name == "CUSTOM":
+        elif op.operator.name == "CUSTOM":
             yield "it is a custom operator, which the application must register", None
         else:
             yield "LiteRT has no such operator", None
         return
-    oldest, newest = _OLDEST_VERSIONS.get(step.name, 1), NEWEST_VERSIONS[step.name]
-    if not oldest <= step.operator.version <= newest:
-        yield f"it declares version {step.operator.version}, and LiteRT has {oldest} to {newest}", None
-    yield from type_refusals(step, TYPES, "LiteRT")
-    yield from shared_refusals(step)
-    option = step.options.get("output_type" if step.name.startswith("ARG_") else "out_type")
-    if option not in (None, "INT32", "INT64") and step.name in ("ARG_MAX", "ARG_MIN", "SHAPE"):
-        yield f"its options must give the output's type as INT32 or INT64, not {option}", step.output
-    if step.name == "CONV_2D" and len(step.inputs) < 3:
+    oldest, newest = _OLDEST_VERSIONS.get(op.name, 1), NEWEST_VERSIONS[op.name]
+    if not oldest <= op.operator.version <= newest:
+        yield f"it declares version {op.operator.version}, and LiteRT has {oldest} to {newest}", None
+    yield from type_refusals(op, TYPES, "LiteRT")
+    yield from shared_refusals(op)
+    option = op.options.get("output_type" if op.name.startswith("ARG_") else "out_type")
+    if option not in (None, "INT32", "INT64") and op.name in ("ARG_MAX", "ARG_MIN", "SHAPE"):
+        yield f"its options must give the output's type as INT32 or INT64, not {option}", op.output
+    if op.name == "CONV_2D" and len(op.inputs) < 3:
         yield "it must list a bias", None
-    if step.layer:
-        x, weights, _, _ = step.layer
-        if x.type == "UINT8" and step.name != "FULLY_CONNECTED" and weights.type != "UINT8":
+    if op.layer:
+        x, weights, _, _ = op.layer
+        if x.type == "UINT8" and op.name != "FULLY_CONNECTED" and weights.type != "UINT8":
             yield f"UINT8 input needs UINT8 weights, not {weights.type}", weights
         if x.type != "FLOAT32" and weights.type == "UINT8" and len(weights.scales) > 1:
             yield "UINT8 weights cannot be per-channel", weights
-        if step.name == "CONV_2D" and x.type in ("INT8", "INT16") and any(weights.zero_points):
+        if op.name == "CONV_2D" and x.type in ("INT8", "INT16") and any(weights.zero_points):
             yield "the weights' zero point must be 0", weights

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from tflrun.tools.checking.runtimes.kernel_rules import SHORT_TYPES, Refusal, shared_refusals, type_refusals
-from tflrun.tools.survey.parts import CHANNEL_AXIS, Step, Value, by_name
+from tflrun.tools.survey.parts import CHANNEL_AXIS, OperatorView, TensorView, by_name
 
 _SIGNAL = (
     "Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSquareRoot FilterBankSpectralSubtraction "
@@ -67,59 +67,59 @@ _LSTM_GATES = (*range(1, 9), *range(12, 16))
 _LSTM_EXTRAS = (9, 10, 11, 16, 17, *range(20, 24))
 
 
-def refusals(step: Step) -> Iterator[Refusal]:
-    if step.name not in TYPES:
-        advice = "; the firmware must supply it to AddCustom" if step.operator.name == "CUSTOM" else ""
+def refusals(op: OperatorView) -> Iterator[Refusal]:
+    if op.name not in TYPES:
+        advice = "; the firmware must supply it to AddCustom" if op.operator.name == "CUSTOM" else ""
         yield f"TFLite Micro has no such operator{advice}", None
         return
-    yield from type_refusals(step, TYPES, "TFLite Micro")
-    yield from shared_refusals(step)
-    for value in step.operands:
+    yield from type_refusals(op, TYPES, "TFLite Micro")
+    yield from shared_refusals(op)
+    for value in op.operands:
         if value.tensor.sparsity or value.type in ("STRING", "INT2"):
             yield f"TFLite Micro has no {'sparse' if value.tensor.sparsity else value.type} tensors", value
-    for operand in map(step.input, _CONSTANT_INPUTS.get(step.name, ())):
+    for operand in map(op.input, _CONSTANT_INPUTS.get(op.name, ())):
         if operand and operand.kind != "constant":
             yield "this input must be a stored constant", operand
-    if step.main and step.output:
-        yield from _type_limits(step, step.main, step.output)
-        yield from _feature_limits(step, step.main)
+    if op.main and op.output:
+        yield from _type_limits(op, op.main, op.output)
+        yield from _feature_limits(op, op.main)
 
 
-def _type_limits(step: Step, x: Value, y: Value) -> Iterator[Refusal]:
-    if TYPES[step.name] and x.type not in SHORT_TYPES.values() and (step.name, x.type) != ("CAST", "UINT32"):
+def _type_limits(op: OperatorView, x: TensorView, y: TensorView) -> Iterator[Refusal]:
+    if TYPES[op.name] and x.type not in SHORT_TYPES.values() and (op.name, x.type) != ("CAST", "UINT32"):
         yield f"TFLite Micro does not have it for {x.type}", x
-    if y.type not in _OUTPUT_TYPES.get(step.name, (y.type,)):
-        yield f"the output must be {' or '.join(_OUTPUT_TYPES[step.name])}, not {y.type}", y
-    second = step.input(2 if step.name.endswith("LSTM") else 1)
-    if step.name in _WEIGHTED and second:
+    if y.type not in _OUTPUT_TYPES.get(op.name, (y.type,)):
+        yield f"the output must be {' or '.join(_OUTPUT_TYPES[op.name])}, not {y.type}", y
+    second = op.input(2 if op.name.endswith("LSTM") else 1)
+    if op.name in _WEIGHTED and second:
         if x.type == "FLOAT32" != second.type or (x.type, second.type) == ("INT16", "INT4"):
             yield f"TFLite Micro has no kernel for {x.type} input with {second.type} weights", second
-        elif step.name == "FULLY_CONNECTED" and second.type == "INT4" and len(second.scales) > 1:
+        elif op.name == "FULLY_CONNECTED" and second.type == "INT4" and len(second.scales) > 1:
             yield "INT4 weights cannot be per-channel", second
-    elif step.name in ("GATHER", "GATHER_ND") and second and second.type != "INT32":
+    elif op.name in ("GATHER", "GATHER_ND") and second and second.type != "INT32":
         yield f"the indices must be INT32, not {second.type}", second
-    elif step.name == "QUANTIZE":
+    elif op.name == "QUANTIZE":
         if "UINT8" in (x.type, y.type) and "INT8" not in (x.type, y.type):
             yield f"UINT8 converts only to and from INT8, not {x.type} to {y.type}", y
         if len(y.scales) > 1:
             yield "the output cannot be per-channel", y
-    if step.name in ("BATCH_MATMUL", "FULLY_CONNECTED") and y.type != x.type:
+    if op.name in ("BATCH_MATMUL", "FULLY_CONNECTED") and y.type != x.type:
         yield f"the output must be {x.type}, not {y.type}", y
-    if step.name in ("ADD", "SUB") and x.type in ("INT8", "INT16") and not y.scales:
+    if op.name in ("ADD", "SUB") and x.type in ("INT8", "INT16") and not y.scales:
         yield f"{x.type} must be quantised", y
 
 
-def _feature_limits(step: Step, x: Value) -> Iterator[Refusal]:
-    if step.name in _HIGHEST_RANKS and (x.rank or 0) > _HIGHEST_RANKS[step.name]:
-        yield f"the rank must be at most {_HIGHEST_RANKS[step.name]}, not {x.rank}", x
-    if step.name == "STRIDED_SLICE":
+def _feature_limits(op: OperatorView, x: TensorView) -> Iterator[Refusal]:
+    if op.name in _HIGHEST_RANKS and (x.rank or 0) > _HIGHEST_RANKS[op.name]:
+        yield f"the rank must be at most {_HIGHEST_RANKS[op.name]}, not {x.rank}", x
+    if op.name == "STRIDED_SLICE":
         for name in ("ellipsis_mask", "new_axis_mask", "offset"):
-            if step.options.get(name):
+            if op.options.get(name):
                 yield f"TFLite Micro has no {name}", None
-    elif step.name == "TRANSPOSE" and (axes := step.input(1)) and min(axes.integers() or [0]) < 0:
+    elif op.name == "TRANSPOSE" and (axes := op.input(1)) and min(axes.integers() or [0]) < 0:
         yield "axes cannot be negative", axes
-    elif step.name == "UNIDIRECTIONAL_SEQUENCE_LSTM" and (
-        len(step.inputs) != 24 or not all(map(step.input, _LSTM_GATES)) or any(map(step.input, _LSTM_EXTRAS))
+    elif op.name == "UNIDIRECTIONAL_SEQUENCE_LSTM" and (
+        len(op.inputs) != 24 or not all(map(op.input, _LSTM_GATES)) or any(map(op.input, _LSTM_EXTRAS))
     ):
         yield "it must list 24 inputs, with all four gates and no peephole, projection or layer norm", None
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tflparse.dtypes import integer_range
-from tflrun.tools.checking.runtimes.nnapi_table import ROWS, TYPE_LEVELS
-from tflrun.tools.survey.parts import CHANNEL_AXIS, Step, Value, by_name
+from tflrun.tools.checking.runtimes.nnapi_table import RULES, TYPE_LEVELS
+from tflrun.tools.survey.parts import CHANNEL_AXIS, OperatorView, TensorView, by_name
 
 
 class Need(NamedTuple):
     level: int | None  # None refuses
     reason: str
-    value: Value | None = None
+    value: TensorView | None = None
 
 
 Needs = Iterator[Need]
@@ -24,35 +24,35 @@ _BYTES = ("UINT8", "INT8")
 _PLAIN = (*_FLOATS, "UINT8", "INT32")
 
 
-def needs(step: Step) -> list[Need]:
+def needs(op: OperatorView) -> list[Need]:
     """Every refusal, or else the one need that sets the level."""
-    if step.name not in ROWS:
-        reason = "only experimental builds have it" if step.name == "DENSIFY" else "it has no counterpart"
+    if op.name not in RULES:
+        reason = "only experimental builds have it" if op.name == "DENSIFY" else "it has no counterpart"
         return [Need(None, reason)]
-    row, x = ROWS[step.name], step.main
-    if x is None or step.output is None:
+    rule, x = RULES[op.name], op.main
+    if x is None or op.output is None:
         return [Need(None, "it lacks an operand")]
-    if x.type not in row.levels:
-        return [Need(None, f"it takes {', '.join(row.levels)}, not {x.type}", x)]
-    found = [Need(row.levels[x.type], x.type, x), *_ranks(step), *_types(step, x), *_options(step)]
-    if condition := _CONDITIONS.get(step.name):
-        found += condition(step, x, step.output)
-    for value in step.operands:
-        found += _operand(step, value)
+    if x.type not in rule.levels:
+        return [Need(None, f"it takes {', '.join(rule.levels)}, not {x.type}", x)]
+    found = [Need(rule.levels[x.type], x.type, x), *_ranks(op), *_types(op, x), *_options(op)]
+    if condition := _CONDITIONS.get(op.name):
+        found += condition(op, x, op.output)
+    for value in op.operands:
+        found += _operand(op, value)
     refusals = {(need.reason, need.value and need.value.index): need for need in found if need.level is None}
     return list(refusals.values()) or [max(found, key=lambda need: need.level or 0)]
 
 
-def _operand(step: Step, value: Value) -> Needs:
+def _operand(op: OperatorView, value: TensorView) -> Needs:
     if value.type not in TYPE_LEVELS:
         yield Need(None, f"it has no type {value.type}", value)
         return
-    if _is_symmetric(step, value):
+    if _is_symmetric(op, value):
         yield Need(3, "symmetric or per-channel INT8", value)
     else:
         yield Need(TYPE_LEVELS[value.type], value.type, value)
     stored = value.tensor.quantization
-    is_hits = step.name == "HASHTABLE_LOOKUP" and value is step.outputs[-1]
+    is_hits = op.name == "HASHTABLE_LOOKUP" and value is op.outputs[-1]
     if value.type in _FLOATS and stored and any(stored.scale + stored.zero_point):
         yield Need(None, "a float operand cannot have a scale or a zero point", value)
     if value.type in _BYTES and not is_hits:
@@ -61,7 +61,7 @@ def _operand(step: Step, value: Value) -> Needs:
             yield Need(None, f"{value.type} needs a scale above 0", value)
         if not all(low <= point <= high for point in value.zero_points):
             yield Need(None, f"the zero point must be from {low} to {high}", value)
-        if len(value.scales) > 1 and not (_is_symmetric(step, value) and _takes_per_channel(step, value)):
+        if len(value.scales) > 1 and not (_is_symmetric(op, value) and _takes_per_channel(op, value)):
             yield Need(None, "only symmetric INT8 filters and inputs of DEQUANTIZE may be per-channel", value)
     if value.shape is None:
         yield Need(None if value.kind == "constant" else 3, "a tensor of unknown rank", value)
@@ -71,19 +71,19 @@ def _operand(step: Step, value: Value) -> Needs:
         yield Need(None, "it has no sparse tensors", value)
 
 
-def _takes_per_channel(step: Step, value: Value) -> bool:
-    is_filter = step.name in CHANNEL_AXIS and step.name != "FULLY_CONNECTED" and value is step.input(1)
-    return is_filter or step.name in ("DEQUANTIZE", "RANK", "IF", "WHILE")
+def _takes_per_channel(op: OperatorView, value: TensorView) -> bool:
+    is_filter = op.name in CHANNEL_AXIS and op.name != "FULLY_CONNECTED" and value is op.input(1)
+    return is_filter or op.name in ("DEQUANTIZE", "RANK", "IF", "WHILE")
 
 
-def _is_symmetric(step: Step, value: Value) -> bool:
+def _is_symmetric(op: OperatorView, value: TensorView) -> bool:
     """TFLite has one INT8 for NNAPI's three. Without zero points, it is the earliest that fits its place."""
-    return value.type == "INT8" and not any(value.zero_points) and _takes_per_channel(step, value)
+    return value.type == "INT8" and not any(value.zero_points) and _takes_per_channel(op, value)
 
 
-def _ranks(step: Step) -> Needs:
-    _, lowest, highest, _ = ROWS[step.name]
-    for value in step.data:
+def _ranks(op: OperatorView) -> Needs:
+    _, lowest, highest, _ = RULES[op.name]
+    for value in op.data:
         if value.rank is not None and highest is not None and not lowest <= value.rank <= highest:
             allowed = (
                 highest if lowest == highest else f"{lowest} to {highest}" if lowest else f"at most {highest}"
@@ -91,85 +91,85 @@ def _ranks(step: Step) -> Needs:
             yield Need(None, f"the rank must be {allowed}, not {value.rank}", value)
 
 
-def _typed(value: Value | None, role: str, *types: str) -> Needs:
+def _typed(value: TensorView | None, role: str, *types: str) -> Needs:
     if value and value.type not in types:
         yield Need(None, f"{role} must be {' or '.join(types)}, not {value.type}", value)
 
 
-def _types(step: Step, x: Value) -> Needs:
+def _types(op: OperatorView, x: TensorView) -> Needs:
     """Data is of one type, and whatever else is an input holds sizes or indices."""
-    if step.name in _OWN_TYPES:
+    if op.name in _OWN_TYPES:
         return
-    data = {value.index for value in step.data}
-    for value in filter(None, step.inputs):
+    data = {value.index for value in op.data}
+    for value in filter(None, op.inputs):
         if value.index in data:
             yield from _typed(value, "the input", x.type)
-        elif step.name == "SELECT":
+        elif op.name == "SELECT":
             yield from _typed(value, "the condition", "BOOL")
-        elif step.name == "LSH_PROJECTION":
+        elif op.name == "LSH_PROJECTION":
             yield from _typed(value, "the data", *_PLAIN)
         else:
             yield from _typed(value, "indices, axes and sizes", "INT32")
-    second = {"TOPK_V2": "INT32", "HASHTABLE_LOOKUP": "UINT8"}.get(step.name, x.type)
-    for position, output in enumerate(step.outputs):
-        yield from _typed(output, "the output", second if position else ROWS[step.name].output or x.type)
+    second = {"TOPK_V2": "INT32", "HASHTABLE_LOOKUP": "UINT8"}.get(op.name, x.type)
+    for position, output in enumerate(op.outputs):
+        yield from _typed(output, "the output", second if position else RULES[op.name].output or x.type)
 
 
-def _options(step: Step) -> Needs:
+def _options(op: OperatorView) -> Needs:
     """What TFLite can say and NNAPI's operation has no operand for."""
     activations = ["NONE"]
-    if step.name not in ("CONCATENATION", "L2_NORMALIZATION"):
-        activations += ["RELU", "RELU_N1_TO_1", "RELU6", *["TANH"] * (step.name in _RECURRENT)]
-    if (activation := step.options.get("fused_activation_function", "NONE")) not in activations:
+    if op.name not in ("CONCATENATION", "L2_NORMALIZATION"):
+        activations += ["RELU", "RELU_N1_TO_1", "RELU6", *["TANH"] * (op.name in _RECURRENT)]
+    if (activation := op.options.get("fused_activation_function", "NONE")) not in activations:
         yield Need(None, f"it cannot fuse {activation}")
     for name in ("batch_dims", "ellipsis_mask", "new_axis_mask", "offset"):
-        if step.options.get(name):
+        if op.options.get(name):
             yield Need(None, f"it has no {name}")
     for name in ("align_corners", "half_pixel_centers"):
-        if step.options.get(name):
+        if op.options.get(name):
             yield Need(4, name)
 
 
-def _is_scaled_down(x: Value, other: Value, y: Value) -> bool:
+def _is_scaled_down(x: TensorView, other: TensorView, y: TensorView) -> bool:
     with np.errstate(all="ignore"):
         return bool(np.float32(y.scale) > np.float32(x.scale) * np.float32(other.scale))
 
 
-def _multiply(step: Step, x: Value, y: Value) -> Needs:
-    if x.type in _BYTES and (other := step.input(1)) and not _is_scaled_down(x, other, y):
+def _multiply(op: OperatorView, x: TensorView, y: TensorView) -> Needs:
+    if x.type in _BYTES and (other := op.input(1)) and not _is_scaled_down(x, other, y):
         yield Need(None, "the output's scale must exceed the product of the inputs' scales", y)
 
 
-def _layer(step: Step, x: Value, y: Value) -> Needs:
-    if not step.layer:
+def _layer(op: OperatorView, x: TensorView, y: TensorView) -> Needs:
+    if not op.layer:
         yield Need(None, "it has no weights")
         return
-    _, weights, bias, _ = step.layer
+    _, weights, bias, _ = op.layer
     is_quantized = x.type in _BYTES
     yield from _typed(y, "the output", x.type)
     yield from _typed(bias, "the bias", "INT32" if is_quantized else x.type)
-    axis = CHANNEL_AXIS[step.name]
+    axis = CHANNEL_AXIS[op.name]
     has_channel_scales = len(weights.scales) > 1 or (weights.shape or ())[axis : axis + 1] == (1,)
-    if not (is_quantized and has_channel_scales and _is_symmetric(step, weights)):
+    if not (is_quantized and has_channel_scales and _is_symmetric(op, weights)):
         yield from _typed(weights, "the weights", x.type)
     elif len(weights.scales) > 1 and weights.axis != axis:
         yield Need(None, f"per-channel scales must lie along dimension {axis}, not {weights.axis}", weights)
     if x.type == weights.type == "UINT8" and not _is_scaled_down(x, weights, y):
         yield Need(3, "an output scale no greater than input scale x weight scale", y)
-    if any(step.options.get(f"dilation_{side}_factor", 1) != 1 for side in "hw"):
+    if any(op.options.get(f"dilation_{side}_factor", 1) != 1 for side in "hw"):
         yield Need(3, "dilation")
-    if step.name == "TRANSPOSE_CONV":
-        yield from _typed(step.input(0), "the output's shape", "INT32")
-    elif step.name == "FULLY_CONNECTED":
+    if op.name == "TRANSPOSE_CONV":
+        yield from _typed(op.input(0), "the output's shape", "INT32")
+    elif op.name == "FULLY_CONNECTED":
         yield from _dense_shapes(x, weights, bias)
-    elif step.name == "CONV_2D" and weights.shape is not None:
+    elif op.name == "CONV_2D" and weights.shape is not None:
         if weights.rank != 4:
             yield Need(None, f"the filter's rank must be 4, not {weights.rank}", weights)
         elif x.shape and x.shape[-1] != weights.shape[-1]:
             yield Need(3, "grouped convolution")
 
 
-def _dense_shapes(x: Value, weights: Value, bias: Value | None) -> Needs:
+def _dense_shapes(x: TensorView, weights: TensorView, bias: TensorView | None) -> Needs:
     if weights.shape is None:
         return
     if weights.rank != 2:
@@ -182,47 +182,47 @@ def _dense_shapes(x: Value, weights: Value, bias: Value | None) -> Needs:
         yield Need(None, f"the input's size must be a multiple of the weights' width, {width}", x)
 
 
-def _early_ranks(*ranks: int) -> Callable[[Step, Value, Value], Needs]:
-    def condition(step: Step, x: Value, y: Value) -> Needs:
+def _early_ranks(*ranks: int) -> Callable[[OperatorView, TensorView, TensorView], Needs]:
+    def condition(op: OperatorView, x: TensorView, y: TensorView) -> Needs:
         if x.rank is not None and x.rank not in ranks:
             yield Need(3, f"rank {x.rank}", x)
 
     return condition
 
 
-def _concatenation(step: Step, x: Value, y: Value) -> Needs:
-    for value in step.data:
+def _concatenation(op: OperatorView, x: TensorView, y: TensorView) -> Needs:
+    for value in op.data:
         if x.type == "UINT8" and not value.is_quantized_like(y):
             yield Need(3, "an input quantised unlike the output", value)
 
 
-def _rearranging(step: Step, x: Value, y: Value) -> Needs:
-    added = step.name == "PACK"
-    for value in step.data:
+def _rearranging(op: OperatorView, x: TensorView, y: TensorView) -> Needs:
+    added = op.name == "PACK"
+    for value in op.data:
         if x.type in _BYTES and not value.is_quantized_like(y):
             yield Need(None, "the input must be quantised like the output", value)
         if value.rank is not None and y.rank not in (None, value.rank + added):
             yield Need(None, f"the output's rank must be {value.rank + added}, not {y.rank}", y)
-    if (second := step.input(1)) and second.shape is not None:
-        if step.name == "REVERSE_V2" and second.size != 1:
+    if (second := op.input(1)) and second.shape is not None:
+        if op.name == "REVERSE_V2" and second.size != 1:
             yield Need(None, f"it takes exactly one axis, not {second.size}", second)
-        if step.name == "MIRROR_PAD" and x.rank is not None and second.shape != (x.rank, 2):
+        if op.name == "MIRROR_PAD" and x.rank is not None and second.shape != (x.rank, 2):
             yield Need(None, f"the paddings' shape must be [{x.rank}, 2]", second)
 
 
-def _padding(step: Step, x: Value, y: Value) -> Needs:
+def _padding(op: OperatorView, x: TensorView, y: TensorView) -> Needs:
     if x.type == "UINT8" and x.zero_point:
         yield Need(3, "padding with a zero point other than 0", x)
-    if step.name == "PADV2" and (fill := step.input(2)) and fill.size not in (None, 1):
+    if op.name == "PADV2" and (fill := op.input(2)) and fill.size not in (None, 1):
         yield Need(None, "the value must be a scalar", fill)
 
 
-def _crops(step: Step, x: Value, y: Value) -> Needs:
-    if (crops := step.input(2)) and any(crops.integers() or [1]):
+def _crops(op: OperatorView, x: TensorView, y: TensorView) -> Needs:
+    if (crops := op.input(2)) and any(crops.integers() or [1]):
         yield Need(None, "it cannot crop, so the crops must be constant zeros", crops)
 
 
-def _cast(step: Step, x: Value, y: Value) -> Needs:
+def _cast(op: OperatorView, x: TensorView, y: TensorView) -> Needs:
     yield from _typed(y, "the output", *(_PLAIN if x.type in _PLAIN else [x.type]))
     declared = y.tensor.shape
     if (
@@ -234,37 +234,37 @@ def _cast(step: Step, x: Value, y: Value) -> Needs:
         yield Need(None, "the output must have the input's shape", y)
 
 
-def _converts_to(*types: str) -> Callable[[Step, Value, Value], Needs]:
-    return lambda step, x, y: _typed(y, "the output", *types)
+def _converts_to(*types: str) -> Callable[[OperatorView, TensorView, TensorView], Needs]:
+    return lambda op, x, y: _typed(y, "the output", *types)
 
 
-def _recurrent(step: Step, x: Value, y: Value) -> Needs:
-    is_basic = step.options.get("kernel_type") == "BASIC"
+def _recurrent(op: OperatorView, x: TensorView, y: TensorView) -> Needs:
+    is_basic = op.options.get("kernel_type") == "BASIC"
     if is_basic != (x.type == "UINT8"):
         yield Need(None, "UINT8 goes with the basic kernel, and with that alone", x)
     elif x.type in _FLOATS:
-        for value in step.operands:
+        for value in op.operands:
             yield from _typed(value, "every operand", x.type)
     else:
         for positions, role, type in _BASIC_LSTM if is_basic else _INTEGER_LSTM:
-            for value in filter(None, map(step.input, positions)):
+            for value in filter(None, map(op.input, positions)):
                 yield from _typed(value, role, type)
                 if role == "the weights" and type == "INT8" and any(value.zero_points):
                     yield Need(None, "the weights must be symmetric", value)
         yield from _typed(y, "the output", x.type)
-    if step.name == "LSTM" and any(step.inputs[20:24]):
+    if op.name == "LSTM" and any(op.inputs[20:24]):
         yield Need(3, "layer normalisation")
-    for value in step.operands if "SEQUENCE" in step.name else ():
+    for value in op.operands if "SEQUENCE" in op.name else ():
         if value.kind == "variable" and value.is_output:
             yield Need(4, "the final state as an output", value)
 
 
-def _detection(step: Step, x: Value, y: Value) -> Needs:
-    for value in (*step.inputs, y):
+def _detection(op: OperatorView, x: TensorView, y: TensorView) -> Needs:
+    for value in (*op.inputs, y):
         yield from _typed(value, "boxes, scores and anchors", x.type)
 
 
-def _branch(step: Step, x: Value, y: Value) -> Needs:
+def _branch(op: OperatorView, x: TensorView, y: TensorView) -> Needs:
     return _typed(x, "the condition", "BOOL")
 
 
@@ -280,7 +280,7 @@ _INTEGER_LSTM = (
     ((18,), "the state", "INT8"),
     ((9, 10, 11, *range(19, 24)), "peepholes, layer norms and the cell state", "INT16"),
 )
-_RECURRENT = {name: _recurrent for name in ROWS if name.endswith(("RNN", "LSTM", "SVDF"))}
+_RECURRENT = {name: _recurrent for name in RULES if name.endswith(("RNN", "LSTM", "SVDF"))}
 # These conditions answer for their operands' types too.
 _OWN_TYPES = _RECURRENT | by_name(
     {

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from tflparse import InputError
 from tflparse.files import read_file
-from tflrun.tensors import UnknownTensor
+from tflparse.names import UnknownTensor
 from tflrun.tools.io.files import naming
 from tflrun.tools.io.inputs.reading import Preparation, Reading, kind_of, read_value
 from tflrun.tools.io.ports import Port, Ports
 
 
-class Source(NamedTuple):
+class FileArgument(NamedTuple):
     """A file, written as `[NAME=]PATH[:KEY]`."""
 
     path: str
@@ -22,18 +22,18 @@ class Source(NamedTuple):
     key: str | None = None  # of an array in a .npz archive
 
     @staticmethod
-    def parse(text: str) -> Source:
+    def parse(text: str) -> FileArgument:
         """Names and paths may hold `=` and `:` themselves, so the split that finds a file wins."""
         named = [(text[:at], text[at + 1 :]) for at, char in enumerate(text) if char == "="]
         splits = [(None, text), *named]
         for name, rest in splits:
             if os.path.exists(rest):
-                return Source(rest, name)
+                return FileArgument(rest, name)
             path, colon, key = rest.partition(".npz:")
             if colon and os.path.exists(f"{path}.npz"):
-                return Source(f"{path}.npz", name, key)
+                return FileArgument(f"{path}.npz", name, key)
         name, path = splits[bool(named)]
-        return Source(path, name)
+        return FileArgument(path, name)
 
 
 class Match(NamedTuple):
@@ -42,7 +42,7 @@ class Match(NamedTuple):
     reading: Reading
 
 
-def match_files(sources: Iterable[Source], ports: Ports, how: Preparation) -> list[Match]:
+def match_files(sources: Iterable[FileArgument], ports: Ports, how: Preparation) -> list[Match]:
     """Named files are placed first. The others fill the free places in order."""
     matches: dict[int, Match] = {}
     ordered = sorted(sources, key=lambda source: source.name is None)
@@ -68,7 +68,7 @@ def _receivers(free: list[Port], count: int) -> list[Port]:
 
 
 def _read(
-    source: Source, receivers: list[Port], free: list[Port], ports: Ports, how: Preparation
+    source: FileArgument, receivers: list[Port], free: list[Port], ports: Ports, how: Preparation
 ) -> Iterator[tuple[Port, Reading]]:
     data = read_file(source.path)
     if kind_of(source.path, data) != "npz" or (source.name is not None and source.key is None):

@@ -20,7 +20,7 @@ _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _WORDS = {"true": 1, "false": 0}
 
 
-class Row(NamedTuple):
+class _Row(NamedTuple):
     line: int
     cells: list[str]
 
@@ -36,7 +36,7 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
     return Reading(_fitted(table, port), [f"{table.shape[0]:,} x {table.shape[1]:,} numbers", *steps])
 
 
-def _rows(text: str) -> list[Row]:
+def _rows(text: str) -> list[_Row]:
     """The lines that hold anything. The last with a number shows the separator, as a title above may not."""
     lines = text.replace("\u2212", "-").split("\n")
     last = next((line for line in reversed(lines) if re.search(r"\d|nan|inf|true|false", line, re.I)), "")
@@ -49,13 +49,13 @@ def _rows(text: str) -> list[Row]:
             while cells and not cells[-1]:
                 cells.pop()
             if "".join(cells).strip(",;"):
-                rows.append(Row(reader.line_num, cells))
+                rows.append(_Row(reader.line_num, cells))
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: {error}") from None
     return rows
 
 
-def _without_headings(rows: list[Row]) -> tuple[list[Row], list[str]]:
+def _without_headings(rows: list[_Row]) -> tuple[list[_Row], list[str]]:
     """Titles and column names go, and so does a first column without a name: pandas' index."""
     steps = []
     last = next((row for row in reversed(rows) if any(map(_NUMBER.fullmatch, row.cells))), None)
@@ -67,11 +67,11 @@ def _without_headings(rows: list[Row]) -> tuple[list[Row], list[str]]:
         steps.append(f"headings up to line {headings[-1].line} skipped")
     if not any(row.cells[0] for row in headings[-1:] or rows):
         steps.append("unnamed first column skipped")
-        rows = [Row(row.line, row.cells[1:]) for row in rows]
+        rows = [_Row(row.line, row.cells[1:]) for row in rows]
     return rows, steps
 
 
-def _is_heading(row: Row, last: Row) -> bool:
+def _is_heading(row: _Row, last: _Row) -> bool:
     if (
         row is not last
         and not row.cells[0]
@@ -83,7 +83,7 @@ def _is_heading(row: Row, last: Row) -> bool:
     return not any(is_number) or (not is_number[0] and len(row.cells) != len(last.cells))
 
 
-def _numbers(rows: list[Row], whole: bool) -> Array:
+def _numbers(rows: list[_Row], whole: bool) -> Array:
     """Integers if `whole` is wanted and they all are, else floats."""
     for line, cells in rows:
         for column, cell in enumerate(cells, 1):
@@ -106,7 +106,7 @@ def _number(cell: str) -> int | float:
     return int(cell) if cell.lstrip("+-").isdecimal() and len(cell) < 21 else float(cell.replace(",", "."))
 
 
-def _check_decimal_commas(rows: list[Row]) -> None:
+def _check_decimal_commas(rows: list[_Row]) -> None:
     """A comma in a cell is a decimal mark, if some cell proves it and none has a point."""
     with_comma = [(row.line, cell) for row in rows for cell in row.cells if "," in cell]
     if with_comma and (

@@ -6,14 +6,15 @@ import math
 import os
 import re
 
-from tflparse import InputError, Limits, ir
+from tflparse import InputError, ir
 from tflparse.dtypes import numpy_dtype, type_name
 from tflparse.files import FilePath
+from tflparse.names import TensorId, TensorNames, UnknownTensor
+from tflrun.entry import EntryPoint
 from tflrun.prepare import Array, Shape
-from tflrun.tensors import TensorId, TensorNames, UnknownTensor
 from tflrun.tools.io.files import naming
 from tflrun.tools.io.traces.loading import read_trace
-from tflrun.tools.io.traces.stores import Store
+from tflrun.tools.io.traces.stores import ArrayStore
 from tflrun.tracing import Trace
 
 Dump = dict[TensorId, list[Array]]  # each tensor's values in order; flat where the files give no shape
@@ -41,9 +42,10 @@ def dump_of(trace: Trace) -> Dump:
     return dump
 
 
-def read_dump(path: FilePath, names: TensorNames, limits: Limits) -> Dump:
+def read_dump(path: FilePath, entry: EntryPoint) -> Dump:
+    names = entry.names
     with naming(path):
-        store = Store(path, limits)
+        store = ArrayStore(path, entry.limits)
         if manifest := store.manifest():
             return dump_of(read_trace(store, manifest))
         files: dict[tuple[TensorId, float], str] = {}
@@ -56,7 +58,7 @@ def read_dump(path: FilePath, names: TensorNames, limits: Limits) -> Dump:
             raise InputError("it has no manifest, and nothing named by a tensor's index, as 12.bin would be")
         dump: Dump = {}
         for ((subgraph, index), _), name in sorted(files.items()):
-            tensor = names.model.subgraphs[subgraph].tensors[index]
+            tensor = entry.ir.subgraphs[subgraph].tensors[index]
             dump.setdefault((subgraph, index), []).append(store.read(name, _unpacked_type(tensor), None))
         return dump
 

@@ -2,51 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from tflparse import InputError, Limits, ir
+from tflparse import InputError, Limits
 from tflparse.files import FilePath
 from tflparse.limits import DEFAULT_LIMITS
+from tflparse.names import TensorNames
 from tflrun.prepare import Array
-from tflrun.tensors import TensorId, TensorNames
 from tflrun.tools.io.files import naming
-from tflrun.tools.io.traces.manifest import Manifest, Stored
-from tflrun.tools.io.traces.stores import Store
+from tflrun.tools.io.traces.manifest import Manifest, StoredArray
+from tflrun.tools.io.traces.stores import ArrayStore
 from tflrun.tracing import Record, Trace
-
-
-class _SavedNames(TensorNames):
-    """Without the model, only the recorded tensors are known."""
-
-    def __init__(self, manifest: Manifest, records: Sequence[Record]) -> None:
-        self._known = {record.tensor: record.name for record in records}
-        aliases = {name: i for name, i in manifest.aliases.items() if (manifest.subgraph, i) in self._known}
-        super().__init__(ir.Model(), manifest.subgraph, aliases)
-
-    def name(self, tensor: TensorId) -> str:
-        return self._known[tensor]
-
-    def _exists(self, subgraph: int, index: int) -> bool:
-        return (subgraph, index) in self._known
-
-    def _index_names(self) -> dict[str, list[TensorId]]:
-        named: dict[str, list[TensorId]] = {}
-        for tensor, name in self._known.items():
-            named.setdefault(name, []).append(tensor)
-        return named
 
 
 def load_trace(path: FilePath, *, limits: Limits = DEFAULT_LIMITS) -> Trace:
     """A trace that `save_trace` wrote as a .npz file or a folder."""
     with naming(path):
-        store = Store(path, limits)
+        store = ArrayStore(path, limits)
         if (manifest := store.manifest()) is None:
             raise InputError("it has no manifest, so it is not a saved trace")
         return read_trace(store, manifest)
 
 
-def read_trace(store: Store, manifest: Manifest) -> Trace:
-    def read(stored: Stored) -> Array:
+def read_trace(store: ArrayStore, manifest: Manifest) -> Trace:
+    def read(stored: StoredArray) -> Array:
         return store.read(stored.stem + store.suffix, stored.type, stored.shape)
 
     records = [
@@ -62,4 +39,6 @@ def read_trace(store: Store, manifest: Manifest) -> Trace:
         )
         for entry in manifest.entries
     ]
-    return Trace(_SavedNames(manifest, records), records)
+    known = {record.tensor: record.name for record in records}  # without the model, there are no others
+    aliases = {name: i for name, i in manifest.aliases.items() if (manifest.subgraph, i) in known}
+    return Trace(TensorNames(known, manifest.subgraph, aliases), records)

@@ -21,7 +21,7 @@ _VERSION = 1
 _STEM = re.compile(r"[0-9]+(_[0-9]+)?(\.[0-9]+)?(\.[a-z]+)?")
 
 
-class Stored(NamedTuple):
+class StoredArray(NamedTuple):
     """An array in `STEM.bin`, or under the key `STEM`."""
 
     stem: str
@@ -32,7 +32,7 @@ class Stored(NamedTuple):
         return {"file": self.stem + suffix, "type": self.type.lower(), "shape": self.shape}
 
 
-class Entry(NamedTuple):
+class ManifestEntry(NamedTuple):
     subgraph: int
     index: int  # type: ignore[assignment]
     name: str
@@ -40,8 +40,8 @@ class Entry(NamedTuple):
     operator: str | None
     operator_index: int | None
     quantization: Quantization | None
-    array: Stored
-    internals: Mapping[str, Stored]
+    array: StoredArray
+    internals: Mapping[str, StoredArray]
 
     def to_json(self, suffix: str) -> dict[str, Any]:
         fields = self._asdict()
@@ -60,9 +60,9 @@ class Entry(NamedTuple):
 class Manifest(NamedTuple):
     subgraph: int  # the one that was called
     aliases: Mapping[str, int]  # the signature's names for its tensors
-    entries: list[Entry]
+    entries: list[ManifestEntry]
 
-    def arrays(self) -> Iterator[Stored]:
+    def arrays(self) -> Iterator[StoredArray]:
         for entry in self.entries:
             yield from (entry.array, *entry.internals.values())
 
@@ -110,10 +110,10 @@ def _is_int64(value: Any) -> bool:
     return type(value) is int and -(1 << 63) <= value < 1 << 63
 
 
-def _entry(item: Any, suffix: str) -> Entry:
+def _entry(item: Any, suffix: str) -> ManifestEntry:
     absent = type(None)
     quantization = _field(item, "quantization", dict, absent)
-    return Entry(
+    return ManifestEntry(
         _field(item, "subgraph", int),
         _field(item, "index", int),
         _field(item, "name", str),
@@ -137,7 +137,7 @@ def _quantization(item: Any) -> Quantization:
     return Quantization(scale, zero_point, _field(item, "axis", int))
 
 
-def _stored(item: Any, suffix: str) -> Stored:
+def _stored(item: Any, suffix: str) -> StoredArray:
     file, shape = _field(item, "file", str), _numbers(item, "shape")
     stem = file.removesuffix(suffix)
     if not file.endswith(suffix) or len(stem) > 100 or not _STEM.fullmatch(stem):
@@ -146,4 +146,4 @@ def _stored(item: Any, suffix: str) -> Stored:
         )
     if len(shape) > MAX_RANK or min(shape, default=0) < 0:
         raise InputError(f"the manifest is damaged: {file} has the shape {shape!r:.60}")
-    return Stored(stem, _field(item, "type", str).upper(), tuple(shape))
+    return StoredArray(stem, _field(item, "type", str).upper(), tuple(shape))

@@ -20,8 +20,8 @@ from tflparse.values import encode_constant
 from tflrun.prepare import Array
 from tflrun.tools.io.files import naming
 from tflrun.tools.io.npz import write_npz
-from tflrun.tools.io.traces.manifest import FOLDER_NAME, NPZ_KEY, Entry, Manifest, Stored
-from tflrun.tools.io.traces.stores import Store, is_plain
+from tflrun.tools.io.traces.manifest import FOLDER_NAME, NPZ_KEY, Manifest, ManifestEntry, StoredArray
+from tflrun.tools.io.traces.stores import ArrayStore, is_plain
 from tflrun.tracing import Trace
 
 _C_SUFFIXES = (".c", ".cc", ".cpp", ".h", ".hpp")
@@ -51,11 +51,11 @@ def save_trace(trace: Trace, path: FilePath) -> None:
 def _laid_out(trace: Trace) -> tuple[Manifest, dict[str, Array]]:
     arrays: dict[str, Array] = {}
 
-    def store(stem: str, array: Array) -> Stored:
+    def store(stem: str, array: Array) -> StoredArray:
         arrays[stem] = array
-        return Stored(stem, "STRING" if array.dtype == object else type_name(array.dtype), array.shape)
+        return StoredArray(stem, "STRING" if array.dtype == object else type_name(array.dtype), array.shape)
 
-    names = trace._names
+    names = trace.names
     records = [record for record in trace.records if record.is_data]
     totals = Counter(record.tensor for record in records)
     seen: Counter[tuple[int, int]] = Counter()
@@ -67,7 +67,7 @@ def _laid_out(trace: Trace) -> tuple[Manifest, dict[str, Array]]:
             stem += f".{seen[record.tensor]}"
         seen[record.tensor] += 1
         entries.append(
-            Entry(
+            ManifestEntry(
                 subgraph,
                 index,
                 record.name,
@@ -79,7 +79,7 @@ def _laid_out(trace: Trace) -> tuple[Manifest, dict[str, Array]]:
                 {name: store(f"{stem}.{name}", array) for name, array in record.internals.items()},
             )
         )
-    return Manifest(names.entry, names._aliases, entries), arrays
+    return Manifest(names.entry, dict(names.aliases), entries), arrays
 
 
 def _as_bytes(array: Array) -> Array:
@@ -114,7 +114,7 @@ def _earlier_files(path: FilePath, needed: list[str]) -> set[str]:
             raise InputError(
                 "it is a file, and a trace is written as a folder unless its name ends in .npz or .c"
             )
-        store = Store(path, DEFAULT_LIMITS)
+        store = ArrayStore(path, DEFAULT_LIMITS)
         manifest = store.manifest()
         earlier = {FOLDER_NAME, *(f"{array.stem}.bin" for array in manifest.arrays())} if manifest else set()
         if taken := sorted({*needed} & {*store.names} - earlier):

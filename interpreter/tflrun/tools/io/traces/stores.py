@@ -26,7 +26,7 @@ def is_plain(dtype: np.dtype) -> bool:
     return dtype.kind != "O" and dtype.type.__module__ == "numpy"
 
 
-class Store:
+class ArrayStore:
     """What is read adds up to `Limits.total_bytes` at most, however often a manifest lists a file."""
 
     def __init__(self, path: FilePath, limits: Limits) -> None:
