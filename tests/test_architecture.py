@@ -13,6 +13,7 @@ LAYERS = [
     "tflrun.prepare",
     "tflrun.forms",
     "tflrun.ops",
+    "tflrun.targets",
     "tflrun.native",
     "tflrun.engine",
     "tflrun",

@@ -14,7 +14,7 @@ from tflparse import Builder, LimitError, ValidationError, ir
 from tflparse.values import read_constant
 from tflrun import load_model
 from tflrun.cli import main
-from tflrun.numerics.targets import TARGETS
+from tflrun.targets import TARGETS
 
 STRIDES = {"stride_h": 2, "stride_w": 2}
 

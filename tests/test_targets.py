@@ -12,7 +12,7 @@ from tests.support.pointwise import random_model
 from tests.support.random_layers import random_layer
 from tflparse import Builder, UnsupportedError, ir
 from tflrun import load_model
-from tflrun.numerics.targets import TARGETS
+from tflrun.targets import TARGETS
 
 pytestmark = pytest.mark.filterwarnings("error:target")
 

@@ -17,8 +17,8 @@ from tflrun.engine.backend import BACKENDS
 from tflrun.engine.session import Session
 from tflrun.engine.support import require_support, unmatched_operators
 from tflrun.entry import EntryPoint
-from tflrun.numerics.targets import TARGETS
 from tflrun.state import StateSnapshot, restore_state
+from tflrun.targets import TARGETS
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | ir.Model
 

@@ -7,14 +7,14 @@ from tests.support.oracle import assert_same, rounds, run_litert
 from tflparse import Builder
 from tflrun.numerics.epilogue import integer_epilogue
 from tflrun.numerics.hybrid import quantize_rows
-from tflrun.numerics.requantize import Requantization
+from tflrun.numerics.requantize import Requantization, round_in_float64, round_twice, round_twice_up
 
 
-@pytest.mark.parametrize("rounding", ["twice", "twice_up", "float64"])
+@pytest.mark.parametrize("rounding", [round_twice, round_twice_up, round_in_float64])
 @pytest.mark.parametrize("octaves", [(-3, 3), (-12, -1), (-23, -12), (-40, -20)])
 @pytest.mark.parametrize("whole_octaves", [False, True])
 def test_epilogue_equals_the_definition_around_every_step(rounding, octaves, whole_octaves):
-    for rng in rounds((rounding, octaves, whole_octaves)):
+    for rng in rounds((rounding.__name__, octaves, whole_octaves)):
         exponent = rng.uniform(*octaves, rng.choice([1, 12]))
         scale = 2 ** (np.round(exponent) if whole_octaves else exponent)
         zero_point, reach = int(rng.integers(-128, 128)), int(2 ** rng.uniform(16, 30))
@@ -31,14 +31,14 @@ def test_epilogue_equals_the_definition_around_every_step(rounding, octaves, who
 
 def test_epilogue_is_exact_where_float64_would_round_across_a_step():
     accumulator, scale = 230606623, 1962700618 * 2.0**-52
-    by = Requantization.of("twice", scale, 0, 0, 255, np.dtype(np.uint8))
+    by = Requantization.of(round_twice, scale, 0, 0, 255, np.dtype(np.uint8))
     assert accumulator * by.scale + (0.5 + 2.0**-22) == 101
     assert integer_epilogue(by, np.zeros(1, np.int64), accumulator)(np.array([float(accumulator)])) == 100
 
 
 @pytest.mark.parametrize("reach", [0, 5, 1 << 20])
 def test_a_channel_that_barely_moves_is_exact_where_its_bias_lies_on_a_step(reach):
-    by = Requantization.of("twice", [1962700618 * 2.0**-52] * 2, 0, 0, 255, np.dtype(np.uint8))
+    by = Requantization.of(round_twice, [1962700618 * 2.0**-52] * 2, 0, 0, 255, np.dtype(np.uint8))
     finish = integer_epilogue(by, np.array([230606623 - reach, 0]), reach)
     assert finish(np.array([float(reach), 0])).tolist() == [100, 0]
 

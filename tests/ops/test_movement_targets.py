@@ -6,7 +6,7 @@ import pytest
 from tests.support import indexing_cases, movement_cases
 from tests.support.cases import Case, Fed, fed, ints, typed_cases
 from tests.support.oracle import Micro, rounds
-from tflrun.numerics.targets import TARGETS, is_matched
+from tflrun.targets import TARGETS, is_matched
 
 CLAIMS = [
     (make, type, target)

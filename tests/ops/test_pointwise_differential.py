@@ -13,7 +13,7 @@ from tests.support.oracle import (
 )
 from tests.support.pointwise import COMPARISONS, QUANTIZED, RECIPES, one_operator, random_model
 from tflrun import load_model
-from tflrun.numerics.targets import TARGETS, is_matched
+from tflrun.targets import TARGETS, is_matched
 
 # The types that LiteRT runs.
 TYPES = {

@@ -11,8 +11,8 @@ from tests.support.oracle import assert_same, random_values, rounds
 from tests.support.pointwise import RECIPES, random_model
 from tflparse import TflError, ir
 from tflrun import load_model
-from tflrun.numerics.targets import TARGETS
 from tflrun.prepare.registry import find
+from tflrun.targets import TARGETS
 
 ABSURD_SCALES = (0.0, -1.0, 1e-45, 1e-20, 1e-9, 1e9, 1e20, 3e38, np.inf, np.nan)
 ABSURD_INTEGERS = (-(2**31), -65536, -1, 0, 300, 65536, 2**31 - 1)

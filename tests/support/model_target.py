@@ -13,7 +13,7 @@ from tests.support.mutations import mutated_bytes, mutated_model, odd_element
 from tflparse.limits import DEFAULT_LIMITS
 from tflparse.values import read_constant
 from tflrun import check_model, inspect_model, load_model
-from tflrun.numerics.targets import TARGETS
+from tflrun.targets import TARGETS
 
 LONGEST_SEED = 16384
 LARGEST_INPUT = 1 << 22  # elements

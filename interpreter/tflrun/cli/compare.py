@@ -14,8 +14,8 @@ from tflrun import Model, load_model
 from tflrun.cli.inputs import add_inputs, read_inputs
 from tflrun.cli.options import add_model, add_runtime, load_options
 from tflrun.cli.output import print_json, print_table, printable, shortened
-from tflrun.numerics.targets import TARGETS
 from tflrun.prepare import Array
+from tflrun.targets import TARGETS
 from tflrun.tools.comparison.compare import compare
 from tflrun.tools.comparison.page import render_page
 from tflrun.tools.comparison.runner import is_coarser

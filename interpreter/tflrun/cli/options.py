@@ -10,7 +10,7 @@ from tflparse import Limits
 from tflrun import load_model
 from tflrun.engine.backend import BACKENDS
 from tflrun.entry import EntryPoint
-from tflrun.numerics.targets import TARGETS
+from tflrun.targets import TARGETS
 
 
 def positive(text: str) -> int:

@@ -7,9 +7,9 @@ from collections import Counter
 from tflparse import TflError, UnsupportedError, ir
 from tflparse.dtypes import numpy_dtype
 from tflrun.engine.session import Session
-from tflrun.numerics.targets import is_matched
 from tflrun.prepare.operand import Quantization
 from tflrun.prepare.types import FLOATS
+from tflrun.targets import is_matched
 
 _SUPPLY = "supply a Python function for it with custom_ops= or --plugin"
 _UNCOMPILED = "run the model as it was before it was compiled for"

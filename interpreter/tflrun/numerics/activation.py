@@ -54,10 +54,3 @@ def quantized_bounds(name: str, type: str, scale: np.float32, zero_point: int) -
 
     low, high = BOUNDS[name]
     return quantized(low), quantized(high)
-
-
-def xnnpack_bounds(name: str, type: str, scale: np.float32, zero_point: int) -> tuple[int, int]:
-    """The same in XNNPACK, which adds the zero point before it rounds, and rounds halves to even."""
-    steps = np.array(BOUNDS[name], np.float32) / scale + zero_point
-    low, high = np.rint(steps.clip(*integer_range(type)))
-    return int(low), int(high)

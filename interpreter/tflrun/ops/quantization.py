@@ -12,12 +12,12 @@ from tflparse.dtypes import integer_range
 from tflrun.forms.pointwise import Dequantize, Quantize, Requantize
 from tflrun.numerics import affine
 from tflrun.numerics.fixed_point import rescale, round_half_away
-from tflrun.numerics.requantize import Requantization
+from tflrun.numerics.requantize import Requantization, round_twice
 from tflrun.ops.common.quantization import block_size, channel_parameters, tabled_dequantizer
 from tflrun.ops.common.quantized_kernels import scale_ratio, tabulated, wide_cost
-from tflrun.ops.common.variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import normalize_axis, require, same_type
+from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES, FLOAT8, FLOATS, HALVES, PACKED, QUANTIZED
 
 _STORED = (*QUANTIZED, *PACKED, "UINT16", "INT32")
@@ -25,19 +25,21 @@ _STORED = (*QUANTIZED, *PACKED, "UINT16", "INT32")
 
 @operator("QUANTIZE", types=(*FLOATS, *_STORED), widens=True)
 def quantize(op: Op, x: Operand) -> Kernel:
+    op.output.require_type(*_STORED)
+    return from_floats(op, x) if x.dtype.kind == "f" else between_integers(op, x)
+
+
+@overridable
+def from_floats(op: Op, x: Operand) -> Kernel:
     output = op.output
-    output.require_type(*_STORED)
-    if kernel := variant(op, x):
-        return kernel
-    if x.dtype.kind != "f":
-        return _requantize(op, x)
     scale, zero_point = channel_parameters(output, x.shape)
     is_common = x.type == "FLOAT32" and output.type in QUANTIZED and np.ndim(scale) == 0
     form = Quantize(float(scale), zero_point) if is_common else None
     return op.result(lambda x: affine.quantize(x, scale, zero_point, output.type), x.shape, form=form)
 
 
-def _requantize(op: Op, x: Operand) -> Kernel:
+@overridable
+def between_integers(op: Op, x: Operand) -> Kernel:
     ratio, type = scale_ratio(x, op.output), op.output.type
     x_zero, zero_point = x.zero_point, op.output.zero_point
 
@@ -46,7 +48,7 @@ def _requantize(op: Op, x: Operand) -> Kernel:
 
     if x.type in BYTES:
         return tabulated(op, x, convert)
-    by = Requantization.of("twice", ratio, zero_point, *integer_range(type), op.output.dtype)
+    by = Requantization.of(round_twice, ratio, zero_point, *integer_range(type), op.output.dtype)
     return op.result(
         lambda x: affine.to_integers(convert(np.subtract(x, x_zero, dtype=np.int64)), type),
         x.shape,
@@ -64,8 +66,12 @@ def dequantize(op: Op, x: Operand) -> Kernel:
     if stored and "scales" in stored.details:
         restore = _by_scale_tensor(op, x, stored.details)
         return op.result(lambda x: restore(x).astype(dtype, copy=False), shape)
-    if kernel := variant(op, x):
-        return kernel
+    return to_floats(op, x)
+
+
+@overridable
+def to_floats(op: Op, x: Operand) -> Kernel:
+    dtype, shape = op.output.dtype, x.shape
     scale, zero_point = channel_parameters(x, shape)
     is_common = x.type in QUANTIZED and op.output.type == "FLOAT32" and np.ndim(scale) == 0
     form = Dequantize(float(scale), zero_point) if is_common else None

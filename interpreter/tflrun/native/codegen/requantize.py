@@ -9,7 +9,7 @@ import numpy as np
 from tflrun.native.codegen.emit import Number, Value
 from tflrun.native.codegen.instructions import fits_arm_register, fits_x86_register
 from tflrun.numerics import greatest, least
-from tflrun.numerics.requantize import Requantization
+from tflrun.numerics.requantize import Requantization, round_in_float64, round_twice
 
 _REACH = 1 << 30  # beyond every output type, yet safe to add a zero point to
 
@@ -28,19 +28,21 @@ class ScalarRequantization(NamedTuple):
     @staticmethod
     def of(by: Requantization) -> ScalarRequantization:
         numbers = by.multiplier[0], by.shift[0], by.zero_point, by.low, by.high
-        return ScalarRequantization(by.rounding, float(by.scale[0]), *map(int, numbers))
+        return ScalarRequantization(by.rounding.__name__, float(by.scale[0]), *map(int, numbers))
 
 
 def can_requantize(by: Requantization) -> bool:
     in_range = 0 <= least(by.scale) <= greatest(by.scale) < _REACH
     in_range = in_range and -31 <= least(by.shift) <= greatest(by.shift) <= 30
-    return by.rounding in ("twice", "float64") and in_range and by.dtype.itemsize <= 2
+    return by.rounding in (round_twice, round_in_float64) and in_range and by.dtype.itemsize <= 2
 
 
 def requantize(x: Value, by: ScalarRequantization) -> Value:
     """The output's values, still in int32 lanes."""
     scaled = (
-        multiply(x, by.multiplier, by.shift) if by.rounding == "twice" else multiply_in_float64(x, by.scale)
+        multiply(x, by.multiplier, by.shift)
+        if by.rounding == round_twice.__name__
+        else multiply_in_float64(x, by.scale)
     )
     return scaled.clip(by.low - by.zero_point, by.high - by.zero_point) + by.zero_point
 

@@ -12,31 +12,33 @@ from tflrun.numerics import float_functions
 from tflrun.numerics.activation import BOUNDS, quantized_bounds
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import high_multiply, quantize_multiplier, rescale, rounding_shift, saturate
-from tflrun.numerics.requantize import Requantization
+from tflrun.numerics.requantize import Requantization, round_twice
 from tflrun.ops.common.elementwise import in_blocks, mapped
 from tflrun.ops.common.quantization import channel_parameters, is_quantized
 from tflrun.ops.common.quantized_kernels import paired, sampled, scale_ratio, tabulated, wide_cost
-from tflrun.ops.common.variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape, require, same_type
+from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES, FLOATS, INDICES, QUANTIZED
 
 
 @operator("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", types=(*FLOATS, *QUANTIZED, *INDICES), widens=True)
 def relu(op: Op, x: Operand) -> Kernel:
-    output = op.output
-    same_type(x, output)
+    same_type(x, op.output)
     if is_quantized(x):
-        ratio, zero_point = scale_ratio(x, output), output.zero_point
-        bounds = quantized_bounds(op.name, output.type, output.scale, zero_point)
-        return variant(op, x) or tabulated(
-            op, x, lambda steps: np.clip(rescale(steps, ratio) + zero_point, *bounds)
-        )
+        return quantized_relu(op, x, scale_ratio(x, op.output))
     low, high = BOUNDS[op.name]
     if x.dtype.kind == "f":
         return mapped(op, lambda x: x.clip(low, high), x.shape, FloatMap("IDENTITY", low, high))
     bottom, top = quantized_bounds(op.name, x.type, np.float32(1), 0)
     return op.result(lambda x: x.clip(bottom, top if high < np.inf else None), x.shape)
+
+
+@overridable
+def quantized_relu(op: Op, x: Operand, ratio: float) -> Kernel:
+    zero_point = op.output.zero_point
+    bounds = quantized_bounds(op.name, x.type, op.output.scale, zero_point)
+    return tabulated(op, x, lambda steps: np.clip(rescale(steps, ratio) + zero_point, *bounds))
 
 
 def _leak(x: Array, alpha: Array | np.floating) -> Array:
@@ -56,13 +58,18 @@ def leaky_relu(op: Op, x: Operand) -> Kernel:
             return mapped(op, lambda x: np.maximum(x, x * alpha), x.shape, form)
         return mapped(op, lambda x: _leak(x, alpha), x.shape, form)
     require(np.isfinite(alpha), f"alpha is {alpha}")
+    return quantized_leaky_relu(op, x, alpha)
+
+
+@overridable
+def quantized_leaky_relu(op: Op, x: Operand, alpha: np.float32) -> Kernel:
     ratio, slope = scale_ratio(x, op.output), scale_ratio(x, op.output, abs(alpha))
     sign, zero_point = -1 if alpha < 0 else 1, op.output.zero_point
 
     def leak(steps: Array) -> Array:
         return np.where(steps >= 0, rescale(steps, ratio), sign * rescale(steps, slope)) + zero_point
 
-    return variant(op, x) or tabulated(op, x, leak)
+    return tabulated(op, x, leak)
 
 
 @operator("PRELU", types=(*FLOATS, *QUANTIZED), widens=True)
@@ -83,7 +90,7 @@ def prelu(op: Op, x: Operand, alpha: Operand) -> Kernel:
 
     if np.ndim(alpha_scale) == 0:
         sides = (
-            Requantization.of("twice", scale, zero_point, *integer_range(output.type), output.dtype)
+            Requantization.of(round_twice, scale, zero_point, *integer_range(output.type), output.dtype)
             for scale in (ratio, slope)
         )
         return paired(op, x, alpha, shape, leak, QuantizedLeak((x_zero, alpha.zero_point), *sides))
@@ -99,9 +106,10 @@ def hard_swish(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
     if x.dtype.kind == "f":
         return mapped(op, in_blocks(float_functions.hard_swish, x.shape), x.shape)
-    return variant(op, x) or fixed_point_hard_swish(op, x, np.float32)
+    return fixed_point_hard_swish(op, x, np.float32)
 
 
+@overridable
 def fixed_point_hard_swish(op: Op, x: Operand, precision: type[np.floating]) -> Kernel:
     """In 16-bit arithmetic, with multipliers from scales divided in `precision`."""
     fine_scale, zero_point = precision(x.scale) / 128, op.output.zero_point

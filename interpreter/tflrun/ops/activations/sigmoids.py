@@ -10,9 +10,9 @@ from tflrun.numerics.fixed_point import power_of_two
 from tflrun.numerics.float_functions import correctly_rounded, from_c_library
 from tflrun.ops.common.elementwise import in_blocks, mapped
 from tflrun.ops.common.quantized_kernels import require_quantization, sampled, tabulated
-from tflrun.ops.common.variants import variant
-from tflrun.prepare import Kernel, Op, Operand, operator
+from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import same_type
+from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES, FLOATS, QUANTIZED
 
 
@@ -23,14 +23,9 @@ def logistic(op: Op, x: Operand) -> Kernel:
         return mapped(op, in_blocks(float_functions.logistic, x.shape), x.shape)
     if x.type in BYTES:
         require_quantization(op.output, 1 / 256, op.output.zero_point)
-        return variant(op, x) or sampled(
-            op, x, lambda x: float_functions.logistic(x, correctly_rounded(np.exp))
-        )
-    require_quantization(op.output, 1 / 32768, 0)
-    multiplier, shift = _table_multiplier(x.scale, (-12,))
-    return variant(op, x) or tabulated(
-        op, x, lambda steps: transcendental.logistic_int16(steps, multiplier, shift)
-    )
+    else:
+        require_quantization(op.output, 1 / 32768, 0)
+    return quantized_sigmoid(op, x)
 
 
 @operator("TANH", types=(*FLOATS, *QUANTIZED), widens=True)
@@ -38,13 +33,23 @@ def tanh(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
     if x.dtype.kind == "f":
         return mapped(op, np.tanh, x.shape)
+    if x.type not in BYTES:
+        require_quantization(op.output, 1 / 32768, 0, tolerance=7e-4)
+    return quantized_sigmoid(op, x)
+
+
+@overridable
+def quantized_sigmoid(op: Op, x: Operand) -> Kernel:
+    is_tanh = op.name == "TANH"
     if x.type in BYTES:
-        return variant(op, x) or sampled(op, x, correctly_rounded(np.tanh))
-    require_quantization(op.output, 1 / 32768, 0, tolerance=7e-4)
-    multiplier, shift = _table_multiplier(x.scale, (-12, -11))
-    return variant(op, x) or tabulated(
-        op, x, lambda steps: transcendental.tanh_int16(steps, multiplier, shift)
-    )
+        return sampled(op, x, correctly_rounded(np.tanh) if is_tanh else _logistic_in_float32)
+    function = transcendental.tanh_int16 if is_tanh else transcendental.logistic_int16
+    multiplier, shift = _table_multiplier(x.scale, (-12, -11) if is_tanh else (-12,))
+    return tabulated(op, x, lambda steps: function(steps, multiplier, shift))
+
+
+def _logistic_in_float32(x: Array) -> Array:
+    return float_functions.logistic(x, correctly_rounded(np.exp))
 
 
 def _table_multiplier(scale: np.float32, plain_exponents: tuple[int, ...]) -> tuple[int, int]:
@@ -63,7 +68,12 @@ def elu(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
     if x.dtype.kind == "f":
         return mapped(op, in_blocks(float_functions.elu, x.shape), x.shape)
-    return variant(op, x) or sampled(op, x, correctly_rounded(float_functions.elu))
+    return quantized_elu(op, x)
+
+
+@overridable
+def quantized_elu(op: Op, x: Operand) -> Kernel:
+    return sampled(op, x, correctly_rounded(float_functions.elu))
 
 
 @operator("GELU", types=(*FLOATS, *QUANTIZED), widens=True)

@@ -20,9 +20,9 @@ from tflrun.numerics.fixed_point import (
 )
 from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.ops.common.quantized_kernels import require_quantization, through_floats, wide_cost
-from tflrun.ops.common.variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES, FLOATS, QUANTIZED
 
 # The integer bits of gemmlowp's scaled differences, and of its sum of exponentials.
@@ -41,10 +41,10 @@ def softmax(op: Op, x: Operand) -> Kernel:
     require(0 <= beta < np.inf, f"beta is {beta}; with quantised input it must be finite and not negative")
     if x.type == "INT16":
         require_quantization(output, 1 / 32768, 0, tolerance=1e-3)
-        return variant(op, x) or interpolated(op, x, np.float64)
+        return interpolated_softmax(op, x, np.float64)
     if output.type == "INT8":
         require_quantization(output, 1 / 256, -128, tolerance=1e-3)
-    return variant(op, x) or _fixed_point_softmax(op, x, beta)
+    return byte_softmax(op, x, beta)
 
 
 def _below_maximum(x: Array) -> Array:
@@ -82,7 +82,8 @@ class _Exponentials:
         return self._terms.take(distances).sum(-1, keepdims=True)
 
 
-def _fixed_point_softmax(op: Op, x: Operand, beta: float) -> Kernel:
+@overridable
+def byte_softmax(op: Op, x: Operand, beta: float) -> Kernel:
     scale, type = beta * float(x.scale), op.output.type
     exponentials = op.precompute(lambda: _Exponentials(scale))
     bits, lowest = 8 * op.output.dtype.itemsize, integer_range(type)[0]
@@ -103,7 +104,8 @@ def _fixed_point_softmax(op: Op, x: Operand, beta: float) -> Kernel:
     return op.result(run, x.shape, form=form, **wide_cost(x.size))
 
 
-def interpolated(op: Op, x: Operand, precision: type[np.floating]) -> Kernel:
+@overridable
+def interpolated_softmax(op: Op, x: Operand, precision: type[np.floating]) -> Kernel:
     """The int16 softmax, by tables of the exponential and the reciprocal that are made in `precision`."""
     scale = float(x.scale) * op.options.beta
 
@@ -134,10 +136,13 @@ def log_softmax(op: Op, x: Operand) -> Kernel:
     require(x.rank >= 1, "a scalar has no axis to normalise")
     if x.type not in BYTES:
         return through_floats(op, _float_log_softmax, x.shape, x)
+    require_quantization(op.output, 1 / 16, integer_range(x.type)[1])
+    return byte_log_softmax(op, x)
+
+
+@overridable
+def byte_log_softmax(op: Op, x: Operand) -> Kernel:
     scale, type, (lowest, highest) = float(x.scale), x.type, integer_range(x.type)
-    require_quantization(op.output, 1 / 16, highest)
-    if kernel := variant(op, x):
-        return kernel
     exponentials = op.precompute(lambda: _Exponentials(scale))
 
     def run(x: Array) -> Array:

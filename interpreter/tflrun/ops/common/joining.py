@@ -10,11 +10,12 @@ from tflparse import ValidationError
 from tflparse.dtypes import integer_range
 from tflrun.forms.movement import Concatenate
 from tflrun.numerics.fixed_point import round_half_away
-from tflrun.numerics.targets import arithmetic
 from tflrun.ops.common.quantization import quantized_differently
+from tflrun.ops.common.quantized_kernels import every_value
 from tflrun.ops.common.views import replace_axis
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
 from tflrun.prepare.checks import normalize_axis, same_type
+from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES, QUANTIZED
 
 
@@ -43,9 +44,7 @@ def stacked(op: Op, parts: Sequence[Operand], axis: int) -> Kernel:
 def _joined(op: Op, parts: Sequence[Operand], axis: int, shape: Shape, join: Callable[..., Array]) -> Kernel:
     output = op.output
     same_type(*parts, output)
-    # LiteRT copies int16 whatever its scales.
-    rescalable = output.type in (QUANTIZED if op.runtime.format == "circle" else BYTES)
-    rescalable &= arithmetic(op.runtime.target, op.name, output.type) != "unscaled"
+    rescalable = rescales_parts(op, parts[0])
     rescales = [
         _rescale(part, output) if rescalable and quantized_differently(part, output) else None
         for part in parts
@@ -58,9 +57,15 @@ def _joined(op: Op, parts: Sequence[Operand], axis: int, shape: Shape, join: Cal
 
     if output.type not in BYTES:
         return op.result(run, shape)
-    every_byte = np.arange(256, dtype=np.uint8).view(output.dtype)
+    every_byte = every_value(output).astype(output.dtype)
     tables = tuple(rescale(every_byte) if rescale else None for rescale in rescales)
     return op.result(run, shape, form=Concatenate(axis, tables))
+
+
+@overridable
+def rescales_parts(op: Op, x: Operand) -> bool:
+    """LiteRT copies int16 whatever its scales."""
+    return x.type in (QUANTIZED if op.runtime.format == "circle" else BYTES)
 
 
 def _rescale(part: Operand, output: Operand) -> Callable[[Array], Array]:
@@ -74,5 +79,5 @@ def _rescale(part: Operand, output: Operand) -> Callable[[Array], Array]:
 
     if output.type not in BYTES:
         return rescale
-    table = rescale(np.arange(256, dtype=np.uint8).view(dtype))
+    table = rescale(every_value(output).astype(dtype))
     return lambda x: table.take(x.view(np.uint8))

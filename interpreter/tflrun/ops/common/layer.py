@@ -15,11 +15,13 @@ from tflrun.numerics import greatest
 from tflrun.numerics.activation import BOUNDS
 from tflrun.numerics.epilogue import Epilogue, float_epilogue, integer_epilogue
 from tflrun.numerics.hybrid import quantize_rows
+from tflrun.numerics.requantize import Rounding
 from tflrun.ops.common.contractions import Contraction
 from tflrun.ops.common.layer_formats import dequantizer, integer_math
 from tflrun.ops.common.quantization import channel_quantization, is_blockwise
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
 from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES, FLOATS, PACKED, QUANTIZED
 
 LAYER_TYPES = (*FLOATS, *QUANTIZED)
@@ -52,7 +54,7 @@ class WeightedLayer(NamedTuple):
         size, channels = math.prod(contraction.shape), contraction.shape[-1]
         if bias is not None and bias.size != channels:
             raise ValidationError(f"the bias {bias} has {bias.size} values for {channels} channels")
-        run, arithmetic, internals = _number_format(self)(self)
+        run, arithmetic, internals = _arithmetic(self)
         if not size:
             return op.result(lambda *_: np.empty(contraction.shape, op.output.dtype), contraction.shape)
         return op.result(
@@ -65,8 +67,9 @@ class WeightedLayer(NamedTuple):
             internals=internals and _taking(internals, operands),
         )
 
-    def packed(self, pack: Callable[..., Any]) -> Callable[..., Any]:
-        return self.op.precompute(pack, self.weights, self.bias, key=self.contraction.layout)
+    def packed(self, pack: Callable[..., Any], rounding: Rounding | None = None) -> Callable[..., Any]:
+        """Shapes can decide a target's rounding, so that is in the key."""
+        return self.op.precompute(pack, self.weights, self.bias, key=(self.contraction.layout, rounding))
 
     def channels_first(self, weights: Array) -> Array:
         if self.unshuffle:
@@ -74,7 +77,7 @@ class WeightedLayer(NamedTuple):
         return weights.transpose(self.axis, *(axis for axis in range(weights.ndim) if axis != self.axis))
 
 
-class _Arithmetic(NamedTuple):
+class LayerArithmetic(NamedTuple):
     run: Callable[..., Array]
     math: Math | None
     internals: Callable[..., dict[str, Array]] | None = None
@@ -84,18 +87,18 @@ def _taking(function: Callable[..., Any], operands: Callable[..., Any] | None) -
     return function if operands is None else lambda *arrays: function(*operands(*arrays))
 
 
-def _number_format(layer: WeightedLayer) -> Callable[[WeightedLayer], _Arithmetic]:
+def _arithmetic(layer: WeightedLayer) -> LayerArithmetic:
     op, x, weights = layer.op, layer.x, layer.weights
     if x.type in QUANTIZED:
-        return _integer
+        return _integer(layer)
     stored, result = x.tensor.type, op.output.tensor.type  # half types appear as FLOAT32
     require(stored == result, f"tensor {op.output} is {result}, but must be {stored} like {x}")
     if weights.dtype == x.dtype:
-        return _float
+        return _float(layer)
     x.require_type("FLOAT32")
     weights.require_type("FLOAT32", *BYTES, *PACKED)
     # Circle dequantises the weights and leaves the input alone.
-    return _float if op.runtime.format == "circle" else _hybrid
+    return _float(layer) if op.runtime.format == "circle" else hybrid_arithmetic(op, x, layer)
 
 
 def _bias_and_activation(layer: WeightedLayer) -> Callable[[Array | None], Epilogue]:
@@ -113,7 +116,7 @@ def _float_bounds(layer: WeightedLayer) -> tuple[float, float] | None:
     return BOUNDS.get(layer.activation) if plain else None
 
 
-def _float(layer: WeightedLayer) -> _Arithmetic:
+def _float(layer: WeightedLayer) -> LayerArithmetic:
     real, epilogue = dequantizer(layer.op, layer.weights, layer.axis), _bias_and_activation(layer)
 
     def pack(weights: Array, bias: Array | None) -> tuple[Array, Epilogue]:
@@ -126,7 +129,7 @@ def _float(layer: WeightedLayer) -> _Arithmetic:
         return multiply(x, matrix, 0, finish)
 
     bounds = _float_bounds(layer)
-    return _Arithmetic(run, FloatMath(*bounds) if bounds and layer.weights.dtype.kind == "f" else None)
+    return LayerArithmetic(run, FloatMath(*bounds) if bounds and layer.weights.dtype.kind == "f" else None)
 
 
 def _exact_matrix(contraction: Contraction, weights: Array, input_reach: int) -> tuple[Array, int]:
@@ -138,7 +141,7 @@ def _exact_matrix(contraction: Contraction, weights: Array, input_reach: int) ->
     ), reach
 
 
-def _integer(layer: WeightedLayer) -> _Arithmetic:
+def _integer(layer: WeightedLayer) -> LayerArithmetic:
     op, x, weights, bias, contraction = layer[:5]
     arithmetic = integer_math(op, x, weights, bias, layer.axis, layer.activation)
     input_zero_point, weight_zero_point = arithmetic.input_zero_point, arithmetic.weight_zero_point
@@ -158,7 +161,7 @@ def _integer(layer: WeightedLayer) -> _Arithmetic:
         matrix, reach = _exact_matrix(contraction, weights, input_reach)
         return matrix, integer_epilogue(requantization, offset, reach, x.dtype.itemsize == 1), offset
 
-    packed, multiply = layer.packed(pack), contraction.multiply
+    packed, multiply = layer.packed(pack, requantization.rounding), contraction.multiply
 
     def run(x: Array, weights: Array, bias: Array | None = None) -> Array:
         matrix, finish, _ = packed(weights, bias)
@@ -173,11 +176,12 @@ def _integer(layer: WeightedLayer) -> _Arithmetic:
             "shift": requantization.shift.astype(np.int32),
         }
 
-    return _Arithmetic(run, arithmetic, internals)
+    return LayerArithmetic(run, arithmetic, internals)
 
 
-def _hybrid(layer: WeightedLayer) -> _Arithmetic:
-    op, x, weights, _, contraction = layer[:5]
+@overridable
+def hybrid_arithmetic(op: Op, x: Operand, layer: WeightedLayer) -> LayerArithmetic:
+    weights, contraction = layer.weights, layer.contraction
     asymmetric, scale_shape, weight_scale_first = layer.dynamic_range
     scale_shape = scale_shape or (x.shape[0],) + (1,) * (x.rank - 1)
     rows = math.prod(scale_shape)
@@ -211,5 +215,5 @@ def _hybrid(layer: WeightedLayer) -> _Arithmetic:
 
     bounds = _float_bounds(layer)
     if not bounds or real or weights.dtype.kind == "u":
-        return _Arithmetic(run, None)
-    return _Arithmetic(run, HybridMath(asymmetric, weight_scale, *bounds, weight_scale_first))
+        return LayerArithmetic(run, None)
+    return LayerArithmetic(run, HybridMath(asymmetric, weight_scale, *bounds, weight_scale_first))

@@ -1,4 +1,4 @@
-"""How the types and scales of a layer's tensors, and the target, decide its arithmetic."""
+"""How the types and scales of a layer's tensors decide its arithmetic."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from tflrun.forms.linear import IntegerMath
-from tflrun.numerics.activation import quantized_bounds, xnnpack_bounds
-from tflrun.numerics.requantize import Requantization
-from tflrun.ops.common.kernel_choice import layer_rounding
+from tflrun.numerics.activation import quantized_bounds
+from tflrun.numerics.requantize import Requantization, Rounding, round_in_float64, round_narrow, round_twice
 from tflrun.ops.common.quantization import block_size, channel_quantization, is_blockwise, tabled_dequantizer
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES, PACKED, QUANTIZED
 
 
@@ -44,17 +44,40 @@ def integer_math(
     weight_scale, weight_zero_point = channel_quantization(weights, axis)
     if _ignores_weight_zero_point(op, weights, weight_scale.size > 1):
         weight_zero_point = np.zeros(1, np.int64)
-    rounding = layer_rounding(op, x, weights, bias)
-    if rounding == "float32":
-        scale = x.scale * weight_scale / output.scale
-        require(scale.max() < np.inf, f"the scales of {x}, {weights} and {output} overflow")
-    else:
-        scale = np.float64(x.scale) * weight_scale / np.float64(output.scale)
+    step = layer_requantization.reference if _fixed_rounding(op, weights) else layer_requantization
+    return IntegerMath(x.zero_point, weight_zero_point, step(op, x, weights, bias, weight_scale, activation))
+
+
+@overridable
+def layer_requantization(
+    op: Op, x: Operand, weights: Operand, bias: Operand | None, weight_scale: Array, activation: str
+) -> Requantization:
+    output, rounding = op.output, _fixed_rounding(op, weights) or layer_rounding(op, x, weights, bias)
+    scale = np.float64(x.scale) * weight_scale / np.float64(output.scale)
     bounds = quantized_bounds(activation, output.type, output.scale, output.zero_point)
-    if rounding == "float32":
-        bounds = xnnpack_bounds(activation, output.type, output.scale, output.zero_point)
-    requantization = Requantization.of(rounding, scale, output.zero_point, *bounds, output.dtype)
-    return IntegerMath(x.zero_point, weight_zero_point, requantization)
+    return Requantization.of(rounding, scale, output.zero_point, *bounds, output.dtype)
+
+
+def _fixed_rounding(op: Op, weights: Operand) -> Rounding | None:
+    """Of the layers that have one kernel for all targets."""
+    if op.name != "FULLY_CONNECTED":
+        return None
+    if weights.type == "INT16":
+        return round_narrow
+    return round_twice if op.options.weights_format != "DEFAULT" or weights.tensor.sparsity else None
+
+
+@overridable
+def layer_rounding(op: Op, x: Operand, weights: Operand, bias: Operand | None) -> Rounding:
+    if op.name == "FULLY_CONNECTED":
+        return round_in_float64
+    return round_narrow if has_64_bit_sums(op, x, bias, by_default=True) else round_twice
+
+
+def has_64_bit_sums(op: Op, x: Operand, bias: Operand | None, by_default: bool) -> bool:
+    """Those of int16 follow the bias, or else the type that the options declare for it."""
+    declared = bias.type if bias else getattr(op.options, "quantized_bias_type", None)
+    return x.type == "INT16" and (declared != "INT32" if bias or by_default else declared == "INT64")
 
 
 def _ignores_weight_zero_point(op: Op, weights: Operand, per_channel: bool) -> bool:

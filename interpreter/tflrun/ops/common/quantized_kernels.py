@@ -13,11 +13,11 @@ from tflrun.forms.pointwise import Lookup
 from tflrun.numerics import affine, interpolation
 from tflrun.numerics.activation import quantized_bounds
 from tflrun.numerics.fixed_point import round_half_away
-from tflrun.numerics.requantize import Requantization
-from tflrun.numerics.targets import arithmetic
+from tflrun.numerics.requantize import Requantization, round_twice
 from tflrun.ops.common.quantization import channel_parameters
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
 from tflrun.prepare.checks import require
+from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES
 
 Function = Callable[[Array], Array]
@@ -44,14 +44,19 @@ def requantization(output: Operand, scale: Any, activation: str = "NONE") -> Req
     """From an accumulator whose unit is `scale` steps of the output."""
     require(scale < 2**31, f"the scale of tensor {output} is out of all proportion to its inputs'")
     low, high = quantized_bounds(activation, output.type, output.scale, output.zero_point)
-    return Requantization.of("twice", scale, output.zero_point, low, high, output.dtype)
+    return Requantization.of(round_twice, scale, output.zero_point, low, high, output.dtype)
 
 
 def total_requantization(op: Op, x: Operand) -> Function:
     """TFLite Micro's last step after adding up values of one scale, which it holds with 19 more bits."""
     finish = requantization(op.output, scale_ratio(x, op.output, 2**-19))
-    start = -x.zero_point if arithmetic(op.runtime.target, op.name, x.type) == "zero_point_again" else 0
+    start = initial_total(op, x)
     return lambda total: finish(np.ravel(total + start) << 19).reshape(total.shape)
+
+
+@overridable
+def initial_total(op: Op, x: Operand) -> int:
+    return 0
 
 
 def wide_cost(size: int) -> dict[str, Any]:
@@ -77,7 +82,10 @@ def tabulated(op: Op, x: Operand, function: Function) -> Kernel:
     `function` gets int64 values less the zero point, and gives stored values, which are then saturated.
     """
     zero_point, type = x.zero_point, op.output.type
-    table = op.precompute(lambda: affine.to_integers(function(every_value(x) - zero_point), type))
+    # Shapes can decide whether a target overrides the function, so the key tells which it is.
+    table = op.precompute(
+        lambda: affine.to_integers(function(every_value(x) - zero_point), type), key=function.__code__
+    )
     form = Lookup(table) if x.type in BYTES else None
     return op.result(lambda x: _translate(table(), x), x.shape, form=form, scratch_bytes=8 * x.size)
 
@@ -113,7 +121,9 @@ def paired(
 
     if not (a.type in BYTES and b.type in BYTES):
         return op.result(compute, shape, **wide_cost(math.prod(shape)))
-    table = op.precompute(lambda: compute(every_value(a)[:, None], every_value(b)).ravel())
+    table = op.precompute(
+        lambda: compute(every_value(a)[:, None], every_value(b)).ravel(), key=function.__code__
+    )
     spent = itertools.count(step=math.prod(shape) + 1000, start=math.prod(shape))
 
     def run(a: Array, b: Array) -> Array:

@@ -84,7 +84,7 @@ class _Selector:
     """
 
     def __init__(self, op: Op, scores: Operand) -> None:
-        self.spend = op.runtime.spend
+        self.runtime = op.runtime
         self.real = _dequantizer(scores)
         self.classes = integer_option(op, "num_classes", 1)
         self.limit = integer_option(op, "max_detections")
@@ -104,12 +104,12 @@ class _Selector:
         indices = labels = np.zeros(0, np.intp)
         peaks = self.real(np.fmax.reduce(scores, 0)) if len(scores) else np.zeros(0, np.float32)
         floor: np.float32 | Array = self.lowest_score
-        self.spend(work=len(peaks) * 20)
+        self.runtime.spend(work=len(peaks) * 20)
         for label, peak in enumerate(peaks):
             if peak >= floor and self.limit_per_class:
                 found = self._suppress(scores[:, label], self.limit_per_class, decode)
                 indices, labels = np.append(indices, found), np.append(labels, np.full(len(found), label))
-                self.spend(work=len(indices) * 10)
+                self.runtime.spend(work=len(indices) * 10)
                 order = _best_first(scores[indices, labels])[: self.limit]
                 indices, labels = indices[order], labels[order]
                 if len(order) == self.limit:  # a later class must now beat the worst to count
@@ -125,7 +125,9 @@ class _Selector:
         while len(candidates) and len(kept) < limit:
             block, candidates = candidates[:size], candidates[size:]
             rivals = np.concatenate([kept, block])
-            self.spend(work=_BLOCK_WORK + len(rivals) * len(block), bytes=32 * len(rivals) * len(block))
+            self.runtime.spend(
+                work=_BLOCK_WORK + len(rivals) * len(block), bytes=32 * len(rivals) * len(block)
+            )
             boxes = decode(rivals)
             clashes = overlaps(boxes, boxes[:, len(kept) :]) > self.most_overlap
             beaten = np.logical_or.reduce(clashes[: len(kept)])

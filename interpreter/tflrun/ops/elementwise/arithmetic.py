@@ -29,9 +29,9 @@ from tflrun.ops.common.quantized_kernels import (
     total_requantization,
     wide_cost,
 )
-from tflrun.ops.common.variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import broadcast_shape, same_type
+from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES, COMPLEX, FLOATS, NUMBERS
 
 _POWERS = {2: "POW_2", 3: "POW_3"}  # as in norms and in GELU
@@ -42,10 +42,17 @@ _SUMS = {"ADD": np.add, "SUB": np.subtract}
 @operator("ADD", "SUB", types=(*NUMBERS, *COMPLEX), widens=True)
 def add_or_subtract(op: Op, a: Operand, b: Operand) -> Kernel:
     shape = binary_shape(op, a, b)
-    if not is_quantized(a):
-        plain_variant = variant(op, a, b, shape) if a.type == "INT32" else None
-        return plain_variant or activated(op, _SUMS[op.name], shape)
-    return variant(op, a, b, shape) or shifted_sum(op, a, b, shape) or rescaled_sum(op, a, b, shape)
+    return quantized_sum(op, a, b, shape) if is_quantized(a) else plain_sum(op, a, b, shape)
+
+
+@overridable
+def plain_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
+    return activated(op, _SUMS[op.name], shape)
+
+
+@overridable
+def quantized_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
+    return shifted_sum(op, a, b, shape) or rescaled_sum(op, a, b, shape)
 
 
 def sum_form(op: Op, a: Operand, b: Operand) -> QuantizedSum:
@@ -124,9 +131,7 @@ def mul(op: Op, a: Operand, b: Operand) -> Kernel:
         shape = broadcast_shape(a.shape, b.shape)
         return paired(op, a, b, shape, lambda a, b: narrow(rounding_shift(high_multiply(a, b, 16), 8)))
     shape = binary_shape(op, a, b)
-    if not is_quantized(a):
-        return activated(op, np.multiply, shape)
-    return variant(op, a, b, shape) or rescaled_product(op, a, b, shape)
+    return quantized_product(op, a, b, shape) if is_quantized(a) else activated(op, np.multiply, shape)
 
 
 def product_form(op: Op, a: Operand, b: Operand) -> QuantizedProduct:
@@ -136,7 +141,8 @@ def product_form(op: Op, a: Operand, b: Operand) -> QuantizedProduct:
     return QuantizedProduct((a.zero_point, b.zero_point), finish)
 
 
-def rescaled_product(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
+@overridable
+def quantized_product(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
     form = product_form(op, a, b)
     return paired(op, a, b, shape, lambda a, b: form.requantization(a * b), form)
 

@@ -14,9 +14,9 @@ from tflrun.numerics.transcendental import inverse_sqrt_multiplier
 from tflrun.ops.common.elementwise import mapped
 from tflrun.ops.common.quantization import is_quantized
 from tflrun.ops.common.quantized_kernels import Function, sampled, scale_ratio, tabulated
-from tflrun.ops.common.variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import same_type
+from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES, COMPLEX, FLOATS, NUMBERS, QUANTIZED
 
 _COMPLEX_PARTS: dict[str, Callable[[Array], Array]] = {
@@ -97,11 +97,13 @@ def rsqrt(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
     if x.dtype.kind == "f":
         return mapped(op, lambda x: 1 / np.sqrt(x), x.shape)
+    return _refusing_negatives(fixed_point_rsqrt(op, x) if x.type in BYTES else sampled_rsqrt(op, x), x)
+
+
+@overridable
+def sampled_rsqrt(op: Op, x: Operand) -> Kernel:
     highest = integer_range(x.type)[1] * op.output.scale
-    if x.type in BYTES:
-        return _refusing_negatives(fixed_point_rsqrt(op, x), x)
-    kernel = variant(op, x) or sampled(op, x, lambda x: np.where(x > 0, 1 / np.sqrt(x), highest))
-    return _refusing_negatives(kernel, x)
+    return sampled(op, x, lambda x: np.where(x > 0, 1 / np.sqrt(x), highest))
 
 
 def fixed_point_rsqrt(op: Op, x: Operand) -> Kernel:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tflrun.numerics.fixed_point import round_half_away, rounding_shift, saturate
 from tflrun.numerics.float_functions import correctly_rounded, logistic
+from tflrun.numerics.requantize import round_narrow
 from tflrun.ops.recurrent._lstm_integer import FixedPointCell, cell_exponent, intermediates
 from tflrun.ops.recurrent._lstm_operands import OUTPUT, LstmOperands
 from tflrun.ops.recurrent._products import (
@@ -49,7 +50,9 @@ class ByteCell(FixedPointCell):
         self.logistic, self.activation = tabulated(_logistic), tabulated(_tanh, 12)
         self.squash_cell = tabulated(_tanh, 15)
         self.project = integer_product([values[lstm.projection]], "INT16", 0)
-        self.scale_projection = scaler(lstm.projection.scale / lstm.output_state.scale * 2.0**-15, "narrow")
+        self.scale_projection = scaler(
+            lstm.projection.scale / lstm.output_state.scale * 2.0**-15, round_narrow
+        )
         if op.options.cell_clip >= 1:
             self.cell_clip = 0
 

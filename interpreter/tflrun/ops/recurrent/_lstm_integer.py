@@ -20,6 +20,7 @@ from tflrun.numerics.fixed_point import (
     truncating_divide,
     wrap_int32,
 )
+from tflrun.numerics.requantize import round_narrow, round_twice
 from tflrun.ops.recurrent._lstm_cell import LstmCell, clip
 from tflrun.ops.recurrent._lstm_operands import LstmOperands
 from tflrun.ops.recurrent._products import Values, check_quantized, integer_product, scaler, scales
@@ -182,7 +183,7 @@ class MicroCell(FixedPointCell):
 
     def __init__(self, op: Op, x: Operand, lstm: LstmOperands, values: Values) -> None:
         super().__init__(op, x, lstm, values)
-        rounding = "narrow" if x.type == "INT16" else "twice"
+        rounding = round_narrow if x.type == "INT16" else round_twice
         self.bits = 8 * x.dtype.itemsize
         self.scale_input, self.scale_recurrence = (
             scaler(scales(matrices) * np.float64(vector.scale) / _GATE_SCALE, rounding)  # LiteRT's is float32

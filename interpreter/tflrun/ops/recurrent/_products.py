@@ -13,7 +13,7 @@ import numpy as np
 from tflparse.dtypes import integer_range
 from tflrun.forms.recurrent import Multiplier
 from tflrun.numerics.hybrid import quantize_rows
-from tflrun.numerics.requantize import ROUNDINGS, Requantization
+from tflrun.numerics.requantize import Requantization, Rounding, round_twice
 from tflrun.prepare import Array, Operand
 from tflrun.prepare.types import BYTES
 
@@ -80,14 +80,14 @@ class Scaler(NamedTuple):
     by: Requantization
 
     def __call__(self, x: Array) -> Array:
-        return ROUNDINGS[self.by.rounding](x, self.by)
+        return self.by.rounding(x, self.by)
 
     @property
     def multipliers(self) -> tuple[Multiplier, ...]:
         return tuple(zip(self.by.multiplier.ravel().tolist(), self.by.shift.ravel().tolist(), strict=True))
 
 
-def scaler(scale: Any, rounding: str = "twice") -> Scaler:
+def scaler(scale: Any, rounding: Rounding = round_twice) -> Scaler:
     # Absurd scales overflow float32; the result is meaningless, but must not be NaN.
     return Scaler(Requantization.of(rounding, np.minimum(scale, 2.0**30), 0, 0, 0, np.dtype(np.int64)))
 

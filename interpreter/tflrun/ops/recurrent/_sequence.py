@@ -103,8 +103,11 @@ def _scanner(
             state.size == batch * width,
             f"the state {state} has shape {list(state.shape)}, but a batch of {batch} needs {[batch, width]}",
         )
+    # The two directions may share a constant and scale it differently.
     built = op.precompute(
-        lambda *arrays: layer.build(dict(zip(layer.parameters, arrays, strict=True))), *layer.parameters
+        lambda *arrays: layer.build(dict(zip(layer.parameters, arrays, strict=True))),
+        *layer.parameters,
+        key=backwards,
     )
 
     def by_step(sequence: Array) -> Array:

@@ -6,7 +6,6 @@ import functools
 import math
 
 from tflrun.forms.recurrent import CellMath, HybridLstm, IntegerLstm, Lstm
-from tflrun.numerics.targets import arithmetic
 from tflrun.ops.recurrent._lstm_basic import basic_lstm
 from tflrun.ops.recurrent._lstm_bytes import INTERMEDIATE_COUNT, ByteCell
 from tflrun.ops.recurrent._lstm_cell import LstmCell, RealCell
@@ -16,6 +15,7 @@ from tflrun.ops.recurrent._sequence import RecurrentLayer, both_ways, one_way
 from tflrun.ops.recurrent._squashing import Squash
 from tflrun.prepare import Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require
+from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES, HALVES
 
 _TYPES = ("FLOAT32", *HALVES, "INT8", "INT16")
@@ -74,11 +74,15 @@ def _layer(op: Op, x: Operand, lstm: LstmOperands, second: Operand | None = None
 def _cell_type(op: Op, x: Operand, lstm: LstmOperands) -> type[LstmCell]:
     if x.type == "FLOAT32":
         return RealCell
-    if x.type == "INT16":  # only TFLite Micro runs these
-        return MicroCell
-    if arithmetic(op.runtime.target, op.name, x.type) == "micro_cell":
+    if follows_micro(op, x):
         return MicroCell
     return ByteCell if len(op.operator.intermediates) == INTERMEDIATE_COUNT else IntegerCell
+
+
+@overridable
+def follows_micro(op: Op, x: Operand) -> bool:
+    """Only TFLite Micro has a cell for int16."""
+    return x.type == "INT16"
 
 
 def _form(op: Op, x: Operand, lstm: LstmOperands, time_major: bool) -> Lstm | HybridLstm | IntegerLstm | None:

@@ -10,7 +10,6 @@ from tflparse import ValidationError
 from tflrun.forms.recurrent import Svdf, SvdfMath
 from tflrun.numerics.activation import activation_function
 from tflrun.numerics.fixed_point import saturate
-from tflrun.numerics.targets import arithmetic
 from tflrun.ops.recurrent._products import (
     check_quantized,
     check_real_weights,
@@ -21,6 +20,7 @@ from tflrun.ops.recurrent._products import (
 )
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.target import overridable
 from tflrun.prepare.types import HALVES
 
 # From the input and the feature weights to the newest features; from the history, the time weights and the
@@ -101,9 +101,7 @@ def _integer_stages(
     to_state = scaler(x.scale * features.scale / state.scale)
     to_output = scaler(state.scale * times.scale / op.output.scale)
     state_bits, output_zero_point = 8 * state.dtype.itemsize, op.output.zero_point
-    # LiteRT has only the int16 state, and no zero point for it. TFLite Micro adds one after saturating.
-    has_offset = state.type == "INT8" or arithmetic(op.runtime.target, op.name, x.type) == "offset_state"
-    zero_point = state.zero_point if has_offset else 0
+    zero_point = state_zero_point(op, x, state)
 
     def extract(x: Array, features: Array) -> Array:
         return saturate(to_state(product(features)(x)), state_bits) + zero_point
@@ -117,6 +115,12 @@ def _integer_stages(
         combine,
         SvdfMath(to_state.multipliers[0], zero_point, to_output.multipliers[0], output_zero_point),
     )
+
+
+@overridable
+def state_zero_point(op: Op, x: Operand, state: Operand) -> int:
+    """What is added after saturating. LiteRT has only the int16 state, and no zero point for it."""
+    return state.zero_point if state.type == "INT8" else 0
 
 
 def _weigh_history(history: Array, times: Array) -> Array:

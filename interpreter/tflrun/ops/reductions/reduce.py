@@ -10,12 +10,12 @@ from tflparse.dtypes import integer_range
 from tflrun.forms.pointwise import Reduce
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import truncating_divide, wrap_int32
-from tflrun.numerics.requantize import ROUNDINGS, Requantization
+from tflrun.numerics.requantize import Requantization, round_narrow
 from tflrun.ops.common.axes import Reduction, summation
 from tflrun.ops.common.quantization import is_quantized, same_quantization
 from tflrun.ops.common.quantized_kernels import requantization, scale_ratio, wide_cost
-from tflrun.ops.common.variants import variant
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
+from tflrun.prepare.target import overridable
 from tflrun.prepare.types import COMPLEX, NUMBERS, QUANTIZED
 
 _STEP_WORK = 2000  # of one pass through a loop of a dozen NumPy calls
@@ -29,7 +29,7 @@ def sum_or_mean(op: Op, x: Operand, axes: Operand) -> Kernel:
         nothing = np.nan if op.name == "MEAN" and dtype.kind in "fc" else 0
         return op.result(lambda *_: np.full(over.shape, nothing, dtype), over.shape)
     if is_quantized(x):
-        return variant(op, x, over) or _quantized_sum(op, x, over)
+        return quantized_reduction(op, x, over)
     total, terms = summation(x, over), over.terms
     form = Reduce(op.name.lower(), over.axes) if x.type == "FLOAT32" else None
     if op.name == "SUM":
@@ -39,7 +39,8 @@ def sum_or_mean(op: Op, x: Operand, axes: Operand) -> Kernel:
     return op.result(lambda x, _: truncating_divide(total(x), terms).astype(dtype), over.shape)
 
 
-def _quantized_sum(op: Op, x: Operand, over: Reduction) -> Kernel:
+@overridable
+def quantized_reduction(op: Op, x: Operand, over: Reduction) -> Kernel:
     finish = requantization(op.output, scale_ratio(x, op.output))
     if op.name == "MEAN":
         finish = _divided(finish, over.terms)
@@ -93,17 +94,15 @@ def reduce_prod(op: Op, x: Operand, axes: Operand) -> Kernel:
         one = to_integers(np.rint(1 / output_scale) + zero_point, type)
         return op.result(lambda *_: np.full(over.shape, one), over.shape)
     # Each factor takes an equal share of the rescaling, which keeps the product within 32 bits.
-    share = Requantization.of("narrow", float(x.scale) / output_scale ** (1 / over.terms), 0, 0, 0, dtype)
+    share = Requantization.of(round_narrow, float(x.scale) / output_scale ** (1 / over.terms), 0, 0, 0, dtype)
 
     def run(x: Array, _: Array) -> Array:
         factors = np.moveaxis(x, over.axes, range(len(over.axes))).reshape(over.terms, math.prod(over.shape))
         factors = np.subtract(factors, x_zero, dtype=np.int64)
         product = factors[0]
         for factor in factors[1:]:
-            product = wrap_int32(ROUNDINGS["narrow"](product * factor, share))
-        return to_integers(wrap_int32(ROUNDINGS["narrow"](product, share)) + zero_point, type).reshape(
-            over.shape
-        )
+            product = wrap_int32(round_narrow(product * factor, share))
+        return to_integers(wrap_int32(round_narrow(product, share)) + zero_point, type).reshape(over.shape)
 
     return op.result(run, over.shape, work=over.terms * _STEP_WORK + 4 * x.size, scratch_bytes=40 * x.size)
 

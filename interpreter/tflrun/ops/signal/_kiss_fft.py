@@ -63,20 +63,19 @@ def _untangle(z: Array, half: int, inverse: bool) -> tuple[Array, Array]:
 def _transform(z: Array, inverse: bool) -> Array:
     """Decimation in time along the last axis, each stage done for all its butterflies at once."""
     length = z.shape[-1]
-    twiddles = _twiddles(length, z.dtype, inverse)[0]
+    return _stages(z, factorize(length)[0], _twiddles(length, z.dtype, inverse)[0])
 
-    def stage(z: Array, radices: list[int]) -> Array:
-        if not radices:
-            return z
-        radix, size = radices[0], z.shape[-1] // radices[0]
-        parts = stage(z.reshape(*z.shape[:-1], size, radix).swapaxes(-1, -2), radices[1:])
-        parts = _divide(parts, radix)
-        turns = np.outer(np.arange(1, radix), np.arange(size)) * (length // z.shape[-1])
-        parts[..., 1:, :] = _rotate(parts[..., 1:, :], twiddles[:, turns])
-        roots = twiddles[:, :: length // radix]
-        return np.concatenate(_BUTTERFLIES[radix](roots, *np.moveaxis(parts, -2, 0)), axis=-1)
 
-    return stage(z, factorize(length)[0])
+def _stages(z: Array, radices: list[int], twiddles: Array) -> Array:
+    if not radices:
+        return z
+    length, radix, size = twiddles.shape[1], radices[0], z.shape[-1] // radices[0]
+    parts = _stages(z.reshape(*z.shape[:-1], size, radix).swapaxes(-1, -2), radices[1:], twiddles)
+    parts = _divide(parts, radix)
+    turns = np.outer(np.arange(1, radix), np.arange(size)) * (length // z.shape[-1])
+    parts[..., 1:, :] = _rotate(parts[..., 1:, :], twiddles[:, turns])
+    roots = twiddles[:, :: length // radix]
+    return np.concatenate(_BUTTERFLIES[radix](roots, *np.moveaxis(parts, -2, 0)), axis=-1)
 
 
 def _butterfly_2(_: Array, a: Array, b: Array) -> list[Array]:

@@ -9,7 +9,7 @@ import numpy as np
 from tflrun.prepare import Array, Op, Shape
 
 
-class Memory:
+class StreamMemory:
     """An array in the model's state. Inputs of another shape are another stream, with their own."""
 
     def __init__(self, op: Op, shape: Shape, dtype: np.dtype, fill: int = 0) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from tflparse import ExecutionError
 from tflrun.ops.common.custom_options import flag_option, integer_option
 from tflrun.ops.common.views import require_single
-from tflrun.ops.signal._memory import Memory
+from tflrun.ops.signal._memory import StreamMemory
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 
@@ -161,7 +161,7 @@ def spectral_subtraction(op: Op, x: Operand) -> Kernel:
         np.array([integer_option(op, name), integer_option(op, f"alternate_{name}")], np.uint64)
         for name in ("smoothing", "one_minus_smoothing")
     )
-    memory = Memory(op, x.shape, x.dtype)
+    memory = StreamMemory(op, x.shape, x.dtype)
 
     def run(x: Array) -> list[Array]:
         parity = np.arange(len(x)) & 1

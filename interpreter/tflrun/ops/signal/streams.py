@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tflparse import UnsupportedError
 from tflrun.ops.common.custom_options import flag_option, integer_option
-from tflrun.ops.signal._memory import Memory
+from tflrun.ops.signal._memory import StreamMemory
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 
@@ -23,7 +23,7 @@ _UNSTRIDED_SLOTS = (5, 13, 25)  # how TFLite Micro guesses a stride of 1 where a
 @operator("CUSTOM:SignalDelay", types=_SAMPLES, stateful=True)
 def delay(op: Op, x: Operand) -> Kernel:
     _check_stream(op, x, 1)
-    past = Memory(op, (*x.shape[:-1], integer_option(op, "delay_length")), x.dtype)
+    past = StreamMemory(op, (*x.shape[:-1], integer_option(op, "delay_length")), x.dtype)
     return op.result(lambda x: past.join(x)[..., : x.shape[-1]], x.shape, **_cost(past))
 
 
@@ -36,8 +36,8 @@ def framer(op: Op, x: Operand) -> Kernel:
     frames, rest = divmod(x.shape[-1], step)
     require(frames and not rest, f"{x.shape[-1]} samples are no whole number of steps of {step}")
     warm_up = 0 if prefill else (size - 1) // step
-    past = Memory(op, (*x.shape[:-1], size - step if prefill else warm_up * step), x.dtype)
-    still_missing = Memory(op, (), _COUNTER, warm_up)
+    past = StreamMemory(op, (*x.shape[:-1], size - step if prefill else warm_up * step), x.dtype)
+    still_missing = StreamMemory(op, (), _COUNTER, warm_up)
 
     def run(x: Array) -> list[Array]:
         windows = sliding_window_view(past.join(x), size, axis=-1)[..., ::step, :].copy()
@@ -58,8 +58,8 @@ def stacker(op: Op, x: Operand) -> Kernel:
     x.require_shape(channels)
     left, right = integer_option(op, "stacker_left_context"), integer_option(op, "stacker_right_context")
     step = integer_option(op, "stacker_step", 1, left + right + 1)
-    past = Memory(op, ((left + right) * channels,), x.dtype)
-    calls = Memory(op, (), _COUNTER)
+    past = StreamMemory(op, ((left + right) * channels,), x.dtype)
+    calls = StreamMemory(op, (), _COUNTER)
 
     def run(x: Array) -> list[Array]:
         seen = calls.read()
@@ -78,7 +78,7 @@ def overlap_add(op: Op, x: Operand) -> Kernel:
     _check_stream(op, x, 2)
     *outer, frames, size = x.shape
     step = integer_option(op, "frame_step", 1, size)
-    tail = Memory(op, (*outer, size - step), x.dtype)
+    tail = StreamMemory(op, (*outer, size - step), x.dtype)
     shape = (*outer, frames * step)
 
     def run(x: Array) -> Array:
@@ -109,7 +109,7 @@ def circular_buffer(op: Op, x: Operand) -> Kernel:
             f"this buffer lets only one call in {cycles} reach the later operators, and a call cannot stop "
             "halfway; cut the model here, and run the parts at their own rates"
         )
-    past = Memory(op, (1, slots - 1, width, depth), x.dtype)
+    past = StreamMemory(op, (1, slots - 1, width, depth), x.dtype)
     return op.result(lambda x: past.join(x, axis=1), shape, **_cost(past))
 
 
@@ -118,5 +118,5 @@ def _check_stream(op: Op, x: Operand, rank: int) -> None:
     require(x.rank >= rank, f"the input needs rank {rank} or more, not {x.rank}")
 
 
-def _cost(past: Memory) -> dict[str, int]:
+def _cost(past: StreamMemory) -> dict[str, int]:
     return {"work": past.bytes, "scratch_bytes": 3 * past.bytes}

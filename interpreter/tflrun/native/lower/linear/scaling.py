@@ -10,7 +10,7 @@ from tflrun.native.codegen.instructions import can_round_down
 from tflrun.native.cpu import Cpu
 from tflrun.numerics import greatest, least
 from tflrun.numerics.fixed_point import INT32_MAX, multiply
-from tflrun.numerics.requantize import Requantization
+from tflrun.numerics.requantize import Requantization, round_in_float64
 from tflrun.prepare import Array
 
 # Up to this shift, every sum that does not saturate the output is exact in float32.
@@ -20,7 +20,7 @@ Extremes = Callable[[Array], tuple[Array, Array]]
 
 def scaling_rows(cpu: Cpu, by: Requantization, channels: int, extremes: Extremes) -> tuple[str, list[Array]]:
     """The method and its rows. `extremes` gives the least and the greatest sum of some channels."""
-    if by.rounding == "float64":
+    if by.rounding is round_in_float64:
         return "float64", [by.scale]
     if can_round_down(cpu) and greatest(by.shift) <= 0 and (rows := _floor_rows(by, channels, extremes)):
         # If negative results are all clipped, it does not matter which way their halves go.

@@ -1,0 +1,327 @@
+"""LiteRT without delegates: its optimised kernels for x86-64.
+
+Several round one way in their vector loop, and another way in the elements that are left over.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from tflrun.forms.movement import Taps
+from tflrun.numerics import affine, transcendental
+from tflrun.numerics.affine import to_integers
+from tflrun.numerics.fixed_point import high_multiply, multiply, power_of_two, round_half_away, saturate
+from tflrun.numerics.float_functions import correctly_rounded
+from tflrun.numerics.requantize import Requantization, Rounding, round_twice, round_twice_up
+from tflrun.ops import quantization, resize
+from tflrun.ops.activations import sigmoids
+from tflrun.ops.activations.softmax import byte_log_softmax, byte_softmax, distances_below_maximum
+from tflrun.ops.common import layer_formats
+from tflrun.ops.common.axes import Reduction, summation
+from tflrun.ops.common.quantized_kernels import requantization, scale_ratio, tabulated, wide_cost
+from tflrun.ops.elementwise import arithmetic
+from tflrun.ops.reductions.reduce import quantized_reduction
+from tflrun.prepare import Array, Kernel, Op, Operand, Shape
+from tflrun.prepare.checks import broadcast_shape
+from tflrun.prepare.target import Target
+from tflrun.prepare.types import BYTES, QUANTIZED
+
+TARGET = Target(
+    matched={
+        QUANTIZED: """
+            AVERAGE_POOL_2D BATCH_TO_SPACE_ND BROADCAST_TO CAST CONCATENATION CONV_2D DEPTHWISE_CONV_2D
+            DEPTH_TO_SPACE DEQUANTIZE DILATE DIV DYNAMIC_UPDATE_SLICE EQUAL EXPAND_DIMS FILL FULLY_CONNECTED
+            GATHER GATHER_ND GELU GREATER GREATER_EQUAL LEAKY_RELU LESS LESS_EQUAL LOGISTIC MATRIX_DIAG
+            MATRIX_SET_DIAG MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD MUL NOT_EQUAL ONE_HOT PACK PAD PADV2
+            PRELU REDUCE_MAX REDUCE_MIN RELU RELU6 RESHAPE RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR
+            REVERSE_SEQUENCE REVERSE_V2 SCATTER_ND SELECT SELECT_V2 SLICE SOFTMAX SPACE_TO_BATCH_ND
+            SPACE_TO_DEPTH SPARSE_TO_DENSE SPLIT SPLIT_V SQUEEZE STRIDED_SLICE SUB SUM TANH TILE TOPK_V2
+            TRANSPOSE TRANSPOSE_CONV UNIQUE UNPACK WHERE
+        """,
+        ("INT8", "INT16"): "ABS BATCH_MATMUL EXP FLOOR_DIV FLOOR_MOD LOG NEG RSQRT SQRT",
+        BYTES: "ARG_MAX ARG_MIN HARD_SWISH L2_NORMALIZATION LOG_SOFTMAX LSTM RELU_0_TO_1 RELU_N1_TO_1",
+        ("INT8",): "ELU SQUARED_DIFFERENCE SVDF UNIDIRECTIONAL_SEQUENCE_LSTM",
+        (*QUANTIZED, "INT4", "INT2"): "EMBEDDING_LOOKUP",
+        (*QUANTIZED, "INT32"): "ADD",
+        (*QUANTIZED, "INT32", "FLOAT32"): "QUANTIZE",
+        ("UINT8",): "CUSTOM:TFLite_Detection_PostProcess",
+    },
+)
+
+
+def _round_by_8(accumulator: Array, by: Requantization) -> Array:
+    """Vector code for each whole group of eight channels, and gemmlowp for the channels left over."""
+    channels = accumulator.shape[-1]
+    return np.where(
+        np.arange(channels) < channels & ~7, round_twice_up(accumulator, by), round_twice(accumulator, by)
+    )
+
+
+def _round_by_16(accumulator: Array, by: Requantization) -> Array:
+    """The same for groups of sixteen elements of the whole tensor."""
+    in_vector = np.arange(accumulator.size).reshape(accumulator.shape) < accumulator.size & ~15
+    return np.where(in_vector, round_twice_up(accumulator, by), round_twice(accumulator, by))
+
+
+# By operator and type, for layers with 32-bit sums.
+_LAYER_ROUNDINGS: dict[str, dict[str, Rounding]] = {
+    "CONV_2D": dict.fromkeys(QUANTIZED, round_twice_up),
+    "FULLY_CONNECTED": dict.fromkeys(QUANTIZED, round_twice_up),
+    "DEPTHWISE_CONV_2D": {"INT8": _round_by_8},
+    "TRANSPOSE_CONV": {"INT8": _round_by_8, "UINT8": _round_by_16, "INT16": _round_by_8},
+}
+
+
+@TARGET.overrides(layer_formats.layer_rounding, *QUANTIZED)
+def layer_rounding(op: Op, x: Operand, weights: Operand, bias: Operand | None) -> Rounding | None:
+    is_grouped = op.name == "CONV_2D" and x.shape[3] != weights.shape[3]
+    if is_grouped or layer_formats.has_64_bit_sums(op, x, bias, by_default=op.name != "FULLY_CONNECTED"):
+        return None
+    return _LAYER_ROUNDINGS.get(op.name, {}).get(x.type)
+
+
+def _in_vectors(
+    x: Array, width: int, vector: Callable[[Array], Array], rest: Callable[[Array], Array]
+) -> Array:
+    split = x.shape[-1] // width * width
+    return np.concatenate([vector(x[..., :split]), rest(x[..., split:])], -1)
+
+
+def _requantize_in_vectors(x: Array, by: Requantization) -> Array:
+    return _in_vectors(x, 16, by._replace(rounding=round_twice_up).__call__, by.__call__)
+
+
+@TARGET.overrides(quantization.from_floats, "FLOAT32")
+def quantize(op: Op, x: Operand) -> Kernel | None:
+    output = op.output
+    if output.type not in QUANTIZED or (output.quantization and output.quantization.scale.size > 1):
+        return None
+    scale, zero_point = np.float64(output.scale), output.zero_point
+    inverse = np.float32(1 / scale)
+
+    def run(x: Array) -> Array:
+        steps = _in_vectors(
+            x.ravel(), 8, lambda x: np.rint(x * inverse), lambda x: round_half_away(x / scale)
+        )
+        return to_integers(steps + zero_point, output.type).reshape(x.shape)
+
+    return op.result(run, x.shape, **wide_cost(x.size))
+
+
+@TARGET.overrides(quantization.to_floats, *BYTES)
+def dequantize(op: Op, x: Operand) -> Kernel | None:
+    if x.quantization and x.quantization.scale.size > 1:
+        return None
+    scale, zero_point, dtype = x.scale, x.zero_point, op.output.dtype
+    offset = -zero_point * scale
+
+    def run(x: Array) -> Array:
+        real = _in_vectors(
+            x.ravel(), 8, lambda x: x * scale + offset, lambda x: affine.dequantize(x, scale, zero_point)
+        )
+        return real.reshape(x.shape).astype(dtype, copy=False)
+
+    return op.result(run, x.shape, **wide_cost(x.size))
+
+
+@TARGET.overrides(quantization.between_integers, *BYTES)
+def requantize(op: Op, x: Operand) -> Kernel | None:
+    if op.output.type not in BYTES:
+        return None
+    by, zero_point = requantization(op.output, scale_ratio(x, op.output)), x.zero_point
+
+    def run(x: Array) -> Array:
+        return _requantize_in_vectors(np.subtract(x.ravel(), zero_point, dtype=np.int64), by).reshape(x.shape)
+
+    return op.result(run, x.shape, **wide_cost(x.size))
+
+
+@TARGET.overrides(quantized_reduction, *BYTES, only="MEAN")
+def mean(op: Op, x: Operand, over: Reduction) -> Kernel | None:
+    """Only the mean over an image's pixels has a kernel of its own. It rounds the zero point apart."""
+    if not (x.rank == 4 and over.axes == (1, 2) and op.options.keep_dims):
+        return None
+    output, total = op.output, summation(x, over)
+    by = requantization(output, x.scale / (over.terms * output.scale))
+    zero = np.clip(x.zero_point * x.scale / output.scale, -(2**30), 2**30)
+    by = by._replace(zero_point=by.zero_point - int(zero + np.copysign(np.float32(0.5), zero)))
+    return op.result(
+        lambda x, _: _requantize_in_vectors(total(x), by), over.shape, **wide_cost(x.size // over.terms)
+    )
+
+
+@TARGET.overrides(quantized_reduction, *QUANTIZED, only="SUM")
+def float_sum(op: Op, x: Operand, over: Reduction) -> Kernel:
+    total, ratio = summation(x, over), x.scale / op.output.scale
+    bias, zero_point, type = -x.zero_point * ratio * np.float32(over.terms), op.output.zero_point, x.type
+
+    def run(x: Array, _: Array) -> Array:
+        return to_integers(round_half_away(total(x).astype(np.float32) * ratio + bias) + zero_point, type)
+
+    return op.result(run, over.shape, **wide_cost(x.size // over.terms))
+
+
+def _exponentials(op: Op, scale: np.float32) -> Callable[[Array], tuple[Array, Array]]:
+    """The float32 terms of a softmax, and their sums, which add them strictly in order."""
+    table = op.precompute(lambda: correctly_rounded(np.exp)(-scale * np.arange(256, dtype=np.float32)))
+
+    def terms_and_sums(x: Array) -> tuple[Array, Array]:
+        terms = table().take(distances_below_maximum(x))
+        return terms, terms.cumsum(-1)[..., -1:]
+
+    return terms_and_sums
+
+
+@TARGET.overrides(byte_softmax, *BYTES)
+def softmax(op: Op, x: Operand, beta: float) -> Kernel:
+    scale, zero_point, type = op.output.scale, op.output.zero_point, op.output.type
+    exponentials = _exponentials(op, x.scale * np.float32(beta))
+
+    def run(x: Array) -> Array:
+        terms, sums = exponentials(x)
+        steps = terms * (1 / (sums * scale))
+        return to_integers(
+            np.trunc(steps + 0.5) if type == "UINT8" else round_half_away(steps) + zero_point, type
+        )
+
+    return op.result(run, x.shape, **wide_cost(x.size))
+
+
+@TARGET.overrides(byte_log_softmax, *BYTES)
+def log_softmax(op: Op, x: Operand) -> Kernel:
+    scale, output_scale, zero_point, type = x.scale, op.output.scale, op.output.zero_point, x.type
+    exponentials = _exponentials(op, scale)
+
+    def run(x: Array) -> Array:
+        largest = x.max(-1, keepdims=True, initial=np.iinfo(x.dtype).min)
+        offset = (scale * largest + correctly_rounded(np.log)(exponentials(x)[1])) / output_scale
+        return to_integers(np.rint(scale / output_scale * x - offset) + zero_point, type)
+
+    return op.result(run, x.shape, **wide_cost(x.size))
+
+
+@TARGET.overrides(sigmoids.quantized_sigmoid, "INT16")
+def sigmoid_int16(op: Op, x: Operand) -> Kernel | None:
+    """LOGISTIC and TANH by gemmlowp's functions, where the input is Q3.12 or, for TANH, Q4.11."""
+    exponent = power_of_two(x.scale)
+    if exponent == -12:
+        function = transcendental.logistic if op.name == "LOGISTIC" else transcendental.tanh
+        return tabulated(op, x, lambda steps: function(steps, 3, bits=16))
+    if exponent == -11 and op.name == "TANH":
+        return tabulated(op, x, lambda steps: transcendental.tanh(saturate(2 * steps, 16), 3, bits=16))
+    return None
+
+
+class _BroadcastRun(NamedTuple):
+    """ADD and MUL split a broadcast into runs of elements, whose whole vectors have their own arithmetic."""
+
+    length: int
+    repeats_one_value: bool  # of one operand, all along the run
+
+
+def _find_run(a: Shape, b: Shape) -> _BroadcastRun | None:
+    """ProcessBroadcastShapes. None if the shapes do not fit its five nested loops."""
+    pairs = list(zip_longest(reversed(a), reversed(b), fillvalue=1))
+    if next((first != 1 for first, second in pairs if first != second), False):
+        pairs = [(second, first) for first, second in pairs]
+    loops = []
+    for repeated in (None, 0, None, 1, None):  # which operand has size 1 in each loop, innermost first
+        loops.append(1)
+        while pairs and (pairs[0][0] == pairs[0][1] if repeated is None else pairs[0][repeated] == 1):
+            loops[-1] *= max(pairs.pop(0))
+    return (
+        None if pairs else _BroadcastRun(loops[0], False) if loops[0] > 1 else _BroadcastRun(loops[1], True)
+    )
+
+
+def _with_vectors(
+    plain: Kernel, a: Operand, b: Operand, length: int, width: int, vector: Callable[[Array, Array], Array]
+) -> Kernel:
+    """`plain`, but with `vector` in the whole vectors. That takes int64 values less their zero points."""
+    a_zero, b_zero, split = a.zero_point, b.zero_point, length // width * width
+
+    def run(a: Array, b: Array) -> Array:
+        result = np.array(plain.run(a, b), order="C")
+        other = vector(np.subtract(a, a_zero, dtype=np.int64), np.subtract(b, b_zero, dtype=np.int64))
+        result.reshape(-1, length)[:, :split] = other.reshape(-1, length)[:, :split]
+        return result
+
+    return plain._replace(run=run, form=None, **wide_cost(math.prod(broadcast_shape(a.shape, b.shape))))
+
+
+def _through_int16(steps: Array, by: Requantization) -> Array:
+    """The zero point is added in 16 bits, which wrap."""
+    return (steps + by.zero_point).astype(np.int16).clip(by.low, by.high)
+
+
+@TARGET.overrides(arithmetic.quantized_sum, *QUANTIZED, only="ADD")
+def add(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
+    run = _find_run(a.shape, b.shape)
+    if run is None or (a.type == "INT16" and (a.size != b.size or run.length < a.size)):
+        return None
+    if kernel := arithmetic.shifted_sum(op, a, b, shape):
+        return kernel
+    form = arithmetic.sum_form(op, a, b)
+    by, truncates = form.requantization, a.type == "UINT8" or run.repeats_one_value
+
+    def align(x: Array, multiplier: int, shift: int) -> Array:
+        if truncates:
+            return high_multiply(x << form.left_shift, multiplier) >> -shift
+        return high_multiply(x << form.left_shift >> -shift, multiplier)
+
+    def vector(*operands: Array) -> Array:
+        total = np.add(*map(align, operands, form.multipliers, form.shifts))
+        return _through_int16(multiply(total, by.multiplier, by.shift), by) if a.type in BYTES else by(total)
+
+    return _with_vectors(
+        arithmetic.rescaled_sum(op, a, b, shape), a, b, run.length, 8 if truncates else 16, vector
+    )
+
+
+@TARGET.overrides(arithmetic.quantized_product, *BYTES)
+def mul(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
+    """It differs only where a result is so far out of range that it wraps."""
+    run = _find_run(a.shape, b.shape)
+    if run is None:
+        return None
+    plain, wraps = (
+        arithmetic.quantized_product.reference(op, a, b, shape),
+        a.type == "UINT8" and run.repeats_one_value,
+    )
+    by = arithmetic.product_form(op, a, b).requantization
+
+    def vector(a: Array, b: Array) -> Array:
+        steps = multiply(a * b, by.multiplier, by.shift)
+        return _through_int16(steps if wraps else saturate(steps, 16), by)
+
+    return _with_vectors(plain, a, b, run.length, 8 if a.type == "UINT8" else 16, vector)
+
+
+@TARGET.overrides(resize.nearest_positions, *BYTES)
+def nearest_positions(op: Op, x: Operand) -> Callable[[resize.ResizedAxis], Array] | None:
+    """It steps in fixed point, unless either flag is set."""
+    if op.options.align_corners or op.options.half_pixel_centers:
+        return None
+    return lambda axis: axis.inside(np.arange(axis.target) * ((axis.source << 16) // axis.target + 1) >> 16)
+
+
+@TARGET.overrides(resize.interpolation, "UINT8")
+def interpolation(op: Op, x: Operand, size: Operand) -> resize.Interpolation:
+    return resize.Interpolation(_blend_weights, resize.ResizedAxis.taps)
+
+
+def _blend_weights(x: Array, rows: Taps, columns: Taps) -> Array:
+    """It multiplies the two shares first, and adds the corners row by row."""
+    down, across = rows.share[:, None, None], columns.share[:, None]
+    products = (
+        x.take(row, 1).take(column, 2) * (vertical * horizontal)
+        for row, vertical in ((rows.lower, 1 - down), (rows.upper, down))
+        for column, horizontal in ((columns.lower, 1 - across), (columns.upper, across))
+    )
+    return (reduce(np.add, products) + 0.5).astype(x.dtype)
