@@ -9,10 +9,10 @@ from tests.support.native import on_cpu
 from tflparse import Limits
 from tflrun import load_model
 from tflrun.native import cpu as cpus
-from tflrun.native.lower.linear import bottleneck
 from tflrun.native.lower.program import Program
 from tflrun.native.runtime import run
 from tflrun.numerics.fixed_point import INT32_MAX, INT32_MIN
+from tflrun.passes.fusion import bottlenecks
 
 pytest.importorskip("llvmlite")
 
@@ -157,7 +157,7 @@ def test_pads_residuals_and_clamps_are_fused_without_changing_a_bit(calls, appen
 
 @pytest.mark.parametrize("seed", range(2))
 def test_a_block_gives_the_bits_of_its_layers(cpu, calls, monkeypatch, seed):
-    monkeypatch.setattr(bottleneck, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(bottlenecks, "_LEAST_BYTES", 0)
     for threshold in ("_SHARED_RUN", "_SHARED_CALL"):
         monkeypatch.setattr(run, threshold, 1)
     network = Network("float32", cpu.name, seed)
@@ -168,7 +168,7 @@ def test_a_block_gives_the_bits_of_its_layers(cpu, calls, monkeypatch, seed):
 
 
 def test_a_tensor_that_is_needed_elsewhere_stays_out_of_blocks(calls, monkeypatch):
-    monkeypatch.setattr(bottleneck, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(bottlenecks, "_LEAST_BYTES", 0)
     network = Network("float32")
     wide = network.window("CONV_2D", network.input(1, 4, 48, 8), network.weights(16, 1, 1, 8), 16, 8)
     reshaped = network.builder.add("RESHAPE", wide, [1, 4, 48, 16])

@@ -13,7 +13,10 @@ from tflrun.forms.pointwise import Comparison, IntegerMap
 from tflrun.native.compiler import Compiler, can_compile, may_fault
 from tflrun.native.lower.operands import is_movable
 from tflrun.native.runtime.run import CompiledLoop
+from tflrun.passes.fusion import FUSIONS
+from tflrun.prepare import Operand
 from tflrun.prepare.graph import Graph
+from tflrun.prepare.node import Node
 
 
 def compile_steps(steps: list[Step], analysis: Analysis, compiler: Compiler, fused: bool) -> list[Step]:
@@ -38,7 +41,7 @@ def compile_steps(steps: list[Step], analysis: Analysis, compiler: Compiler, fus
         needed = [index for index in written if last_read.get(index, -1) >= end or not fused]
         given = sorted(needed, key=lambda index: output_order.get(index, -1)) if fused else needed
         function = compiler.compile(
-            Graph([read[index] for index in taken], nodes, [written[index] for index in given], can_compile)
+            _fused([read[index] for index in taken], nodes, [written[index] for index in given])
         )
         return Step(run[0].site, run[0].node, "native", function, True, tuple(taken), tuple(given))
 
@@ -58,6 +61,13 @@ def compile_steps(steps: list[Step], analysis: Analysis, compiler: Compiler, fus
             )
             result += [compiled(run, end)] if pays else run
     return result
+
+
+def _fused(inputs: list[Operand], nodes: list[Node], outputs: list[Operand]) -> Graph:
+    graph = Graph(inputs, nodes, outputs, can_compile)
+    for fusion in FUSIONS:
+        graph = fusion(graph)
+    return graph
 
 
 def _runs(steps: Iterator[Step]) -> Iterator[list[Step]]:
@@ -92,7 +102,7 @@ def compile_loop(body: Plan, condition: Plan, compiler: Compiler) -> CompiledLoo
             return None
         if any(s.site.definition.stateful or analysis.fed.keys() & s.outputs for s in steps):
             return None
-        parts.append(Graph(inputs, nodes, outputs, can_compile))
+        parts.append(_fused(inputs, nodes, outputs))
     if [x.shape for x in parts[0].inputs] != [x.shape for x in parts[0].outputs]:
         return None
     return compiler.compile_loop(parts[0], parts[1])

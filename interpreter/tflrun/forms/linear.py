@@ -7,6 +7,9 @@ from typing import NamedTuple
 from tflrun.numerics.requantize import Requantization
 from tflrun.prepare import Array, Form, Operand, Shape
 
+Bounds = tuple[float, float]
+UNBOUNDED = (float("-inf"), float("inf"))
+
 
 class Window(NamedTuple):
     """A sliding window, with one entry for each spatial axis."""
@@ -20,10 +23,12 @@ class Window(NamedTuple):
 
 
 class FloatMath(Form):
-    """float32 products, plus the bias, clipped. A bound may be infinite."""
+    """float32 `clip(clip(products + bias, low, high) + residual, *last_bounds)`. A bound may be infinite."""
 
     low: float
     high: float
+    residual: Operand | None = None  # shaped like the output, but channels that it lacks count as zeros
+    last_bounds: Bounds = UNBOUNDED
 
 
 class IntegerMath(Form):
@@ -69,6 +74,14 @@ class Depthwise(Form):
     bias: Operand | None
     math: Math
     window: Window
+
+
+class Bottleneck(Form):
+    """A float depthwise layer, with the 1x1 layer that feeds it, the one that it feeds, or both."""
+
+    expand: Convolution | None
+    depthwise: Depthwise
+    project: Convolution | None
 
 
 class TransposedConvolution(Form):

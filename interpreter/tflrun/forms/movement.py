@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -39,6 +40,10 @@ class Pad(Form):
     after: Shape
     value: Any  # a scalar of the operand's type
 
+    def fills_with(self, number: int) -> bool:
+        """-0.0 does not count as 0."""
+        return self.value == number and math.copysign(1, self.value) == math.copysign(1, number)
+
 
 class Regroup(Form):
     """The first operand, perhaps padded, and then read through one view after another."""
@@ -73,6 +78,7 @@ class Overwrite(Form):
     """
 
     clamps: bool  # a part that would reach outside is moved in. Otherwise that is an error
+    in_place: bool = False  # nothing needs the first operand's memory afterwards, so it becomes the output's
 
 
 class Unpool(Form):

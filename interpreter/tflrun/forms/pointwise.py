@@ -5,10 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tflrun.numerics.requantize import Requantization
-from tflrun.prepare import Array, Form
+from tflrun.prepare import Array, Form, Operand
 
 
-class FloatMap(Form):
+class Elementwise(Form):
+    """The base of the forms that can be links of a Chain."""
+
+
+class Link(Form):
+    form: Elementwise
+    operands: tuple[Operand, ...]
+    output: Operand
+
+
+class Chain(Form):
+    """Links with outputs of one shape. Each but the first reads the output of the one before."""
+
+    links: tuple[Link, ...]
+
+
+class FloatMap(Elementwise):
     """A float32 function of the operands, clipped. A bound may be infinite."""
 
     function: str  # the operator's schema name, "GELU_TANH", "POW_2", "POW_3", or "IDENTITY" for a clamp
@@ -17,23 +33,23 @@ class FloatMap(Form):
     alpha: float = 0.0  # LEAKY_RELU's
 
 
-class IntegerMap(Form):
+class IntegerMap(Elementwise):
     """A function of stored integers or truth values. It wraps round, and a divisor is positive."""
 
     function: str  # the operator's schema name
 
 
-class Cast(Form):
+class Cast(Elementwise):
     """Integers wrap round. Floats are truncated and saturated, and NaN becomes the highest integer."""
 
 
-class Comparison(Form):
+class Comparison(Elementwise):
     """Of the operands as they are stored."""
 
     name: str  # the operator's
 
 
-class Select(Form):
+class Select(Elementwise):
     """The second operand where the first is true, else the third."""
 
 
@@ -58,14 +74,14 @@ class QuantizedSum(Form):
     requantization: Requantization
 
 
-class QuantizedProduct(Form):
+class QuantizedProduct(Elementwise):
     """`requantization((a - zero_points[0]) * (b - zero_points[1]))`."""
 
     zero_points: tuple[int, int]
     requantization: Requantization
 
 
-class QuantizedSquare(Form):
+class QuantizedSquare(Elementwise):
     """`requantization((rescale(a) - rescale(b)) ** 2)`, with `rescale` as in a QuantizedSum."""
 
     left_shift: int
@@ -75,7 +91,7 @@ class QuantizedSquare(Form):
     requantization: Requantization
 
 
-class QuantizedLeak(Form):
+class QuantizedLeak(Elementwise):
     """PRELU. Less their zero points, `positive(x)` where x is not negative, else `negative(x * alpha)`."""
 
     zero_points: tuple[int, int]
@@ -83,21 +99,21 @@ class QuantizedLeak(Form):
     negative: Requantization
 
 
-class Requantize(Form):
+class Requantize(Elementwise):
     """`requantization(x - zero_point)`."""
 
     zero_point: int
     requantization: Requantization
 
 
-class Quantize(Form):
+class Quantize(Elementwise):
     """float32 `x / scale`, halves away from zero, plus the zero point, saturated. NaN gives the lowest."""
 
     scale: float
     zero_point: int
 
 
-class Dequantize(Form):
+class Dequantize(Elementwise):
     """`float32(scale * (x - zero_point))`."""
 
     scale: float

@@ -9,7 +9,6 @@ from tflrun.native.cpu import Cpu
 from tflrun.native.lower.loop import lower_round
 from tflrun.native.lower.program import Buffer, Program
 from tflrun.native.lower.registry import lowering_of
-from tflrun.native.lower.rewrite import fold_pads
 from tflrun.native.runtime.run import CompiledLoop, CompiledRun
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.node import Node
@@ -45,14 +44,14 @@ class Compiler:
     def compile(self, graph: Graph) -> CompiledRun:
         program = Program(self._code.cpu, self._threads, self._weights)
         inputs = [(Buffer.like(x), x) for x in graph.inputs]
-        results = program.lower(fold_pads(graph), [buffer for buffer, _ in inputs])
+        results = program.lower(graph, [buffer for buffer, _ in inputs])
         return CompiledRun(program, inputs, zip(results, graph.outputs, strict=True), self._code, self._state)
 
     def compile_loop(self, body: Graph, condition: Graph) -> CompiledLoop:
         """The body keeps its shapes, none of its values is empty or a string, and neither touches state."""
         program = Program(self._code.cpu, self._threads, self._weights)
         carried = [(Buffer.like(x), x) for x in body.inputs]
-        verdict = lower_round(program, fold_pads(body), condition, [buffer for buffer, _ in carried])
+        verdict = lower_round(program, body, condition, [buffer for buffer, _ in carried])
         return CompiledLoop(
             program, carried, [*carried, (verdict, condition.outputs[0])], self._code, self._state
         )

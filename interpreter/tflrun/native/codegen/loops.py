@@ -28,12 +28,16 @@ class LoopNest(NamedTuple):
 
     @property
     def parts(self) -> int:
-        return -(-self.axes[0].size // (self.lanes if len(self.axes) == 1 else 1))
+        return ceil_div(self.axes[0].size, self.lanes if len(self.axes) == 1 else 1)
 
     @property
     def steps(self) -> Shape:
         """For each tensor, the stride from lane to lane."""
         return self.axes[-1].strides
+
+
+def ceil_div(total: int, size: int) -> int:
+    return -(-total // size)
 
 
 def merged_axes(shape: Shape, strides: Sequence[Shape]) -> tuple[LoopAxis, ...]:
@@ -60,7 +64,7 @@ def indices(f: Function, count: int, shared: bool = False) -> Iterator[Value]:
 
 def covering(f: Function, count: int, lanes: int, shared: bool = False) -> Iterator[Value]:
     """The starts of vectors that cover `count` elements. The last one moves back to fit, so it overlaps."""
-    for index in indices(f, -(-count // lanes), shared):
+    for index in indices(f, ceil_div(count, lanes), shared):
         yield (index * lanes).min(count - lanes) if count % lanes else index * lanes
 
 

@@ -10,6 +10,7 @@ from tflrun.prepare.graph import Graph
 def lower_round(program: Program, body: Graph, condition: Graph, carried: list[Buffer]) -> Buffer:
     """Run the body, then the condition, and replace the carried values. Gives the condition's verdict."""
     results = program.lower(body, carried)
+    program.read_only.update(results)
     (answer,) = program.lower(condition, results)
     verdict = Buffer(answer.size)
     copy_all(program, condition.outputs[0], answer, verdict)

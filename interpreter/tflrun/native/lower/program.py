@@ -82,33 +82,16 @@ class Program:
         self.fault = Buffer(1)
         self.checks: list[tuple[Node, Buffer, Operand]] = []
         self.lasting: set[Buffer] = set()  # beside variables, what must not change after a fault
+        self.read_only: set[Buffer] = set()  # needed later than the graph that is being lowered knows
         self._weights = weights
 
     def lower(self, graph: Graph, inputs: Sequence[Buffer]) -> list[Buffer]:
         """Add the calls that run the graph on these buffers, and give those of its outputs."""
         self.buffers = {x.id: buffer for x, buffer in zip(graph.inputs, inputs, strict=True)}
-        self.memo: dict[Hashable, Any] = {}  # what one lowering has made and others may use again
-        self.graph, self._lowered = graph, set[Node]()
+        self.quantized: dict[Hashable, tuple[Buffer, Buffer]] = {}  # inputs that dynamic-range layers share
         for node in graph.nodes:
-            if node not in self._lowered:
-                lowering_of(node).lower(self, node, node.form)
-                self.absorb(node)
+            lowering_of(node).lower(self, node, node.form)
         return [self.tensor(x) for x in graph.outputs]
-
-    def producer(self, tensor: Operand) -> Node | None:
-        return self.graph.producer(tensor)
-
-    def sole_consumer(self, tensor: Operand) -> Node | None:
-        return self.graph.sole_consumer(tensor)
-
-    def is_ready(self, tensor: Operand) -> bool:
-        """Whether a call added now could read the tensor."""
-        producer = self.producer(tensor)
-        return producer is None or producer in self._lowered
-
-    def absorb(self, node: Node) -> None:
-        """Fuse: the calls being added do a later node's work too, so it is not lowered itself."""
-        self._lowered.add(node)
 
     def tensor(self, tensor: Operand) -> Buffer:
         """The tensor's elements in plain layout: its own type, in C order."""
@@ -121,11 +104,12 @@ class Program:
     def _plain_constant(self, tensor: Operand) -> Buffer:
         if tensor.size < _LEAST_SHARED:
             return Buffer.of(tensor.value)
-        return self.shared(("plain", tensor.constant), lambda: Buffer.of(tensor.value))
+        return self.shared(lambda: Buffer.of(tensor.value), "plain", tensor.constant)
 
-    def shared(self, key: Hashable, make: Callable[[], B]) -> B:
-        """A constant that is made once for the model. The key holds all that its bytes depend on."""
-        buffer = self._weights.get(key, make)
+    def shared(self, make: Callable[[], B], layout: str, *sources: Hashable | Array) -> B:
+        """A constant that is made once for the model. `sources` are all else that its bytes depend on."""
+        key = (x.tobytes() if isinstance(x, np.ndarray) else x for x in sources)
+        buffer = self._weights.get((layout, self.cpu, *key), make)
         buffer.is_shared = True
         return buffer
 
@@ -145,6 +129,7 @@ class Program:
         calls that touch a variable are passed over.
         """
         self.checks.append((node, self.tensor(checked), checked))
+        self.read_only.add(self.tensor(checked))
         return self.fault
 
     def call(

@@ -13,6 +13,7 @@ Lower = TypeVar("Lower", bound=Callable[..., None])
 
 # The forms that each module lowers. A model imports only the modules that it needs.
 _FORMS = {
+    "linear.bottleneck": "Bottleneck",
     "linear.convolution": "Convolution Depthwise TransposedConvolution",
     "linear.matmul": "Dense MatrixProduct",
     "linear.pooling": "Pool",
@@ -20,8 +21,8 @@ _FORMS = {
     "movement.layout": "Alias Views Regroup Concatenate ReadVariable AssignVariable",
     "movement.padding": "Pad",
     "movement.resampling": "Take Bilinear",
-    "pointwise.elementwise": "FloatMap IntegerMap Cast Comparison Select Quantize Dequantize Requantize "
-    "QuantizedProduct QuantizedSquare QuantizedLeak",
+    "pointwise.elementwise": "Chain FloatMap IntegerMap Cast Comparison Select Quantize Dequantize "
+    "Requantize QuantizedProduct QuantizedSquare QuantizedLeak",
     "pointwise.lookup": "Lookup",
     "pointwise.normalization": "Softmax QuantizedSoftmax L2Normalize",
     "pointwise.quantized_sum": "QuantizedSum",

@@ -8,17 +8,18 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tflrun.forms.linear import Bottleneck
 from tflrun.native.codegen.emit import Function, Pointer, Value
+from tflrun.native.codegen.loops import ceil_div
+from tflrun.native.lower.linear.convolution import convolution_kernel, depthwise_kernel
 from tflrun.native.lower.linear.depthwise import DepthwiseSpec, fill_padding, output_row
-from tflrun.native.lower.linear.epilogue import EpilogueWriter, FloatEpilogue
-from tflrun.native.lower.linear.gemm import GemmSpec, each_width, panel_size, sum_panel
-from tflrun.native.lower.linear.geometry import WindowAxis, ceil_div, even_size
-from tflrun.native.lower.program import ALIGNMENT, SLACK, KernelCall, Program
-from tflrun.prepare import Operand
-
-_LEAST_BYTES = 256 << 10  # of a tensor that is worth keeping out of memory
-_MOST_WEIGHT_BYTES = 64 << 10  # since every row reads them all
-_MOST_ROWS = 7
+from tflrun.native.lower.linear.epilogue import EpilogueWriter
+from tflrun.native.lower.linear.gemm import GemmSpec, panel_at, sum_panel
+from tflrun.native.lower.linear.geometry import WindowAxis, even_size
+from tflrun.native.lower.linear.layer import LayerKernel
+from tflrun.native.lower.program import ALIGNMENT, SLACK, Program
+from tflrun.native.lower.registry import lowers
+from tflrun.prepare.node import Node
 
 
 class BottleneckSpec(NamedTuple):
@@ -39,47 +40,38 @@ class BottleneckSpec(NamedTuple):
         return padding, ring, ring + room(columns.output if self.project else 0)
 
 
-def join_last_calls(program: Program, between: Operand) -> None:
-    """Make one call of the last two, if they form a block and nothing else needs the tensor between them."""
-    if len(program.calls) < 2 or between.dtype.kind != "f" or not program.sole_consumer(between):
-        return
-    first, second = program.calls[-2:]
-    buffer = program.tensor(between)
-    # A kernel's last arguments are its output and its table, unless a residual follows.
-    if first.buffers[-2:-1] != (buffer,) or second.buffers[0] is not buffer or buffer in second.buffers[1:]:
-        return
-    spec = _joined(first, second) if buffer.size >= _LEAST_BYTES else None
-    if spec and list(program.buffers.values()).count(buffer) == 1:  # a reshaped tensor may share it
-        del program.calls[-2:]
-        buffers = *first.buffers[:-2], first.buffers[-1], *second.buffers[1:]
-        parts = (second if spec.project is None else first).parts
-        cycles = first.cycles + second.cycles
-        program.call(bottleneck, spec, *buffers, parts=parts, cycles=cycles, scratch=spec.scratch[-1])
+@lowers(Bottleneck)
+def lower_bottleneck(program: Program, node: Node, form: Bottleneck) -> None:
+    """A 1x1 layer whose tiles do not suit a row gets a call of its own."""
+    expand, project = (convolution_kernel(program, x) if x else None for x in (form.expand, form.project))
+    middle, output = depthwise_kernel(program, form.depthwise), program.tensor(node.outputs[0])
+    assert isinstance(middle.spec, DepthwiseSpec)
+    first = _for_one_row(expand, middle.spec.columns.input)
+    last = _for_one_row(project, middle.spec.columns.output)
+    if expand and not first:
+        expand.call(program, middle.source)
+    if first or last:
+        spec = BottleneckSpec(first, middle.spec._replace(prefetches=False) if last else middle.spec, last)
+        joined = [
+            kernel for kernel, part in zip((expand, middle, project), spec, strict=True) if kernel and part
+        ]
+        parameters = tuple(buffer for kernel in joined for buffer in kernel.parameters)
+        cycles = sum(kernel.cycles for kernel in joined)
+        middle = LayerKernel(
+            bottleneck, spec, joined[0].source, parameters, middle.parts, cycles, spec.scratch[-1]
+        )
+    middle.call(program, project.source if project and not last else output)
+    if project and not last:
+        project.call(program, output)
 
 
-def _joined(first: KernelCall, second: KernelCall) -> BottleneckSpec | None:
-    a, b = first.spec, second.spec
-    if isinstance(a, GemmSpec) and isinstance(b, DepthwiseSpec) and b.rows.span(1) <= _MOST_ROWS:
-        expand = _for_one_row(a, b.columns.input)
-        return expand and BottleneckSpec(expand, b, None)
-    if isinstance(a, DepthwiseSpec):
-        a = BottleneckSpec(None, a, None)
-    if isinstance(a, BottleneckSpec) and a.project is None and isinstance(b, GemmSpec):
-        project = _for_one_row(b, a.middle.columns.output)
-        if project and project.shape.channels == a.middle.epilogue.channels:
-            return BottleneckSpec(a.expand, a.middle._replace(prefetches=False), project)
-    return None
-
-
-def _for_one_row(spec: GemmSpec, width: int) -> GemmSpec | None:
-    shape, tiling, epilogue = spec
+def _for_one_row(kernel: LayerKernel | None, width: int) -> GemmSpec | None:
+    if not kernel or not isinstance(kernel.spec, GemmSpec):
+        return None
+    shape, tiling, epilogue = kernel.spec
     pixels = even_size(width, tiling.pixels)
-    is_matrix = shape.rows.is_pointwise and shape.columns == WindowAxis(1, 1)
-    is_whole = shape.images == shape.groups == 1
     # The row must divide into tiles of nearly the same height, with little overlap.
-    fits = 4 * pixels >= 3 * tiling.pixels and 16 * (-width % pixels) <= width + 2
-    small = 4 * shape.channels * shape.units <= _MOST_WEIGHT_BYTES
-    if not (is_matrix and is_whole and fits and small and isinstance(epilogue.kind, FloatEpilogue)):
+    if 4 * pixels < 3 * tiling.pixels or 16 * (-width % pixels) > width + 2:
         return None
     tiling = tiling._replace(pixels=pixels, band=width, prefetches=False)
     return GemmSpec(shape._replace(rows=WindowAxis(width, width)), tiling, epilogue)
@@ -89,12 +81,12 @@ def bottleneck(f: Function, spec: BottleneckSpec) -> None:
     expand, middle, project = spec
     rows, columns, channels = middle.rows, middle.columns, middle.epilogue.channels
     ring, line = ((f.scratch + offset).view("float") for offset in spec.scratch[:2])
-    source, span = f.argument("float"), rows.span(1)
+    source, target, span = f.argument("float"), f.argument("float"), rows.span(1)
     if expand:
         expanding = f.argument("float"), EpilogueWriter(f, expand.epilogue, ring)
-    weights, writer = f.argument("float"), EpilogueWriter(f, middle.epilogue, line if project else None)
+    weights, writer = f.argument("float"), EpilogueWriter(f, middle.epilogue, line if project else target)
     if project:
-        projecting = f.argument("float"), EpilogueWriter(f, project.epilogue)
+        projecting = f.argument("float"), EpilogueWriter(f, project.epilogue, target)
     fill_padding(middle, writer, f.index(0))
     with f.parts() as part:
         image, top = part // rows.output, part % rows.output * rows.stride - rows.before
@@ -118,7 +110,6 @@ def bottleneck(f: Function, spec: BottleneckSpec) -> None:
 
 def _multiply_row(spec: GemmSpec, x: Pointer, weights: Pointer, writer: EpilogueWriter, first: Value) -> None:
     f, (shape, tiling, _) = writer.f, spec
-    with f.loop(0, ceil_div(shape.units, tiling.width)) as panel:
-        w = weights + panel * panel_size(shape, tiling, tiling.width)
-        for units in each_width(shape, tiling, panel):
-            sum_panel(spec, writer, x, w, first, f.index(shape.pixels), panel * tiling.width, units)
+    with f.loop(0, ceil_div(shape.units, tiling.width)) as index:
+        for panel in panel_at(spec, weights, index):
+            sum_panel(spec, writer, x, panel, first, f.index(shape.pixels), index * tiling.width)

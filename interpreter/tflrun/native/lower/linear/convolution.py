@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import itertools
 import math
+from functools import partial
 
 from tflrun.forms.linear import Convolution, Depthwise, TransposedConvolution
 from tflrun.native.codegen.emit import bits, element_of
-from tflrun.native.lower.linear.bottleneck import join_last_calls
-from tflrun.native.lower.linear.calls import convolve
+from tflrun.native.codegen.loops import ceil_div
 from tflrun.native.lower.linear.depthwise import DepthwiseSpec, choose_tile, depthwise
 from tflrun.native.lower.linear.epilogue import FAR_FLOATS
-from tflrun.native.lower.linear.geometry import WindowAxis, axes, ceil_div
+from tflrun.native.lower.linear.geometry import WindowAxis, axes
 from tflrun.native.lower.linear.layer import (
+    LayerKernel,
     LayerLowering,
     can_compute,
     is_constant,
     is_off_centre,
     weight_zero_point,
 )
-from tflrun.native.lower.linear.packing import centred, pack_depthwise
+from tflrun.native.lower.linear.packing import Filter, pack_depthwise
 from tflrun.native.lower.linear.staging import OVERRUN
 from tflrun.native.lower.linear.words import lanes_for
 from tflrun.native.lower.movement.copying import Strided, add_copy
@@ -46,11 +47,13 @@ def _accepts_convolution(node: Node, form: Convolution) -> bool:
 
 @lowers(Convolution, accepts=_accepts_convolution)
 def lower_convolution(program: Program, node: Node, form: Convolution) -> None:
-    x, weights = form.input, form.weights.value
-    layer = LayerLowering(program, form.math, x, x.shape[0])
-    ending = layer.ending(node.outputs[0], weights, form.bias)
-    convolve(layer, x.shape[0], *axes(x.shape, form.window), form.groups, weights, ending)
-    join_last_calls(program, x)
+    convolution_kernel(program, form).call(program, program.tensor(node.outputs[0]))
+
+
+def convolution_kernel(program: Program, form: Convolution) -> LayerKernel:
+    x, weights = form.input, Filter(form.weights.value, form.weights.constant)
+    layer = LayerLowering(program, form.math, x, form.bias, x.shape[0])
+    return layer.convolution(x.shape[0], *axes(x.shape, form.window), form.groups, weights)
 
 
 def _accepts_depthwise(node: Node, form: Depthwise) -> bool:
@@ -65,34 +68,35 @@ def _accepts_depthwise(node: Node, form: Depthwise) -> bool:
 
 @lowers(Depthwise, accepts=_accepts_depthwise)
 def lower_depthwise(program: Program, node: Node, form: Depthwise) -> None:
-    x, (output,) = form.input, node.outputs
-    (images, *_, depth), channels = x.shape, output.shape[3]
+    depthwise_kernel(program, form).call(program, program.tensor(node.outputs[0]))
+
+
+def depthwise_kernel(program: Program, form: Depthwise) -> LayerKernel:
+    x, zero_point = form.input, weight_zero_point(form.math)
+    (images, *_, depth), channels = x.shape, form.weights.shape[3]
     rows, columns = axes(x.shape, form.window)
-    weights = form.weights.value.transpose(3, 1, 2, 0)
-    layer = LayerLowering(program, form.math, x, images, wide=depth > 1 and is_off_centre(form.math, weights))
-    ending = layer.ending(output, weights, form.bias)
+    weights = Filter(form.weights.value.transpose(3, 1, 2, 0), (form.weights.constant, "depthwise"))
+    is_wide = depth > 1 and is_off_centre(form.math, weights.array)
+    layer = LayerLowering(program, form.math, x, form.bias, images, is_wide)
     if depth == 1:  # every channel reads the same input, as in any convolution
-        convolve(layer, images, rows, columns, 1, weights, ending)
-        return
+        return layer.convolution(images, rows, columns, 1, weights)
     words, source, itemsize = layer.words, layer.input, bits(layer.words.source) // 8
     if (multiplier := channels // depth) > 1:
         source = Buffer(x.size * multiplier * itemsize)
         once, repeated = Strided(layer.input, (1, 0)), Strided(source, (multiplier, 1))
         add_copy(program, words.source, (x.size, multiplier), once, repeated)
 
+    pack = partial(pack_depthwise, weights.array, zero_point, words)
+    packed = program.shared(pack, "depthwise", weights.key, zero_point, words.element)
+    pixels = rows.output * columns.output
+    epilogue, buffers = layer.epilogue(images * pixels, channels, weights)
     lanes, tile = lanes_for(program.cpu, channels), choose_tile(program.cpu, columns)
-    prefetches = words.depth == 1 and output.size > FAR_FLOATS * images
-    program.call(
-        depthwise,
-        DepthwiseSpec(words, rows, columns, lanes, tile, ending.epilogue, prefetches),
-        source,
-        pack_depthwise(centred(weights, weight_zero_point(form.math), words.element), words),
-        *ending.buffers,
-        parts=images * rows.output,
-        cycles=output.size * (rows.size * columns.size + 4) // (2 * lanes),
-        scratch=columns.span(tile) * channels * itemsize + OVERRUN,
+    spec = DepthwiseSpec(
+        words, rows, columns, lanes, tile, epilogue, words.depth == 1 and pixels * channels > FAR_FLOATS
     )
-    join_last_calls(program, x)
+    cycles = images * pixels * channels * (rows.size * columns.size + 4) // (2 * lanes)
+    scratch = columns.span(tile) * channels * itemsize + OVERRUN
+    return LayerKernel(depthwise, spec, source, (packed, *buffers), images * rows.output, cycles, scratch)
 
 
 def _accepts_transposed(node: Node, form: TransposedConvolution) -> bool:
@@ -105,13 +109,13 @@ def lower_transposed(program: Program, node: Node, form: TransposedConvolution) 
     """The outputs that lie a stride apart meet the same taps: each such phase is an ordinary convolution."""
     x, window, (output,) = form.input, form.window, node.outputs
     images, height, width, channels = output.shape
-    layer = LayerLowering(program, form.math, x, images)
+    layer = LayerLowering(program, form.math, x, form.bias, images)
     strides = height * width * channels, window.stride[0] * width * channels, window.stride[1] * channels, 1
     for phase in itertools.product(*map(range, map(min, window.stride, window.output))):
-        (rows, row_taps), (columns, column_taps) = map(
+        (rows, top), (columns, left) = map(
             _phase, phase, x.shape[1:3], window.output, window.size, window.stride, window.before
         )
-        weights = form.weights.value[:, row_taps][:, :, column_taps]
+        weights = form.weights.value[:, top :: window.stride[0], left :: window.stride[1]][:, ::-1, ::-1]
         if not weights.size:
             # No tap reaches these outputs. One tap of zeros, all in the padding, leaves them their bias.
             rows, columns = (
@@ -122,19 +126,15 @@ def lower_transposed(program: Program, node: Node, form: TransposedConvolution) 
         shape = images, rows.output, columns.output, channels
         size = math.prod(shape)
         results = Buffer(size * output.dtype.itemsize)
-        ending = layer.ending_in(results, size, channels, weights, form.bias)
-        convolve(layer, images, rows, columns, 1, weights, ending)
+        taps = Filter(weights, (form.weights.constant, top, left, window.stride))
+        layer.convolution(images, rows, columns, 1, taps).call(program, results)
         source = Strided(results, (size // images, columns.output * channels, channels, 1))
         target = Strided(program.tensor(output), strides, (phase[0] * width + phase[1]) * channels)
         add_copy(program, element_of(output.dtype), shape, source, target)
 
 
-def _phase(
-    first: int, length: int, output: int, size: int, stride: int, crop: int
-) -> tuple[WindowAxis, list[int]]:
-    """The window that makes the outputs from `first` on, and the taps of the filter that it has."""
+def _phase(first: int, length: int, output: int, size: int, stride: int, crop: int) -> tuple[WindowAxis, int]:
+    """The window that makes the outputs from `first` on, and its first tap. They are a stride apart."""
     last_input, first_tap = divmod(first + crop, stride)
-    taps = list(range(first_tap, size, stride))[::-1]
-    return WindowAxis(
-        length, ceil_div(output - first, stride), len(taps), before=len(taps) - 1 - last_input
-    ), taps
+    taps = len(range(first_tap, size, stride))
+    return WindowAxis(length, ceil_div(output - first, stride), taps, before=taps - 1 - last_input), first_tap

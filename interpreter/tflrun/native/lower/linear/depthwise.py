@@ -10,9 +10,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tflrun.native.codegen.emit import Function, Pointer, Value
+from tflrun.native.codegen.loops import ceil_div
 from tflrun.native.cpu import Cpu
 from tflrun.native.lower.linear.epilogue import EpilogueSpec, EpilogueWriter, writing
-from tflrun.native.lower.linear.geometry import WindowAxis, ceil_div, even_size
+from tflrun.native.lower.linear.geometry import WindowAxis, even_size
 from tflrun.native.lower.linear.staging import fill
 from tflrun.native.lower.linear.words import Words
 
@@ -44,9 +45,9 @@ def choose_tile(cpu: Cpu, columns: WindowAxis) -> int:
 
 def depthwise(f: Function, spec: DepthwiseSpec) -> None:
     rows, columns = spec.rows, spec.columns
-    source, weights = f.argument(spec.words.source), f.argument(spec.words.element)
+    source, target, weights = map(f.argument, (spec.words.source, "i8", spec.words.element))
     pitch = columns.input * spec.epilogue.channels
-    with writing(f, spec.epilogue) as writer, f.parts() as part:
+    with writing(f, spec.epilogue, target) as writer, f.parts() as part:
         with f.when(part.compare("eq", f.begin) | (part % rows.output).compare("eq", 0)):
             fill_padding(spec, writer, part * columns.output)
         image = source + part // rows.output * (rows.input * pitch)

@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
+from tflrun.forms.linear import Bounds
 from tflrun.native.codegen.emit import Function, Pointer, Value
 from tflrun.native.codegen.instructions import pack, rounding_down, to_integer
+from tflrun.native.codegen.loops import ceil_div
 from tflrun.native.codegen.requantize import high_multiply, multiply_in_float64, rounding_shift
-from tflrun.native.lower.linear.geometry import ceil_div
 
 CACHE_LINE = 64
 FAR_FLOATS = 128 << 10  # a larger output will not be in a near cache
@@ -21,8 +22,6 @@ HEADER = 16
 PADDING, ZERO_POINT, LOW, HIGH = range(4)  # in the header
 BIAS, WEIGHT_ZERO_POINT, SCALING = range(3)  # the rows; scaling takes as many as it needs
 WEIGHT_SUM = SCALING + 1  # in a dynamic-range layer, whose scaling is the weights' scale
-Bounds = tuple[float, float]
-UNBOUNDED = (float("-inf"), float("inf"))
 
 
 def row_length(channels: int) -> int:
@@ -32,9 +31,9 @@ def row_length(channels: int) -> int:
 class FloatEpilogue(NamedTuple):
     """`clip(clip(sum) + residual)`."""
 
-    bounds: Bounds = UNBOUNDED
-    residual: int = 0  # its channels; those that it lacks count as zeros
-    last_bounds: Bounds = UNBOUNDED
+    bounds: Bounds
+    residual: int  # its channels; those that it lacks count as zeros
+    last_bounds: Bounds
 
 
 class IntegerEpilogue(NamedTuple):
@@ -57,11 +56,11 @@ class EpilogueSpec(NamedTuple):
 
 
 class EpilogueWriter:
-    """Takes a kernel's next arguments: the output unless given, the table, and any residual or scales."""
+    """Takes a kernel's next arguments: the table, and any residual or scales."""
 
-    def __init__(self, f: Function, epilogue: EpilogueSpec, output: Pointer | None = None) -> None:
+    def __init__(self, f: Function, epilogue: EpilogueSpec, output: Pointer) -> None:
         self.f, (self.channels, self.kind) = f, epilogue
-        self.output = output or f.argument("i8" if isinstance(self.kind, IntegerEpilogue) else "float")
+        self.output = output.view("i8" if isinstance(self.kind, IntegerEpilogue) else "float")
         self.table = f.argument("i32")
         if isinstance(self.kind, HybridEpilogue) or (
             isinstance(self.kind, FloatEpilogue) and self.kind.residual
@@ -181,7 +180,7 @@ def _store_bytes(packed: Value, target: Pointer, places: Sequence[tuple[int, int
 
 
 @contextmanager
-def writing(f: Function, epilogue: EpilogueSpec) -> Iterator[EpilogueWriter]:
+def writing(f: Function, epilogue: EpilogueSpec, output: Pointer) -> Iterator[EpilogueWriter]:
     floors = isinstance(epilogue.kind, IntegerEpilogue) and epilogue.kind.method.startswith("floor")
     with rounding_down(f) if floors else nullcontext():
-        yield EpilogueWriter(f, epilogue)
+        yield EpilogueWriter(f, epilogue, output)

@@ -2,7 +2,8 @@
 
 A tile of sums, some pixels by some vectors of output channels, stays in registers. Each step broadcasts one
 word of each pixel's input and multiplies it by vectors of weights, which are packed in reading order: a
-panel for each tile's worth of channels. A part is one panel on one band of output rows.
+strip for each vector of channels, so that tiles of any width read one layout. A tile's strips are a panel,
+and a part is one panel on one band of output rows.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tflrun.native.codegen.emit import Function, Pointer, Value, bits
+from tflrun.native.codegen.loops import ceil_div
 from tflrun.native.lower.linear.epilogue import (
     CACHE_LINE,
     FAR_FLOATS,
@@ -20,8 +22,8 @@ from tflrun.native.lower.linear.epilogue import (
     EpilogueWriter,
     writing,
 )
-from tflrun.native.lower.linear.geometry import WindowAxis, ceil_div, largest_divisor
-from tflrun.native.lower.linear.staging import stage_rows
+from tflrun.native.lower.linear.geometry import WindowAxis, largest_divisor
+from tflrun.native.lower.linear.staging import OVERRUN, stage_rows
 from tflrun.native.lower.linear.words import Words
 
 _UNROLLED_PRODUCTS = 16
@@ -45,7 +47,7 @@ class GemmShape(NamedTuple):
     channels: int  # of the input
     units: int  # output channels in each group
     groups: int = 1
-    sums_input: bool = False  # for weights that keep a zero point: each panel ends in a vector of ones
+    sums_input: bool = False  # for weights that keep a zero point: a first strip holds ones
 
     @property
     def images(self) -> int:
@@ -83,11 +85,13 @@ class GemmShape(NamedTuple):
 
 class Tiling(NamedTuple):
     lanes: int
+    strip: int  # elements from one strip of weights to the next
+    weight_element: str  # it may be narrower than the words'. These first three depend only on the weights
     pixels: int
     vectors: int
     band: int  # output rows
-    weight_element: str  # bytes are widened as they are loaded, if the words are wider
-    prefetches: bool = False  # the next panel, a little at each step
+    prefetches: bool  # the next panel, a little at each step
+    widened: int  # strips that are widened at once, into scratch memory: all, a panel's, or none
 
     @property
     def width(self) -> int:
@@ -99,26 +103,35 @@ class GemmSpec(NamedTuple):
     tiling: Tiling
     epilogue: EpilogueSpec
 
+    @property
+    def scratch(self) -> tuple[int, int]:
+        """Where these end: a staged band of input, and widened weights."""
+        shape, tiling, _ = self
+        band = shape.is_staged * shape.rows.span(tiling.band) * shape.pitch * shape.words.itemsize
+        staged = band + -band % CACHE_LINE + OVERRUN
+        return staged, staged + tiling.widened * tiling.strip * shape.words.itemsize
 
-def panel_size(shape: GemmShape, tiling: Tiling, units: int) -> int:
-    """The weight elements in a panel with this many channels."""
-    vectors = ceil_div(units, tiling.lanes) + shape.sums_input
-    return shape.steps * vectors * tiling.lanes * shape.words.depth
 
-
-def group_size(shape: GemmShape, tiling: Tiling) -> int:
-    whole, rest = divmod(shape.units, tiling.width)
-    return whole * panel_size(shape, tiling, tiling.width) + (rest and panel_size(shape, tiling, rest))
+class Panel(NamedTuple):
+    strips: Pointer
+    units: int  # its channels
+    following: Pointer  # the next panel, as it is packed
+    ones: Pointer
 
 
 def gemm(f: Function, spec: GemmSpec) -> None:
     shape, tiling, epilogue = spec
     rows, columns = shape.rows, shape.columns
-    source, weights = f.argument(shape.words.source), f.argument(tiling.weight_element)
+    source, target, weights = map(f.argument, (shape.words.source, "i8", tiling.weight_element))
     panels, bands = ceil_div(shape.units, tiling.width), ceil_div(rows.output, tiling.band)
-    with writing(f, epilogue) as writer, f.parts() as part:
+    widens_all = tiling.widened == shape.groups * ceil_div(shape.units, tiling.lanes)
+    with writing(f, epilogue, target) as writer, f.parts() as part:
+        if widens_all:
+            with f.when(part.compare("eq", f.begin)):
+                _widen(spec, weights, tiling.widened)
+            weights = _widened(spec, f)
         job, band = part % (shape.groups * panels), part // (shape.groups * panels)
-        group, panel, image = job // panels, job % panels, band // bands
+        group, index, image = job // panels, job % panels, band // bands
         # The last band reaches back if it would not fill a tile.
         top = (band % bands * tiling.band).min(rows.output - ceil_div(tiling.pixels, columns.output))
         height = (rows.output - top).min(tiling.band)
@@ -132,20 +145,34 @@ def gemm(f: Function, spec: GemmSpec) -> None:
         else:
             x += top * (rows.stride * shape.pitch)
         x += group * (shape.channels // shape.groups)
-        w = weights + (weight_index * shape.groups + group) * group_size(shape, tiling)
-        w += panel * panel_size(shape, tiling, tiling.width)
-        channel = group * shape.units + panel * tiling.width
-        for units in each_width(shape, tiling, panel):
-            sum_panel(spec, writer, x, w, first, height * columns.output, channel, units)
+        channel = group * shape.units + index * tiling.width
+        for panel in panel_at(spec, weights, index, weight_index * shape.groups + group):
+            if tiling.widened and not widens_all:
+                _widen(spec, panel.strips, ceil_div(panel.units, tiling.lanes))
+                panel = panel._replace(strips=_widened(spec, f))
+            sum_panel(spec, writer, x, panel, first, height * columns.output, channel)
 
 
-def each_width(shape: GemmShape, tiling: Tiling, panel: Value) -> Iterator[int]:
-    """The channels of a whole panel, then of a narrower last one. The loop's body runs only for those."""
+def _widened(spec: GemmSpec, f: Function) -> Pointer:
+    return (f.scratch + spec.scratch[0]).view(spec.shape.words.element)
+
+
+def _widen(spec: GemmSpec, weights: Pointer, strips: int) -> None:
+    target, lanes = _widened(spec, weights.f), spec.tiling.lanes * spec.shape.words.depth
+    with weights.f.loop(0, strips * spec.tiling.strip, lanes) as at:
+        (target + at).store((weights + at).load(lanes).to(target.element))
+
+
+def panel_at(spec: GemmSpec, weights: Pointer, index: Value, matrix: Value | int = 0) -> Iterator[Panel]:
+    """As a whole panel, then as a narrower last one. The loop's body runs only for the one that it is."""
+    shape, tiling, _ = spec
+    first = matrix * ceil_div(shape.units, tiling.lanes) + index * tiling.vectors + shape.sums_input
+    strips = weights + first * tiling.strip
     whole, rest = divmod(shape.units, tiling.width)
     for units, predicate in ((whole and tiling.width, "slt"), (rest, "eq")):
         if units:
-            with panel.f.when(panel.compare(predicate, whole)):
-                yield units
+            with index.f.when(index.compare(predicate, whole)):
+                yield Panel(strips, units, strips + tiling.vectors * tiling.strip, weights)
 
 
 def _batch_indices(image: Value, batches: tuple[BatchAxis, ...]) -> tuple[Value, Value]:
@@ -161,13 +188,12 @@ def sum_panel(
     spec: GemmSpec,
     writer: EpilogueWriter,
     x: Pointer,
-    w: Pointer,
+    panel: Panel,
     first: Value,
     count: Value,
     channel: Value,
-    units: int,
 ) -> None:
-    f, (shape, tiling, _) = writer.f, spec
+    f, (shape, tiling, _), units = writer.f, spec, panel.units
     channels = [channel + at for at in range(0, units, tiling.lanes)]
     with f.loop(0, count, tiling.pixels) as start:
         pixel = start.min(count - tiling.pixels)  # the last tile overlaps its neighbour
@@ -177,8 +203,8 @@ def sum_panel(
             # Between them, the tiles of a band ask for the output of the next.
             following = first + pixel + tiling.band * shape.columns.output
             writer.prefetch(following, channel * tiling.pixels, tiling.pixels * units)
-        ahead = prefetch_start(shape, tiling, w, start)
-        sums = sum_tile(shape, tiling, _windows(shape, x, pixel, tiling.pixels), w, initial, ahead)
+        ahead = prefetch_start(shape, tiling, panel, start)
+        sums = sum_tile(shape, tiling, _windows(shape, x, pixel, tiling.pixels), panel, initial, ahead)
         if shape.sums_input:
             zero_points = [writer.row(WEIGHT_ZERO_POINT, at, tiling.lanes) for at in channels]
             sums = [[row[i] - row[-1] * zero for i, zero in enumerate(zero_points)] for row in sums]
@@ -199,29 +225,30 @@ def _windows(shape: GemmShape, x: Pointer, pixel: Value, count: int) -> list[Poi
     return [window(pixel + index) for index in range(count)]
 
 
-def _prefetch_step(shape: GemmShape, tiling: Tiling) -> int:
+def _prefetch_step(shape: GemmShape, tiling: Tiling, panel: Panel) -> int:
     """The bytes to advance by at each step, so that a band's tiles ask for one panel between them."""
-    step = tiling.width * shape.words.depth * bits(tiling.weight_element) // 8
+    step = tiling.width * shape.words.depth * bits(panel.following.element) // 8
     return min(ceil_div(step, ceil_div(tiling.band * shape.columns.output, tiling.pixels)), CACHE_LINE)
 
 
-def prefetch_start(shape: GemmShape, tiling: Tiling, w: Pointer, pixel: Value) -> Pointer:
+def prefetch_start(shape: GemmShape, tiling: Tiling, panel: Panel, pixel: Value) -> Pointer:
     """The share of the next panel that the tile at this pixel of the band asks for."""
-    following = (w + panel_size(shape, tiling, tiling.width)).view("i8")
-    return following + pixel // tiling.pixels * (shape.steps * _prefetch_step(shape, tiling))
+    return panel.following.view("i8") + pixel // tiling.pixels * (
+        shape.steps * _prefetch_step(shape, tiling, panel)
+    )
 
 
 def sum_tile(
     shape: GemmShape,
     tiling: Tiling,
     windows: list[Pointer],
-    w: Pointer,
+    panel: Panel,
     initial: list[Value],
     ahead: Pointer,
     skipped: Value | int = 0,
 ) -> list[list[Value]]:
     """For each window, its vectors of sums. They begin after the `skipped` steps of the panel."""
-    f, words, vectors = w.f, shape.words, len(initial)
+    f, words, vectors = ahead.f, shape.words, len(initial)
     run = ceil_div(shape.run_length, words.depth)
     unrolled = largest_divisor(run, _UNROLLED_PRODUCTS // (len(windows) * vectors))
     elements = tiling.lanes * words.depth
@@ -236,12 +263,13 @@ def sum_tile(
         offset += across * (shape.columns.dilation * shape.channels)
         done = (down * shape.runs_across + across) * run + turn * unrolled + skipped
         inputs = [(window + offset).view(word) for window in windows]
-        w += done * (vectors * elements)
+        strips = panel.strips + done * elements
+        starts = [strips + vector * tiling.strip for vector in range(vectors - shape.sums_input)]
+        starts += [panel.ones + done * elements] if shape.sums_input else []
         if tiling.prefetches:
-            (ahead + done * _prefetch_step(shape, tiling)).prefetch()
+            (ahead + done * _prefetch_step(shape, tiling, panel)).prefetch()
         for step in range(unrolled):
-            places = [w + (step * vectors + vector) * elements for vector in range(vectors)]
-            weights = [place.load(elements).to(words.element) for place in places]
+            weights = [(start + step * elements).load(elements).to(words.element) for start in starts]
             for pixel, pointer in enumerate(inputs):
                 x = (pointer + step).load().splat(tiling.lanes).reinterpret(words.element)
                 row = slice(pixel * vectors, (pixel + 1) * vectors)

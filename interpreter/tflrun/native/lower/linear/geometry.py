@@ -6,12 +6,8 @@ from typing import NamedTuple
 
 from tflrun.forms.linear import Window
 from tflrun.native.codegen.emit import Value
+from tflrun.native.codegen.loops import ceil_div
 from tflrun.prepare import Shape
-
-
-def ceil_div(total: int, size: int) -> int:
-    """How many pieces of this size it takes to cover the total."""
-    return -(-total // size)
 
 
 def even_size(total: int, most: int) -> int:

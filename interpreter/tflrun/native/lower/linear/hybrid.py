@@ -15,11 +15,11 @@ _GROUP = 8  # whole groups of this many elements round in a simpler way
 def quantize_input(program: Program, x: Operand, rows: int, asymmetric: bool) -> tuple[Buffer, Buffer]:
     """The int8 values; and for each row a float32 scale and an int32 zero point. Layers share them."""
     key = (x.id, rows, asymmetric)
-    if key not in program.memo:
-        program.memo[key] = Buffer(x.size), Buffer(8 * rows)
+    if key not in program.quantized:
+        program.quantized[key] = Buffer(x.size), Buffer(8 * rows)
         spec = (x.size // rows, asymmetric)
-        program.call(_quantize, spec, program.tensor(x), *program.memo[key], parts=rows, cycles=x.size)
-    return program.memo[key]
+        program.call(_quantize, spec, program.tensor(x), *program.quantized[key], parts=rows, cycles=x.size)
+    return program.quantized[key]
 
 
 def _quantize(f: Function, spec: tuple[int, bool]) -> None:

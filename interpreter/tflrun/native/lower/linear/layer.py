@@ -1,28 +1,31 @@
-"""From a layer's number format to the operands of its kernel: the input, the table and the output."""
+"""What the lowerings of all layers share: from a number format and a shape to a kernel and its operands."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 
 from tflrun.forms.linear import FloatMath, HybridMath, IntegerMath, Math
+from tflrun.native.codegen.emit import Generator
+from tflrun.native.codegen.loops import ceil_div
 from tflrun.native.codegen.requantize import can_requantize
 from tflrun.native.lower.linear.epilogue import (
-    HEADER,
     EpilogueSpec,
     FloatEpilogue,
     HybridEpilogue,
     IntegerEpilogue,
-    row_length,
 )
-from tflrun.native.lower.linear.fusion import fuse_floats
+from tflrun.native.lower.linear.gemm import BatchAxis, GemmShape, GemmSpec, gemm
+from tflrun.native.lower.linear.geometry import WindowAxis
 from tflrun.native.lower.linear.hybrid import quantize_input
-from tflrun.native.lower.linear.packing import centred, middle_of
-from tflrun.native.lower.linear.scaling import scaling_rows
+from tflrun.native.lower.linear.packing import Filter, centred, middle_of, pack_constant
+from tflrun.native.lower.linear.tables import shared_table
+from tflrun.native.lower.linear.tiling import choose_tiling
+from tflrun.native.lower.linear.winograd import WinogradSpec, as_matrix, transform_weights, winograd
 from tflrun.native.lower.linear.words import Words
-from tflrun.native.lower.program import Buffer, Program, aligned_zeros
+from tflrun.native.lower.program import Buffer, Program
 from tflrun.numerics import greatest
 from tflrun.prepare import Array, Operand
 from tflrun.prepare.node import Node
@@ -63,90 +66,92 @@ def is_off_centre(math: Math, weights: Array) -> bool:
     return isinstance(math, IntegerMath) and set(math.weight_zero_point.tolist()) != {middle_of(weights)}
 
 
-class Epilogue(NamedTuple):
-    """A kernel's last arguments, and the spec of the code that takes them."""
+class LayerKernel(NamedTuple):
+    """A layer's call, but for its output. The kernel takes the source, the output, then the parameters."""
 
-    epilogue: EpilogueSpec
-    buffers: tuple[Buffer, ...]
+    generator: Generator
+    spec: Hashable
+    source: Buffer
+    parameters: tuple[Buffer, ...]  # the weights, and what the epilogue takes
+    parts: int
+    cycles: int
+    scratch: int
+
+    def call(self, program: Program, output: Buffer) -> None:
+        generator, spec, source, parameters, parts, cycles, scratch = self
+        program.call(
+            generator, spec, source, output, *parameters, parts=parts, cycles=cycles, scratch=scratch
+        )
 
 
 class LayerLowering:
     """A layer whose input is ready to be read as words."""
 
-    def __init__(self, program: Program, math: Math, x: Operand, scales: int, wide: bool = False) -> None:
+    def __init__(
+        self, program: Program, math: Math, x: Operand, bias: Operand | None, scales: int, wide: bool = False
+    ) -> None:
         """`scales`: how many a dynamic-range layer gives its input. `wide`: as for `Words.of`."""
-        self.program, self.math = program, math
+        self.program, self.math, self.bias, self.scales = program, math, bias, scales
         self.input = program.tensor(x)
         self.words = Words.of(program.cpu, x.dtype, wide)
-        self.scales = scales
         if isinstance(math, HybridMath):
             self.input, self._quantization = quantize_input(program, x, scales, math.asymmetric)
             self.words = Words.of(program.cpu, np.dtype(np.int8), wide)
 
-    def ending(self, output: Operand, weights: Array | None, bias: Operand | None) -> Epilogue:
-        """The end of a layer that makes this tensor, and of whatever can be fused into it."""
-        channels = output.shape[-1] if weights is None else len(weights)
-        if not isinstance(self.math, FloatMath):
-            return self.ending_in(self.program.tensor(output), output.size, channels, weights, bias)
-        kind, output, residual = fuse_floats(self.program, output, channels, self.math)
-        table = self.ending_in(self.program.tensor(output), output.size, channels, weights, bias).buffers
-        return Epilogue(EpilogueSpec(channels, kind), (*table, *residual))
-
-    def ending_in(
-        self, output: Buffer, size: int, channels: int, weights: Array | None, bias: Operand | None
-    ) -> Epilogue:
-        """`weights` have the channels first. If they are unknown, no word may hold a zero point."""
-        math, start = self.math, np.zeros(1, np.int32) if bias is None else bias.value.ravel()
+    def epilogue(
+        self, pixels: int, channels: int, weights: Filter | None
+    ) -> tuple[EpilogueSpec, list[Buffer]]:
+        """Its spec and its buffers. If the weights are unknown, no word may hold a zero point."""
+        math, program = self.math, self.program
+        table = shared_table(program, math, channels, weights, self.bias, self.words.offset)
         if isinstance(math, FloatMath):
-            table = _table(channels, [], [start])
-            return Epilogue(EpilogueSpec(channels, FloatEpilogue((math.low, math.high))), (output, table))
-        if isinstance(math, IntegerMath):
-            integers, table = self._integers(math, channels, weights, start.astype(np.int64))
-            return Epilogue(EpilogueSpec(channels, integers), (output, table))
-        assert weights is not None
-        table = _table(
-            channels, [], [start, weight_zero_point(math).astype(np.int32), math.weight_scale, _sums(weights)]
+            residual = math.residual.size // pixels if math.residual else 0
+            spec = EpilogueSpec(channels, FloatEpilogue((math.low, math.high), residual, math.last_bounds))
+            return spec, [table, program.tensor(math.residual)] if math.residual else [table]
+        if isinstance(math, HybridMath):
+            bounds, offset = (math.low, math.high), self.words.offset
+            hybrid = HybridEpilogue(bounds, pixels // self.scales, math.weight_scale_first, offset)
+            return EpilogueSpec(channels, hybrid), [table, self._quantization]
+        by = math.requantization
+        integer = IntegerEpilogue(
+            table.method, greatest(by.shift) > 0, by.dtype.kind == "i", by.high - by.low < 255
         )
-        pixels = size // channels // self.scales
-        hybrid = HybridEpilogue((math.low, math.high), pixels, math.weight_scale_first, self.words.offset)
-        return Epilogue(EpilogueSpec(channels, hybrid), (output, table, self._quantization))
+        return EpilogueSpec(channels, integer), [table]
 
-    def _integers(
-        self, math: IntegerMath, channels: int, weights: Array | None, bias: Array
-    ) -> tuple[IntegerEpilogue, Buffer]:
-        by, start, zero_point_left = math.requantization, bias, math.weight_zero_point
-        if weights is not None:
-            # The words keep the input's zero point, and so does the padding: its share is a constant.
-            sums = _sums(weights) - math.weight_zero_point * weights[0].size
-            start = bias - (math.input_zero_point + self.words.offset) * sums
-            zero_point_left = math.weight_zero_point - middle_of(weights)
+    def convolution(
+        self, images: int, rows: WindowAxis, columns: WindowAxis, groups: int, weights: Filter
+    ) -> LayerKernel:
+        """Weights are [output channels, height, width, input channels of a group]."""
+        if rows.is_pointwise and columns.is_pointwise:
+            pixels = images * rows.output * columns.output
+            images, rows, columns = 1, WindowAxis(pixels, pixels), WindowAxis(1, 1)
+        program, words, array = self.program, self.words, weights.array
+        zero_point, off_centre = weight_zero_point(self.math), is_off_centre(self.math, array)
+        channels, units = array.shape[-1] * groups, len(array) // groups
+        sums_input = off_centre and words.element == "i8"
+        direct = GemmShape(words, (BatchAxis(images),), rows, columns, channels, units, groups, sums_input)
+        # A dynamic-range layer pads each image in its own way, which the transform does not provide for.
+        matrix = None if isinstance(self.math, HybridMath) else as_matrix(direct)
+        shape, is_narrow = matrix or direct, array.itemsize == 1 and not (off_centre or matrix)
+        tiling = choose_tiling(program.cpu, shape, program.threads, is_narrow)
 
-        def extremes(some: Array) -> tuple[Array, Array]:
-            reach = np.full(len(some), 1 << 31)
-            if weights is not None:
-                zero_points = math.weight_zero_point.take(some, mode="wrap")
-                reach = 255 * _sums(np.abs(centred(weights[some], zero_points, "i16"), dtype=np.int16))
-            middle = bias.take(some, mode="wrap")
-            return middle - reach, middle + reach
+        def pack() -> Buffer:
+            values = centred(array, zero_point, tiling.weight_element)
+            return pack_constant(transform_weights(values) if matrix else values, shape, tiling)
 
-        method, rows = scaling_rows(self.program.cpu, by, channels, extremes)
-        signed = by.dtype.kind == "i"
-        zero_point, low, high = (int(x) - 128 * (not signed) for x in (by.zero_point, by.low, by.high))
-        # As two int16 or four int8, ready to be broadcast.
-        repeated = zero_point % 2**16 * 0x10001, low % 256 * 0x1010101, high % 256 * 0x1010101
-        header = [math.input_zero_point, *repeated]
-        table = _table(channels, header, [start.astype(np.int32), zero_point_left.astype(np.int32), *rows])
-        return IntegerEpilogue(method, greatest(by.shift) > 0, signed, (low, high) != (-128, 127)), table
+        layout = words.element, tiling.weight_element, shape.run_length, groups
+        packed = program.shared(pack, "winograd" if matrix else "gemm", weights.key, zero_point, *layout)
+        epilogue, buffers = self.epilogue(images * direct.pixels, len(array), weights)
+        kernel = self.gemm(GemmSpec(shape, tiling, epilogue), packed, *buffers)
+        if matrix:
+            spec = WinogradSpec(GemmSpec(shape, tiling, epilogue), rows, columns)
+            return kernel._replace(generator=winograd, spec=spec, scratch=spec.scratch[-1])
+        return kernel
 
-
-def _sums(weights: Array) -> Array:
-    return np.add.reduce(weights, tuple(range(1, weights.ndim)), np.int32)
-
-
-def _table(channels: int, header: Sequence[int], rows: Sequence[Array]) -> Buffer:
-    length = row_length(channels)
-    table = aligned_zeros(HEADER + length * sum(row.itemsize // 4 for row in rows), np.int32)
-    table[: len(header)] = np.array(header, np.int64)
-    for index, row in enumerate(rows):  # only the last may be of float64
-        table[HEADER + index * length :].view(row.dtype)[:channels] = row
-    return Buffer(table.nbytes, table)
+    def gemm(self, spec: GemmSpec, *parameters: Buffer) -> LayerKernel:
+        shape, tiling, _ = spec
+        bands = shape.images * ceil_div(shape.rows.output, tiling.band)
+        parts = bands * shape.groups * ceil_div(shape.units, tiling.width)
+        vectors = shape.images * shape.pixels * shape.groups * ceil_div(shape.units, tiling.lanes)
+        cycles = vectors * (shape.steps + 4) // min(shape.pixels, 2)
+        return LayerKernel(gemm, spec, self.input, parameters, parts, cycles, spec.scratch[-1])

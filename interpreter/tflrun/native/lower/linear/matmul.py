@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from tflrun.forms.linear import Dense, HybridMath, IntegerMath, MatrixProduct
-from tflrun.native.lower.linear.calls import convolve, multiply
-from tflrun.native.lower.linear.gemm import BatchAxis, GemmShape, group_size
-from tflrun.native.lower.linear.geometry import WindowAxis, ceil_div
+from tflrun.native.codegen.loops import ceil_div
+from tflrun.native.lower.linear.gemm import BatchAxis, GemmShape, GemmSpec
+from tflrun.native.lower.linear.geometry import WindowAxis
 from tflrun.native.lower.linear.layer import LayerLowering, can_compute, is_constant, weight_zero_point
-from tflrun.native.lower.linear.packing import pack_matrices
+from tflrun.native.lower.linear.packing import Filter, pack_matrices
 from tflrun.native.lower.linear.tiling import choose_tiling
 from tflrun.native.lower.linear.words import Words
 from tflrun.native.lower.movement.copying import Strided, add_copy
@@ -53,24 +53,17 @@ def _accepts(node: Node, given: Dense | MatrixProduct) -> bool:
 def lower_product(program: Program, node: Node, given: Dense | MatrixProduct) -> None:
     form, bias = _as_product(given)
     left, right, (rows, depth, units), output = form.left, form.right, _sizes(form), node.outputs[0]
-    layer = LayerLowering(program, form.math, left, left.size // depth, wide=not _is_packed_once(form))
+    layer = LayerLowering(program, form.math, left, bias, left.size // depth, wide=not _is_packed_once(form))
     if form.transpose_left:
         size, transposed = rows * depth, Buffer(layer.input.size)
         source, target = Strided(layer.input, (size, 1, rows)), Strided(transposed, (size, depth, 1))
         add_copy(program, layer.words.source, (left.size // size, rows, depth), source, target)
         layer.input = transposed
     if _is_packed_once(form):
-        weights = right.value.reshape(right.shape[-2:])
-        weights, rows = weights if form.transpose_right else weights.T, left.size // depth
-        convolve(
-            layer,
-            1,
-            WindowAxis(rows, rows),
-            WindowAxis(1, 1),
-            1,
-            weights,
-            layer.ending(output, weights, bias),
-        )
+        matrix, rows = right.value.reshape(right.shape[-2:]), left.size // depth
+        weights = Filter(matrix if form.transpose_right else matrix.T, (right.constant, form.transpose_right))
+        kernel = layer.convolution(1, WindowAxis(rows, rows), WindowAxis(1, 1), 1, weights)
+        kernel.call(program, program.tensor(output))
         return
 
     right_words = Words()
@@ -80,12 +73,12 @@ def lower_product(program: Program, node: Node, given: Dense | MatrixProduct) ->
     batches = _batches(left.shape[:-2], right.shape[:-2])
     shape = GemmShape(layer.words, batches, WindowAxis(rows, rows), WindowAxis(1, 1), depth, units)
     tiling = choose_tiling(program.cpu, shape, program.threads, False)
-    matrices = math.prod(right.shape[:-2])
-    packed = Buffer(matrices * group_size(shape, tiling) * right_words.itemsize)
+    strips = math.prod(right.shape[:-2]) * ceil_div(units, tiling.lanes)
+    packed = Buffer(strips * tiling.strip * right_words.itemsize)
     spec = (shape, tiling, right_words, form.transpose_right)
-    parts = matrices * ceil_div(units, tiling.width)
-    program.call(pack_matrices, spec, program.tensor(right), packed, parts=parts, cycles=right.size)
-    multiply(layer, shape, tiling, packed, layer.ending(output, None, bias))
+    program.call(pack_matrices, spec, program.tensor(right), packed, parts=strips, cycles=right.size)
+    epilogue, buffers = layer.epilogue(output.size // units, units, None)
+    layer.gemm(GemmSpec(shape, tiling, epilogue), packed, *buffers).call(program, program.tensor(output))
 
 
 def _batches(left: Shape, right: Shape) -> tuple[BatchAxis, ...]:

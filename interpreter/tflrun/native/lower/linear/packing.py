@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from typing import NamedTuple
+
 import numpy as np
 
 from tflrun.native.codegen.emit import Function, Pointer, Value
-from tflrun.native.lower.linear.gemm import GemmShape, Tiling, group_size, panel_size
-from tflrun.native.lower.linear.geometry import ceil_div
+from tflrun.native.codegen.loops import ceil_div
+from tflrun.native.lower.linear.gemm import GemmShape, Tiling
 from tflrun.native.lower.linear.words import Words
 from tflrun.native.lower.program import Buffer, aligned_zeros
 from tflrun.prepare import Array
 
 DTYPES = {"float": np.float32, "i16": np.int16, "i8": np.int8}
+
+
+class Filter(NamedTuple):
+    """A view of constant weights, with the output channels first."""
+
+    array: Array
+    key: Hashable  # the constant, and which view of it this is
 
 
 def middle_of(weights: Array) -> int:
@@ -28,7 +38,7 @@ def centred(weights: Array, zero_point: Array, element: str) -> Array:
 
 
 def pack_constant(weights: Array, shape: GemmShape, tiling: Tiling) -> Buffer:
-    """From [channel, row, column, depth] to [group, panel, step, channel, element of the word]."""
+    """From [channel, row, column, depth] to [group, strip, step, channel, element of the word]."""
     depth, dtype = shape.words.depth, DTYPES[tiling.weight_element]
 
     def as_words(array: Array) -> Array:
@@ -39,29 +49,28 @@ def pack_constant(weights: Array, shape: GemmShape, tiling: Tiling) -> Buffer:
         return np.ascontiguousarray(runs, dtype).reshape(len(array), -1).view(word)
 
     word = np.dtype(f"u{depth * np.dtype(dtype).itemsize}")
-    source = as_words(weights)
-    source = source.reshape(shape.groups, shape.units, shape.steps)
-    packed = aligned_zeros((shape.groups, group_size(shape, tiling) // depth), word)
-    whole, rest = divmod(shape.units, tiling.width)
-    for first, count, units in ((0, whole, tiling.width), (whole, 1, rest)):
-        if count and units:
-            start, size = (panel_size(shape, tiling, x) // depth for x in (tiling.width, units))
-            panels = packed[:, first * start :][:, : count * size].reshape(
-                shape.groups, count, shape.steps, -1
-            )
-            channels = source[:, first * tiling.width :][:, : count * units]
-            panels[..., :units] = channels.reshape(shape.groups, count, units, -1).swapaxes(2, 3)
-            if shape.sums_input:
-                panels[..., -tiling.lanes :] = as_words(np.ones_like(weights[:1], dtype)).T
+    source = as_words(weights).reshape(shape.groups, shape.units, shape.steps)
+    count, lanes = ceil_div(shape.units, tiling.lanes), tiling.lanes
+    packed = aligned_zeros(
+        (shape.sums_input + shape.groups * count, tiling.strip // depth // lanes, lanes), word
+    )
+    strips = packed[int(shape.sums_input) :, : shape.steps].reshape(shape.groups, count, shape.steps, lanes)
+    whole, rest = divmod(shape.units, lanes)
+    strips[:, :whole] = (
+        source[:, : whole * lanes].reshape(shape.groups, whole, lanes, shape.steps).swapaxes(2, 3)
+    )
+    strips[:, -1, :, :rest] = source[:, whole * lanes :].swapaxes(1, 2)
+    if shape.sums_input:
+        packed[0, : shape.steps] = as_words(np.ones_like(weights[:1], dtype)).T
     return Buffer(packed.nbytes, packed)
 
 
 def pack_matrices(f: Function, spec: tuple[GemmShape, Tiling, Words, bool]) -> None:
-    """The same at run time, for matrices of [depth, channels] or their transposes. A part is one panel."""
+    """The same at run time, for matrices of [depth, channels] or their transposes. A part is one strip."""
     shape, tiling, words, transposed = spec
     depth, units = shape.channels, shape.units
     source, packed = f.argument(words.source), f.argument(words.element)
-    panels = ceil_div(units, tiling.width)
+    strips = ceil_div(units, tiling.lanes)
 
     def row(matrix: Pointer, at: Value, channel: Value) -> Value:
         """Past the edges it holds zeros down the matrix, and anything across it."""
@@ -74,22 +83,16 @@ def pack_matrices(f: Function, spec: tuple[GemmShape, Tiling, Words, bool]) -> N
         values = words.convert(values)
         return at.compare("slt", depth).select(values, 0) if depth % words.depth else values
 
-    with f.parts() as part:
-        index, panel = part // panels, part % panels
-        target = packed + (
-            index * group_size(shape, tiling) + panel * panel_size(shape, tiling, tiling.width)
-        )
-        vectors = (ceil_div(units, tiling.lanes) - panel * tiling.vectors).min(tiling.vectors)
-        with f.loop(0, vectors) as vector, f.loop(0, shape.steps) as step:
-            matrix, channel = source + index * (depth * units), panel * tiling.width + vector * tiling.lanes
-            rows = [row(matrix, step * words.depth + at, channel) for at in range(words.depth)]
-            place = (step * vectors + vector) * (tiling.lanes * words.depth)
-            (target + place).store(rows[0].interleave(rows[1]) if rows[1:] else rows[0])
+    with f.parts() as part, f.loop(0, shape.steps) as step:
+        matrix, channel = source + part // strips * (depth * units), part % strips * tiling.lanes
+        rows = [row(matrix, step * words.depth + at, channel) for at in range(words.depth)]
+        target = packed + (part * tiling.strip + step * (tiling.lanes * words.depth))
+        target.store(rows[0].interleave(rows[1]) if rows[1:] else rows[0])
 
 
-def pack_depthwise(weights: Array, words: Words) -> Buffer:
+def pack_depthwise(weights: Array, zero_point: Array, words: Words) -> Buffer:
     """From [channel, row, column, 1] to [row of words, column, channel, element of the word]."""
-    channels, height, width, _ = weights.shape
+    (channels, height, width, _), weights = weights.shape, centred(weights, zero_point, words.element)
     packed = aligned_zeros(
         (ceil_div(height, words.depth), width, channels, words.depth), DTYPES[words.element]
     )

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+from tflrun.native.codegen.loops import ceil_div
 from tflrun.native.cpu import Cpu
 from tflrun.native.lower.linear.gemm import GemmShape, Tiling
-from tflrun.native.lower.linear.geometry import ceil_div, even_size, largest_divisor
+from tflrun.native.lower.linear.geometry import even_size, largest_divisor
 from tflrun.native.lower.linear.words import lanes_for
 
 # What can be counted on to stay in the first two caches, on any recent CPU.
@@ -27,15 +28,19 @@ def choose_tiling(cpu: Cpu, shape: GemmShape, threads: int, narrow_weights: bool
     _, pixels, vectors = min(
         _rate_tile(cpu, shape, vectors, across) for across in range(1, min(vectors, widest) + 1)
     )
-    # Widening on load costs a few percent, and halves the memory. That pays where weights are used little.
-    widens = narrow_weights and shape.pixels <= _FEW_PIXELS
-    element = "i8" if widens else shape.words.element
     weight_bytes = 4 * shape.steps * shape.units * shape.groups
     panels = shape.groups * ceil_div(shape.units, lanes * vectors)
     least_bands = max(ceil_div(_PARTS_PER_THREAD * (threads - 1), panels * shape.images), 1)
     band = _band(shape, pixels, weight_bytes, least_bands)
     prefetches = weight_bytes > _L1_BYTES and shape.pixels > pixels
-    return Tiling(lanes, pixels, vectors, band, element, prefetches)
+    # Strips whose distance is a large power of two would compete for the same sets of the cache.
+    strip = (shape.steps + (32 // lanes if shape.steps % 64 == 0 else 0)) * lanes * shape.words.depth
+    element = "i8" if narrow_weights else shape.words.element
+    widened = 0
+    # Widening on every load costs a few percent, which pays only where weights are used little.
+    if element != shape.words.element and shape.pixels > _FEW_PIXELS:
+        widened = vectors if weight_bytes > _L2_BYTES else shape.groups * ceil_div(shape.units, lanes)
+    return Tiling(lanes, strip, element, pixels, vectors, band, prefetches, widened)
 
 
 def _rate_tile(cpu: Cpu, shape: GemmShape, vectors: int, across: int) -> tuple[float, int, int]:

@@ -13,16 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tflrun.native.codegen.emit import Function, Pointer, Value
+from tflrun.native.codegen.loops import ceil_div
 from tflrun.native.lower.linear.epilogue import EpilogueWriter, writing
-from tflrun.native.lower.linear.gemm import (
-    GemmShape,
-    GemmSpec,
-    each_width,
-    panel_size,
-    prefetch_start,
-    sum_tile,
-)
-from tflrun.native.lower.linear.geometry import WindowAxis, ceil_div
+from tflrun.native.lower.linear.gemm import GemmShape, GemmSpec, Panel, panel_at, prefetch_start, sum_tile
+from tflrun.native.lower.linear.geometry import WindowAxis
 from tflrun.native.lower.linear.staging import OVERRUN, fill
 from tflrun.prepare import Array
 
@@ -86,25 +80,26 @@ def transform_weights(weights: Array) -> Array:
 
 def winograd(f: Function, spec: WinogradSpec) -> None:
     shape, tiling, epilogue = spec.matrix
-    source, weights = f.argument(shape.words.source), f.argument(tiling.weight_element)
+    source, target, weights = map(f.argument, (shape.words.source, "i8", tiling.weight_element))
     panels, squares = ceil_div(shape.units, tiling.width), shape.pixels
     inputs = (f.scratch + spec.scratch[1]).view(shape.words.element)
-    with writing(f, epilogue) as writer:
+    with writing(f, epilogue, target) as writer:
         fill(f.scratch.view(source.element), spec.channels, writer.padding(f.index(0)), f.cpu.lanes)
         with f.parts() as part:
-            first, panel = (part // panels * tiling.band).min(squares - tiling.pixels), part % panels
+            first, index = (part // panels * tiling.band).min(squares - tiling.pixels), part % panels
             count = (squares - first).min(tiling.band)
-            with f.when(panel.compare("eq", 0) | part.compare("eq", f.begin)), f.loop(0, count) as at:
+            with f.when(index.compare("eq", 0) | part.compare("eq", f.begin)), f.loop(0, count) as at:
                 _transform_inputs(spec, source, first + at, inputs + at * spec.pitch)
-            w = weights + panel * panel_size(shape, tiling, tiling.width)
-            for units in each_width(shape, tiling, panel):
+            for panel in panel_at(spec.matrix, weights, index):
                 with f.loop(0, count, tiling.pixels) as start:
                     at = start.min(count - tiling.pixels)
-                    ahead = prefetch_start(shape, tiling, w, start)
-                    sums = _multiply(spec, inputs + at * spec.pitch, w, ahead, units)
+                    ahead = prefetch_start(shape, tiling, panel, start)
+                    sums = _multiply(spec, inputs + at * spec.pitch, panel, ahead)
                     with f.loop(0, tiling.pixels) as square:
                         own = sums + square * (POSITIONS * tiling.width)
-                        _write_square(spec, writer, own, first + at + square, panel * tiling.width, units)
+                        _write_square(
+                            spec, writer, own, first + at + square, index * tiling.width, panel.units
+                        )
 
 
 def _locate(spec: WinogradSpec, square: Value) -> tuple[Value, Value, Value]:
@@ -146,16 +141,16 @@ def _transform_inputs(spec: WinogradSpec, source: Pointer, square: Value, target
         transform([pixel.only_if(check, padding) for pixel, check in zip(pixels, checks, strict=True)])
 
 
-def _multiply(spec: WinogradSpec, inputs: Pointer, w: Pointer, ahead: Pointer, units: int) -> Pointer:
+def _multiply(spec: WinogradSpec, inputs: Pointer, panel: Panel, ahead: Pointer) -> Pointer:
     """One tile's sums, as [square, position, channel]."""
-    f, (shape, tiling, _) = w.f, spec.matrix
+    f, (shape, tiling, _) = inputs.f, spec.matrix
     one = shape._replace(channels=spec.channels)
-    zero = f.constant("float" if w.element == "float" else "i32", 0, tiling.lanes)
+    zero = f.constant("float" if inputs.element == "float" else "i32", 0, tiling.lanes)
     sums = (f.scratch + spec.scratch[0]).view(zero.element)
     with f.loop(0, POSITIONS) as position:
         rows = [inputs + position * spec.channels + square * spec.pitch for square in range(tiling.pixels)]
-        initial = [zero] * ceil_div(units, tiling.lanes)
-        tile = sum_tile(one, tiling, rows, w, initial, ahead, position * one.steps)
+        initial = [zero] * ceil_div(panel.units, tiling.lanes)
+        tile = sum_tile(one, tiling, rows, panel, initial, ahead, position * one.steps)
         for square, vectors in enumerate(tile):
             for at, vector in enumerate(vectors):
                 place = square * POSITIONS * tiling.width + at * tiling.lanes

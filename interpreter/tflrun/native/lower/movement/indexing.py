@@ -10,11 +10,18 @@ import numpy as np
 from tflrun.forms.movement import Gather, Overwrite, Unpool
 from tflrun.native.codegen.emit import Function, Pointer, Value
 from tflrun.native.codegen.loops import covering, indices
-from tflrun.native.lower.movement.copying import BYTES_PER_CYCLE, Strided, add_copy, copy_run, run_lanes
+from tflrun.native.lower.movement.copying import (
+    BYTES_PER_CYCLE,
+    Strided,
+    add_copy,
+    copy_all,
+    copy_run,
+    run_lanes,
+)
 from tflrun.native.lower.operands import moves_numbers, operand, plain_strides, raw_element
 from tflrun.native.lower.program import Buffer, Program
 from tflrun.native.lower.registry import lowers
-from tflrun.prepare import Shape
+from tflrun.prepare import Operand, Shape
 from tflrun.prepare.node import Node
 
 _FURTHEST_PLACE = 2.0**62
@@ -35,19 +42,24 @@ def _require(holds: Value, fault: Pointer) -> None:
 @lowers(Gather, accepts=moves_numbers, may_fault=True)
 def lower_gather(program: Program, node: Node, form: Gather) -> None:
     x, coordinates, output = operand(node, form.position), operand(node, 1 - form.position), node.outputs[0]
-    # A table may be most of the model, and needs neither alignment nor slack, so it is read where it lies.
-    table = np.ascontiguousarray(x.value) if x.is_constant else None
+    source = program.shared(lambda: _where_it_lies(x), "unaligned", x.constant) if x.is_constant else None
     rows = output.size // form.width
     program.call(
         gather,
         GatherSpec(form, raw_element(x), raw_element(coordinates), coordinates.dtype.kind == "i"),
-        program.tensor(x) if table is None else Buffer(table.nbytes, table),
+        source or program.tensor(x),
         program.tensor(coordinates),
         program.tensor(output),
         program.fault_flag(node, coordinates),
         parts=rows,
         cycles=4 * rows + output.size * x.dtype.itemsize // BYTES_PER_CYCLE,
     )
+
+
+def _where_it_lies(table: Operand) -> Buffer:
+    """A table may be most of the model, and needs neither alignment nor slack."""
+    data = np.ascontiguousarray(table.value)
+    return Buffer(data.nbytes, data)
 
 
 def gather(f: Function, spec: GatherSpec) -> None:
@@ -80,20 +92,17 @@ def _takes_overwrite(node: Node, form: Overwrite) -> bool:
 @lowers(Overwrite, accepts=_takes_overwrite, may_fault=True)
 def lower_overwrite(program: Program, node: Node, form: Overwrite) -> None:
     x, part, starts = (operand(node, position) for position in range(3))
-    element, strides, offsets = raw_element(x), plain_strides(x.shape), Buffer(16)
+    output, strides, offsets = node.outputs[0], plain_strides(x.shape), Buffer(16)
     furthest = tuple(whole - size for whole, size in zip(x.shape, part.shape, strict=True))
     spec = OffsetSpec(furthest[: starts.size], strides, raw_element(starts), form.clamps)
     program.call(part_offset, spec, program.tensor(starts), offsets, program.fault_flag(node, starts))
-    target = Strided(program.tensor(node.outputs[0]), strides)
-    add_copy(program, element, x.shape, Strided(program.tensor(x), strides), target)
-    add_copy(
-        program,
-        element,
-        part.shape,
-        Strided(program.tensor(part), plain_strides(part.shape)),
-        target,
-        offsets,
-    )
+    whole = program.tensor(x)
+    if form.in_place and whole not in program.read_only:
+        program.buffers[output.id] = whole
+    else:
+        copy_all(program, x, whole, program.tensor(output))
+    source = Strided(program.tensor(part), plain_strides(part.shape))
+    add_copy(program, raw_element(x), part.shape, source, Strided(program.tensor(output), strides), offsets)
 
 
 def part_offset(f: Function, spec: OffsetSpec) -> None:

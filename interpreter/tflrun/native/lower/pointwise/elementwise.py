@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from tflparse.dtypes import integer_range
 from tflrun.forms.pointwise import (
     Cast,
+    Chain,
     Comparison,
     Dequantize,
+    Elementwise,
     FloatMap,
     IntegerMap,
+    Link,
     Quantize,
     QuantizedLeak,
     QuantizedProduct,
@@ -34,10 +38,9 @@ from tflrun.native.lower.pointwise.broadcasting import broadcast_nest
 from tflrun.native.lower.program import Program
 from tflrun.native.lower.registry import lowers
 from tflrun.numerics.requantize import Requantization
-from tflrun.prepare import Operand
+from tflrun.prepare import Form, Operand
 from tflrun.prepare.node import Node
 
-_LONGEST_CHAIN = 12
 _OTHER_CYCLES = 6  # for one vector, of all but the float functions
 _PREDICATES = {
     # For integers, and for floats.
@@ -53,15 +56,28 @@ _PREDICATES = {
 class LinkSpec(NamedTuple):
     """An operator in a chain."""
 
-    form: Any  # with a Rescale for each Requantization
+    form: Elementwise
     operands: tuple[int | None, ...]  # each a source of the chain, or None for the result of the link before
     type: str
+
+    def __repr__(self) -> str:
+        """In full, which that of an array is not."""
+        exact = {name: ScalarRequantization.of(by) for name, by in _requantizations(self.form).items()}
+        return repr((self.form.replace(**exact), self.operands, self.type))
 
 
 class ChainSpec(NamedTuple):
     nest: LoopNest  # over the sources and then the output
     source_types: tuple[str, ...]
     links: tuple[LinkSpec, ...]
+
+
+def _requantizations(form: Form) -> dict[str, Requantization]:
+    return {name: x for name, x in vars(form).items() if isinstance(x, Requantization)}
+
+
+def _scaled(x: Value, by: Requantization) -> Value:
+    return requantize(x, ScalarRequantization.of(by))
 
 
 def _float_map(form: FloatMap, type: str, *operands: Value) -> Value:
@@ -79,29 +95,29 @@ def _dequantize(form: Dequantize, type: str, x: Value) -> Value:
     return (x - form.zero_point).to("float") * form.scale
 
 
-def _product(form: Any, type: str, a: Value, b: Value) -> Value:
-    return requantize((a - form.zero_points[0]) * (b - form.zero_points[1]), form.requantization)
+def _product(form: QuantizedProduct, type: str, a: Value, b: Value) -> Value:
+    return _scaled((a - form.zero_points[0]) * (b - form.zero_points[1]), form.requantization)
 
 
-def _square(form: Any, type: str, *operands: Value) -> Value:
+def _square(form: QuantizedSquare, type: str, *operands: Value) -> Value:
     sides = zip(operands, form.zero_points, form.multipliers, form.shifts, strict=True)
     a, b = (multiply(x - zero_point << form.left_shift, *by) for x, zero_point, *by in sides)
     difference = a - b
-    return requantize(difference * difference, form.requantization)
+    return _scaled(difference * difference, form.requantization)
 
 
-def _leak(form: Any, type: str, x: Value, alpha: Value) -> Value:
+def _leak(form: QuantizedLeak, type: str, x: Value, alpha: Value) -> Value:
     x, alpha = x - form.zero_points[0], alpha - form.zero_points[1]
-    return x.compare("slt", 0).select(requantize(x * alpha, form.negative), requantize(x, form.positive))
+    return x.compare("slt", 0).select(_scaled(x * alpha, form.negative), _scaled(x, form.positive))
 
 
-def _requantize(form: Any, type: str, x: Value) -> Value:
-    by = form.requantization
+def _requantize(form: Requantize, type: str, x: Value) -> Value:
+    by = ScalarRequantization.of(form.requantization)
     scaled = multiply(x - form.zero_point, by.multiplier, by.shift)
     return scaled.intrinsic("sadd.sat", by.zero_point).clip(by.low, by.high)
 
 
-_EMITTERS: dict[type, Any] = {
+_EMITTERS: dict[type[Elementwise], Callable[..., Value]] = {
     FloatMap: _float_map,
     Comparison: lambda form, _, a, b: a.compare(_PREDICATES[form.name][a.is_real], b).to("i32", signed=False),
     Select: lambda form, _, condition, a, b: condition.compare("ne", 0).select(a, b),
@@ -116,35 +132,29 @@ _EMITTERS: dict[type, Any] = {
 }
 
 
-def _accepts(node: Node, form: Any) -> bool:
-    if not all(x.type in ELEMENTS for x in (*node.inputs, *node.outputs) if x):
+def _accepts(node: Node, form: Elementwise | Chain) -> bool:
+    if not all(x.type in ELEMENTS for x in (*node.operands, *node.outputs)):
         return False
     if isinstance(form, FloatMap | IntegerMap):
         return form.function in (FUNCTIONS if isinstance(form, FloatMap) else INTEGER_FUNCTIONS)
     if isinstance(form, Requantize):
         return bool(form.requantization.shift[0] <= 30)
-    return all(can_requantize(field) for field in vars(form).values() if isinstance(field, Requantization))
+    return all(map(can_requantize, _requantizations(form).values()))
 
 
-@lowers(*_EMITTERS, accepts=_accepts)
-def lower_chain(program: Program, node: Node, form: Any) -> None:
+@lowers(Chain, *_EMITTERS, accepts=_accepts)
+def lower_chain(program: Program, node: Node, form: Elementwise | Chain) -> None:
+    output, previous, links = node.outputs[0], None, []
     sources: dict[int, Operand] = {}
-    links = []
-    previous = None
-    for member in _chain_from(program, node):
-        operands = [x for x in member.inputs if x]
-        sources.update((x.id, x) for x in operands if x.id != previous)
-        slots = tuple(None if x.id == previous else [*sources].index(x.id) for x in operands)
-        output = member.outputs[0]
-        links.append(LinkSpec(_plain(member.kernel.form), slots, output.type))
-        previous = output.id
-        program.absorb(member)
+    for link in form.links if isinstance(form, Chain) else [Link(form, tuple(node.operands), output)]:
+        sources.update((x.id, x) for x in link.operands if x.id != previous)
+        slots = tuple(None if x.id == previous else [*sources].index(x.id) for x in link.operands)
+        links.append(LinkSpec(link.form, slots, link.output.type))
+        previous = link.output.id
 
     tensors = [*sources.values(), output]
     # Wider vectors give the CPU independent work, but requantisation is written for one register.
-    is_wide = not any(
-        isinstance(field, ScalarRequantization) for link in links for field in vars(link.form).values()
-    )
+    is_wide = not any(_requantizations(link.form) for link in links)
     nest, buffers = broadcast_nest(program, tensors, program.cpu.lanes * (2 if is_wide else 1))
     cycles = sum(
         FUNCTIONS[link.form.function][1] if isinstance(link.form, FloatMap) else _OTHER_CYCLES
@@ -157,25 +167,6 @@ def lower_chain(program: Program, node: Node, form: Any) -> None:
         parts=nest.parts,
         cycles=(cycles + len(tensors)) * output.size // program.cpu.lanes,
     )
-
-
-def _chain_from(program: Program, first: Node) -> list[Node]:
-    members, output = [first], first.outputs[0]
-    while len(members) < _LONGEST_CHAIN and (node := program.sole_consumer(output)):
-        if type(node.kernel.form) not in _EMITTERS or node.outputs[0].shape != output.shape:
-            break
-        if not all(x.id == output.id or program.is_ready(x) for x in node.inputs if x):
-            break
-        members.append(node)
-        output = node.outputs[0]
-    return members
-
-
-def _plain(form: Any) -> Any:
-    plain = {
-        name: ScalarRequantization.of(x) for name, x in vars(form).items() if isinstance(x, Requantization)
-    }
-    return form.replace(**plain)
 
 
 def chain(f: Function, spec: ChainSpec) -> None:

@@ -7,9 +7,7 @@ from functools import reduce
 from operator import or_, xor
 from typing import NamedTuple
 
-import numpy as np
-
-from tflrun.forms.pointwise import Lookup, QuantizedProduct
+from tflrun.forms.pointwise import Lookup
 from tflrun.native.codegen.emit import Function, Pointer, Value, element_of
 from tflrun.native.codegen.loops import LoopNest, sweep
 from tflrun.native.cpu import Cpu
@@ -28,26 +26,8 @@ class LookupSpec(NamedTuple):
 
 @lowers(Lookup)
 def lower_lookup(program: Program, node: Node, form: Lookup) -> None:
-    x, table, output = operand(node, form.position), form.table(), node.outputs[0]
-    while following := program.sole_consumer(output):
-        known = {x.id: np.arange(256, dtype=np.uint8).view(x.dtype), output.id: table}
-        if (composed := _composed(following, known)) is None:
-            break
-        table, output = composed, following.outputs[0]
-        program.absorb(following)
-    source, target = program.tensor(x), program.tensor(output)
-    add_lookup(program, table, source, target, 1, output.size, output.size)
-
-
-def _composed(node: Node, tables: dict[int, Array]) -> Array | None:
-    """The node's table, if it reads only tensors that have one. So `x * logistic(x)` is a single look-up."""
-    form = node.kernel.form
-    if isinstance(form, Lookup):
-        return form.table()[tables[operand(node, form.position).id].view(np.uint8)]
-    if isinstance(form, QuantizedProduct) and all(x and x.id in tables for x in node.inputs):
-        a, b = (tables[operand(node, side).id].astype(np.int64) - form.zero_points[side] for side in (0, 1))
-        return form.requantization(a * b)
-    return None
+    source, output = program.tensor(operand(node, form.position)), node.outputs[0]
+    add_lookup(program, form.table(), source, program.tensor(output), 1, output.size, output.size)
 
 
 def add_lookup(

@@ -13,7 +13,7 @@ from tflrun.native.lower.linear.hybrid import quantize_row
 from tflrun.native.lower.movement.copying import copy_run
 from tflrun.native.lower.program import Buffer, Program
 from tflrun.native.lower.recurrent.lstm import LstmSpec, blocks, has_own_states, update_cells
-from tflrun.native.lower.recurrent.matvec import GROUPS, PackedMatrix, packed
+from tflrun.native.lower.recurrent.matvec import GROUPS, PackedMatrix, packed_gates
 from tflrun.native.lower.registry import lowers
 from tflrun.prepare.node import Node
 
@@ -33,14 +33,16 @@ def _accepts(node: Node, form: HybridLstm) -> bool:
 def lower_hybrid_lstm(program: Program, node: Node, form: HybridLstm) -> None:
     layer, sides = form.layer, (form.layer.weights, form.layer.recurrent)
     layout = LstmSpec.of(layer, program.cpu.lanes)
-    weights, recurrent = (np.stack([x.value.view(np.int8) for x in side]) for side in sides)
     program.call(
         hybrid_lstm,
         HybridLstmSpec(layout, form.asymmetric),
-        *packed(program, weights),
-        *packed(program, recurrent),
+        *(packed_gates(program, side) for side in sides),
         Buffer.of(np.array([x.scale for side in sides for x in side], np.float32)),
-        Buffer.of(np.stack([bias.value for bias in layer.biases])),
+        program.shared(
+            lambda: Buffer.of(np.stack([x.value for x in layer.biases])),
+            "stacked",
+            *(x.constant for x in layer.biases),
+        ),
         program.tensor(layer.input),
         program.tensor(node.outputs[0]),
         *(program.state(node, state) for state in (layer.output_state, layer.cell_state)),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +17,9 @@ from tflrun.native.lower.movement.copying import copy_run
 from tflrun.native.lower.operands import raw_element
 from tflrun.native.lower.program import Buffer, Program
 from tflrun.native.lower.recurrent.lstm import LstmSpec, blocks, has_own_states
-from tflrun.native.lower.recurrent.matvec import GROUPS, PackedMatrix, packed
+from tflrun.native.lower.recurrent.matvec import GROUPS, PackedMatrix, packed, packed_gates
 from tflrun.native.lower.registry import lowers
+from tflrun.prepare import Array
 from tflrun.prepare.node import Node
 
 
@@ -43,17 +46,12 @@ def _takes_lstm(node: Node, form: IntegerLstm) -> bool:
 def lower_integer_lstm(program: Program, node: Node, form: IntegerLstm) -> None:
     layer, (math, squashes) = form.layer, form.arithmetic()
     layout, h = LstmSpec.of(layer, program.cpu.lanes), layer.output_state
-    weights, recurrent, biases = (
-        np.stack([x.value for x in operands]) for operands in (layer.weights, layer.recurrent, layer.biases)
-    )
-    for squash in {*squashes} - program.memo.keys():
-        program.memo[squash] = Buffer.of(squash(np.arange(1 << 16).astype(np.int16)).astype(np.int16))
     program.call(
         integer_lstm,
         IntegerLstmSpec(layout, math),
-        *packed(program, weights, biases, layer.input.zero_point),
-        *packed(program, recurrent, 0, h.zero_point),
-        *(program.memo[squash] for squash in squashes),
+        packed_gates(program, layer.weights, layer.biases, layer.input.zero_point),
+        packed_gates(program, layer.recurrent, (), h.zero_point),
+        *(program.shared(partial(_tabulated, squash), "int16 table", squash) for squash in squashes),
         program.tensor(layer.input),
         program.tensor(node.outputs[0]),
         *(program.state(node, state) for state in (h, layer.cell_state)),
@@ -61,6 +59,10 @@ def lower_integer_lstm(program: Program, node: Node, form: IntegerLstm) -> None:
         cycles=layout.cycles,
         scratch=2 * (layout.depth + layout.cells + 2),
     )
+
+
+def _tabulated(function: Callable[[Array], Array]) -> Buffer:
+    return Buffer.of(function(np.arange(1 << 16).astype(np.int16)).astype(np.int16))
 
 
 def _look_up(table: Pointer, x: Value) -> Value:
@@ -114,15 +116,20 @@ class SvdfSpec(NamedTuple):
 @lowers(Svdf, accepts=lambda _, form: _fit(form.math.to_state, form.math.to_output))
 def lower_svdf(program: Program, node: Node, form: Svdf) -> None:
     (filters, depth), (batch, units), lanes = form.features.shape, node.outputs[0].shape, program.cpu.lanes
-    features = np.zeros((filters + -filters % (GROUPS * lanes), depth), np.int8)
-    features[:filters] = form.features.value
-    groups = features.reshape(-1, GROUPS, lanes, depth).swapaxes(0, 1).reshape(GROUPS, -1, depth)
+    padded = filters + -filters % (GROUPS * lanes)
+
+    def pack() -> Buffer:
+        features = np.zeros((padded, depth), np.int8)
+        features[:filters] = form.features.value
+        groups = features.reshape(-1, GROUPS, lanes, depth).swapaxes(0, 1).reshape(GROUPS, -1, depth)
+        return packed(groups, lanes, 0, form.input.zero_point)
+
     times = form.times.value.reshape(units, -1)
     bias = (form.bias.value if form.bias else 0) - form.math.state_zero_point * times.sum(1, np.int64)
     program.call(
         svdf,
         SvdfSpec(depth, filters, form.times.shape[1], units, raw_element(form.state), form.math),
-        *packed(program, groups, 0, form.input.zero_point),
+        program.shared(pack, "svdf", form.features.constant, form.input.zero_point),
         program.tensor(form.times),
         Buffer.of(bias.astype(np.int32)),
         program.tensor(form.input),
@@ -130,7 +137,7 @@ def lower_svdf(program: Program, node: Node, form: Svdf) -> None:
         program.state(node, form.state),
         parts=batch,
         cycles=node.kernel.macs // lanes,
-        scratch=4 * len(features) + 2 * (depth + 1),
+        scratch=4 * padded + 2 * (depth + 1),
     )
 
 

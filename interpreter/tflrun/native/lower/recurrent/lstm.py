@@ -48,10 +48,11 @@ def has_own_states(node: Node, form: Lstm) -> bool:
 @lowers(Lstm, accepts=has_own_states)
 def lower_lstm(program: Program, node: Node, form: Lstm) -> None:
     layout = LstmSpec.of(form, 2 * program.cpu.lanes)
+    constants = [x.constant for x in (*form.biases, *form.weights, *form.recurrent)]
     program.call(
         lstm,
         layout,
-        Buffer.of(_packed(form, layout.block)),
+        program.shared(lambda: Buffer.of(_packed(form, layout.block)), "lstm", *constants),
         program.tensor(form.input),
         program.tensor(node.outputs[0]),
         *(program.state(node, state) for state in (form.output_state, form.cell_state)),

@@ -1,0 +1,127 @@
+"""Fills an epilogue's table. Sums are requantised by the cheapest method that is exact for the layer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tflrun.forms.linear import FloatMath, HybridMath, IntegerMath, Math
+from tflrun.native.codegen.instructions import can_round_down
+from tflrun.native.cpu import Cpu
+from tflrun.native.lower.linear.epilogue import HEADER, row_length
+from tflrun.native.lower.linear.packing import Filter, centred, middle_of
+from tflrun.native.lower.program import Buffer, Program, aligned_zeros
+from tflrun.numerics import greatest, least
+from tflrun.numerics.fixed_point import INT32_MAX, multiply
+from tflrun.numerics.requantize import Requantization, round_in_float64
+from tflrun.prepare import Array, Operand
+
+# Up to this shift, every sum that does not saturate the output is exact in float32.
+_MOST_FLOAT_SHIFT = 14
+Extremes = Callable[[Array], tuple[Array, Array]]
+
+
+class EpilogueTable(Buffer):
+    def __init__(
+        self, channels: int, rows: Sequence[Array], header: Sequence[int] = (), method: str = ""
+    ) -> None:
+        length = row_length(channels)
+        table = aligned_zeros(HEADER + length * sum(row.itemsize // 4 for row in rows), np.int32)
+        table[: len(header)] = np.array(header, np.int64)
+        for index, row in enumerate(rows):  # only the last may be of float64
+            table[HEADER + index * length :].view(row.dtype)[:channels] = row
+        super().__init__(table.nbytes, table)
+        self.method = method  # of requantising
+
+
+def shared_table(
+    program: Program, math: Math, channels: int, weights: Filter | None, bias: Operand | None, offset: int
+) -> EpilogueTable:
+    """`offset` is that of the input in its words."""
+
+    def make() -> EpilogueTable:
+        start = np.zeros(1, np.int32) if bias is None else bias.value.ravel()
+        if isinstance(math, IntegerMath):
+            return _integer_table(program.cpu, math, channels, weights, start.astype(np.int64), offset)
+        if isinstance(math, HybridMath) and weights:
+            return EpilogueTable(
+                channels, [start, np.zeros(1, np.int32), math.weight_scale, _sums(weights.array)]
+            )
+        return EpilogueTable(channels, [start])
+
+    key = channels, bias and bias.constant, weights and weights.key
+    if isinstance(math, IntegerMath):
+        zero_points = offset, math.input_zero_point, math.weight_zero_point
+        return program.shared(make, "integer table", *key, *zero_points, *math.requantization)
+    return program.shared(
+        make, "float table", *key, None if isinstance(math, FloatMath) else math.weight_scale
+    )
+
+
+def _sums(weights: Array) -> Array:
+    return np.add.reduce(weights, tuple(range(1, weights.ndim)), np.int32)
+
+
+def _integer_table(
+    cpu: Cpu, math: IntegerMath, channels: int, weights: Filter | None, bias: Array, offset: int
+) -> EpilogueTable:
+    by, start, zero_point_left = math.requantization, bias, math.weight_zero_point
+    if weights:
+        # The words keep the input's zero point, and so does the padding: its share is a constant.
+        sums = _sums(weights.array) - math.weight_zero_point * weights.array[0].size
+        start = bias - (math.input_zero_point + offset) * sums
+        zero_point_left = math.weight_zero_point - middle_of(weights.array)
+
+    def extremes(some: Array) -> tuple[Array, Array]:
+        reach = np.full(len(some), 1 << 31)
+        if weights:
+            zero_points = math.weight_zero_point.take(some, mode="wrap")
+            reach = 255 * _sums(np.abs(centred(weights.array[some], zero_points, "i16"), dtype=np.int16))
+        middle = bias.take(some, mode="wrap")
+        return middle - reach, middle + reach
+
+    method, scaling = _scaling_rows(cpu, by, channels, extremes)
+    zero_point, low, high = (int(x) - 128 * (by.dtype.kind == "u") for x in (by.zero_point, by.low, by.high))
+    # As two int16 or four int8, ready to be broadcast.
+    repeated = zero_point % 2**16 * 0x10001, low % 256 * 0x1010101, high % 256 * 0x1010101
+    rows = [start.astype(np.int32), zero_point_left.astype(np.int32), *scaling]
+    return EpilogueTable(channels, rows, [math.input_zero_point, *repeated], method)
+
+
+def _scaling_rows(cpu: Cpu, by: Requantization, channels: int, extremes: Extremes) -> tuple[str, list[Array]]:
+    """The method and its rows. `extremes` gives the least and the greatest sum of some channels."""
+    if by.rounding is round_in_float64:
+        return "float64", [by.scale]
+    if can_round_down(cpu) and greatest(by.shift) <= 0 and (rows := _floor_rows(by, channels, extremes)):
+        # If negative results are all clipped, it does not matter which way their halves go.
+        return ("floor", rows[:3]) if by.low >= by.zero_point else ("floor_signed", rows)
+    rows = [np.maximum(by.shift, 0), by.multiplier, np.maximum(-by.shift, 0)]
+    return "twice", [row.astype(np.int32) for row in rows]
+
+
+def _floor_rows(by: Requantization, channels: int, extremes: Extremes) -> list[Array] | None:
+    """Rounding twice is `floor(sum * scale + nudge)`, with a nudge that depends on the shift and the sign.
+
+    The scale has 31 bits. Split it into a coarse part, a multiple of 2**-24, and the fine rest, and round
+    both steps of `sum * coarse + (sum * fine + nudge)` down. The inner one is between 0 and 1, so it keeps
+    its multiples of 2**-24; the first product has no smaller bits; so the floor of the whole is unchanged.
+    """
+    step = np.ldexp(1.0, by.shift)
+    scale = by.multiplier * step * 2.0**-31
+    coarse = np.rint(scale * 2.0**24) * 2.0**-24
+    tie = step % 1 / 2  # none where there is no shift
+    rows = np.empty((4, channels), np.float32)
+    rows[0], rows[1], rows[2], rows[3] = coarse, scale - coarse, 0.5 + tie, 0.5 - tie
+    if least(by.shift) < -_MOST_FLOAT_SHIFT:
+        # Training leaves dead channels, with tiny scales. They can stay if their result is constant.
+        dead = (by.shift.repeat(channels // by.shift.size) < -_MOST_FLOAT_SHIFT).nonzero()[0]
+        multiplier, shift = (row.take(dead, mode="wrap") for row in (by.multiplier, by.shift))
+        sums = np.array(extremes(dead))
+        lowest, highest = multiply(sums, multiplier, shift).clip(
+            by.low - by.zero_point, by.high - by.zero_point
+        )
+        if np.abs(sums).max() > INT32_MAX or (lowest != highest).any():
+            return None
+        rows[:2, dead], rows[2:, dead] = 0, lowest
+    return list(rows)
