@@ -3,7 +3,7 @@
 import mmap
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
@@ -49,6 +49,11 @@ def atomic_write(path: FilePath, durable: bool = True) -> Iterator[BinaryIO]:
         if error.errno and (error.filename is None or str(error.filename).endswith(_TEMPORARY_SUFFIX)):
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
+
+
+def write_text(path: FilePath, pieces: Iterable[str]) -> None:
+    with atomic_write(path) as file:
+        file.writelines(piece.encode() for piece in pieces)
 
 
 def _replace(target: str, durable: bool) -> Iterator[BinaryIO]:

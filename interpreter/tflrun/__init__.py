@@ -26,8 +26,8 @@ __all__ = [
 _MODULE_OF = {
     "benchmark": "tools.bench",
     "evaluate": "tools.evaluation.evaluate",
-    "random_inputs": "tools.io.inputs",
-    "read_input": "tools.io.inputs",
+    "random_inputs": "tools.io.inputs.generated",
+    "read_input": "tools.io.inputs.reading",
     "check_model": "tools.checking.check",
     "inspect_model": "tools.inspection.inspect",
     "compare": "tools.comparison.compare",

@@ -14,7 +14,7 @@ from tflrun import evaluate, load_model
 from tflrun.tools.evaluation.datasets import Sample
 from tflrun.tools.evaluation.executors import spread
 from tflrun.tools.evaluation.scoring import Job
-from tflrun.tools.io.inputs.reading import Preparation
+from tflrun.tools.io.inputs.preparation import Preparation
 
 DIGITS = FIXTURES / "digits_test.npz"
 X, Y = (np.load(DIGITS)[key] for key in "xy")

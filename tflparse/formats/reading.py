@@ -35,7 +35,7 @@ def parse(
     if path.lstrip().startswith("{") and not os.path.exists(path):
         raise InputError("a str is taken as a path: pass JSON text as bytes")
     try:
-        file = _model_in_folder(path, limits) if os.path.isdir(path) else path
+        file = _model_in_folder(path) if os.path.isdir(path) else path
         return _parse(read_file(file), file, format, limits)
     except TflError as error:
         raise type(error)(f"{path}: {error}") from None
@@ -47,12 +47,12 @@ def _frozen(source: bytes | bytearray | memoryview) -> memoryview:
     return view.cast("B") if view.readonly and view.c_contiguous and view.nbytes else memoryview(bytes(view))
 
 
-def _model_in_folder(folder: str, limits: Limits) -> str:
+def _model_in_folder(folder: str) -> str:
     from tflparse.formats import foreign
     from tflparse.formats.containers import nnpackage
 
     foreign.refuse_folder(folder)
-    return os.fsdecode(nnpackage.read_model(folder, limits))
+    return os.fsdecode(nnpackage.model_in_folder(folder))
 
 
 def _model_in_zip(data: memoryview, limits: Limits) -> memoryview:
@@ -60,11 +60,10 @@ def _model_in_zip(data: memoryview, limits: Limits) -> memoryview:
     from tflparse.formats.containers import nnpackage
 
     try:
-        model = nnpackage.read_model(bytes(data), limits)
+        model = nnpackage.model_in_zip(bytes(data), limits)
     except ParseError:
         foreign.refuse_known_kind(data)
         raise
-    assert isinstance(model, bytes)  # only a folder gives a path
     if not _binary_format(memoryview(model)):
         foreign.refuse_known_kind(memoryview(model))
         raise ParseError("the model in this zipped nnpackage is not a binary TFLite or Circle file")

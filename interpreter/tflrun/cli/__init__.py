@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Sequence
 
 from tflparse import TflError
-from tflrun.cli.output import printable
+from tflrun.cli.output import printable_lines
 
 COMMANDS = {
     "run": "run a model; the default command",
@@ -64,7 +64,7 @@ def _refuse_unknown_command(arguments: list[str]) -> None:
 
 
 def _say(kind: str, message: object) -> None:
-    print(f"tflrun: {kind}:", "\n".join(map(printable, str(message).split("\n"))), file=sys.stderr)
+    print(f"tflrun: {kind}:", printable_lines(message), file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from tflrun.cli import options
-from tflrun.cli.output import print_json, print_table, printable
+from tflrun.cli.output import print_json, print_table, printable_lines
 from tflrun.tools.checking.check import RUNTIMES, CheckReport, check_model
 
 EXAMPLES = """
@@ -29,7 +29,7 @@ def main(args: argparse.Namespace) -> int:
     else:
         _print_needs(report)
         for problem in report.problems:
-            print("\n".join(map(printable, str(problem).split("\n"))))
+            print(printable_lines(problem))
         print(_conclusion(report))
     return int(not report.ok)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tflparse import InputError
 from tflparse.extras import require
-from tflparse.files import atomic_write
+from tflparse.files import write_text
 from tflrun import Model, load_model
 from tflrun.cli.inputs import add_inputs, read_inputs
 from tflrun.cli.options import add_model, add_runtime, load_options
@@ -110,8 +110,7 @@ def main(args: argparse.Namespace) -> int:
     if args.html:
         names = [os.path.basename(os.path.normpath(path)) for path in paths]
         titles = map("{} ({})".format, names, args.targets) if args.targets else names
-        with atomic_write(args.html) as file:
-            file.write(render_page(comparison, " against ".join(titles)).encode())
+        write_text(args.html, [render_page(comparison, " against ".join(titles))])
     if args.json:
         print_json(comparison)
     else:

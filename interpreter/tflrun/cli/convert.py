@@ -8,7 +8,7 @@ from pathlib import Path
 import tflparse
 from tflparse import ir
 from tflparse.c_array import c_source, identifier
-from tflparse.files import atomic_write
+from tflparse.files import write_text
 from tflparse.formats.schema import MODEL_FORMATS
 from tflrun.cli import options
 from tflrun.cli.output import print_json
@@ -66,9 +66,7 @@ def write(model: ir.Model, args: Namespace) -> None:
     report = {"output": str(path), "format": format}
     if path.suffix.lower() in _C_EXTENSIONS:
         report["array"] = identifier(args.name or path.stem)
-        source = c_source([(args.name or path.stem, tflparse.serialize(model, format=format))])
-        with atomic_write(path) as file:
-            file.writelines(piece.encode() for piece in source)
+        write_text(path, c_source([(args.name or path.stem, tflparse.serialize(model, format=format))]))
     else:
         tflparse.save(model, path, format=format)
     size, operators = path.stat().st_size, sum(len(graph.operators) for graph in model.subgraphs)

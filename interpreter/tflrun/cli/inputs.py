@@ -10,9 +10,9 @@ from tflrun.cli.output import printable
 from tflrun.entry import EntryPoint
 from tflrun.prepare import Array
 from tflrun.tools.io.files import naming
-from tflrun.tools.io.inputs import random_inputs
+from tflrun.tools.io.inputs.generated import random_inputs
 from tflrun.tools.io.inputs.matching import FileArgument, Match, match_files
-from tflrun.tools.io.inputs.reading import LAYOUTS, RESIZES, Preparation, as_input
+from tflrun.tools.io.inputs.preparation import LAYOUTS, RESIZES, Preparation, as_input
 from tflrun.tools.io.ports import Ports
 
 
@@ -75,7 +75,7 @@ def read_files(entry_point: EntryPoint, args: argparse.Namespace) -> tuple[dict[
             note(f"{path} -> {port}: {'; '.join(reading.steps)}")
     if args.random:
         arrays |= random_inputs(entry_point, args.seed, given=arrays)
-    if missing := [port for port in ports.all if port.index not in arrays and not port.is_optional]:
+    if missing := [port for port in ports.required if port.index not in arrays]:
         raise InputError(
             f"no value is given for {', '.join(map(str, missing))}; use --input FILE or --random"
         )

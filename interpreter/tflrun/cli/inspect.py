@@ -7,13 +7,15 @@ import re
 from collections.abc import Iterable
 
 from tflparse import InputError
-from tflparse.files import atomic_write
+from tflparse.files import write_text
 from tflparse.names import TensorKey
 from tflparse.options import default_options, options_type
 from tflrun.cli import options
-from tflrun.cli.output import print_json, print_table, printable
+from tflrun.cli.output import print_json, print_table, printable, printable_lines, shortened
 from tflrun.tools.inspection import wording
-from tflrun.tools.inspection.inspect import Inspection, OperatorSummary, SubgraphSummary, inspect_model
+from tflrun.tools.inspection.inspect import Inspection, inspect_model
+from tflrun.tools.inspection.summary import OperatorSummary, SubgraphSummary
+from tflrun.tools.survey.parts import value_text
 from tflrun.tools.survey.survey import read_model
 
 EXAMPLES = """
@@ -57,9 +59,7 @@ def main(args: argparse.Namespace) -> int:
         shapes[key] = shape
     inspection = inspect_model(model, shapes=shapes, limits=limits)
     if args.html:
-        page = inspection.to_html()
-        with atomic_write(args.html) as file:
-            file.write(page.encode())
+        write_text(args.html, [inspection.to_html()])
     if args.json:
         print_json(inspection)
     else:
@@ -81,7 +81,7 @@ def _print(inspection: Inspection, args: argparse.Namespace) -> None:
     if inspection.problems:
         print("\nproblems (tflrun check looks for more)")
         for problem in inspection.problems:
-            print(" ", "\n  ".join(map(printable, str(problem).split("\n"))))
+            print(printable_lines(problem, indent="  "))
 
 
 def _print_pairs(title: str, rows: Iterable[tuple[str, str]]) -> None:
@@ -109,8 +109,8 @@ def _print_subgraph(subgraph: SubgraphSummary, is_titled: bool, all_tensors: boo
             [
                 role,
                 f"#{each.index}",
-                _clip(each.name),
-                _clip(wording.type_text(each)),
+                shortened(each.name, _WIDEST_CELL),
+                shortened(wording.type_text(each), _WIDEST_CELL),
                 wording.quantization_text(each),
             ]
             for role, each in listed
@@ -133,25 +133,21 @@ def _operator_row(subgraph: SubgraphSummary, operator: OperatorSummary) -> list[
     ]
     defaults = default_options(options_type(operator.name))
     chosen = [
-        f"{name}={wording.value_text(value)}"
+        f"{name}={value_text(value)}"
         for name, value in operator.options.items()
         if name == "padding" or value != defaults.get(name)
     ]
     return [
         operator.index,
-        _clip(operator.name),
+        shortened(operator.name, _WIDEST_CELL),
         _first_few(["-" if index == -1 else f"#{index}" for index in operator.inputs], 4),
         _first_few(outputs, 1),
         f"{operator.parameters:,}" if operator.parameters else "",
         "?" if operator.macs is None else f"{operator.macs:,}" if operator.macs else "",
         wording.size_text(operator.live_bytes),
-        _clip(" ".join(chosen), 2 * _WIDEST_CELL),
+        shortened(" ".join(chosen), 2 * _WIDEST_CELL),
     ]
 
 
 def _first_few(items: list[str], count: int) -> str:
     return " ".join(items[:count]) + f" +{len(items) - count}" * (len(items) > count)
-
-
-def _clip(text: str, most: int = _WIDEST_CELL) -> str:
-    return text if len(text) <= most else f"{text[: most - 3]}..."

@@ -14,6 +14,11 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
+def printable_lines(text: object, indent: str = "") -> str:
+    """A message of ours, which may have several lines."""
+    return "\n".join(indent + printable(line) for line in str(text).split("\n"))
+
+
 def shortened(name: str, width: int = 48) -> str:
     """Converters join the names of all that they fuse, and the first tells most."""
     return name if len(name) <= width else f"{name[: width - 3]}..."

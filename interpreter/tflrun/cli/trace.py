@@ -15,7 +15,7 @@ from tflrun.cli.output import print_json, print_table, printable, shortened
 from tflrun.entry import EntryPoint
 from tflrun.prepare import Array
 from tflrun.tools.io.files import naming
-from tflrun.tools.io.npy import read_npy
+from tflrun.tools.io.npy import read_npy, widened
 from tflrun.tools.io.traces.saving import save_trace
 from tflrun.tracing import Record, Trace
 
@@ -107,9 +107,7 @@ def _read_override(path: str, entry: EntryPoint) -> Array:
 
 def _describe(record: Record, trace: Trace) -> dict[str, Any]:
     value = record.value
-    numbers = value if value.size and value.dtype.kind not in "Oc" else None
-    if numbers is not None and numbers.dtype.type.__module__ != "numpy":
-        numbers = numbers.astype(np.float32)
+    numbers = widened(value) if value.size and value.dtype.kind not in "Oc" else None
     return {
         "subgraph": record.tensor[0],
         "index": record.tensor[1],

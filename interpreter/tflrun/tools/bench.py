@@ -14,7 +14,7 @@ from tflrun.engine.plan import Event
 from tflrun.entry import EntryPoint
 from tflrun.model import Source, load_model
 from tflrun.prepare import Array
-from tflrun.tools.io.inputs import random_inputs
+from tflrun.tools.io.inputs.generated import random_inputs
 
 _FEWEST_RUNS = 5
 _PROFILED_RUNS = 10

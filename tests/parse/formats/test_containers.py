@@ -13,9 +13,16 @@ from tests.support.corpus import FIXTURES
 from tests.support.oracle import rounds
 from tflparse import LimitError, Limits, ParseError, TflError, UnsupportedError, metadata
 from tflparse.formats.containers import nnpackage
+from tflparse.limits import DEFAULT_LIMITS
 
 MODEL = (FIXTURES / "digits_int8.circle").read_bytes()
 MANIFEST = json.dumps({"major-version": "1", "models": ["net.circle"], "model-types": ["circle"]}, indent=1)
+
+
+def read_package(source, limits=DEFAULT_LIMITS):
+    if isinstance(source, bytes):
+        return nnpackage.model_in_zip(source, limits)
+    return nnpackage.model_in_folder(source) if source.is_dir() else read_package(source.read_bytes(), limits)
 
 
 def zipped(files, compression=zipfile.ZIP_DEFLATED):
@@ -81,28 +88,28 @@ def test_a_package_parses_like_its_model(package, encoding):
 )
 def test_bad_manifests(package, manifest, error, message):
     with pytest.raises(error, match=message):
-        nnpackage.read_model(package(manifest))
+        read_package(package(manifest))
 
 
 def test_links_cannot_leave_the_package(tmp_path):
     write_folder(tmp_path, {"package/metadata/MANIFEST": MANIFEST, "elsewhere.circle": MODEL})
     (tmp_path / "package/net.circle").symlink_to(tmp_path / "elsewhere.circle")
     with pytest.raises(ParseError, match="outside"):
-        nnpackage.read_model(tmp_path / "package")
+        read_package(tmp_path / "package")
 
 
 def test_what_is_no_package(tmp_path):
     for source in (tmp_path, zipped({"a.txt": "a"})):
         with pytest.raises(ParseError, match="metadata/MANIFEST"):
-            nnpackage.read_model(source)
+            read_package(source)
 
 
 def test_zip_bombs_are_refused():
     files = {"metadata/MANIFEST": MANIFEST, "net.circle": bytes(1 << 20)}
     with pytest.raises(LimitError, match="expanded_bytes"):
-        nnpackage.read_model(zipped(files), Limits(expanded_bytes=1 << 16))
+        read_package(zipped(files), Limits(expanded_bytes=1 << 16))
     with pytest.raises(UnsupportedError, match="stored or deflated"):
-        nnpackage.read_model(zipped(files, zipfile.ZIP_BZIP2))
+        read_package(zipped(files, zipfile.ZIP_BZIP2))
 
 
 def test_a_damaged_zip_gives_the_model_or_an_error():
@@ -110,7 +117,7 @@ def test_a_damaged_zip_gives_the_model_or_an_error():
     for rng in rounds("zip"):
         for _ in range(200):
             try:
-                model = nnpackage.read_model(damaged(rng, intact))
+                model = read_package(damaged(rng, intact))
             except TflError:
                 continue
             assert model == b"model" * 9

@@ -9,20 +9,14 @@ from pathlib import Path, PureWindowsPath
 
 from tflparse.errors import ParseError, UnsupportedError
 from tflparse.formats.containers.archive import Archive
-from tflparse.limits import DEFAULT_LIMITS, Limits
+from tflparse.limits import Limits
 
 _MANIFEST = "metadata/MANIFEST"
 _MANIFEST_BYTES = 1 << 20
 
 
-def read_model(source: str | os.PathLike[str] | bytes, limits: Limits = DEFAULT_LIMITS) -> bytes | Path:
-    """The one model of a package: its path if the package is a folder, its bytes if it is a zip."""
-    if isinstance(source, str | os.PathLike):
-        return _from_folder(Path(source)) if os.path.isdir(source) else _from_zip(source, limits)
-    return _from_zip(bytes(source), limits)
-
-
-def _from_folder(folder: Path) -> Path:
+def model_in_folder(path: str) -> Path:
+    folder = Path(path)
     try:
         with _file_inside(folder, _MANIFEST).open("rb") as file:
             manifest = file.read(_MANIFEST_BYTES + 1)
@@ -40,7 +34,7 @@ def _file_inside(folder: Path, name: str) -> Path:
     return path
 
 
-def _from_zip(source: str | os.PathLike[str] | bytes, limits: Limits) -> bytes:
+def model_in_zip(source: bytes, limits: Limits) -> bytes:
     archive = Archive(source, "the nnpackage")
     # The package may be the archive's top level, or a folder that was zipped. Windows tools write "\".
     names = {posixpath.normpath(name.replace("\\", "/")): name for name in archive.sizes}

@@ -18,7 +18,7 @@ from tflrun.tools.checking.structure import (
     shape_problems,
     structure_problems,
 )
-from tflrun.tools.inspection.inspect import read_extras
+from tflrun.tools.survey.extras import read_extras
 from tflrun.tools.survey.parts import OperatorView, Problem, problem
 from tflrun.tools.survey.survey import Survey, read_model, survey
 

@@ -10,8 +10,15 @@ import numpy as np
 
 from tflparse.dtypes import integer_range
 from tflrun.tools.checking.structure import first_uses
-from tflrun.tools.inspection.wording import value_text
-from tflrun.tools.survey.parts import CHANNEL_AXIS, OperatorView, Problem, TensorView, by_name, problem
+from tflrun.tools.survey.parts import (
+    CHANNEL_AXIS,
+    OperatorView,
+    Problem,
+    TensorView,
+    by_name,
+    problem,
+    value_text,
+)
 from tflrun.tools.survey.survey import Survey, SurveyedGraph
 
 Flaw = tuple[str, str, TensorView]  # severity, message, tensor

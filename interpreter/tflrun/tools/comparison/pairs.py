@@ -56,9 +56,7 @@ def _isolate(reference: Runner, feed: Feed, pairs: list[Pair]) -> dict[TensorId,
     earlier: dict[TensorId, Record] = {}
     for got, want, *_ in pairs:
         if got.operator in CONVERSIONS and want.tensor in earlier:
-            isolated[got.tensor] = earlier[
-                want.tensor
-            ]  # a conversion that was added should keep what it read
+            isolated[got.tensor] = earlier[want.tensor]  # an added conversion should keep what it read
         elif want.tensor in computed and computed[want.tensor].value.size == got.value.size:
             isolated[got.tensor] = computed[want.tensor]
         earlier[want.tensor] = got

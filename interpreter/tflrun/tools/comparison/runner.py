@@ -13,7 +13,7 @@ from tflrun.model import Model
 from tflrun.prepare import Array
 from tflrun.tensors import TensorInfo
 from tflrun.tools.differences import nearest_values, real_values
-from tflrun.tools.io.inputs.reading import shaped
+from tflrun.tools.io.inputs.preparation import shaped
 from tflrun.tools.io.ports import Ports
 from tflrun.tools.io.traces.dumps import Dump
 from tflrun.tracing import Trace

@@ -88,7 +88,7 @@ def _plain(name: str) -> str:
 
 
 def open_dataset(data: Data | Mapping[Any, Data], truth: Any, inputs: Ports, classes: Classes) -> Dataset:
-    needed = [port for port in inputs.all if not port.is_optional]
+    needed = inputs.required
     if not needed:
         raise InputError("the model has no input to feed")
     if isinstance(data, str | os.PathLike) and os.path.isdir(data):

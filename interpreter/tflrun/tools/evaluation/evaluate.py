@@ -14,7 +14,7 @@ from tflrun.tools.evaluation.datasets import Classes, Data, open_dataset
 from tflrun.tools.evaluation.executors import predictions as predict
 from tflrun.tools.evaluation.results import Evaluation, prediction_writer
 from tflrun.tools.evaluation.scoring import Classifier, Job
-from tflrun.tools.io.inputs.reading import Preparation
+from tflrun.tools.io.inputs.preparation import Preparation
 from tflrun.tools.io.labels import labels_for
 
 

@@ -15,7 +15,8 @@ from tflrun.model import Model
 from tflrun.prepare import Array
 from tflrun.tools.evaluation.datasets import Sample
 from tflrun.tools.io.inputs.picture import normalized
-from tflrun.tools.io.inputs.reading import Preparation, Reading, as_input, read_value
+from tflrun.tools.io.inputs.preparation import Preparation, Reading, as_input
+from tflrun.tools.io.inputs.reading import read_value
 from tflrun.tools.io.labels import best_classes, class_count
 from tflrun.tools.io.ports import Port, Ports
 
@@ -47,14 +48,13 @@ class Classifier:
         self._model = model
         self._entry = model.entry(signature)
         self.inputs, self.outputs = Ports(self._entry, "input"), Ports(self._entry, "output")
-        self.fed = [port for port in self.inputs.all if not port.is_optional]
+        self.fed = self.inputs.required
         if not self.outputs.all:
             raise InputError("the model has no outputs")
         self.port = self.outputs.all[0] if output is None else self.outputs.find(output)
         shape, tensor = self._entry.outputs[self.port.position].shape, self.port.tensor
         self._width = class_count(shape) or 0
-        is_plain_integer = tensor.dtype.kind in "iu" and not tensor.quantization
-        if not self._width or tensor.dtype.kind in "Oc" or (self._width == 1 and is_plain_integer):
+        if not self._width or tensor.dtype.kind in "Oc" or (self._width == 1 and self.port.is_plain_integer):
             raise InputError(f"{self.port} is not a row of class scores; see --scores")
         self.classes = max(self._width, 2)
 

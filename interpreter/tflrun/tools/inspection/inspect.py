@@ -5,93 +5,32 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from tflparse import InputError, Limits, TflError, ir, metadata
+from tflparse import InputError, Limits, ir, metadata
 from tflparse.limits import DEFAULT_LIMITS
 from tflparse.names import TensorId, TensorKey, TensorNames, UnknownTensor
 from tflrun.engine.liveness import live_bytes
 from tflrun.model import Model, Source
 from tflrun.prepare import Shape
-from tflrun.tools.survey.parts import OperatorView, Problem, TensorView, problem
+from tflrun.tools.inspection.page import render
+from tflrun.tools.inspection.summary import (
+    Memory,
+    ModelSummary,
+    OperatorSummary,
+    SubgraphSummary,
+    TensorSummary,
+)
+from tflrun.tools.survey.extras import read_extras
+from tflrun.tools.survey.parts import OperatorView, TensorView
 from tflrun.tools.survey.survey import SurveyedGraph, read_model, survey
 
-_LEFT_OUT = (
-    "weights and what is computed from them alone, variables, kernels' scratch space, alignment and "
-    "fragmentation, called subgraphs, and any saving from working in place"
-)
 
-
-class TensorSummary(NamedTuple):
-    index: int  # type: ignore[assignment]
-    name: str
-    type: str
-    shape: Shape | None  # inferred, or else declared; None if neither says
-    shape_signature: Shape | None  # as declared, with -1 for each dynamic size
-    kind: str  # "input", "constant", "folded" (computed from constants), "variable", "computed" or "empty"
-    bytes: int | None  # of a constant, as stored
-    quantization: dict[str, Any] | None  # scale, zero_point, axis, and any details
-    sparse: bool
-
-
-class OperatorSummary(NamedTuple):
-    index: int  # type: ignore[assignment]
-    name: str
-    version: int
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-    output_shapes: list[Shape | None]
-    options: dict[str, Any]
-    parameters: int
-    macs: int | None  # None if the operator could not be prepared
-    live_bytes: int  # of the activations that exist while it runs
-
-
-class Memory(NamedTuple):
-    peak_bytes: int
-    operator: int | None  # where the peak is
-    unknown_tensors: int  # activations that are not counted, since only a run gives their size
-    variable_bytes: int
-    leaves_out: str = _LEFT_OUT
-
-
-class SubgraphSummary(NamedTuple):
-    index: int  # type: ignore[assignment]
-    name: str
-    inputs: list[TensorSummary]
-    outputs: list[TensorSummary]
-    operators: list[OperatorSummary]
-    tensors: list[TensorSummary]
-    parameters: int
-    macs: int
-    memory: Memory
-
-
-class Inspection(NamedTuple):
-    """`inputs`, `outputs` and `peak_activation_bytes` are subgraph 0's. Totals count each subgraph once."""
-
-    name: str
-    format: str
-    version: int
-    description: str
-    file_bytes: int
-    parameters: int
-    macs: int
-    peak_activation_bytes: int
-    inputs: list[TensorSummary]
-    outputs: list[TensorSummary]
-    signatures: list[dict[str, Any]]  # key, subgraph, and the inputs' and outputs' tensors by name
-    subgraphs: list[SubgraphSummary]
-    min_runtime_version: str | None
-    metadata_entries: dict[str, int]  # sizes by name
-    metadata: dict[str, Any] | None  # TFLITE_METADATA
-    packed_files: dict[str, int]  # sizes by name
-    problems: list[Problem]  # what kept shapes from being inferred, or metadata from being read
+class Inspection(ModelSummary):
+    __slots__ = ()
 
     def to_html(self) -> str:
         """One self-contained page that draws the graph. It needs the `html` extra."""
-        from tflrun.tools.inspection.page import render
-
         return render(self)
 
 
@@ -134,22 +73,6 @@ def inspect_model(
         packed_files=files,
         problems=found.problems + damage,
     )
-
-
-def read_extras(
-    model: ir.Model, limits: Limits
-) -> tuple[dict[str, Any] | None, dict[str, int], list[Problem]]:
-    """The metadata, the packed files' sizes, and what is damaged in them. A model runs without either."""
-    described, files, damage = None, {}, []
-    try:
-        described = metadata.read_metadata(model, limits)
-    except TflError as error:
-        damage.append(problem("warning", "structure", str(error)))
-    try:
-        files = metadata.packed_files(model)
-    except TflError as error:
-        damage.append(problem("warning", "structure", str(error)))
-    return described, files, damage
 
 
 def _input(model: ir.Model, key: TensorKey) -> TensorId:

@@ -9,11 +9,12 @@ from tflparse import ir
 from tflparse.extras import require
 from tflrun.engine.graph import execution_order
 from tflrun.tools.inspection import wording
-from tflrun.tools.inspection.inspect import Inspection, OperatorSummary, SubgraphSummary
 from tflrun.tools.inspection.layout import place
+from tflrun.tools.inspection.summary import ModelSummary, OperatorSummary, SubgraphSummary
+from tflrun.tools.survey.parts import value_text
 
 
-def render(inspection: Inspection) -> str:
+def render(inspection: ModelSummary) -> str:
     jinja2 = require("jinja2", extra="html")
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
     faults: dict[tuple[int | None, int | None], list[str]] = {}
@@ -52,7 +53,7 @@ def _graph(
                 "inputs": existing(operator.inputs),
                 "outputs": existing(operator.outputs),
                 "facts": facts,
-                "options": [(name, wording.value_text(value)) for name, value in operator.options.items()],
+                "options": [(name, value_text(value)) for name, value in operator.options.items()],
                 "problems": faults.get((subgraph.index, operator.index), []),
             }
         )

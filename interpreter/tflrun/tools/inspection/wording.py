@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from tflparse.formats.fields import FORMAT_TITLES
 from tflrun.prepare import Shape
-from tflrun.tools.inspection.inspect import Inspection, Memory, TensorSummary
+from tflrun.tools.inspection.summary import Memory, ModelSummary, TensorSummary
+from tflrun.tools.survey.parts import value_text
 
 
 def size_text(count: int | None) -> str:
@@ -22,16 +21,6 @@ def size_text(count: int | None) -> str:
 
 def shape_text(shape: Shape | None) -> str:
     return "?" if shape is None else f"[{','.join(map(str, shape))}]"
-
-
-def value_text(value: Any) -> str:
-    """Floats in a model are float32, so they take no more digits than that has."""
-    if isinstance(value, float):
-        with np.errstate(over="ignore"):
-            return str(np.float32(value))
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(value_text, value))}]"
-    return str(value)
 
 
 def type_text(tensor: TensorSummary) -> str:
@@ -64,7 +53,7 @@ def memory_text(memory: Memory) -> str:
     return text + (f"; variables take {size_text(memory.variable_bytes)}" if memory.variable_bytes else "")
 
 
-def overview(inspection: Inspection) -> Iterator[tuple[str, str]]:
+def overview(inspection: ModelSummary) -> Iterator[tuple[str, str]]:
     yield "format", f"{FORMAT_TITLES[inspection.format]}, version {inspection.version}"
     if inspection.file_bytes:
         yield "size", size_text(inspection.file_bytes)
@@ -84,7 +73,7 @@ def overview(inspection: Inspection) -> Iterator[tuple[str, str]]:
         yield "that leaves out", subgraph.memory.leaves_out
 
 
-def extras(inspection: Inspection) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+def extras(inspection: ModelSummary) -> Iterator[tuple[str, list[tuple[str, str]]]]:
     """Titled lists of what the model carries beside its graphs."""
     for signature in inspection.signatures:
         rows = [

@@ -63,17 +63,13 @@ def read_header(file: IO[bytes]) -> Header:
     return Header(tuple(map(int, shape)), is_fortran, dtype, stream.tell())
 
 
-def require_whole(header: Header, file_bytes: int) -> None:
-    if (present := file_bytes - header.length) < header.data_bytes:
-        raise InputError(
-            f"the file is truncated: {header} needs {header.data_bytes:,} bytes, and it has {present:,}"
-        )
-
-
 def view(data: bytes | memoryview) -> Array:
     """The array in a .npy file's bytes, laid out as it is stored."""
     header = read_header(io.BytesIO(data[:_MAX_HEADER_BYTES]))
-    require_whole(header, len(data))
+    if (present := len(data) - header.length) < header.data_bytes:
+        raise InputError(
+            f"the file is truncated: {header} needs {header.data_bytes:,} bytes, and it has {present:,}"
+        )
     values = np.frombuffer(data, header.dtype, math.prod(header.shape), header.length)
     return values.reshape(header.shape, order="F" if header.is_fortran else "C")
 
@@ -92,12 +88,13 @@ def read_npy(data: bytes | memoryview, limits: Limits) -> Array:
     return native(array)
 
 
+def widened(array: Array) -> Array:
+    """As float32, if it has one of the float types that NumPy itself lacks."""
+    return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)
+
+
 def npy_bytes(array: Array) -> memoryview:
     """Strings and the types that NumPy lacks are saved in a form that loads without pickle or plug-ins."""
-    if array.dtype == object:
-        array = array.astype(bytes)
-    elif array.dtype.type.__module__ != "numpy":
-        array = array.astype(np.float32)
     file = io.BytesIO()
-    np.save(file, array, allow_pickle=False)
+    np.save(file, array.astype(bytes) if array.dtype == object else widened(array), allow_pickle=False)
     return file.getbuffer()

@@ -22,6 +22,7 @@ class Port:
         self.model, self.limits = ports.model, ports.limits
         aliases = (name for name, index in ports.aliases.items() if index == self.index)
         self.name = next(aliases, self.tensor.tensor.name)
+        self.is_optional = self.tensor.is_constant or self.tensor.is_variable
 
     def __str__(self) -> str:
         return (
@@ -29,8 +30,8 @@ class Port:
         )
 
     @property
-    def is_optional(self) -> bool:
-        return self.tensor.is_constant or self.tensor.is_variable
+    def is_plain_integer(self) -> bool:
+        return self.tensor.dtype.kind in "iu" and not self.tensor.quantization
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -59,6 +60,7 @@ class Ports:
         self._subgraph = entry.signature.subgraph
         self._names = TensorNames(entry.names.by_id, self._subgraph, self.aliases)
         self.all = [Port(self, position) for position in range(len(self.tensors))]
+        self.required = [port for port in self.all if not port.is_optional]
 
     def find(self, key: TensorKey) -> Port:
         _, index = self._names.resolve(key, [(self._subgraph, port.index) for port in self.all])

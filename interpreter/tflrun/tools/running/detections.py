@@ -14,7 +14,7 @@ from tflparse.files import atomic_write, read_file
 from tflrun.engine.feeds import dequantized
 from tflrun.prepare import Array
 from tflrun.tools.io.inputs import picture
-from tflrun.tools.io.inputs.reading import Preparation
+from tflrun.tools.io.inputs.preparation import Preparation
 from tflrun.tools.io.labels import labels_for
 from tflrun.tools.io.ports import Port
 

@@ -12,7 +12,7 @@ from tflrun.prepare import Array
 from tflrun.tools.differences import Difference, measure, real_values
 from tflrun.tools.io.files import naming
 from tflrun.tools.io.inputs.matching import FileArgument, match_files
-from tflrun.tools.io.inputs.reading import Preparation
+from tflrun.tools.io.inputs.preparation import Preparation
 from tflrun.tools.io.ports import Port, Ports
 
 _FLOAT_TOLERANCES = 1e-5, 1e-4  # absolute, relative
@@ -35,9 +35,7 @@ def check_outputs(
 ) -> dict[int, Verdict]:
     """A verdict for each output that the files have values for, by its position."""
     for port, array in zip(ports.all, arrays, strict=True):
-        port.shape = (
-            array.shape
-        )  # a table or raw file takes its shape from here, and the declared one is a hint
+        port.shape = array.shape  # for a table or a raw file: the declared shape is only a hint
     verdicts = {}
     for port, path, reading in match_files(sources, ports, Preparation()):
         with naming(f"{path}, for {port}"):

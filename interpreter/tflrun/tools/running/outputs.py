@@ -12,7 +12,7 @@ import numpy as np
 from tflparse import InputError
 from tflparse.files import atomic_write
 from tflrun.prepare import Array
-from tflrun.tools.io.npy import npy_bytes
+from tflrun.tools.io.npy import npy_bytes, widened
 from tflrun.tools.io.ports import Port
 
 _SHOWN_WHOLE = 64
@@ -23,9 +23,7 @@ _UNSAFE_KEY = r"^$|^/|^.:|^#|(^|/)\.\.(/|$)|\\|.{1000}"
 
 def summarize(array: Array) -> list[str]:
     """Lines that show a small array whole, and the ends and statistics of a large one."""
-    if array.dtype.type.__module__ != "numpy":
-        array = array.astype(np.float32)
-    flat = array.reshape(-1)
+    flat = widened(array).reshape(-1)
     if flat.size > _SHOWN_WHOLE:
         ends = _row(flat[:_SHOWN_AT_EACH_END]), _row(flat[-_SHOWN_AT_EACH_END:])
         lines = ["[{} ... {}]".format(*ends)]

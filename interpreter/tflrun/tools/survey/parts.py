@@ -1,9 +1,11 @@
-"""Tensors and operators as a review sees them, whatever is wrong with them, and what it finds."""
+"""Tensors and operators as a survey sees them, whatever is wrong with them, and what it finds."""
 
 from __future__ import annotations
 
 import math
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tflparse import TflError, ir
 from tflparse.dtypes import byte_size
@@ -129,6 +131,16 @@ class OperatorView(NamedTuple):
         return self.main, weights, self.input(3 if self.name == "TRANSPOSE_CONV" else 2), self.output
 
 
+def value_text(value: Any) -> str:
+    """Floats in a model are float32, so they take no more digits than that has."""
+    if isinstance(value, float):
+        with np.errstate(over="ignore"):
+            return str(np.float32(value))
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(value_text, value))}]"
+    return str(value)
+
+
 def by_name(groups: dict[str, Any]) -> dict[str, Any]:
     """A table whose keys list several operators, with one key for each."""
     return {name: entry for names, entry in groups.items() for name in names.split()}
@@ -146,10 +158,8 @@ _MAIN_INPUT = by_name(
 )
 _DATA_INPUTS = by_name(
     {
-        f"ADD SUB MUL DIV POW MAXIMUM MINIMUM PRELU BATCH_MATMUL LOGICAL_AND LOGICAL_OR {COMPARISONS}": (
-            0,
-            1,
-        ),
+        "ADD SUB MUL DIV POW MAXIMUM MINIMUM PRELU BATCH_MATMUL LOGICAL_AND LOGICAL_OR": (0, 1),
+        COMPARISONS: (0, 1),
         "SELECT SELECT_V2": (1, 2),
         "PADV2 LSH_PROJECTION": (0, 2),
     }

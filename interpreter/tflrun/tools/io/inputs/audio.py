@@ -10,7 +10,7 @@ import numpy as np
 from tflparse import InputError
 from tflparse.limits import enforce
 from tflrun.prepare import Array
-from tflrun.tools.io.inputs.reading import Preparation, Reading, as_input, shaped
+from tflrun.tools.io.inputs.preparation import Preparation, Reading, as_input, shaped
 from tflrun.tools.io.ports import Port
 
 _UNKNOWN_LENGTH = 0x7FFF_0000  # about what a recorder that writes to a pipe declares, or more
@@ -75,7 +75,7 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
     if 0 < sizes[0] != values.size:
         steps.append(f"{'cut' if sizes[0] < values.size else 'padded'} to {sizes[0] // channels:,} samples")
         values = np.pad(values[: sizes[0]], (0, max(sizes[0] - values.size, 0)))
-    if port.tensor.dtype.kind in "iu" and not port.tensor.quantization:
+    if port.is_plain_integer:
         steps.append("as 16-bit integers")
         values = np.rint(values * 2**15).clip(-(2**15), 2**15 - 1).astype(np.int16)
     else:

@@ -29,8 +29,8 @@ def random_inputs(entry_point: EntryPoint, seed: int = 0, *, given: Container[in
         port: tuple(
             max(size, int(opened < 0)) for size, opened in zip(port.tensor.shape, port.shape, strict=True)
         )
-        for port in ports.all
-        if not port.is_optional and port.index not in given
+        for port in ports.required
+        if port.index not in given
     }
     sizes = [math.prod(shape) * port.tensor.dtype.itemsize for port, shape in shapes.items()]
     enforce("tensor_bytes", max(sizes, default=0), ports.limits.tensor_bytes, "bytes for a random input")

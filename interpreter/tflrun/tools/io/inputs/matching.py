@@ -10,7 +10,8 @@ from tflparse import InputError
 from tflparse.files import read_file
 from tflparse.names import UnknownTensor
 from tflrun.tools.io.files import naming
-from tflrun.tools.io.inputs.reading import Preparation, Reading, kind_of, read_value
+from tflrun.tools.io.inputs.preparation import Preparation, Reading
+from tflrun.tools.io.inputs.reading import kind_of, read_value
 from tflrun.tools.io.ports import Port, Ports
 
 

@@ -13,19 +13,13 @@ from tflparse import InputError, LimitError, Limits
 from tflparse.extras import require
 from tflparse.limits import enforce
 from tflrun.prepare import Array
-from tflrun.tools.io.inputs.reading import LAYOUTS, RESIZES, Preparation, Reading, as_input
+from tflrun.tools.io.inputs.preparation import LAYOUTS, RESIZES, Preparation, Reading, as_input
 from tflrun.tools.io.ports import Port
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")  # none that starts another program
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_DAMAGE = (
-    OSError,
-    SyntaxError,
-    ValueError,
-    TypeError,
-    EOFError,
-    struct.error,
-)  # as Pillow's decoders raise it
+# What Pillow's decoders raise for a damaged file.
+_DAMAGE = (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error)
 _SCALE_OF_16_BITS = 257
 
 
@@ -169,13 +163,12 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
 def normalized(pixels: Array, port: Port, how: Preparation) -> Reading:
     """Values from 0 to 255, channels last, in the input's type."""
     tensor, stated = port.tensor, port.processing("NormalizationOptions")
-    is_plain_integer = tensor.dtype.kind in "iu" and not tensor.quantization
     if how.normalizes:
-        if is_plain_integer:
+        if port.is_plain_integer:
             raise InputError(f"{port} takes plain integers, so a mean and std cannot apply")
         mean, std = 0 if how.mean is None else how.mean, 1 if how.std is None else how.std
         source = "as asked"
-    elif is_plain_integer or tensor.type == "UINT8" or (tensor.type == "INT8" and not stated):
+    elif port.is_plain_integer or tensor.type == "UINT8" or (tensor.type == "INT8" and not stated):
         # By convention such an input's own scale does the normalising.
         offset = 128 if tensor.type == "INT8" else 0
         whole = np.rint(pixels.astype(np.float32)).astype(np.int16) - offset

@@ -8,7 +8,7 @@ import numpy as np
 
 from tflparse import InputError
 from tflrun.tools.io.files import refuse_other_kind
-from tflrun.tools.io.inputs.reading import Preparation, Reading, shaped
+from tflrun.tools.io.inputs.preparation import Preparation, Reading, shaped
 from tflrun.tools.io.ports import Port
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from tflparse import InputError
 from tflrun.prepare import Array
 from tflrun.tools.io.files import decode
-from tflrun.tools.io.inputs.reading import Preparation, Reading, shaped
+from tflrun.tools.io.inputs.preparation import Preparation, Reading, shaped
 from tflrun.tools.io.ports import Port
 
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)|true|false", re.I | re.A)

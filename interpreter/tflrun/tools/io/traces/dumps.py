@@ -13,8 +13,7 @@ from tflparse.names import TensorId, TensorNames, UnknownTensor
 from tflrun.entry import EntryPoint
 from tflrun.prepare import Array, Shape
 from tflrun.tools.io.files import naming
-from tflrun.tools.io.traces.loading import read_trace
-from tflrun.tools.io.traces.stores import ArrayStore
+from tflrun.tools.io.traces.loading import ArrayStore
 from tflrun.tracing import Trace
 
 Dump = dict[TensorId, list[Array]]  # each tensor's values in order; flat where the files give no shape
@@ -46,13 +45,12 @@ def read_dump(path: FilePath, entry: EntryPoint) -> Dump:
     names = entry.names
     with naming(path):
         store = ArrayStore(path, entry.limits)
-        if manifest := store.manifest():
-            return dump_of(read_trace(store, manifest))
+        if (trace := store.trace()) is not None:
+            return dump_of(trace)
         files: dict[tuple[TensorId, float], str] = {}
         for name in store.names:
-            if (place := _place(name, names, by_name=not store.suffix)) and files.setdefault(
-                place, name
-            ) != name:
+            place = _place(name, names, by_name=not store.suffix)
+            if place and files.setdefault(place, name) != name:
                 raise InputError(f"{files[place]} and {name} are both tensor {names.label(place[0])}")
         if not files:
             raise InputError("it has no manifest, and nothing named by a tensor's index, as 12.bin would be")

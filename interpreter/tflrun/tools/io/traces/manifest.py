@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable
+from types import NoneType
+from typing import Any
 
 import numpy as np
 
 from tflparse import InputError
+from tflparse.dtypes import type_name
+from tflparse.names import TensorId, TensorNames
 from tflrun.engine.costs import MAX_RANK
+from tflrun.prepare import Array, Shape
 from tflrun.prepare.operand import Quantization
+from tflrun.tracing import Record, Trace
 
 FOLDER_NAME = "manifest.json"
 NPZ_KEY = "manifest"
@@ -21,59 +27,42 @@ _VERSION = 1
 _STEM = re.compile(r"[0-9]+(_[0-9]+)?(\.[0-9]+)?(\.[a-z]+)?")
 
 
-class StoredArray(NamedTuple):
-    """An array in `STEM.bin`, or under the key `STEM`."""
-
-    stem: str
-    type: str
-    shape: tuple[int, ...]
-
-    def to_json(self, suffix: str) -> dict[str, Any]:
-        return {"file": self.stem + suffix, "type": self.type.lower(), "shape": self.shape}
+# Gives the array in a file, from the file's name and the array's type and shape.
+ArrayReader = Callable[[str, str, Shape], Array]
 
 
-class ManifestEntry(NamedTuple):
-    subgraph: int
-    index: int  # type: ignore[assignment]
-    name: str
-    origin: str
-    operator: str | None
-    operator_index: int | None
-    quantization: Quantization | None
-    array: StoredArray
-    internals: Mapping[str, StoredArray]
+def encode_manifest(trace: Trace, suffix: str) -> tuple[bytes, dict[str, Array]]:
+    """JSON with a line for each value, and the arrays that it lists: each goes in the file `key + suffix`."""
+    arrays: dict[str, Array] = {}
 
-    def to_json(self, suffix: str) -> dict[str, Any]:
-        fields = self._asdict()
-        fields |= fields.pop("array").to_json(suffix)
-        fields["internals"] = {name: stored.to_json(suffix) for name, stored in self.internals.items()}
-        if self.quantization:
-            scale, zero_point, axis = self.quantization
-            fields["quantization"] = {
-                "scale": scale.tolist(),
-                "zero_point": zero_point.tolist(),
-                "axis": axis,
-            }
-        return fields
+    def listed(stem: str, array: Array) -> dict[str, Any]:
+        arrays[stem] = array
+        type = "STRING" if array.dtype == object else type_name(array.dtype)
+        return {"file": stem + suffix, "type": type.lower(), "shape": array.shape}
 
-
-class Manifest(NamedTuple):
-    subgraph: int  # the one that was called
-    aliases: Mapping[str, int]  # the signature's names for its tensors
-    entries: list[ManifestEntry]
-
-    def arrays(self) -> Iterator[StoredArray]:
-        for entry in self.entries:
-            yield from (entry.array, *entry.internals.values())
-
-    def encode(self, suffix: str) -> bytes:
-        """JSON, with a line for each tensor."""
-        head = {"format": _FORMAT, "version": _VERSION, "subgraph": self.subgraph, "aliases": self.aliases}
-        lines = ",\n".join(json.dumps(entry.to_json(suffix)) for entry in self.entries)
-        return f'{json.dumps(head)[:-1]}, "tensors": [\n{lines}\n]}}\n'.encode()
+    entry = trace.names.entry
+    records = [record for record in trace.records if record.is_data]
+    totals = Counter(record.tensor for record in records)
+    seen: Counter[TensorId] = Counter()
+    lines = []
+    for record in records:
+        subgraph, index = record.tensor
+        stem = f"{index}" if subgraph == entry else f"{subgraph}_{index}"
+        if seen[record.tensor] < totals[record.tensor] - 1:
+            stem += f".{seen[record.tensor]}"
+        seen[record.tensor] += 1
+        value = listed(stem, record.value)
+        item: dict[str, Any] = {"subgraph": subgraph, "index": index}
+        item |= {name: getattr(record, name) for name in ("name", "origin", "operator", "operator_index")}
+        item["quantization"] = record.quantization and record.quantization._asdict()
+        item["internals"] = {name: listed(f"{stem}.{name}", x) for name, x in record.internals.items()}
+        lines.append(json.dumps(item | value, default=np.ndarray.tolist))
+    head = {"format": _FORMAT, "version": _VERSION, "subgraph": entry, "aliases": dict(trace.names.aliases)}
+    tensors = ",\n".join(lines)
+    return f'{json.dumps(head)[:-1]}, "tensors": [\n{tensors}\n]}}\n'.encode(), arrays
 
 
-def decode_manifest(data: bytes, suffix: str) -> Manifest:
+def decode_manifest(data: bytes, suffix: str, read: ArrayReader) -> Trace:
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -82,12 +71,11 @@ def decode_manifest(data: bytes, suffix: str) -> Manifest:
         raise InputError(f'the manifest is not a trace\'s: it lacks "format": "{_FORMAT}"')
     if (version := _field(document, "version", int)) != _VERSION:
         raise InputError(f"the trace has version {version}, and this tflrun reads only version {_VERSION}")
-    aliases = _field(document, "aliases", dict)
-    return Manifest(
-        _field(document, "subgraph", int),
-        {name: _field(aliases, name, int) for name in aliases},
-        [_entry(item, suffix) for item in _field(document, "tensors", list)],
-    )
+    entry, named = _field(document, "subgraph", int), _field(document, "aliases", dict)
+    records = [_record(item, suffix, read) for item in _field(document, "tensors", list)]
+    known = {record.tensor: record.name for record in records}  # without the model, there are no others
+    aliases = {name: named[name] for name in named if (entry, _field(named, name, int)) in known}
+    return Trace(TensorNames(known, entry, aliases), records)
 
 
 def _field(holder: Any, key: str, *types: type) -> Any:
@@ -110,19 +98,17 @@ def _is_int64(value: Any) -> bool:
     return type(value) is int and -(1 << 63) <= value < 1 << 63
 
 
-def _entry(item: Any, suffix: str) -> ManifestEntry:
-    absent = type(None)
-    quantization = _field(item, "quantization", dict, absent)
-    return ManifestEntry(
-        _field(item, "subgraph", int),
-        _field(item, "index", int),
-        _field(item, "name", str),
-        _field(item, "origin", str),
-        _field(item, "operator", str, absent),
-        _field(item, "operator_index", int, absent),
-        None if quantization is None else _quantization(quantization),
-        _stored(item, suffix),
-        {name: _stored(stored, suffix) for name, stored in _field(item, "internals", dict).items()},
+def _record(item: Any, suffix: str, read: ArrayReader) -> Record:
+    quantization = _field(item, "quantization", dict, NoneType)
+    return Record(
+        tensor=(_field(item, "subgraph", int), _field(item, "index", int)),
+        name=_field(item, "name", str),
+        origin=_field(item, "origin", str),
+        operator=_field(item, "operator", str, NoneType),
+        operator_index=_field(item, "operator_index", int, NoneType),
+        quantization=None if quantization is None else _quantization(quantization),
+        value=read(*_file(item, suffix)),
+        internals={name: read(*_file(x, suffix)) for name, x in _field(item, "internals", dict).items()},
     )
 
 
@@ -137,7 +123,7 @@ def _quantization(item: Any) -> Quantization:
     return Quantization(scale, zero_point, _field(item, "axis", int))
 
 
-def _stored(item: Any, suffix: str) -> StoredArray:
+def _file(item: Any, suffix: str) -> tuple[str, str, Shape]:
     file, shape = _field(item, "file", str), _numbers(item, "shape")
     stem = file.removesuffix(suffix)
     if not file.endswith(suffix) or len(stem) > 100 or not _STEM.fullmatch(stem):
@@ -146,4 +132,4 @@ def _stored(item: Any, suffix: str) -> StoredArray:
         )
     if len(shape) > MAX_RANK or min(shape, default=0) < 0:
         raise InputError(f"the manifest is damaged: {file} has the shape {shape!r:.60}")
-    return StoredArray(stem, _field(item, "type", str).upper(), tuple(shape))
+    return file, _field(item, "type", str).upper(), tuple(shape)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,15 +12,18 @@ import numpy as np
 
 from tflparse import InputError
 from tflparse.c_array import c_source
-from tflparse.dtypes import type_name
-from tflparse.files import FilePath, atomic_write
+from tflparse.files import FilePath, atomic_write, write_text
 from tflparse.limits import DEFAULT_LIMITS
 from tflparse.values import encode_constant
 from tflrun.prepare import Array
 from tflrun.tools.io.files import naming
 from tflrun.tools.io.npz import write_npz
-from tflrun.tools.io.traces.manifest import FOLDER_NAME, NPZ_KEY, Manifest, ManifestEntry, StoredArray
-from tflrun.tools.io.traces.stores import ArrayStore, is_plain
+from tflrun.tools.io.traces.loading import ArrayStore, is_plain
+from tflrun.tools.io.traces.manifest import (
+    FOLDER_NAME,
+    NPZ_KEY,
+    encode_manifest,
+)
 from tflrun.tracing import Trace
 
 _C_SUFFIXES = (".c", ".cc", ".cpp", ".h", ".hpp")
@@ -32,54 +34,17 @@ def save_trace(trace: Trace, path: FilePath) -> None:
 
     A folder's earlier trace is replaced, and its other files are left alone.
     """
-    manifest, arrays = _laid_out(trace)
     suffix = os.path.splitext(path)[1].lower()
+    manifest, arrays = encode_manifest(trace, "" if suffix == ".npz" else ".bin")
     if suffix == ".npz":
-        stored = {
-            stem: array if is_plain(array.dtype) else _as_bytes(array) for stem, array in arrays.items()
-        }
+        stored = {stem: x if is_plain(x.dtype) else _as_bytes(x) for stem, x in arrays.items()}
         with atomic_write(path) as file:
-            write_npz(file, stored | {NPZ_KEY: np.frombuffer(manifest.encode(""), np.uint8)})
+            write_npz(file, stored | {NPZ_KEY: np.frombuffer(manifest, np.uint8)})
     elif suffix in _C_SUFFIXES:
-        named = ((f"tensor_{stem}", _as_bytes(a) if a.dtype == object else a) for stem, a in arrays.items())
-        with atomic_write(path) as file:
-            file.writelines(piece.encode() for piece in c_source(named))
+        named = ((f"tensor_{stem}", _as_bytes(x) if x.dtype == object else x) for stem, x in arrays.items())
+        write_text(path, c_source(named))
     else:
         _write_folder(path, manifest, arrays)
-
-
-def _laid_out(trace: Trace) -> tuple[Manifest, dict[str, Array]]:
-    arrays: dict[str, Array] = {}
-
-    def store(stem: str, array: Array) -> StoredArray:
-        arrays[stem] = array
-        return StoredArray(stem, "STRING" if array.dtype == object else type_name(array.dtype), array.shape)
-
-    names = trace.names
-    records = [record for record in trace.records if record.is_data]
-    totals = Counter(record.tensor for record in records)
-    seen: Counter[tuple[int, int]] = Counter()
-    entries = []
-    for record in records:
-        subgraph, index = record.tensor
-        stem = f"{index}" if subgraph == names.entry else f"{subgraph}_{index}"
-        if seen[record.tensor] < totals[record.tensor] - 1:
-            stem += f".{seen[record.tensor]}"
-        seen[record.tensor] += 1
-        entries.append(
-            ManifestEntry(
-                subgraph,
-                index,
-                record.name,
-                record.origin,
-                record.operator,
-                record.operator_index,
-                record.quantization,
-                store(stem, record.value),
-                {name: store(f"{stem}.{name}", array) for name, array in record.internals.items()},
-            )
-        )
-    return Manifest(names.entry, dict(names.aliases), entries), arrays
 
 
 def _as_bytes(array: Array) -> Array:
@@ -88,7 +53,7 @@ def _as_bytes(array: Array) -> Array:
     )
 
 
-def _write_folder(path: FilePath, manifest: Manifest, arrays: Mapping[str, Array]) -> None:
+def _write_folder(path: FilePath, manifest: bytes, arrays: Mapping[str, Array]) -> None:
     folder = Path(os.path.realpath(path))
     files = [*(f"{stem}.bin" for stem in arrays), FOLDER_NAME]
     exists = folder.exists()
@@ -96,7 +61,7 @@ def _write_folder(path: FilePath, manifest: Manifest, arrays: Mapping[str, Array
     with _staging(folder if exists else folder.parent, path) as staged:
         for stem, array in arrays.items():
             (staged / f"{stem}.bin").write_bytes(_as_bytes(array).data)
-        (staged / FOLDER_NAME).write_bytes(manifest.encode(".bin"))
+        (staged / FOLDER_NAME).write_bytes(manifest)
         if not exists:
             staged.rename(folder)
             return
@@ -109,14 +74,19 @@ def _write_folder(path: FilePath, manifest: Manifest, arrays: Mapping[str, Array
 
 def _earlier_files(path: FilePath, needed: list[str]) -> set[str]:
     """The files of the trace that a folder holds. No others may be in the way."""
+    earlier = {FOLDER_NAME}
+
+    def note(name: str, *_: object) -> Array:
+        earlier.add(name)
+        return np.empty(0)
+
     with naming(path):
         if not os.path.isdir(path):
             raise InputError(
                 "it is a file, and a trace is written as a folder unless its name ends in .npz or .c"
             )
         store = ArrayStore(path, DEFAULT_LIMITS)
-        manifest = store.manifest()
-        earlier = {FOLDER_NAME, *(f"{array.stem}.bin" for array in manifest.arrays())} if manifest else set()
+        store.trace(note)
         if taken := sorted({*needed} & {*store.names} - earlier):
             raise InputError(
                 f"{taken[0]} is not from a trace, and would be overwritten; choose another folder"

@@ -1,0 +1,67 @@
+"""What the readers of inputs share: their options, their result, and fitting an array to a tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tflparse import InputError
+from tflrun.engine.feeds import convert
+from tflrun.prepare import Array
+from tflrun.tools.io.ports import Port
+
+RESIZES = ("stretch", "crop", "pad")
+LAYOUTS = ("nhwc", "nchw")
+
+
+class Preparation(NamedTuple):
+    """How files become inputs. A picture's values, from 0 to 255, become `(value - mean) / std`."""
+
+    quantize: bool = False  # take floats for quantised inputs
+    mean: Sequence[float] | float | None = None  # one, or one for each channel; by default the metadata's
+    std: Sequence[float] | float | None = None
+    resize: str = "stretch"  # or "crop" the middle, or "pad" with black, to keep the proportions
+    layout: str | None = None  # "nhwc" or "nchw"; by default the input's shape decides
+    bgr: bool = False
+
+    @property
+    def normalizes(self) -> bool:
+        return self.mean is not None or self.std is not None
+
+
+class Reading(NamedTuple):
+    array: Array
+    steps: Sequence[str] = ()  # what was done to the file's content, in words
+    is_picture: bool = False
+
+
+def as_input(array: Array, port: Port, quantize: bool) -> Array:
+    """The array in the input's own type."""
+    tensor = port.tensor
+    if array.dtype.kind == "V" and array.itemsize == tensor.dtype.itemsize and tensor.dtype.kind == "V":
+        array = array.view(tensor.dtype)  # NumPy saves bfloat16 and float8 as plain bytes
+    if array.dtype.kind == "f" and array.size and tensor.quantization and not quantize:
+        raise InputError(
+            f"{port} is quantised, and the values are {array.dtype}; add --quantize to convert them"
+        )
+    return convert(array, tensor, quantize)
+
+
+def shaped(values: Array, port: Port) -> Array:
+    """A flat run of values in the tensor's shape. It may fill a dynamic size."""
+    shape, count = list(port.shape), values.size
+    dynamic = [axis for axis, size in enumerate(shape) if size < 0]
+    if len(dynamic) > 1 and dynamic[0] == 0:
+        shape[dynamic.pop(0)] = 1
+    if len(dynamic) > 1:
+        raise InputError(f"{port} has several dynamic sizes, which only a .npy file can give")
+    fixed = math.prod(size for size in shape if size >= 0)
+    if not dynamic and count == fixed:
+        return values.reshape(shape)
+    if not dynamic or not fixed or count % fixed:
+        needed = f"a multiple of {fixed:,}" if dynamic else f"{fixed:,}"
+        raise InputError(f"the file has {count:,} values, and {port} takes {needed}")
+    return np.reshape(values, [count // fixed if size < 0 else size for size in shape])
