@@ -5,9 +5,12 @@ python schema/derive_tables.py tflite path/to/schema.fbs
 
 import argparse
 import re
+import runpy
 import textwrap
 from pathlib import Path
 from typing import Any
+
+from tflparse.formats.schema import amended
 
 TABLES_FOLDER = Path(__file__).resolve().parent.parent / "tflparse" / "formats" / "tables"
 
@@ -22,8 +25,8 @@ MEMBER = re.compile(r"(\w+)\s*(?:=\s*(-?\d+))?\s*(?:\(deprecated\))?")
 FIELD = re.compile(r"(\w+)\s*:\s*(\[?)\s*(\w+)\s*\]?\s*(?:=\s*([-+.\w]+))?\s*(?:\((.*)\))?")
 ATTRIBUTE = re.compile(r"deprecated|force_align\s*:\s*(4|8|16)")  # the writer aligns every vector enough
 
-Enums = dict[str, tuple[str, dict[int, str]]]
-Unions = dict[str, dict[int, str]]
+Members = dict[str, dict[int, str]]  # of each enum or union
+Tables = dict[str, Any]  # of one format; see README.md
 
 
 def items(pattern: re.Pattern[str], body: str, separator: str) -> list[re.Match[str]]:
@@ -46,9 +49,9 @@ def members(body: str, number: int) -> dict[int, str]:
     return names
 
 
-def default_of(kind: str, text: str | None, enums: Enums) -> Any:
+def default_of(kind: str, text: str | None, enums: Members) -> Any:
     if kind in enums:
-        return text if text and text.isidentifier() else enums[kind][1][int(text or 0)]
+        return text if text and text.isidentifier() else enums[kind][int(text or 0)]
     if kind == "?":
         return text in ("true", "1")
     if kind == "f":
@@ -56,7 +59,7 @@ def default_of(kind: str, text: str | None, enums: Enums) -> Any:
     return int(text or 0) if kind in SCALAR_CODES.values() else None
 
 
-def slots(body: str, enums: Enums, unions: Unions, known: set[str]) -> tuple[tuple[Any, ...], ...]:
+def slots(body: str, enums: Members, unions: Members, known: set[str]) -> tuple[tuple[Any, ...], ...]:
     rows: list[tuple[Any, ...]] = []
     for field in items(FIELD, body, ";"):
         name, vector, kind, default, attributes = field.groups()
@@ -71,28 +74,56 @@ def slots(body: str, enums: Enums, unions: Unions, known: set[str]) -> tuple[tup
     return tuple(rows)
 
 
-def render(name: str, entries: dict[str, Any]) -> str:
-    lines = []
-    for key, value in entries.items():
-        # A number stays on the line of its name: the space between them is hidden from the wrapper.
-        text = f"{key!r}: {value!r},".replace(": ", ":\0")
-        lines += textwrap.wrap(text, 110, initial_indent=" " * 4, subsequent_indent=" " * 8)
-    return "\n".join([f"{name} = {{", *lines, "}"]).replace("\0", " ").replace("'", '"')
-
-
-def derive(schema: str) -> str:
-    """The text of a tables module, from the text of a schema."""
+def derive(schema: str) -> Tables:
     schema = re.sub(r"//[^\n]*|/\*.*?\*/", "", schema, flags=re.DOTALL)
     declared = DECLARATION.findall(schema)
     known = {name for kind, name, _, _ in declared if kind != "struct"} | {"string", *SCALAR_CODES}
-    enums = {name: (SCALAR_CODES[base], members(body, 0)) for k, name, base, body in declared if k == "enum"}
+    storage = {name: SCALAR_CODES[base] for kind, name, base, _ in declared if kind == "enum"}
+    enums = {name: members(body, 0) for kind, name, _, body in declared if kind == "enum"}
     unions = {name: members(body, 1) for kind, name, _, body in declared if kind == "union"}
     tables = {name: slots(body, enums, unions, known) for kind, name, _, body in declared if kind == "table"}
     (identifier,) = re.findall(r'file_identifier\s+"(.{4})"', schema)
     (root,) = re.findall(r"root_type\s+(\w+)", schema)
-    head = '"""Written by schema/derive_tables.py; schema/README.md explains the layout."""\n\n# fmt: off'
-    parts = [render("ENUMS", enums), render("UNIONS", unions), render("TABLES", tables)]
-    return "\n\n".join([f'{head}\nIDENTIFIER = b"{identifier}"\nROOT = "{root}"', *parts]) + "\n"
+    header = {"identifier": identifier, "root": root}
+    return {"HEADER": header, "STORAGE": storage, "ENUMS": enums, "UNIONS": unions, "TABLES": tables}
+
+
+def changes(old: dict[Any, Any], new: dict[Any, Any]) -> dict[Any, Any]:
+    """What `amended` needs to make `new` of `old`."""
+    return {
+        key: changes(old[key], new[key]) if isinstance(old.get(key), dict) and key in new else new.get(key)
+        for key in new | old
+        if old.get(key) != new.get(key)
+    }
+
+
+def render(parts: Tables) -> str:
+    """The text of a module."""
+    lines = [
+        '"""Written by schema/derive_tables.py; schema/README.md explains the layout."""',
+        "",
+        "# fmt: off",
+    ]
+    for name, entries in parts.items():
+        lines.append(f"{name} = {{")
+        for key, value in entries.items():
+            # A number stays on the line of its name: the space between them is hidden from the wrapper.
+            text = f"{key!r}: {value!r},".replace(": ", ":\0")
+            lines += textwrap.wrap(text, 110, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        lines += ["}", ""]
+    return "\n".join(lines).replace("\0", " ").replace("'", '"')
+
+
+def update(format: str, tables: Tables, folder: Path = TABLES_FOLDER) -> None:
+    """Circle is stored as its changes to TFLite, so an update of either restates the other."""
+    path = folder / ("metadata.py" if format == "metadata" else "models.py")
+    if format != "metadata":
+        stored = runpy.run_path(str(path))
+        tflite = {part: stored[part] for part in tables}
+        circle = amended(tflite, {part: stored[f"CIRCLE_{part}"] for part in tables})
+        tflite, circle = (tables, circle) if format == "tflite" else (tflite, tables)
+        tables = tflite | {f"CIRCLE_{part}": changes(tflite[part], circle[part]) for part in tables}
+    path.write_text(render(tables), encoding="utf-8")
 
 
 def main() -> None:
@@ -100,8 +131,7 @@ def main() -> None:
     parser.add_argument("format", choices=["tflite", "circle", "metadata"])
     parser.add_argument("schema", type=Path, help="the upstream .fbs file")
     arguments = parser.parse_args()
-    text = derive(arguments.schema.read_text(encoding="utf-8"))
-    (TABLES_FOLDER / f"{arguments.format}.py").write_text(text, encoding="utf-8")
+    update(arguments.format, derive(arguments.schema.read_text(encoding="utf-8")))
 
 
 if __name__ == "__main__":

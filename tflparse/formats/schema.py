@@ -16,6 +16,7 @@ from tflparse.errors import InputError
 Document = dict[str, Any]
 
 MODEL_FORMATS = ("tflite", "circle")
+_PARTS = ("HEADER", "STORAGE", "ENUMS", "UNIONS", "TABLES")
 
 
 class Field:
@@ -53,14 +54,14 @@ class Schema:
     """One format: its identifier, root table, enums, unions and tables."""
 
     def __init__(self, name: str) -> None:
-        module = importlib.import_module(f"tflparse.formats.tables.{name}")
+        parts = load_tables(name)
         self.name = name
-        self.identifier: bytes = module.IDENTIFIER
-        self.root: str = module.ROOT
-        self.unions: dict[str, dict[int, str]] = module.UNIONS
-        self.tables: dict[str, tuple[tuple[Any, ...], ...]] = module.TABLES
+        self.identifier: bytes = parts["HEADER"]["identifier"].encode()
+        self.root: str = parts["HEADER"]["root"]
+        self.unions: dict[str, dict[int, str]] = parts["UNIONS"]
+        self.tables: dict[str, tuple[tuple[Any, ...], ...]] = parts["TABLES"]
         tags = {f"{union}.tag": ("B", {0: "NONE", **members}) for union, members in self.unions.items()}
-        self.enums: dict[str, tuple[str, dict[int, str]]] = module.ENUMS | tags
+        self.enums = {enum: (parts["STORAGE"][enum], names) for enum, names in parts["ENUMS"].items()} | tags
         # Each is worked out on first use: a model needs few of the tables.
         self.fields = cache(self._fields)
         self.defaults = cache(self._defaults)
@@ -76,6 +77,23 @@ class Schema:
 
     def _numbers(self, enum: str) -> dict[str, int]:
         return {name: number for number, name in self.enums[enum][1].items()}
+
+
+def load_tables(name: str) -> dict[str, Any]:
+    """A format's tables as they were derived; schema/README.md explains them."""
+    module = "models" if name in MODEL_FORMATS else name
+    stored = vars(importlib.import_module(f"tflparse.formats.tables.{module}"))
+    changes = {part: stored[f"CIRCLE_{part}"] for part in _PARTS} if name == "circle" else {}
+    return amended({part: stored[part] for part in _PARTS}, changes)
+
+
+def amended(old: dict[Any, Any], changes: dict[Any, Any]) -> dict[Any, Any]:
+    """Nested dicts, with changes made at any depth. None removes an entry."""
+    new = old | {
+        key: amended(old.get(key, {}), change) if isinstance(change, dict) else change
+        for key, change in changes.items()
+    }
+    return {key: value for key, value in new.items() if value is not None}
 
 
 @cache

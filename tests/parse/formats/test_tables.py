@@ -2,13 +2,15 @@ import importlib
 import inspect
 import os
 import re
+import runpy
+import shutil
 from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 
-from schema.derive_tables import TABLES_FOLDER, derive
-from tflparse.formats.schema import load_schema
+from schema.derive_tables import TABLES_FOLDER, derive, update
+from tflparse.formats.schema import amended, load_schema, load_tables
 
 GENERATED = {"tflite": "ai_edge_litert.schema_py_generated", "circle": "circle_schema.v0_10.circle"}
 SLOT_CODES = {
@@ -54,7 +56,24 @@ def test_enums_and_unions_equal_the_generated_bindings(format):
 def test_tables_are_what_the_script_derives(format):
     variable = f"TFLRUN_{format.upper()}_FBS"
     path = os.environ.get(variable) or pytest.skip(f"{variable} does not name the upstream schema")
-    assert derive(Path(path).read_text("utf-8")) == (TABLES_FOLDER / f"{format}.py").read_text("utf-8")
+    assert derive(Path(path).read_text("utf-8")) == load_tables(format)
+
+
+@pytest.mark.parametrize("format", ["tflite", "circle", "metadata"])
+def test_an_update_with_the_same_tables_changes_nothing(tmp_path, format):
+    folder = shutil.copytree(TABLES_FOLDER, tmp_path / "tables")
+    update(format, load_tables(format), folder)
+    for name in ("models.py", "metadata.py"):
+        assert (folder / name).read_text("utf-8") == (TABLES_FOLDER / name).read_text("utf-8")
+
+
+def test_an_update_of_tflite_leaves_circle_as_it_was(tmp_path):
+    folder = shutil.copytree(TABLES_FOLDER, tmp_path / "tables")
+    news = {"ENUMS": {"Padding": {1: "OTHER", 2: "NEW"}}, "TABLES": {"NewOptions": (), "AbsOptions": None}}
+    update("tflite", newer := amended(load_tables("tflite"), news), folder)
+    stored = runpy.run_path(str(folder / "models.py"))
+    assert {part: stored[part] for part in newer} == newer
+    assert amended(newer, {part: stored[f"CIRCLE_{part}"] for part in newer}) == load_tables("circle")
 
 
 SAMPLE = """file_identifier "TEST"; root_type Root;
@@ -64,9 +83,9 @@ table Root { gone: int (deprecated); choice: Choice; mode: Mode = FAST; sizes: [
 
 
 def test_derives_slots_and_defaults():
-    module = {}
-    exec(derive(SAMPLE.replace("FIELD", "on: bool = true;")), module)
-    assert module["ENUMS"] == {"Mode": ("b", {-1: "OLD", 0: "PLAIN", 1: "FAST"})}
+    module = derive(SAMPLE.replace("FIELD", "on: bool = true;"))
+    assert module["STORAGE"] == {"Mode": "b"}
+    assert module["ENUMS"] == {"Mode": {-1: "OLD", 0: "PLAIN", 1: "FAST"}}
     assert module["UNIONS"] == {"Choice": {7: "Leaf"}}
     assert module["TABLES"]["Root"] == (
         ("gone", "i", 0, True),

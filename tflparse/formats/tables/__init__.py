@@ -1,1 +1,1 @@
-"""The format tables, one module for each schema. Read them through `tflparse.formats.schema`."""
+"""The format tables, for models and for their metadata. Read them through `tflparse.formats.schema`."""

@@ -1,17 +1,26 @@
 """Written by schema/derive_tables.py; schema/README.md explains the layout."""
 
 # fmt: off
-IDENTIFIER = b"M001"
-ROOT = "ModelMetadata"
+HEADER = {
+    "identifier": "M001",
+    "root": "ModelMetadata",
+}
+
+STORAGE = {
+    "AssociatedFileType": "b",
+    "ColorSpaceType": "b",
+    "BoundingBoxType": "b",
+    "CoordinateType": "b",
+    "ScoreTransformationType": "b",
+}
 
 ENUMS = {
-    "AssociatedFileType": ("b", {0: "UNKNOWN", 1: "DESCRIPTIONS", 2: "TENSOR_AXIS_LABELS",
-        3: "TENSOR_VALUE_LABELS", 4: "TENSOR_AXIS_SCORE_CALIBRATION", 5: "VOCABULARY",
-        6: "SCANN_INDEX_FILE"}),
-    "ColorSpaceType": ("b", {0: "UNKNOWN", 1: "RGB", 2: "GRAYSCALE"}),
-    "BoundingBoxType": ("b", {0: "UNKNOWN", 1: "BOUNDARIES", 2: "UPPER_LEFT", 3: "CENTER"}),
-    "CoordinateType": ("b", {0: "RATIO", 1: "PIXEL"}),
-    "ScoreTransformationType": ("b", {0: "IDENTITY", 1: "LOG", 2: "INVERSE_LOGISTIC"}),
+    "AssociatedFileType": {0: "UNKNOWN", 1: "DESCRIPTIONS", 2: "TENSOR_AXIS_LABELS", 3: "TENSOR_VALUE_LABELS",
+        4: "TENSOR_AXIS_SCORE_CALIBRATION", 5: "VOCABULARY", 6: "SCANN_INDEX_FILE"},
+    "ColorSpaceType": {0: "UNKNOWN", 1: "RGB", 2: "GRAYSCALE"},
+    "BoundingBoxType": {0: "UNKNOWN", 1: "BOUNDARIES", 2: "UPPER_LEFT", 3: "CENTER"},
+    "CoordinateType": {0: "RATIO", 1: "PIXEL"},
+    "ScoreTransformationType": {0: "IDENTITY", 1: "LOG", 2: "INVERSE_LOGISTIC"},
 }
 
 UNIONS = {
