@@ -15,6 +15,12 @@ import atheris
 
 with atheris.instrument_imports(include=["tflparse", "zipfile"]):
     # Also those that tflparse imports on first use.
+    import tflparse.formats.containers.external
+    import tflparse.formats.containers.nnpackage
+    import tflparse.formats.foreign
+    import tflparse.formats.json.reader
+    import tflparse.formats.json.writer
+    import tflparse.formats.writing  # noqa: F401
 
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
     from tests.support.reader_targets import TARGETS
