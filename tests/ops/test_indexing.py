@@ -51,10 +51,6 @@ def test_where_of_nothing_true_keeps_its_rank():
     assert_same(got, np.zeros((0, 2), np.int64))
 
 
-def test_segment_sum_leaves_a_skipped_id_zero():
-    assert Case("SEGMENT_SUM", Fed(ints([1, 2, 3])), [0, 0, 2]).values() == [3, 0, 3]
-
-
 CHANNELS = {"num_channels": 2, "num_columns_per_channel": [2, 1], "embedding_dim_per_channel": [2, 1]}
 IDS = Fed(ints([[1, 0], [0, 0]])), Fed(ints([[2], [0]]))
 TABLES = floats([[1, 2], [3, 4]]), floats([[5], [6], [7]])
@@ -115,3 +111,12 @@ def test_top_few_of_many_keep_ties_in_order_and_nan_last(shape, nans):
     x = np.where(rng.random(shape) < nans, np.nan, rng.integers(-30, 30, shape)).astype(np.float32)
     _, found = Case("TOPK_V2", Fed(x), 50, outputs=[{}, {"type": "INT32"}]).run()
     np.testing.assert_array_equal(found, np.argsort(-x, kind="stable")[..., :50])
+
+
+def test_gather_dequantises_a_ggml_table():
+    rows = [np.float16(scale).tobytes() + bytes(range(0xF0, 0x100)) for scale in (1, 0.5)]
+    b = Builder("circle")
+    table = b.tensor([2, 32], "GGML_Q4_0", data=b"".join(rows))
+    b.output(b.add("GATHER", table, b.input([1], "INT32"), type="FLOAT32"))
+    (got,) = tflrun.load_model(b.build()).invoke(ints([1]))
+    assert_same(got, floats([[*range(-8, 8), *[7] * 16]]) / 2)

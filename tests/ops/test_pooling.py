@@ -6,6 +6,7 @@ import pytest
 from tests.support.oracle import assert_matches_litert, rounds
 from tests.support.random_layers import random_pool
 from tflparse import Builder
+from tflrun.targets import TARGETS, is_matched
 
 
 @pytest.mark.parametrize("name", ["MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D"])
@@ -33,3 +34,19 @@ def test_a_maximum_passes_over_nan():
     x = np.float32([np.nan, 3, -2, np.nan]).reshape(1, 2, 2, 1)
     (y,) = assert_matches_litert(pairs("MAX_POOL_2D", "FLOAT32"), x)
     assert y.ravel().tolist() == [3, -2]
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "type"),
+    [
+        (target, name, type)
+        for target in TARGETS
+        for name in ("MAX_POOL_2D", "AVERAGE_POOL_2D")
+        for type in ("INT8", "UINT8", "INT16")
+        if is_matched(target, name, type)
+    ],
+)
+def test_integer_pools_are_bit_exact(target, name, type):
+    for rng in rounds((target, name, type)):
+        ir, inputs = random_pool(rng, name, type)
+        assert_matches_litert(ir, *inputs, target=target)

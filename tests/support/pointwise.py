@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tests.support.oracle import random_values
+from tests.support.oracle import assert_matches_litert, assert_same, random_values, run_litert
 from tflparse import Builder
 from tflparse.dtypes import integer_range
+from tflrun import load_model
 
 BYTES = ("INT8", "UINT8")
 QUANTIZED = (*BYTES, "INT16")
@@ -323,3 +324,22 @@ def _bitcast(draw, name):
     parts = np.dtype(type.lower()).itemsize // np.dtype(draw.type.lower()).itemsize
     x = draw.values(draw.shape(1) + ((parts,) if parts > 1 else ()))
     return one_operator(name, x, output={"type": type})
+
+
+def run_operator(name, *arrays, **keywords):
+    model, *inputs = one_operator(name, *arrays, **keywords)
+    return load_model(model, backend="numpy").invoke(*inputs)[0]
+
+
+def run_with_litert(name, *arrays, **keywords):
+    return assert_matches_litert(*one_operator(name, *arrays, **keywords))[0]
+
+
+def assert_circle_operator_equals(decomposition, name, *arrays, **options):
+    """LiteRT lacks the operator, so it runs the builtins that the operator stands for."""
+    model, *inputs = one_operator(name, *arrays, format="circle", **options)
+    b = Builder()
+    b.output(decomposition(b, *(b.input(array.shape) for array in arrays)))
+    assert_same(
+        load_model(model, backend="numpy").invoke(*inputs), run_litert(b.build(), *inputs), 1e-4, 1e-4
+    )

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.oracle import assert_same, random_values, rounds, run_litert
+from tests.support.pointwise import one_operator
 from tflparse import Builder, ExecutionError, ValidationError
 from tflrun import load_model
 
@@ -57,3 +58,16 @@ def test_unpooling_refuses_a_place_outside_the_output(place):
 def test_truncated_options_are_refused():
     with pytest.raises(ValidationError, match="20 bytes"):
         unpooling(POOL_2X2[:10])
+
+
+def test_max_pooling_with_argmax():
+    for rng in rounds("MaxPoolingWithArgmax2D"):
+        x = random_values(rng, [2, *rng.integers(4, 9, 2), 3])
+        padding, *sizes = int(rng.integers(1, 3)), *rng.integers(1, 5, 4).tolist()
+        b = Builder()
+        outputs, options = [b.tensor(), b.tensor()], struct.pack("<6i", padding, *sizes, 0)
+        b.operator("CUSTOM:MaxPoolingWithArgmax2D", [b.input(x.shape)], outputs, custom_options=options)
+        b.output(outputs[0])
+        window = dict(zip(("stride_w", "stride_h", "filter_width", "filter_height"), sizes, strict=True))
+        builtin = one_operator("MAX_POOL_2D", x, padding=("SAME", "VALID")[padding - 1], **window)
+        assert_same(load_model(b.build(), backend="numpy").invoke(x), run_litert(*builtin))

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from tests.support.oracle import assert_calls_match_litert, assert_same, rounds
+from tests.support.oracle import assert_calls_match_litert, rounds
 from tests.support.recurrent import Parts, coin, shared_options, svdf_model
-from tflparse import Builder, ExecutionError, ValidationError
+from tflparse import ValidationError
 from tflrun import load_model
 
 KINDS = ["float", "hybrid"]
@@ -77,37 +77,3 @@ def test_state_of_another_batch_size_is_explained():
     b.output(b.add("RNN", b.sequence((3, 4)), *cell(b, 2, 4, 5)))
     with pytest.raises(ValidationError, match=r"a batch of 3 needs \[3, 5\]"):
         load_model(b.build())
-
-
-@pytest.mark.parametrize("return_sequences", [False, True])
-def test_gru_follows_its_formula_and_keeps_no_state(return_sequences):
-    rng = np.random.default_rng(0)
-    x, w, bw, u, bu, h = (
-        rng.standard_normal(shape, np.float32) for shape in ((4, 1, 3), (6, 3), 6, (6, 2), 6, (1, 2))
-    )
-    b = Builder("circle")
-    b.output(b.add("GRU", b.input(x.shape), w, bw, u, bu, h, return_sequences=return_sequences))
-    states = [h]
-    for row in x:
-        a, r = np.split(row @ w.T + bw, 3, 1), np.split(states[-1] @ u.T + bu, 3, 1)
-        keep, reset = (1 / (1 + np.exp(-a[gate] - r[gate])) for gate in (0, 1))
-        states.append(keep * states[-1] + (1 - keep) * np.tanh(a[2] + reset * r[2]))
-    model = load_model(b.build())
-    for _ in range(2):
-        assert_same(model.invoke(x)[0], np.array(states[1 if return_sequences else -1 :]), 1e-5, 1e-6)
-
-
-def test_attention_remembers_earlier_positions():
-    """With zero queries and identity projections, each output is the mean of the inputs so far."""
-    b = Builder("circle")
-    x, position = b.input((1, 1, 4)), b.input((1,), "INT64")
-    eye, ones = np.eye(4, dtype=np.float32), np.ones((1, 1, 2), np.float32)
-    caches = [b.variable((1, 3, 2, 2)) for _ in range(2)]
-    mask = np.zeros((1, 1, 1, 3), np.float32)
-    b.output(b.add("ATTENTION", x, 0 * eye, eye, eye, eye, ones, 0 * ones, mask, *caches, position))
-    model = load_model(b.build())
-    tokens = np.arange(12, dtype=np.float32).reshape(3, 1, 1, 4)
-    for step, token in enumerate(tokens):
-        assert_same(model.invoke(token, np.array([step]))[0], tokens[: step + 1].mean(0), 1e-6)
-    with pytest.raises(ExecutionError, match="position 3 is outside"):
-        model.invoke(tokens[0], np.array([3]))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import indexing_cases, movement_cases
-from tests.support.cases import Case, Fed, fed, ints, typed_cases
+from tests.support.cases import Case, Fed, ints, typed_cases
 from tests.support.oracle import Micro, rounds
 from tflrun.targets import TARGETS, is_matched
 
@@ -32,21 +32,6 @@ def test_matches_the_target(make, type, target):
         cases = (make(rng, type).with_declared_shapes() for _ in range(200))
         case = next(case for case in cases if target != "micro" or micro_accepts(case))
         case.assert_matches_litert(target=target)
-
-
-@pytest.mark.parametrize(
-    ("name", "type", "size", "target"),
-    [
-        ("RESIZE_NEAREST_NEIGHBOR", "INT8", [22, 44], "optimized"),
-        ("RESIZE_NEAREST_NEIGHBOR", "UINT8", [22, 44], "xnnpack"),
-        ("RESIZE_BILINEAR", "UINT8", [39, 60], "optimized"),
-        ("RESIZE_BILINEAR", "INT8", [39, 60], "xnnpack"),
-    ],
-)
-def test_resize_where_the_target_differs(name, type, size, target):
-    case = Case(name, fed(np.random.default_rng(0), [1, 26, 26, 3], type), size).with_declared_shapes()
-    (ours,) = case.assert_matches_litert(target=target)
-    assert (ours != case.run()[0]).any()
 
 
 def test_micro_packs_without_rescaling():

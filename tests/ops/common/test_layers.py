@@ -1,10 +1,10 @@
-"""Random layers and pools against the real runtime of each target."""
+"""Random convolutions and matrix products against the real runtime of each target."""
 
 import numpy as np
 import pytest
 
 from tests.support.oracle import assert_matches_litert, rounds
-from tests.support.random_layers import FORMATS, Geometry, layer_on_an_edge, random_layer, random_pool
+from tests.support.random_layers import FORMATS, Geometry, layer_on_an_edge, random_layer
 from tflrun.targets import TARGETS, is_matched
 
 INT8, INT16 = ["int8", "int8_per_tensor"], ["int16", "int16_per_tensor"]
@@ -103,19 +103,3 @@ def test_large_layers_are_the_same_block_by_block(kind, input, weights, stride, 
     geometry = Geometry(input, weights, axis, np.prod(weights) // weights[axis], options)
     ir, inputs = random_layer(np.random.default_rng(0), kind, format, geometry=geometry)
     assert_matches_litert(ir, *inputs, atol=3e-5)
-
-
-@pytest.mark.parametrize(
-    ("target", "name", "type"),
-    [
-        (target, name, type)
-        for target in TARGETS
-        for name in ("MAX_POOL_2D", "AVERAGE_POOL_2D")
-        for type in ("INT8", "UINT8", "INT16")
-        if is_matched(target, name, type)
-    ],
-)
-def test_integer_pools_are_bit_exact(target, name, type):
-    for rng in rounds((target, name, type)):
-        ir, inputs = random_pool(rng, name, type)
-        assert_matches_litert(ir, *inputs, target=target)

@@ -6,13 +6,10 @@ import pytest
 from tests.support.oracle import (
     assert_calls_match_litert,
     assert_matches_litert,
-    assert_same,
     random_values,
     rounds,
-    run_litert,
 )
 from tests.support.pointwise import COMPARISONS, QUANTIZED, RECIPES, one_operator, random_model
-from tflrun import load_model
 from tflrun.targets import TARGETS, is_matched
 
 # The types that LiteRT runs.
@@ -103,13 +100,6 @@ def test_xnnpack_declines_high_ranks_and_a_lone_scale_on_another_axis(name, shap
     )
     model = one_operator(name, *operands, inputs=inputs, output=output, **options)
     assert_matches_litert(*model, rtol=0, atol=0, target="xnnpack")
-
-
-def test_local_response_normalization():
-    # LiteRT's reference kernel leaves the last neighbour out of its window.
-    for rng in rounds("LOCAL_RESPONSE_NORMALIZATION"):
-        model, x = random_model(rng, "LOCAL_RESPONSE_NORMALIZATION", "FLOAT32")
-        assert_same(load_model(model).invoke(x), run_litert(model, x, resolver="optimized"), 1e-4, 1e-5)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 import tflrun
 from tests.support import movement_cases
 from tests.support.cases import Case, Fed, Stored, floats, ints, typed_cases
-from tests.support.oracle import assert_same, rounds
+from tests.support.oracle import rounds
 from tflparse import Builder, ExecutionError, InputError, LimitError, ValidationError
 
 
@@ -213,12 +213,3 @@ def test_shape_arithmetic_resolves_without_running():
     y = b.add("RESHAPE", x, b.add("PACK", batch, b.constant(-1), values_count=2))
     b.output(y)
     assert tuple(tflrun.load_model(b.build()).infer_shapes((5, 3, 4))[y]) == (5, 12)
-
-
-def test_gather_dequantises_a_ggml_table():
-    rows = [np.float16(scale).tobytes() + bytes(range(0xF0, 0x100)) for scale in (1, 0.5)]
-    b = Builder("circle")
-    table = b.tensor([2, 32], "GGML_Q4_0", data=b"".join(rows))
-    b.output(b.add("GATHER", table, b.input([1], "INT32"), type="FLOAT32"))
-    (got,) = tflrun.load_model(b.build()).invoke(ints([1]))
-    assert_same(got, floats([[*range(-8, 8), *[7] * 16]]) / 2)
