@@ -15,8 +15,8 @@ import numpy as np
 from tests.support import indexing_cases, movement_cases, recurrent
 from tests.support.cases import Case, Fed, Stored, fed
 from tests.support.corpus import REPOSITORY
+from tests.support.layers import GEOMETRIES, random_layer, random_pool
 from tests.support.pointwise import RECIPES, random_model
-from tests.support.random_layers import GEOMETRIES, random_layer, random_pool
 from tflparse import Builder, TflError
 from tflrun import load_model
 from tflrun.engine.site import Site

@@ -7,9 +7,9 @@ import pytest
 
 from tests.support.cases import Case, fed
 from tests.support.corpus import case
+from tests.support.layers import random_layer
 from tests.support.oracle import assert_matches_litert, assert_same, load_oracle, random_values, rounds
 from tests.support.pointwise import random_model
-from tests.support.random_layers import random_layer
 from tflparse import Builder, UnsupportedError, ir
 from tflrun import load_model
 from tflrun.targets import TARGETS

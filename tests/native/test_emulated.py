@@ -5,12 +5,11 @@ import pytest
 
 pytest.importorskip("llvmlite")
 
-from tests.support import layers
 from tests.support.cases import Case, fed
 from tests.support.corpus import FIXTURES
 from tests.support.emulation import MODELS, emulated
 from tests.support.emulators import Fault
-from tests.support.layers import FORMATS, Network
+from tests.support.layers import COMPILED_LAYERS, Network
 from tests.support.native import assert_native_matches_numpy
 from tests.support.oracle import assert_same
 from tests.support.pointwise import Draw, one_operator, random_model
@@ -54,20 +53,10 @@ def test_the_dot_product_instructions_really_run(path, older):
         run_digits("int8", "native")
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", COMPILED_LAYERS)
 def test_random_layers(path, format):
-    forms = [layers.convolution, layers.depthwise, layers.dense]
-    if format != "uint8":
-        forms += [layers.matrix_product]
-    if format != "hybrid":
-        forms += [
-            layers.pointwise,
-            layers.three_by_three,
-            layers.transposed_convolution,
-            layers.dense_with_computed_weights,
-        ]
     network = Network(format, path)
-    network.check(*(form(network) for form in forms))
+    network.check(*(network.random_layer(*layer) for layer in COMPILED_LAYERS[format]))
 
 
 def test_a_remainder_of_two_bytes(path):
@@ -85,7 +74,7 @@ def test_the_dispatcher_of_a_team(path, monkeypatch):
     monkeypatch.setattr("tflrun.native.runtime.run._SHARED_RUN", 1)
     network = Network("int8")
     with emulated(path) as runs:
-        network.check(layers.three_by_three(network), threads=2)
+        network.check(network.random_layer("CONV_2D 3x3"), threads=2)
     assert [run.threads for run in runs] == [2]
 
 

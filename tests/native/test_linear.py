@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import layers
-from tests.support.layers import FORMATS, Network
+from tests.support.layers import COMPILED_LAYERS, Network
 from tests.support.native import on_cpu
 from tflparse import Limits
 from tflrun import load_model
@@ -49,26 +49,13 @@ def names(calls):
     return [name for name, _ in calls]
 
 
-LAYERS = [
-    *(
-        (layer, format)
-        for layer in (layers.convolution, layers.depthwise, layers.dense)
-        for format in FORMATS
-    ),
-    *(
-        (layer, format)
-        for layer in (layers.pointwise, layers.three_by_three, layers.transposed_convolution)
-        for format in FORMATS[:3]
-    ),
-    *((layers.matrix_product, format) for format in ("float32", "int8", "hybrid")),
-    *((layers.dense_with_computed_weights, format) for format in FORMATS[:3]),
-]
-
-
-@pytest.mark.parametrize(("layer", "format"), LAYERS)
-def test_random_layers_equal_numpy(cpu, calls, layer, format):
-    network = Network(format, cpu.name, cpu.registers)
-    network.check(layer(network))
+@pytest.mark.parametrize(
+    ("format", "kind", "fed_weights"),
+    [(format, *layer) for format, listed in COMPILED_LAYERS.items() for layer in listed],
+)
+def test_random_layers_equal_numpy(cpu, calls, format, kind, fed_weights):
+    network = Network(format, cpu.name, cpu.registers, kind)
+    network.check(network.random_layer(kind, fed_weights))
     assert {"gemm", "winograd", "depthwise"} & set(names(calls))
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from tests.support.layers import random_pool
 from tests.support.oracle import assert_matches_litert, rounds
-from tests.support.random_layers import random_pool
 from tflparse import Builder
 from tflrun.targets import TARGETS, is_matched
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from tests.support.layers import FORMATS, Geometry, layer_on_an_edge, random_layer
 from tests.support.oracle import assert_matches_litert, rounds
-from tests.support.random_layers import FORMATS, Geometry, layer_on_an_edge, random_layer
 from tflrun.targets import TARGETS, is_matched
 
 INT8, INT16 = ["int8", "int8_per_tensor"], ["int16", "int16_per_tensor"]

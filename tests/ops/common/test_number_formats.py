@@ -8,9 +8,9 @@ import pytest
 
 import tflparse
 from tests.support import indexing_cases, movement_cases
+from tests.support.layers import GEOMETRIES, random_layer
 from tests.support.oracle import assert_matches_litert, assert_same, random_values, rounds
 from tests.support.pointwise import RECIPES, random_model
-from tests.support.random_layers import GEOMETRIES, random_layer
 from tflparse import Builder, ir
 from tflparse.dtypes import numpy_dtype
 from tflparse.values import encode_constant, read_constant
