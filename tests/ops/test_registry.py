@@ -1,8 +1,15 @@
-"""The registry is complete, and the manual's list of operators is the registry."""
+"""The registry is complete and imports little, and the manual's list of operators is the registry."""
+
+import os
+import subprocess
+import sys
+import zipfile
 
 import ai_edge_litert.schema_py_generated as schema
+import pytest
 
 from tests.operator_page import PAGE, render
+from tests.support.corpus import FIXTURES, REPOSITORY
 from tflrun.prepare.registry import definitions
 
 # Codes that name no computation.
@@ -16,3 +23,41 @@ def test_every_builtin_of_the_schema_is_defined():
 
 def test_the_page_of_operators_is_current():
     assert PAGE.read_text(encoding="utf-8") == render(), "run `python -m tests.operator_page`"
+
+
+def imported_by(script, path):
+    """The modules of operators and targets that a fresh process imports from the packages in `path`."""
+    script += "; import sys; print(*(m.__name__ for m in sys.modules.values() if sys.argv[1] in repr(m)))"
+    environment = os.environ | {"PYTHONPATH": str(path)}
+    command = [sys.executable, "-c", script, path.name]
+    done = subprocess.run(
+        command, cwd=path.parent, env=environment, capture_output=True, text=True, check=True
+    )
+    return {name for name in done.stdout.split() if name.startswith(("tflrun.ops.", "tflrun.targets."))}
+
+
+@pytest.fixture(scope="module")
+def archive(tmp_path_factory):
+    path = tmp_path_factory.mktemp("zipped") / "packages.zip"
+    with zipfile.ZipFile(path, "w") as zipped:
+        for root, package in ((REPOSITORY, "tflparse"), (REPOSITORY / "interpreter", "tflrun")):
+            for file in (root / package).rglob("*"):
+                if file.is_file() and "__pycache__" not in file.parts:
+                    zipped.write(file, file.relative_to(root))
+    return path
+
+
+def test_rare_operators_and_targets_are_found_in_a_zip(archive):
+    script = (
+        "from tflrun.prepare.registry import find; from tflrun.targets import TARGETS, is_matched;"
+        "assert find('SKIP_GRAM') and 'micro' in TARGETS and is_matched('micro', 'SVDF', 'INT8')"
+    )
+    assert {"tflrun.ops.text.features", "tflrun.targets.micro"} <= imported_by(script, archive)
+
+
+def test_a_usual_network_imports_no_other_target_and_no_rare_family(archive):
+    script = f"import tflrun; tflrun.load_model({str(FIXTURES / 'digits_int8.tflite')!r}, backend='numpy')"
+    imported = imported_by(script, archive)
+    assert "tflrun.ops.convolution" in imported
+    rare = ("tflrun.targets.", "tflrun.ops.attention", "tflrun.ops.recurrent", "tflrun.ops.stablehlo")
+    assert not [name for name in imported if name.startswith(rare)]
