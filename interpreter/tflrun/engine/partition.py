@@ -9,7 +9,7 @@ from tflrun.engine.analysis import Analysis
 from tflrun.engine.plan import Plan
 from tflrun.engine.steps import Step
 from tflrun.forms.movement import Alias, AssignVariable
-from tflrun.forms.pointwise import Comparison, IntegerMap
+from tflrun.forms.pointwise import Compare, IntegerMap
 from tflrun.native.compiler import Compiler, can_compile, may_fault
 from tflrun.native.lower.operands import is_movable
 from tflrun.native.runtime.run import CompiledLoop
@@ -90,7 +90,7 @@ def compile_loop(body: Plan, condition: Plan, compiler: Compiler) -> CompiledLoo
         analysis, graph = plan.analysis, plan.analysis.graph.subgraph
         # Exact functions are the same in NumPy, where `auto` leaves a small condition for a long time.
         left = [step.node and step.node.kernel.form for step in plan.steps if step.backend != "native"]
-        if plan.needs_initializing or not all(isinstance(x, Alias | Comparison | IntegerMap) for x in left):
+        if plan.needs_initializing or not all(isinstance(x, Alias | Compare | IntegerMap) for x in left):
             return None
         steps = Plan(analysis, None, False).steps
         nodes = [step.node for step in steps if step.node and can_compile(step.node)]

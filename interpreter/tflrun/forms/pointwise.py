@@ -43,7 +43,7 @@ class Cast(Elementwise):
     """Integers wrap round. Floats are truncated and saturated, and NaN becomes the highest integer."""
 
 
-class Comparison(Elementwise):
+class Compare(Elementwise):
     """Of the operands as they are stored."""
 
     name: str  # the operator's

@@ -18,6 +18,8 @@ from tflrun.native.cpu import Cpu
 
 Number = Union["Value", int, float]
 Generator = Callable[["Function", Any], None]  # writes a function's body from a spec
+_INTEGERS = {"BOOL": "i8", "INT8": "i8", "UINT8": "i8", "INT16": "i16", "INT32": "i32", "INT64": "i64"}
+ELEMENTS = {"FLOAT32": "float", **_INTEGERS}  # the tensor types that code computes with
 
 
 def element_of(dtype: np.dtype[Any]) -> str:
@@ -166,6 +168,11 @@ class Value:
 
     def interleave(self, other: Value) -> Value:
         return self.shuffle([lane + half for lane in range(self.lanes) for half in (0, self.lanes)], other)
+
+
+def widened(x: Value, type: str) -> Value:
+    """Stored integers as int32. Floats and int64 stay as they are."""
+    return x if x.is_real or x.element == "i64" else x.to("i32", signed=type != "UINT8")
 
 
 class Pointer:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tflparse.dtypes import integer_range
-from tflrun.native.codegen.elements import ELEMENTS, widened
-from tflrun.native.codegen.emit import Value
+from tflrun.native.codegen.emit import ELEMENTS, Value, widened
 
 
 def _floored_quotient(a: Value, b: Value) -> Value:

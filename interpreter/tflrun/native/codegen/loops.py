@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tflrun.native.codegen.emit import Function, Pointer, Value
+from tflrun.native.codegen.emit import Function, Pointer, Value, bits
 from tflrun.prepare import Shape
 
 
 class LoopAxis(NamedTuple):
     size: int
-    strides: Shape  # one for each tensor that is walked, in elements
+    strides: Shape  # one for each tensor of the nest, in elements
 
 
 class LoopNest(NamedTuple):
@@ -80,7 +80,7 @@ def disjoint_vectors(f: Function, count: int, lanes: int) -> Iterator[tuple[Valu
 
 
 def sweep(f: Function, nest: LoopNest, pointers: Sequence[Pointer], axis: int = 0) -> Iterator[list[Pointer]]:
-    """The pointers, moved to each vector of the walk."""
+    """The pointers, moved to each vector of the nest."""
     size, strides = nest.axes[axis]
     is_last = axis == len(nest.axes) - 1
     for index in covering(f, size, nest.lanes if is_last else 1, shared=axis == 0):
@@ -96,9 +96,18 @@ def load_strided(source: Pointer, lanes: int, step: int) -> Value:
     return source.f.vector([(source + lane * step).load() for lane in range(lanes)])
 
 
-def store_strided(target: Pointer, value: Value, step: int) -> None:
-    if step == 1:
-        target.store(value)
-        return
-    for lane in range(value.lanes):
-        (target + lane * step).store(value.lane(lane))
+def _run_lanes(pointer: Pointer, count: int) -> int:
+    return fitting_lanes(count, 64 * pointer.f.cpu.lanes // bits(pointer.element))
+
+
+def copy_run(source: Pointer, target: Pointer, count: int) -> None:
+    lanes = _run_lanes(source, count)
+    for start in covering(source.f, count, lanes):
+        (target + start).store((source + start).load(lanes))
+
+
+def fill_run(target: Pointer, count: int, number: float) -> None:
+    if count:
+        lanes = _run_lanes(target, count)
+        for start in covering(target.f, count, lanes):
+            (target + start).store(target.f.constant(target.element, number, lanes))

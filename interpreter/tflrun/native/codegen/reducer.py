@@ -7,8 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tflparse.dtypes import integer_range
-from tflrun.native.codegen.elements import ELEMENTS, widened
-from tflrun.native.codegen.emit import Function, Pointer, Value, bits
+from tflrun.native.codegen.emit import ELEMENTS, Function, Pointer, Value, bits, widened
 from tflrun.native.codegen.loops import fitting_lanes
 
 

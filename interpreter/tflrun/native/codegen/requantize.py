@@ -14,10 +14,10 @@ from tflrun.numerics.requantize import Requantization, round_in_float64, round_t
 _REACH = 1 << 30  # beyond every output type, yet safe to add a zero point to
 
 
-class ScalarRequantization(NamedTuple):
+class Requantizer(NamedTuple):
     """A per-tensor Requantization, as part of a spec."""
 
-    rounding: str
+    rounds_twice: bool  # or else in float64
     scale: float
     multiplier: int
     shift: int
@@ -26,9 +26,9 @@ class ScalarRequantization(NamedTuple):
     high: int
 
     @staticmethod
-    def of(by: Requantization) -> ScalarRequantization:
+    def of(by: Requantization) -> Requantizer:
         numbers = by.multiplier[0], by.shift[0], by.zero_point, by.low, by.high
-        return ScalarRequantization(by.rounding.__name__, float(by.scale[0]), *map(int, numbers))
+        return Requantizer(by.rounding is round_twice, float(by.scale[0]), *map(int, numbers))
 
 
 def can_requantize(by: Requantization) -> bool:
@@ -37,13 +37,9 @@ def can_requantize(by: Requantization) -> bool:
     return by.rounding in (round_twice, round_in_float64) and in_range and by.dtype.itemsize <= 2
 
 
-def requantize(x: Value, by: ScalarRequantization) -> Value:
+def requantize(x: Value, by: Requantizer) -> Value:
     """The output's values, still in int32 lanes."""
-    scaled = (
-        multiply(x, by.multiplier, by.shift)
-        if by.rounding == round_twice.__name__
-        else multiply_in_float64(x, by.scale)
-    )
+    scaled = multiply(x, by.multiplier, by.shift) if by.rounds_twice else multiply_in_float64(x, by.scale)
     return scaled.clip(by.low - by.zero_point, by.high - by.zero_point) + by.zero_point
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from tflrun.native.lower import Buffer, Program
 from tflrun.native.lower.movement.copying import copy_all
-from tflrun.native.lower.program import Buffer, Program
 from tflrun.prepare.graph import Graph
 
 

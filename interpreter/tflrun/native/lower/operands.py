@@ -8,13 +8,6 @@ from tflrun.prepare import Form, Operand, Shape
 from tflrun.prepare.node import Node
 
 
-def operand(node: Node, position: int = 0) -> Operand:
-    """One that the operator's definition requires."""
-    tensor = node.inputs[position]
-    assert tensor is not None
-    return tensor
-
-
 def plain_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

@@ -21,7 +21,6 @@ from tflrun.prepare.weights import WeightStore
 ALIGNMENT = 64
 # Code may read this many bytes past the end of any buffer, and discard them. It never writes there.
 SLACK = 256
-_LEAST_SHARED = 256  # elements of a plain constant
 
 B = TypeVar("B", bound="Buffer")
 
@@ -51,8 +50,8 @@ class Buffer:
         self.is_shared = False  # through the model's weight store
 
     @staticmethod
-    def like(tensor: Operand) -> Buffer:
-        return Buffer(tensor.size * tensor.dtype.itemsize)
+    def like(tensor: Operand, variable: VariableRef | None = None) -> Buffer:
+        return Buffer(tensor.size * tensor.dtype.itemsize, None, variable)
 
     @staticmethod
     def of(array: Array) -> Buffer:
@@ -60,6 +59,9 @@ class Buffer:
         data = aligned_zeros(array.shape, array.dtype)
         data[...] = array
         return Buffer(data.nbytes, data)
+
+
+Argument = Buffer | Operand | np.ndarray  # a tensor stands for its buffer, and an array for a constant
 
 
 class KernelCall(NamedTuple):
@@ -91,20 +93,16 @@ class Program:
         self.quantized: dict[Hashable, tuple[Buffer, Buffer]] = {}  # inputs that dynamic-range layers share
         for node in graph.nodes:
             lowering_of(node).lower(self, node, node.form)
-        return [self.tensor(x) for x in graph.outputs]
+        return [self.buffer(x) for x in graph.outputs]
 
-    def tensor(self, tensor: Operand) -> Buffer:
-        """The tensor's elements in plain layout: its own type, in C order."""
-        if tensor.id not in self.buffers:
-            self.buffers[tensor.id] = (
-                self._plain_constant(tensor) if tensor.is_constant else Buffer.like(tensor)
-            )
-        return self.buffers[tensor.id]
-
-    def _plain_constant(self, tensor: Operand) -> Buffer:
-        if tensor.size < _LEAST_SHARED:
-            return Buffer.of(tensor.value)
-        return self.shared(lambda: Buffer.of(tensor.value), "plain", tensor.constant)
+    def buffer(self, x: Argument) -> Buffer:
+        """That of a tensor has its elements in plain layout: its own type, in C order."""
+        if not isinstance(x, Operand):
+            return x if isinstance(x, Buffer) else Buffer.of(x)
+        if x.id not in self.buffers:
+            plain = x.constant and self.shared(lambda: Buffer.of(x.value), "plain", x.constant)
+            self.buffers[x.id] = plain or Buffer.like(x)
+        return self.buffers[x.id]
 
     def shared(self, make: Callable[[], B], layout: str, *sources: Hashable | Array) -> B:
         """A constant that is made once for the model. `sources` are all else that its bytes depend on."""
@@ -115,8 +113,7 @@ class Program:
 
     def variable(self, key: Hashable, tensor: Operand, must_exist: bool) -> Buffer:
         """A variable of the model's state, shaped and typed like the tensor."""
-        size = tensor.size * tensor.dtype.itemsize
-        return self.variables.setdefault(key, Buffer(size, variable=VariableRef(key, tensor, must_exist)))
+        return self.variables.setdefault(key, Buffer.like(tensor, VariableRef(key, tensor, must_exist)))
 
     def state(self, node: Node, tensor: Operand) -> Buffer:
         """A variable tensor that the node updates in place."""
@@ -128,15 +125,15 @@ class Program:
         After the run, the node's NumPy kernel is given that operand, and raises the error. Meanwhile,
         calls that touch a variable are passed over.
         """
-        self.checks.append((node, self.tensor(checked), checked))
-        self.read_only.add(self.tensor(checked))
+        self.checks.append((node, self.buffer(checked), checked))
+        self.read_only.add(self.buffer(checked))
         return self.fault
 
     def call(
         self,
         generator: Generator,
         spec: Hashable,
-        *buffers: Buffer,
+        *arguments: Argument,
         parts: int = 1,
         cycles: int = 0,
         scratch: int = 0,
@@ -150,6 +147,7 @@ class Program:
         cycles:  a rough cost, to tell whether threads pay.
         scratch: bytes that each thread needs at `f.scratch`.
         """
+        buffers = tuple(map(self.buffer, arguments))
         if self.checks and any(buffer.variable or buffer in self.lasting for buffer in buffers):
             spec, buffers = (generator.__module__, generator.__name__, spec), (self.fault, *buffers)
             generator = _unless_faulted

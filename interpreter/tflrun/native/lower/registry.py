@@ -21,7 +21,7 @@ _FORMS = {
     "movement.layout": "Alias Views Regroup Concatenate ReadVariable AssignVariable",
     "movement.padding": "Pad",
     "movement.resampling": "Take Bilinear",
-    "pointwise.elementwise": "Chain FloatMap IntegerMap Cast Comparison Select Quantize Dequantize "
+    "pointwise.elementwise": "Chain FloatMap IntegerMap Cast Compare Select Quantize Dequantize "
     "Requantize QuantizedProduct QuantizedSquare QuantizedLeak",
     "pointwise.lookup": "Lookup",
     "pointwise.normalization": "Softmax QuantizedSoftmax L2Normalize",

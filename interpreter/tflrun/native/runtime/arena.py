@@ -13,10 +13,8 @@ from tflrun.prepare.liveness import lifetimes
 
 
 class Arena:
-    def __init__(
-        self, calls: Sequence[KernelCall], inputs: Sequence[Buffer], outputs: Sequence[Buffer]
-    ) -> None:
-        lives = lifetimes(inputs, (call.buffers for call in calls), outputs)
+    def __init__(self, calls: Sequence[KernelCall], given: Sequence[Buffer], kept: Sequence[Buffer]) -> None:
+        lives = lifetimes(given, (call.buffers for call in calls), kept)
         self.constants = {buffer: buffer.data for buffer in lives if buffer.data is not None}
         self.offsets: dict[Buffer, int] = {}
         self.size = 0

@@ -18,19 +18,19 @@ def libc() -> ctypes.CDLL:
 
 
 class Executable:
-    """Pieces of code, mapped while this object lives, and never writable and executable at once.
+    """Functions' code, mapped while this object lives, and never writable and executable at once.
 
     Raises OSError where the host forbids it.
     """
 
-    def __init__(self, pieces: Sequence[bytes], alignment: int) -> None:
-        padded = [piece + bytes(-len(piece) % alignment) for piece in pieces]
+    def __init__(self, codes: Sequence[bytes], alignment: int) -> None:
+        padded = [code + bytes(-len(code) % alignment) for code in codes]
         self._mapping = mmap.mmap(-1, sum(map(len, padded)), flags=mmap.MAP_PRIVATE)
         start = np.frombuffer(self._mapping, np.uint8).ctypes.data
         self.addresses = []
-        for piece in padded:
+        for code in padded:
             self.addresses.append(start + self._mapping.tell())
-            self._mapping.write(piece)
+            self._mapping.write(code)
         extent = ctypes.c_void_p(start), ctypes.c_size_t(len(self._mapping))
         if libc().mprotect(*extent, mmap.PROT_READ | mmap.PROT_EXEC):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

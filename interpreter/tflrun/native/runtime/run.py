@@ -42,11 +42,8 @@ class CompiledRun:
         self.calls = program.calls
         self.faults = [program.fault] if program.checks else []
         self.checks = program.checks
-        self.arena = Arena(
-            self.calls,
-            [*self.faults, *dict(self.inputs)],
-            [*self.faults, *dict(self.outputs), *(buffer for _, buffer, _ in self.checks)],
-        )
+        kept = [*self.faults, *dict(self.outputs), *(buffer for _, buffer, _ in self.checks)]
+        self.arena = Arena(self.calls, [*self.faults, *dict(self.inputs)], kept)
         self.state = state
         shared_cycles = sum(call.cycles for call in self.calls if _is_shared(call))
         self.threads = program.threads if shared_cycles >= _SHARED_RUN else 1
@@ -55,10 +52,9 @@ class CompiledRun:
         tables = sum(buffer.size for buffer in self.arena.constants if not buffer.is_shared)
         self.bytes = self.arena.size + tables + self.scratch * self.threads  # what it holds alone
 
-        together = [(dispatch.run_together, leads) for leads in (True, False)]
-        loops: Sequence[tuple[Generator, Hashable]] = (
-            together if self.threads > 1 else [(dispatch.run_alone, None)]
-        )
+        loops: list[tuple[Generator, Hashable]] = [(dispatch.run_alone, None)]
+        if self.threads > 1:
+            loops = [(dispatch.run_together, leads) for leads in (True, False)]
         codes = code.codes([*loops, *((call.generator, call.spec) for call in self.calls)])
         self.dispatchers, self.functions = codes[: len(loops)], codes[len(loops) :]
         distinct = list(dict.fromkeys(codes))
@@ -151,10 +147,9 @@ class _Workspace:
             arguments += 8 * len(call.buffers)
         self._table = np.array(rows, np.uint64)
 
-        dispatchers = [_Kernel(run.addresses[code]) for code in run.dispatchers]
         self.run: Callable[[], object] = lambda: None
         if run.threads > 1:
-            self.run = _Team(dispatchers, self._table, self._scratch, run.executable)
+            self.run = _Team(run, self._table, self._scratch)
         elif rows:
             # Arguments that are C values already need no prototype, and cost least to pass without one.
             alone = ctypes.CFUNCTYPE(None)(run.addresses[run.dispatchers[0]])
@@ -187,18 +182,12 @@ def _storage(variable: VariableRef, state: State) -> Array:
 class _Team:
     """Runs a table on several threads."""
 
-    def __init__(
-        self,
-        dispatchers: Sequence[Callable[..., None]],
-        table: Array,
-        scratch: list[Array],
-        executable: Executable,
-    ) -> None:
+    def __init__(self, run: CompiledRun, table: Array, scratch: list[Array]) -> None:
         from tflrun.native.runtime.workers import offer
 
         self._offer = offer
-        self._lead, self._follow = dispatchers
-        self._kept = table, scratch, executable  # a worker may start after its model is gone
+        self._lead, self._follow = (_Kernel(run.addresses[code]) for code in run.dispatchers)
+        self._kept = table, scratch, run.executable  # a worker may start after its model is gone
         self._table = table.ctypes.data
         self._scratch = [array.ctypes.data for array in scratch]
         self._calls = len(table)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflrun.forms.pointwise import Comparison
+from tflrun.forms.pointwise import Compare
 from tflrun.numerics.fixed_point import rescale
 from tflrun.ops.common.quantization import is_quantized
 from tflrun.ops.common.quantized_kernels import paired
@@ -29,7 +29,7 @@ def comparison(op: Op, a: Operand, b: Operand) -> Kernel:
     compare, shape = (_EQUALITIES | _ORDERINGS)[op.name], broadcast_shape(a.shape, b.shape)
     ignores_scales = a.type == "INT16" and op.name in _ORDERINGS  # as LiteRT does
     if ignores_scales or not (is_quantized(a) and is_quantized(b)):
-        return op.result(compare, shape, form=Comparison(op.name))
+        return op.result(compare, shape, form=Compare(op.name))
     # LiteRT compares the real values in steps of 1/256, so closer ones than that may be equal.
     a_scale, b_scale = a.scale, b.scale
     if max(a_scale, b_scale) >= 1:  # where its result is undefined

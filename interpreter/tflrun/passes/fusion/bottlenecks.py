@@ -9,7 +9,7 @@ has several channels and no multiplier, and only the last member may have a resi
 from __future__ import annotations
 
 from tflrun.forms.linear import Bottleneck, Convolution, Depthwise, FloatMath
-from tflrun.passes.fusion.matching import IsFree, Match, fuse
+from tflrun.passes.fusion.matching import IsFree, Match, fusion
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.node import Node
 
@@ -18,11 +18,8 @@ _MOST_WEIGHT_BYTES = 64 << 10  # since every row reads them all
 _MOST_ROWS = 7  # that the window spans, which are kept expanded
 
 
-def fuse_bottlenecks(graph: Graph) -> Graph:
-    return fuse(graph, _match)
-
-
-def _match(graph: Graph, node: Node, is_free: IsFree) -> Match | None:
+@fusion
+def fuse_bottlenecks(graph: Graph, node: Node, is_free: IsFree) -> Match:
     middle = node.form
     if not isinstance(middle, Depthwise) or not 1 < middle.input.shape[3] == middle.weights.shape[3]:
         return None

@@ -9,18 +9,15 @@ Their results all have one shape, and each but the last is needed only by the ne
 from __future__ import annotations
 
 from tflrun.forms.pointwise import Chain, Elementwise, Link
-from tflrun.passes.fusion.matching import IsFree, Match, fuse
+from tflrun.passes.fusion.matching import IsFree, Match, fusion
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.node import Node
 
 _LONGEST = 12
 
 
-def fuse_chains(graph: Graph) -> Graph:
-    return fuse(graph, _match)
-
-
-def _match(graph: Graph, first: Node, is_free: IsFree) -> Match | None:
+@fusion
+def fuse_chains(graph: Graph, first: Node, is_free: IsFree) -> Match:
     members: list[Node] = []
     links: list[Link] = []
     node: Node | None = first

@@ -12,16 +12,13 @@ from __future__ import annotations
 from tflrun.forms.linear import UNBOUNDED, Convolution, Dense, Depthwise, FloatMath, MatrixProduct
 from tflrun.forms.movement import Pad
 from tflrun.forms.pointwise import FloatMap
-from tflrun.passes.fusion.matching import IsFree, Match, fuse
+from tflrun.passes.fusion.matching import IsFree, Match, fusion
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.node import Node
 
 
-def fuse_epilogues(graph: Graph) -> Graph:
-    return fuse(graph, _match)
-
-
-def _match(graph: Graph, node: Node, is_free: IsFree) -> Match | None:
+@fusion
+def fuse_epilogues(graph: Graph, node: Node, is_free: IsFree) -> Match:
     layer, members = node.form, [node]
     if not isinstance(layer, Convolution | Depthwise | Dense | MatrixProduct):
         return None

@@ -15,17 +15,14 @@ from functools import partial
 import numpy as np
 
 from tflrun.forms.pointwise import Lookup, QuantizedProduct
-from tflrun.passes.fusion.matching import IsFree, Match, fuse
+from tflrun.passes.fusion.matching import IsFree, Match, fusion
 from tflrun.prepare import Array, Operand
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.node import Node
 
 
-def fuse_lookups(graph: Graph) -> Graph:
-    return fuse(graph, _match)
-
-
-def _match(graph: Graph, node: Node, is_free: IsFree) -> Match | None:
+@fusion
+def fuse_lookups(graph: Graph, node: Node, is_free: IsFree) -> Match:
     if not isinstance(node.form, Lookup) or not is_free(node):
         return None
     x, members = node.operands[node.form.position], [node]

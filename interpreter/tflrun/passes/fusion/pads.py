@@ -12,16 +12,13 @@ from operator import add
 
 from tflrun.forms.linear import Convolution, Depthwise, HybridMath, IntegerMath
 from tflrun.forms.movement import Pad
-from tflrun.passes.fusion.matching import IsFree, Match, fuse
+from tflrun.passes.fusion.matching import IsFree, Match, fusion
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.node import Node
 
 
-def fuse_pads(graph: Graph) -> Graph:
-    return fuse(graph, _match)
-
-
-def _match(graph: Graph, node: Node, is_free: IsFree) -> Match | None:
+@fusion
+def fuse_pads(graph: Graph, node: Node, is_free: IsFree) -> Match:
     pad = node.form
     if not isinstance(pad, Pad) or not (reader := graph.sole_consumer(node.outputs[0])):
         return None

@@ -11,14 +11,14 @@ from typing import NamedTuple
 from tflrun.forms.linear import Bottleneck
 from tflrun.native.codegen.emit import Function, Pointer, Value
 from tflrun.native.codegen.loops import ceil_div
+from tflrun.native.lower import Program, lowers
 from tflrun.native.lower.linear.convolution import convolution_kernel, depthwise_kernel
 from tflrun.native.lower.linear.depthwise import DepthwiseSpec, fill_padding, output_row
 from tflrun.native.lower.linear.epilogue import EpilogueWriter
 from tflrun.native.lower.linear.gemm import GemmSpec, panel_at, sum_panel
 from tflrun.native.lower.linear.geometry import WindowAxis, even_size
 from tflrun.native.lower.linear.layer import LayerKernel
-from tflrun.native.lower.program import ALIGNMENT, SLACK, Program
-from tflrun.native.lower.registry import lowers
+from tflrun.native.lower.program import ALIGNMENT, SLACK
 from tflrun.prepare.node import Node
 
 
@@ -44,7 +44,7 @@ class BottleneckSpec(NamedTuple):
 def lower_bottleneck(program: Program, node: Node, form: Bottleneck) -> None:
     """A 1x1 layer whose tiles do not suit a row gets a call of its own."""
     expand, project = (convolution_kernel(program, x) if x else None for x in (form.expand, form.project))
-    middle, output = depthwise_kernel(program, form.depthwise), program.tensor(node.outputs[0])
+    middle, output = depthwise_kernel(program, form.depthwise), node.outputs[0]
     assert isinstance(middle.spec, DepthwiseSpec)
     first = _for_one_row(expand, middle.spec.columns.input)
     last = _for_one_row(project, middle.spec.columns.output)
@@ -52,14 +52,11 @@ def lower_bottleneck(program: Program, node: Node, form: Bottleneck) -> None:
         expand.call(program, middle.source)
     if first or last:
         spec = BottleneckSpec(first, middle.spec._replace(prefetches=False) if last else middle.spec, last)
-        joined = [
-            kernel for kernel, part in zip((expand, middle, project), spec, strict=True) if kernel and part
-        ]
+        joined = [x for x, part in zip((expand, middle, project), spec, strict=True) if x and part]
         parameters = tuple(buffer for kernel in joined for buffer in kernel.parameters)
         cycles = sum(kernel.cycles for kernel in joined)
-        middle = LayerKernel(
-            bottleneck, spec, joined[0].source, parameters, middle.parts, cycles, spec.scratch[-1]
-        )
+        source, scratch = joined[0].source, spec.scratch[-1]
+        middle = LayerKernel(bottleneck, spec, source, parameters, middle.parts, cycles, scratch)
     middle.call(program, project.source if project and not last else output)
     if project and not last:
         project.call(program, output)

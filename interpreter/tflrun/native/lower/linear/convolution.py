@@ -9,6 +9,7 @@ from functools import partial
 from tflrun.forms.linear import Convolution, Depthwise, TransposedConvolution
 from tflrun.native.codegen.emit import bits, element_of
 from tflrun.native.codegen.loops import ceil_div
+from tflrun.native.lower import Buffer, Program, lowers
 from tflrun.native.lower.linear.depthwise import DepthwiseSpec, choose_tile, depthwise
 from tflrun.native.lower.linear.epilogue import FAR_FLOATS
 from tflrun.native.lower.linear.geometry import WindowAxis, axes
@@ -16,7 +17,6 @@ from tflrun.native.lower.linear.layer import (
     LayerKernel,
     LayerLowering,
     can_compute,
-    is_constant,
     is_off_centre,
     weight_zero_point,
 )
@@ -24,19 +24,16 @@ from tflrun.native.lower.linear.packing import Filter, pack_depthwise
 from tflrun.native.lower.linear.staging import OVERRUN
 from tflrun.native.lower.linear.words import lanes_for
 from tflrun.native.lower.movement.copying import Strided, add_copy
-from tflrun.native.lower.program import Buffer, Program
-from tflrun.native.lower.registry import lowers
 from tflrun.prepare.node import Node
 
 _MOST_DEPTHWISE_WIDTH = 128  # of the filter, whose rows are unrolled
 _MOST_PHASES = 64
 
 
-def _can_pack(node: Node, form: Convolution | TransposedConvolution) -> bool:
-    depth = math.prod(form.weights.shape[1:])
-    return is_constant(form.weights, form.bias) and can_compute(
-        form.math, form.input, form.weights, node, depth
-    )
+def _can_pack(node: Node, form: Convolution | Depthwise | TransposedConvolution) -> bool:
+    weights, (output,) = form.weights, node.outputs
+    depth = weights.size // output.shape[3]
+    return weights.is_constant and can_compute(form.math, form.input, weights, form.bias, output, depth)
 
 
 def _accepts_convolution(node: Node, form: Convolution) -> bool:
@@ -47,7 +44,7 @@ def _accepts_convolution(node: Node, form: Convolution) -> bool:
 
 @lowers(Convolution, accepts=_accepts_convolution)
 def lower_convolution(program: Program, node: Node, form: Convolution) -> None:
-    convolution_kernel(program, form).call(program, program.tensor(node.outputs[0]))
+    convolution_kernel(program, form).call(program, node.outputs[0])
 
 
 def convolution_kernel(program: Program, form: Convolution) -> LayerKernel:
@@ -58,17 +55,13 @@ def convolution_kernel(program: Program, form: Convolution) -> LayerKernel:
 
 def _accepts_depthwise(node: Node, form: Depthwise) -> bool:
     rows, columns = axes(form.input.shape, form.window)
-    return (
-        is_constant(form.weights, form.bias)
-        and columns.size <= _MOST_DEPTHWISE_WIDTH
-        and all(axis.span(axis.output) <= 4 * axis.input + _MOST_DEPTHWISE_WIDTH for axis in (rows, columns))
-        and can_compute(form.math, form.input, form.weights, node, rows.size * columns.size)
-    )
+    fits = all(axis.span(axis.output) <= 4 * axis.input + _MOST_DEPTHWISE_WIDTH for axis in (rows, columns))
+    return fits and columns.size <= _MOST_DEPTHWISE_WIDTH and _can_pack(node, form)
 
 
 @lowers(Depthwise, accepts=_accepts_depthwise)
 def lower_depthwise(program: Program, node: Node, form: Depthwise) -> None:
-    depthwise_kernel(program, form).call(program, program.tensor(node.outputs[0]))
+    depthwise_kernel(program, form).call(program, node.outputs[0])
 
 
 def depthwise_kernel(program: Program, form: Depthwise) -> LayerKernel:
@@ -83,17 +76,15 @@ def depthwise_kernel(program: Program, form: Depthwise) -> LayerKernel:
     words, source, itemsize = layer.words, layer.input, bits(layer.words.source) // 8
     if (multiplier := channels // depth) > 1:
         source = Buffer(x.size * multiplier * itemsize)
-        once, repeated = Strided(layer.input, (1, 0)), Strided(source, (multiplier, 1))
-        add_copy(program, words.source, (x.size, multiplier), once, repeated)
+        add_copy(program, words.source, (x.size, multiplier), Strided(layer.input, (1, 0)), Strided(source))
 
     pack = partial(pack_depthwise, weights.array, zero_point, words)
     packed = program.shared(pack, "depthwise", weights.key, zero_point, words.element)
     pixels = rows.output * columns.output
     epilogue, buffers = layer.epilogue(images * pixels, channels, weights)
     lanes, tile = lanes_for(program.cpu, channels), choose_tile(program.cpu, columns)
-    spec = DepthwiseSpec(
-        words, rows, columns, lanes, tile, epilogue, words.depth == 1 and pixels * channels > FAR_FLOATS
-    )
+    prefetches = words.depth == 1 and pixels * channels > FAR_FLOATS
+    spec = DepthwiseSpec(words, rows, columns, lanes, tile, epilogue, prefetches)
     cycles = images * pixels * channels * (rows.size * columns.size + 4) // (2 * lanes)
     scratch = columns.span(tile) * channels * itemsize + OVERRUN
     return LayerKernel(depthwise, spec, source, (packed, *buffers), images * rows.output, cycles, scratch)
@@ -118,19 +109,15 @@ def lower_transposed(program: Program, node: Node, form: TransposedConvolution) 
         weights = form.weights.value[:, top :: window.stride[0], left :: window.stride[1]][:, ::-1, ::-1]
         if not weights.size:
             # No tap reaches these outputs. One tap of zeros, all in the padding, leaves them their bias.
-            rows, columns = (
-                WindowAxis(axis.input, axis.output, before=axis.output) for axis in (rows, columns)
-            )
+            rows, columns = (WindowAxis(a.input, a.output, before=a.output) for a in (rows, columns))
             weights = form.weights.value[:, :1, :1].copy()
             weights.T[...] = weight_zero_point(form.math)
         shape = images, rows.output, columns.output, channels
-        size = math.prod(shape)
-        results = Buffer(size * output.dtype.itemsize)
+        results = Buffer(math.prod(shape) * output.dtype.itemsize)
         taps = Filter(weights, (form.weights.constant, top, left, window.stride))
         layer.convolution(images, rows, columns, 1, taps).call(program, results)
-        source = Strided(results, (size // images, columns.output * channels, channels, 1))
-        target = Strided(program.tensor(output), strides, (phase[0] * width + phase[1]) * channels)
-        add_copy(program, element_of(output.dtype), shape, source, target)
+        target = Strided(output, strides, (phase[0] * width + phase[1]) * channels)
+        add_copy(program, element_of(output.dtype), shape, Strided(results), target)
 
 
 def _phase(first: int, length: int, output: int, size: int, stride: int, crop: int) -> tuple[WindowAxis, int]:

@@ -62,9 +62,8 @@ class EpilogueWriter:
         self.f, (self.channels, self.kind) = f, epilogue
         self.output = output.view("i8" if isinstance(self.kind, IntegerEpilogue) else "float")
         self.table = f.argument("i32")
-        if isinstance(self.kind, HybridEpilogue) or (
-            isinstance(self.kind, FloatEpilogue) and self.kind.residual
-        ):
+        has_residual = isinstance(self.kind, FloatEpilogue) and self.kind.residual
+        if has_residual or isinstance(self.kind, HybridEpilogue):
             self.extra = f.argument("float")
 
     def row(self, row: int, channel: Value, lanes: int, element: str = "i32") -> Value:
@@ -91,7 +90,7 @@ class EpilogueWriter:
             (start + at).prefetch()
 
     def write(self, sums: Sequence[Sequence[Value]], pixel: Value, channel: Value, width: int) -> None:
-        """Finish the first `width` channels of neighbouring pixels: for each, a list of vectors."""
+        """Store the first `width` channels of neighbouring pixels: for each, a list of vectors."""
         lanes, kind = sums[0][0].lanes, self.kind
         target = self.output + (pixel * self.channels + channel)
         tile = [

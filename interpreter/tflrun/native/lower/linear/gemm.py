@@ -233,9 +233,8 @@ def _prefetch_step(shape: GemmShape, tiling: Tiling, panel: Panel) -> int:
 
 def prefetch_start(shape: GemmShape, tiling: Tiling, panel: Panel, pixel: Value) -> Pointer:
     """The share of the next panel that the tile at this pixel of the band asks for."""
-    return panel.following.view("i8") + pixel // tiling.pixels * (
-        shape.steps * _prefetch_step(shape, tiling, panel)
-    )
+    share = shape.steps * _prefetch_step(shape, tiling, panel)
+    return panel.following.view("i8") + pixel // tiling.pixels * share
 
 
 def sum_tile(

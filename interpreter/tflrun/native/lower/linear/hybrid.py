@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tflrun.native.codegen.emit import Function, Pointer, Value
 from tflrun.native.codegen.requantize import round_half_away
-from tflrun.native.lower.program import Buffer, Program
+from tflrun.native.lower import Buffer, Program
 from tflrun.prepare import Operand
 
 _GROUP = 8  # whole groups of this many elements round in a simpler way
@@ -18,7 +18,7 @@ def quantize_input(program: Program, x: Operand, rows: int, asymmetric: bool) ->
     if key not in program.quantized:
         program.quantized[key] = Buffer(x.size), Buffer(8 * rows)
         spec = (x.size // rows, asymmetric)
-        program.call(_quantize, spec, program.tensor(x), *program.quantized[key], parts=rows, cycles=x.size)
+        program.call(_quantize, spec, x, *program.quantized[key], parts=rows, cycles=x.size)
     return program.quantized[key]
 
 
@@ -41,9 +41,8 @@ def quantize_row(x: Pointer, q: Pointer, length: int, asymmetric: bool) -> tuple
         scaled = (x + at).load(lanes) * inverse
         rounded = scaled + scaled.like(0.5).intrinsic("copysign", scaled)
         if length % _GROUP:
-            grouped = f.constants("i32", range(lanes)).compare(
-                "slt", (length // _GROUP * _GROUP - at).to("i32")
-            )
+            in_groups = (length // _GROUP * _GROUP - at).to("i32")
+            grouped = f.constants("i32", range(lanes)).compare("slt", in_groups)
             rounded = grouped.select(rounded, round_half_away(scaled))
         # In this order a NaN is dropped, since it has no integer.
         whole = rounded.like(256).min(rounded.like(-256).max(rounded)).to("i32") + zero_point

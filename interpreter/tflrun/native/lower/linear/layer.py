@@ -11,12 +11,8 @@ from tflrun.forms.linear import FloatMath, HybridMath, IntegerMath, Math
 from tflrun.native.codegen.emit import Generator
 from tflrun.native.codegen.loops import ceil_div
 from tflrun.native.codegen.requantize import can_requantize
-from tflrun.native.lower.linear.epilogue import (
-    EpilogueSpec,
-    FloatEpilogue,
-    HybridEpilogue,
-    IntegerEpilogue,
-)
+from tflrun.native.lower import Buffer, Program
+from tflrun.native.lower.linear.epilogue import EpilogueSpec, FloatEpilogue, HybridEpilogue, IntegerEpilogue
 from tflrun.native.lower.linear.gemm import BatchAxis, GemmShape, GemmSpec, gemm
 from tflrun.native.lower.linear.geometry import WindowAxis
 from tflrun.native.lower.linear.hybrid import quantize_input
@@ -25,20 +21,17 @@ from tflrun.native.lower.linear.tables import shared_table
 from tflrun.native.lower.linear.tiling import choose_tiling
 from tflrun.native.lower.linear.winograd import WinogradSpec, as_matrix, transform_weights, winograd
 from tflrun.native.lower.linear.words import Words
-from tflrun.native.lower.program import Buffer, Program
 from tflrun.numerics import greatest
 from tflrun.prepare import Array, Operand
-from tflrun.prepare.node import Node
 
 _MOST_INTEGER_DEPTH = 1 << 15  # so that the products alone cannot overflow int32
 
 
-def is_constant(*operands: Operand | None) -> bool:
-    return all(operand is None or operand.is_constant for operand in operands)
-
-
-def can_compute(math: Math, x: Operand, weights: Operand, node: Node, depth: int) -> bool:
-    output = node.outputs[0]
+def can_compute(
+    math: Math, x: Operand, weights: Operand, bias: Operand | None, output: Operand, depth: int
+) -> bool:
+    if bias and not bias.is_constant:
+        return False
     if isinstance(math, FloatMath):
         return x.dtype == weights.dtype == output.dtype == np.float32
     if weights.dtype.itemsize != 1 or depth > _MOST_INTEGER_DEPTH:
@@ -77,11 +70,9 @@ class LayerKernel(NamedTuple):
     cycles: int
     scratch: int
 
-    def call(self, program: Program, output: Buffer) -> None:
-        generator, spec, source, parameters, parts, cycles, scratch = self
-        program.call(
-            generator, spec, source, output, *parameters, parts=parts, cycles=cycles, scratch=scratch
-        )
+    def call(self, program: Program, output: Buffer | Operand) -> None:
+        work = {"parts": self.parts, "cycles": self.cycles, "scratch": self.scratch}
+        program.call(self.generator, self.spec, self.source, output, *self.parameters, **work)
 
 
 class LayerLowering:
@@ -92,7 +83,7 @@ class LayerLowering:
     ) -> None:
         """`scales`: how many a dynamic-range layer gives its input. `wide`: as for `Words.of`."""
         self.program, self.math, self.bias, self.scales = program, math, bias, scales
-        self.input = program.tensor(x)
+        self.input = program.buffer(x)
         self.words = Words.of(program.cpu, x.dtype, wide)
         if isinstance(math, HybridMath):
             self.input, self._quantization = quantize_input(program, x, scales, math.asymmetric)
@@ -107,16 +98,14 @@ class LayerLowering:
         if isinstance(math, FloatMath):
             residual = math.residual.size // pixels if math.residual else 0
             spec = EpilogueSpec(channels, FloatEpilogue((math.low, math.high), residual, math.last_bounds))
-            return spec, [table, program.tensor(math.residual)] if math.residual else [table]
+            return spec, [table, program.buffer(math.residual)] if math.residual else [table]
         if isinstance(math, HybridMath):
             bounds, offset = (math.low, math.high), self.words.offset
             hybrid = HybridEpilogue(bounds, pixels // self.scales, math.weight_scale_first, offset)
             return EpilogueSpec(channels, hybrid), [table, self._quantization]
         by = math.requantization
-        integer = IntegerEpilogue(
-            table.method, greatest(by.shift) > 0, by.dtype.kind == "i", by.high - by.low < 255
-        )
-        return EpilogueSpec(channels, integer), [table]
+        enlarges, signed, clips = greatest(by.shift) > 0, by.dtype.kind == "i", by.high - by.low < 255
+        return EpilogueSpec(channels, IntegerEpilogue(table.method, enlarges, signed, clips)), [table]
 
     def convolution(
         self, images: int, rows: WindowAxis, columns: WindowAxis, groups: int, weights: Filter

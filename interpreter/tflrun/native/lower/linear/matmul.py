@@ -6,15 +6,14 @@ import math
 
 from tflrun.forms.linear import Dense, HybridMath, IntegerMath, MatrixProduct
 from tflrun.native.codegen.loops import ceil_div
+from tflrun.native.lower import Buffer, Program, lowers
 from tflrun.native.lower.linear.gemm import BatchAxis, GemmShape, GemmSpec
 from tflrun.native.lower.linear.geometry import WindowAxis
-from tflrun.native.lower.linear.layer import LayerLowering, can_compute, is_constant, weight_zero_point
+from tflrun.native.lower.linear.layer import LayerLowering, can_compute, weight_zero_point
 from tflrun.native.lower.linear.packing import Filter, pack_matrices
 from tflrun.native.lower.linear.tiling import choose_tiling
 from tflrun.native.lower.linear.words import Words
 from tflrun.native.lower.movement.copying import Strided, add_copy
-from tflrun.native.lower.program import Buffer, Program
-from tflrun.native.lower.registry import lowers
 from tflrun.prepare import Operand, Shape
 from tflrun.prepare.node import Node
 
@@ -42,11 +41,9 @@ def _accepts(node: Node, given: Dense | MatrixProduct) -> bool:
     form, bias = _as_product(given)
     if isinstance(form.math, HybridMath) and (form.transpose_left or not _is_packed_once(form)):
         return False
-    return (
-        (weight_zero_point(form.math).size == 1 or _is_packed_once(form))
-        and is_constant(bias)
-        and can_compute(form.math, form.left, form.right, node, _sizes(form)[1])
-    )
+    is_packable = weight_zero_point(form.math).size == 1 or _is_packed_once(form)
+    depth = _sizes(form)[1]
+    return is_packable and can_compute(form.math, form.left, form.right, bias, node.outputs[0], depth)
 
 
 @lowers(Dense, MatrixProduct, accepts=_accepts)
@@ -56,14 +53,14 @@ def lower_product(program: Program, node: Node, given: Dense | MatrixProduct) ->
     layer = LayerLowering(program, form.math, left, bias, left.size // depth, wide=not _is_packed_once(form))
     if form.transpose_left:
         size, transposed = rows * depth, Buffer(layer.input.size)
-        source, target = Strided(layer.input, (size, 1, rows)), Strided(transposed, (size, depth, 1))
+        source, target = Strided(layer.input, (size, 1, rows)), Strided(transposed)
         add_copy(program, layer.words.source, (left.size // size, rows, depth), source, target)
         layer.input = transposed
     if _is_packed_once(form):
         matrix, rows = right.value.reshape(right.shape[-2:]), left.size // depth
         weights = Filter(matrix if form.transpose_right else matrix.T, (right.constant, form.transpose_right))
         kernel = layer.convolution(1, WindowAxis(rows, rows), WindowAxis(1, 1), 1, weights)
-        kernel.call(program, program.tensor(output))
+        kernel.call(program, output)
         return
 
     right_words = Words()
@@ -76,9 +73,9 @@ def lower_product(program: Program, node: Node, given: Dense | MatrixProduct) ->
     strips = math.prod(right.shape[:-2]) * ceil_div(units, tiling.lanes)
     packed = Buffer(strips * tiling.strip * right_words.itemsize)
     spec = (shape, tiling, right_words, form.transpose_right)
-    program.call(pack_matrices, spec, program.tensor(right), packed, parts=strips, cycles=right.size)
+    program.call(pack_matrices, spec, right, packed, parts=strips, cycles=right.size)
     epilogue, buffers = layer.epilogue(output.size // units, units, None)
-    layer.gemm(GemmSpec(shape, tiling, epilogue), packed, *buffers).call(program, program.tensor(output))
+    layer.gemm(GemmSpec(shape, tiling, epilogue), packed, *buffers).call(program, output)
 
 
 def _batches(left: Shape, right: Shape) -> tuple[BatchAxis, ...]:

@@ -9,9 +9,10 @@ import numpy as np
 
 from tflrun.native.codegen.emit import Function, Pointer, Value
 from tflrun.native.codegen.loops import ceil_div
+from tflrun.native.lower import Buffer
 from tflrun.native.lower.linear.gemm import GemmShape, Tiling
 from tflrun.native.lower.linear.words import Words
-from tflrun.native.lower.program import Buffer, aligned_zeros
+from tflrun.native.lower.program import aligned_zeros
 from tflrun.prepare import Array
 
 DTYPES = {"float": np.float32, "i16": np.int16, "i8": np.int8}
@@ -49,19 +50,15 @@ def pack_constant(weights: Array, shape: GemmShape, tiling: Tiling) -> Buffer:
         return np.ascontiguousarray(runs, dtype).reshape(len(array), -1).view(word)
 
     word = np.dtype(f"u{depth * np.dtype(dtype).itemsize}")
-    source = as_words(weights).reshape(shape.groups, shape.units, shape.steps)
-    count, lanes = ceil_div(shape.units, tiling.lanes), tiling.lanes
-    packed = aligned_zeros(
-        (shape.sums_input + shape.groups * count, tiling.strip // depth // lanes, lanes), word
-    )
-    strips = packed[int(shape.sums_input) :, : shape.steps].reshape(shape.groups, count, shape.steps, lanes)
-    whole, rest = divmod(shape.units, lanes)
-    strips[:, :whole] = (
-        source[:, : whole * lanes].reshape(shape.groups, whole, lanes, shape.steps).swapaxes(2, 3)
-    )
+    groups, steps, lanes = shape.groups, shape.steps, tiling.lanes
+    count, (whole, rest) = ceil_div(shape.units, lanes), divmod(shape.units, lanes)
+    packed = aligned_zeros((shape.sums_input + groups * count, tiling.strip // depth // lanes, lanes), word)
+    strips = packed[int(shape.sums_input) :, :steps].reshape(groups, count, steps, lanes)
+    source = as_words(weights).reshape(groups, shape.units, steps)
+    strips[:, :whole] = source[:, : whole * lanes].reshape(groups, whole, lanes, steps).swapaxes(2, 3)
     strips[:, -1, :, :rest] = source[:, whole * lanes :].swapaxes(1, 2)
     if shape.sums_input:
-        packed[0, : shape.steps] = as_words(np.ones_like(weights[:1], dtype)).T
+        packed[0, :steps] = as_words(np.ones_like(weights[:1], dtype)).T
     return Buffer(packed.nbytes, packed)
 
 
@@ -93,9 +90,8 @@ def pack_matrices(f: Function, spec: tuple[GemmShape, Tiling, Words, bool]) -> N
 def pack_depthwise(weights: Array, zero_point: Array, words: Words) -> Buffer:
     """From [channel, row, column, 1] to [row of words, column, channel, element of the word]."""
     (channels, height, width, _), weights = weights.shape, centred(weights, zero_point, words.element)
-    packed = aligned_zeros(
-        (ceil_div(height, words.depth), width, channels, words.depth), DTYPES[words.element]
-    )
+    shape = ceil_div(height, words.depth), width, channels, words.depth
+    packed = aligned_zeros(shape, DTYPES[words.element])
     for element in range(words.depth):
         rows = weights[:, element :: words.depth, :, 0].transpose(1, 2, 0)
         packed[: len(rows), ..., element] = rows

@@ -8,13 +8,10 @@ from functools import reduce
 from typing import NamedTuple
 
 from tflrun.forms.linear import Pool
-from tflrun.native.codegen.elements import ELEMENTS, widened
-from tflrun.native.codegen.emit import Function, Pointer, Value, bits
+from tflrun.native.codegen.emit import ELEMENTS, Function, Pointer, Value, bits, widened
 from tflrun.native.codegen.loops import covering, fitting_lanes, indices
 from tflrun.native.codegen.reducer import Reducer
-from tflrun.native.lower.operands import operand
-from tflrun.native.lower.program import Program
-from tflrun.native.lower.registry import lowers
+from tflrun.native.lower import Program, lowers
 from tflrun.prepare import Shape
 from tflrun.prepare.node import Node
 
@@ -38,22 +35,17 @@ class WindowSpan(NamedTuple):
 
 
 def _accepts(node: Node, form: Pool) -> bool:
-    x, taps = operand(node), math.prod(form.window.size)
+    x, taps = node.operands[0], math.prod(form.window.size)
     may_overflow = form.kind == "average" and x.type != "FLOAT32" and taps << 8 * x.dtype.itemsize > 1 << 31
     return not may_overflow and node.outputs[0].size * taps <= _MOST_READS * x.size
 
 
 @lowers(Pool, accepts=_accepts)
 def lower_pool(program: Program, node: Node, form: Pool) -> None:
-    x, output = operand(node), node.outputs[0]
-    program.call(
-        pool,
-        PoolSpec(x.shape, x.type, form),
-        program.tensor(x),
-        *map(program.tensor, node.outputs),
-        parts=math.prod(output.shape[:2]),
-        cycles=output.size * (2 + math.prod(form.window.size)) // program.cpu.lanes,
-    )
+    x, output = node.operands[0], node.outputs[0]
+    spec, rows = PoolSpec(x.shape, x.type, form), math.prod(output.shape[:2])
+    cycles = output.size * (2 + math.prod(form.window.size)) // program.cpu.lanes
+    program.call(pool, spec, x, *node.outputs, parts=rows, cycles=cycles)
 
 
 def pool(f: Function, spec: PoolSpec) -> None:

@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tflrun.forms.linear import FloatMath, HybridMath, IntegerMath, Math
+from tflrun.forms.linear import HybridMath, IntegerMath, Math
 from tflrun.native.codegen.instructions import can_round_down
 from tflrun.native.cpu import Cpu
+from tflrun.native.lower import Buffer, Program
 from tflrun.native.lower.linear.epilogue import HEADER, row_length
 from tflrun.native.lower.linear.packing import Filter, centred, middle_of
-from tflrun.native.lower.program import Buffer, Program, aligned_zeros
+from tflrun.native.lower.program import aligned_zeros
 from tflrun.numerics import greatest, least
 from tflrun.numerics.fixed_point import INT32_MAX, multiply
 from tflrun.numerics.requantize import Requantization, round_in_float64
@@ -45,18 +46,16 @@ def shared_table(
         if isinstance(math, IntegerMath):
             return _integer_table(program.cpu, math, channels, weights, start.astype(np.int64), offset)
         if isinstance(math, HybridMath) and weights:
-            return EpilogueTable(
-                channels, [start, np.zeros(1, np.int32), math.weight_scale, _sums(weights.array)]
-            )
+            rows = [start, np.zeros(1, np.int32), math.weight_scale, _sums(weights.array)]
+            return EpilogueTable(channels, rows)
         return EpilogueTable(channels, [start])
 
     key = channels, bias and bias.constant, weights and weights.key
     if isinstance(math, IntegerMath):
         zero_points = offset, math.input_zero_point, math.weight_zero_point
         return program.shared(make, "integer table", *key, *zero_points, *math.requantization)
-    return program.shared(
-        make, "float table", *key, None if isinstance(math, FloatMath) else math.weight_scale
-    )
+    scale = math.weight_scale if isinstance(math, HybridMath) else None
+    return program.shared(make, "float table", *key, scale)
 
 
 def _sums(weights: Array) -> Array:
@@ -118,9 +117,8 @@ def _floor_rows(by: Requantization, channels: int, extremes: Extremes) -> list[A
         dead = (by.shift.repeat(channels // by.shift.size) < -_MOST_FLOAT_SHIFT).nonzero()[0]
         multiplier, shift = (row.take(dead, mode="wrap") for row in (by.multiplier, by.shift))
         sums = np.array(extremes(dead))
-        lowest, highest = multiply(sums, multiplier, shift).clip(
-            by.low - by.zero_point, by.high - by.zero_point
-        )
+        bounds = by.low - by.zero_point, by.high - by.zero_point
+        lowest, highest = multiply(sums, multiplier, shift).clip(*bounds)
         if np.abs(sums).max() > INT32_MAX or (lowest != highest).any():
             return None
         rows[:2, dead], rows[2:, dead] = 0, lowest

@@ -51,24 +51,14 @@ class WinogradSpec(NamedTuple):
 def as_matrix(shape: GemmShape) -> GemmShape | None:
     """The product that stands in for a convolution, if it is one that gains."""
     rows, columns, channels, words = shape.rows, shape.columns, shape.channels, shape.words
-    if (
-        any((axis.size, axis.stride, axis.dilation) != (3, 1, 1) for axis in (rows, columns))
-        or shape.groups > 1
-    ):
-        return None
     squares = ceil_div(rows.output, 2) * ceil_div(columns.output, 2)
-    if min(channels, shape.units) < _LEAST_CHANNELS or squares < _LEAST_SQUARES or 3 * squares > shape.pixels:
+    is_3x3 = all((axis.size, axis.stride, axis.dilation) == (3, 1, 1) for axis in (rows, columns))
+    gains = min(channels, shape.units) >= _LEAST_CHANNELS and _LEAST_SQUARES <= squares <= shape.pixels // 3
+    fits_words = words.depth == 1 or (words.depth == 2 and channels <= _MOST_INTEGER_CHANNELS)
+    if not (is_3x3 and gains and fits_words) or shape.groups > 1 or channels % words.depth:
         return None
-    if (
-        words.element == "i8"
-        or channels % words.depth
-        or (words.depth > 1 and channels > _MOST_INTEGER_CHANNELS)
-    ):
-        return None
-    squares *= shape.images
-    return GemmShape(
-        words, (), WindowAxis(squares, squares), WindowAxis(1, 1), POSITIONS * channels, shape.units
-    )
+    matrix_rows = WindowAxis(squares * shape.images, squares * shape.images)
+    return GemmShape(words, (), matrix_rows, WindowAxis(1, 1), POSITIONS * channels, shape.units)
 
 
 def transform_weights(weights: Array) -> Array:
@@ -97,9 +87,8 @@ def winograd(f: Function, spec: WinogradSpec) -> None:
                     sums = _multiply(spec, inputs + at * spec.pitch, panel, ahead)
                     with f.loop(0, tiling.pixels) as square:
                         own = sums + square * (POSITIONS * tiling.width)
-                        _write_square(
-                            spec, writer, own, first + at + square, index * tiling.width, panel.units
-                        )
+                        channel = index * tiling.width
+                        _write_square(spec, writer, own, first + at + square, channel, panel.units)
 
 
 def _locate(spec: WinogradSpec, square: Value) -> tuple[Value, Value, Value]:

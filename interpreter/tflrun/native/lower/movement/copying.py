@@ -1,4 +1,4 @@
-"""Copies between strided places."""
+"""Copies between strided layouts."""
 
 from __future__ import annotations
 
@@ -8,17 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tflrun.native.codegen.emit import Function, Pointer, bits
-from tflrun.native.codegen.loops import (
-    LoopAxis,
-    LoopNest,
-    covering,
-    fitting_lanes,
-    load_strided,
-    store_strided,
-    sweep,
-)
-from tflrun.native.lower.operands import raw_element
-from tflrun.native.lower.program import Buffer, Program
+from tflrun.native.codegen.loops import LoopAxis, LoopNest, covering, fitting_lanes, load_strided, sweep
+from tflrun.native.lower import Buffer, Program, plain_strides, raw_element
+from tflrun.native.lower.program import Argument
 from tflrun.prepare import Operand, Shape
 
 BYTES_PER_CYCLE = 8  # roughly
@@ -26,41 +18,34 @@ _TILE = 8
 
 
 class Strided(NamedTuple):
-    """Elements in a buffer."""
+    """Elements in a buffer. Without strides, they are in plain layout."""
 
-    buffer: Buffer
-    strides: Shape
+    buffer: Argument
+    strides: Shape = ()
     offset: int = 0
 
 
 class CopySpec(NamedTuple):
-    nest: LoopNest  # over the source and the target
+    nest: LoopNest  # over the source and the target. In a transposition, it ends with the source's last axis
     element: str
-    across: LoopAxis | None = (
-        None  # in a transposition, the target's last axis; the walk ends with the source's
-    )
+    across: LoopAxis | None = None  # in a transposition, the target's last axis
 
 
 def add_copy(
-    program: Program,
-    element: str,
-    shape: Shape,
-    source: Strided,
-    target: Strided,
-    offsets: Buffer | None = None,
+    program: Program, element: str, shape: Shape, source: Strided, target: Strided, at: Buffer | None = None
 ) -> None:
-    """`offsets`, two int64 that an earlier call works out, replace those of the places."""
-    nest = LoopNest.of(shape, [source.strides, target.strides], 64 * program.cpu.lanes // bits(element))
-    size = math.prod(shape)
+    """`at`, two int64 that an earlier call works out, replaces the offsets."""
+    strides = [side.strides or plain_strides(shape) for side in (source, target)]
+    nest, size = LoopNest.of(shape, strides, 64 * program.cpu.lanes // bits(element)), math.prod(shape)
     cycles = size * bits(element) // 8 // BYTES_PER_CYCLE if nest.steps == (1, 1) else size
     spec = _in_tiles(nest, element) or CopySpec(nest, element)
     # As data, the offsets let all the parts of a split or a join share one function.
-    offsets = offsets or Buffer.of(np.array([source.offset, target.offset], np.int64))
+    offsets = at or np.array([source.offset, target.offset], np.int64)
     program.call(copy, spec, offsets, source.buffer, target.buffer, parts=spec.nest.parts, cycles=cycles)
 
 
-def copy_all(program: Program, like: Operand, source: Buffer, target: Buffer) -> None:
-    add_copy(program, raw_element(like), (like.size,), Strided(source, (1,)), Strided(target, (1,)))
+def copy_all(program: Program, like: Operand, source: Argument, target: Argument) -> None:
+    add_copy(program, raw_element(like), (like.size,), Strided(source), Strided(target))
 
 
 def _in_tiles(nest: LoopNest, element: str) -> CopySpec | None:
@@ -78,8 +63,12 @@ def copy(f: Function, spec: CopySpec) -> None:
     for source, target in sweep(f, nest, pointers):
         if spec.across:
             _transpose_strip(source, target, nest, spec.across)
+        elif nest.steps[1] == 1:
+            target.store(load_strided(source, nest.lanes, nest.steps[0]))
         else:
-            store_strided(target, load_strided(source, nest.lanes, nest.steps[0]), nest.steps[1])
+            values = load_strided(source, nest.lanes, nest.steps[0])
+            for lane in range(nest.lanes):
+                (target + lane * nest.steps[1]).store(values.lane(lane))
 
 
 def _transpose_strip(source: Pointer, target: Pointer, nest: LoopNest, across: LoopAxis) -> None:
@@ -91,13 +80,3 @@ def _transpose_strip(source: Pointer, target: Pointer, nest: LoopNest, across: L
         for line in range(nest.lanes):
             row = vectors[0].shuffle(range(line * width, (line + 1) * width))
             (target + (start + line * nest.steps[1])).store(row)
-
-
-def run_lanes(pointer: Pointer, count: int) -> int:
-    return fitting_lanes(count, 64 * pointer.f.cpu.lanes // bits(pointer.element))
-
-
-def copy_run(source: Pointer, target: Pointer, count: int) -> None:
-    lanes = run_lanes(source, count)
-    for start in covering(source.f, count, lanes):
-        (target + start).store((source + start).load(lanes))

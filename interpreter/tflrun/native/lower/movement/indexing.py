@@ -9,18 +9,9 @@ import numpy as np
 
 from tflrun.forms.movement import Gather, Overwrite, Unpool
 from tflrun.native.codegen.emit import Function, Pointer, Value
-from tflrun.native.codegen.loops import covering, indices
-from tflrun.native.lower.movement.copying import (
-    BYTES_PER_CYCLE,
-    Strided,
-    add_copy,
-    copy_all,
-    copy_run,
-    run_lanes,
-)
-from tflrun.native.lower.operands import moves_numbers, operand, plain_strides, raw_element
-from tflrun.native.lower.program import Buffer, Program
-from tflrun.native.lower.registry import lowers
+from tflrun.native.codegen.loops import copy_run, fill_run, indices
+from tflrun.native.lower import Buffer, Program, lowers, moves_numbers, plain_strides, raw_element
+from tflrun.native.lower.movement.copying import BYTES_PER_CYCLE, Strided, add_copy, copy_all
 from tflrun.prepare import Operand, Shape
 from tflrun.prepare.node import Node
 
@@ -41,19 +32,12 @@ def _require(holds: Value, fault: Pointer) -> None:
 
 @lowers(Gather, accepts=moves_numbers, may_fault=True)
 def lower_gather(program: Program, node: Node, form: Gather) -> None:
-    x, coordinates, output = operand(node, form.position), operand(node, 1 - form.position), node.outputs[0]
-    source = program.shared(lambda: _where_it_lies(x), "unaligned", x.constant) if x.is_constant else None
-    rows = output.size // form.width
-    program.call(
-        gather,
-        GatherSpec(form, raw_element(x), raw_element(coordinates), coordinates.dtype.kind == "i"),
-        source or program.tensor(x),
-        program.tensor(coordinates),
-        program.tensor(output),
-        program.fault_flag(node, coordinates),
-        parts=rows,
-        cycles=4 * rows + output.size * x.dtype.itemsize // BYTES_PER_CYCLE,
-    )
+    x, coordinates, output = node.operands[form.position], node.operands[1 - form.position], node.outputs[0]
+    source = program.shared(lambda: _where_it_lies(x), "unaligned", x.constant) if x.is_constant else x
+    rows, fault = output.size // form.width, program.fault_flag(node, coordinates)
+    spec = GatherSpec(form, raw_element(x), raw_element(coordinates), coordinates.dtype.kind == "i")
+    cycles = 4 * rows + output.size * x.dtype.itemsize // BYTES_PER_CYCLE
+    program.call(gather, spec, source, coordinates, output, fault, parts=rows, cycles=cycles)
 
 
 def _where_it_lies(table: Operand) -> Buffer:
@@ -63,15 +47,13 @@ def _where_it_lies(table: Operand) -> Buffer:
 
 
 def gather(f: Function, spec: GatherSpec) -> None:
-    form = spec.form
-    source, coordinates, target, fault = map(
-        f.argument, (spec.element, spec.index_element, spec.element, "i8")
-    )
+    form, element, index_element, is_signed = spec
+    source, coordinates, target, fault = map(f.argument, (element, index_element, element, "i8"))
     with f.parts() as row:
         position = row // form.points
         point = coordinates + (position // form.outer * form.points + row % form.points) * len(form.extents)
         for axis, extent in enumerate(form.extents):
-            index = (point + axis).load().to("i64", spec.is_signed)
+            index = (point + axis).load().to("i64", is_signed)
             is_inside = index.compare("ult", extent)
             _require(is_inside, fault)
             position = position * extent + is_inside.select(index, 0)
@@ -86,23 +68,22 @@ class OffsetSpec(NamedTuple):
 
 
 def _takes_overwrite(node: Node, form: Overwrite) -> bool:
-    return moves_numbers(node, form) and operand(node, 2).dtype.kind == "i"
+    return moves_numbers(node, form) and node.operands[2].dtype.kind == "i"
 
 
 @lowers(Overwrite, accepts=_takes_overwrite, may_fault=True)
 def lower_overwrite(program: Program, node: Node, form: Overwrite) -> None:
-    x, part, starts = (operand(node, position) for position in range(3))
+    x, part, starts = node.operands[:3]
     output, strides, offsets = node.outputs[0], plain_strides(x.shape), Buffer(16)
     furthest = tuple(whole - size for whole, size in zip(x.shape, part.shape, strict=True))
     spec = OffsetSpec(furthest[: starts.size], strides, raw_element(starts), form.clamps)
-    program.call(part_offset, spec, program.tensor(starts), offsets, program.fault_flag(node, starts))
-    whole = program.tensor(x)
-    if form.in_place and whole not in program.read_only:
+    program.call(part_offset, spec, starts, offsets, program.fault_flag(node, starts))
+    whole = program.buffer(x)
+    if form.in_place and whole.data is None and whole not in program.read_only:
         program.buffers[output.id] = whole
     else:
-        copy_all(program, x, whole, program.tensor(output))
-    source = Strided(program.tensor(part), plain_strides(part.shape))
-    add_copy(program, raw_element(x), part.shape, source, Strided(program.tensor(output), strides), offsets)
+        copy_all(program, x, whole, output)
+    add_copy(program, raw_element(x), part.shape, Strided(part), Strided(output, strides), offsets)
 
 
 def part_offset(f: Function, spec: OffsetSpec) -> None:
@@ -123,8 +104,8 @@ class UnpoolSpec(NamedTuple):
 
 @lowers(Unpool, may_fault=True)
 def lower_unpool(program: Program, node: Node, form: Unpool) -> None:
-    x, places, output = operand(node), operand(node, 1), node.outputs[0]
-    buffers = *map(program.tensor, (x, places, output)), program.fault_flag(node, places)
+    x, places, output = node.operands[0], node.operands[1], node.outputs[0]
+    buffers = x, places, output, program.fault_flag(node, places)
     program.call(unpool, UnpoolSpec(form, x.shape), *buffers, parts=x.shape[0], cycles=8 * x.size)
 
 
@@ -134,9 +115,8 @@ def unpool(f: Function, spec: UnpoolSpec) -> None:
     size = math.prod(spec.shape[1:]) * height * width
     source, places, target, fault = map(f.argument, ("float", "float", "float", "i8"))
     with f.parts() as image:
-        canvas, lanes = target + image * size, run_lanes(target, size)
-        for start in covering(f, size, lanes):
-            (canvas + start).store(f.constant("float", 0, lanes))
+        canvas = target + image * size
+        fill_run(canvas, size, 0)
         with f.loop(0, rows) as row, f.loop(0, columns) as column:
             for channel in indices(f, channels):
                 at = ((image * rows + row) * columns + column) * channels + channel

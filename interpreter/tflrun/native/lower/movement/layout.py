@@ -4,83 +4,72 @@ from __future__ import annotations
 
 import math
 
-from tflrun.forms.movement import Alias, AssignVariable, Concatenate, ReadVariable, Regroup, Views
+from tflrun.forms.movement import Alias, AssignVariable, Concatenate, ReadVariable, Regroup, View, Views
+from tflrun.native.lower import Buffer, Program, is_movable, lowers, moves_numbers, plain_strides, raw_element
 from tflrun.native.lower.movement.copying import Strided, add_copy, copy_all
 from tflrun.native.lower.movement.padding import add_pad
-from tflrun.native.lower.operands import is_movable, moves_numbers, operand, plain_strides, raw_element
 from tflrun.native.lower.pointwise.lookup import add_lookup
-from tflrun.native.lower.program import Buffer, Program
-from tflrun.native.lower.registry import lowers
+from tflrun.prepare import Operand
 from tflrun.prepare.node import Node
 
 
 @lowers(Alias, accepts=moves_numbers)
 def lower_alias(program: Program, node: Node, form: Alias) -> None:
-    program.buffers[node.outputs[0].id] = program.tensor(operand(node))
+    program.buffers[node.outputs[0].id] = program.buffer(node.operands[0])
+
+
+def _viewed(program: Program, x: Operand, source: Buffer, view: View) -> Buffer:
+    """The same buffer, if the view is all of it in order."""
+    offset, shape, strides = view
+    target = Buffer(math.prod(shape) * x.dtype.itemsize)
+    axes = zip(strides, plain_strides(shape), shape, strict=True)
+    if target.size == source.size and all(stride == plain or size == 1 for stride, plain, size in axes):
+        return source
+    add_copy(program, raw_element(x), shape, Strided(source, strides, offset), Strided(target))
+    return target
 
 
 @lowers(Views, accepts=moves_numbers)
 def lower_views(program: Program, node: Node, form: Views) -> None:
-    x = operand(node, form.position)
-    for (offset, shape, strides), output in zip(form.views, node.outputs, strict=True):
-        plain = plain_strides(shape)
-        if output.size == x.size and all(
-            a == b or n == 1 for a, b, n in zip(strides, plain, shape, strict=True)
-        ):
-            program.buffers[output.id] = program.tensor(x)
-        else:
-            source, target = (
-                Strided(program.tensor(x), strides, offset),
-                Strided(program.tensor(output), plain),
-            )
-            add_copy(program, raw_element(x), shape, source, target)
+    x = node.operands[form.position]
+    for view, output in zip(form.views, node.outputs, strict=True):
+        program.buffers[output.id] = _viewed(program, x, program.buffer(x), view)
 
 
 @lowers(Regroup, accepts=moves_numbers)
 def lower_regroup(program: Program, node: Node, form: Regroup) -> None:
-    x, output = operand(node), node.outputs[0]
-    source = program.tensor(x)
+    x, output = node.operands[0], node.outputs[0]
+    source = program.buffer(x)
     if form.pad and output.size > x.size:
-        source = Buffer(output.size * x.dtype.itemsize)
-        add_pad(program, x, form.pad, source)
-    for offset, shape, strides in form.views:
-        target = Buffer(math.prod(shape) * x.dtype.itemsize)
-        add_copy(
-            program,
-            raw_element(x),
-            shape,
-            Strided(source, strides, offset),
-            Strided(target, plain_strides(shape)),
-        )
-        source = target
+        add_pad(program, x, form.pad, source := Buffer.like(output))
+    for view in form.views:
+        source = _viewed(program, x, source, view)
     program.buffers[output.id] = source
 
 
 @lowers(Concatenate, accepts=moves_numbers)
 def lower_concatenate(program: Program, node: Node, form: Concatenate) -> None:
-    output, parts = node.outputs[0], [x for x in node.inputs if x]
+    output, parts = node.outputs[0], node.operands
     if len(parts) == 1 and not form.tables:
-        program.buffers[output.id] = program.tensor(parts[0])
+        program.buffers[output.id] = program.buffer(parts[0])
         return
-    target, rows = program.tensor(output), math.prod(output.shape[: form.axis])
-    pitch, offset = output.size // rows, 0
+    rows, offset = math.prod(output.shape[: form.axis]), 0
     for part, table in zip(parts, form.tables or [None] * len(parts), strict=True):
-        source, width = program.tensor(part), part.size // rows
+        shape, target = (rows, part.size // rows), Strided(output, (output.size // rows, 1), offset)
         if table is None:
-            places = Strided(source, (width, 1)), Strided(target, (pitch, 1), offset)
-            add_copy(program, raw_element(output), (rows, width), *places)
+            add_copy(program, raw_element(output), shape, Strided(part), target)
         else:
-            add_lookup(program, table, source, target, rows, width, pitch, offset)
-        offset += width
+            add_lookup(program, table, shape, part, target)
+        offset += shape[1]
 
 
 @lowers(ReadVariable, accepts=moves_numbers)
 def lower_read(program: Program, node: Node, form: ReadVariable) -> None:
     value = node.outputs[0]
-    copy_all(program, value, program.variable(form.key, value, must_exist=True), program.tensor(value))
+    copy_all(program, value, program.variable(form.key, value, must_exist=True), value)
 
 
-@lowers(AssignVariable, accepts=lambda node, _: is_movable(operand(node, 1)))
+@lowers(AssignVariable, accepts=lambda node, _: is_movable(node.operands[1]))
 def lower_assign(program: Program, node: Node, form: AssignVariable) -> None:
-    value = operand(node, 1)
-    copy_all(program, value, program.tensor(value), program.variable(form.key, value, must_exist=False))
+    value = node.operands[1]
+    copy_all(program, value, value, program.variable(form.key, value, must_exist=False))

@@ -10,11 +10,9 @@ import numpy as np
 
 from tflrun.forms.movement import Pad
 from tflrun.native.codegen.emit import Function, Pointer
-from tflrun.native.codegen.loops import covering, indices
-from tflrun.native.lower.movement.copying import BYTES_PER_CYCLE, copy_run, run_lanes
-from tflrun.native.lower.operands import moves_numbers, operand, raw_element
-from tflrun.native.lower.program import Buffer, Program
-from tflrun.native.lower.registry import lowers
+from tflrun.native.codegen.loops import copy_run, fill_run, indices
+from tflrun.native.lower import Buffer, Program, lowers, moves_numbers, raw_element
+from tflrun.native.lower.movement.copying import BYTES_PER_CYCLE
 from tflrun.prepare import Operand
 from tflrun.prepare.node import Node
 
@@ -33,7 +31,7 @@ class PadSpec(NamedTuple):
 
 @lowers(Pad, accepts=moves_numbers)
 def lower_pad(program: Program, node: Node, form: Pad) -> None:
-    add_pad(program, operand(node), form, program.tensor(node.outputs[0]))
+    add_pad(program, node.operands[0], form, program.buffer(node.outputs[0]))
 
 
 def add_pad(program: Program, x: Operand, form: Pad, target: Buffer) -> None:
@@ -48,31 +46,24 @@ def add_pad(program: Program, x: Operand, form: Pad, target: Buffer) -> None:
     axes[:0] = [Margins(0, 1, 0)] * (2 - len(axes))
     pattern = int(np.array(form.value, x.dtype).view(f"i{x.dtype.itemsize}"))
     spec = PadSpec(tuple(axes), raw_element(x), pattern)
-    program.call(
-        pad, spec, program.tensor(x), target, parts=sum(axes[0]), cycles=target.size // BYTES_PER_CYCLE
-    )
+    program.call(pad, spec, x, target, parts=sum(axes[0]), cycles=target.size // BYTES_PER_CYCLE)
 
 
 def pad(f: Function, spec: PadSpec) -> None:
-    def fill(target: Pointer, count: int) -> None:
-        if count:
-            lanes = run_lanes(target, count)
-            for start in covering(f, count, lanes):
-                (target + start).store(f.constant(spec.element, spec.pattern, lanes))
+    _pad(spec.axes, f.argument(spec.element), f.argument(spec.element), spec.pattern, shared=True)
 
-    def place(axes: Sequence[Margins], source: Pointer, target: Pointer, shared: bool = False) -> None:
-        (before, size, after), *inner = axes
-        if not inner:
-            fill(target, before)
-            copy_run(source, target + before, size)
-            fill(target + (before + size), after)
-            return
-        source_stride, target_stride = math.prod(axis.size for axis in inner), math.prod(map(sum, inner))
-        for index in indices(f, before + size + after, shared):
-            position, row = index - before, target + index * target_stride
-            with f.when(position.compare("ult", size)):
-                place(inner, source + position * source_stride, row)
-            with f.when(position.compare("uge", size)):
-                fill(row, target_stride)
 
-    place(spec.axes, f.argument(spec.element), f.argument(spec.element), shared=True)
+def _pad(axes: Sequence[Margins], source: Pointer, target: Pointer, pattern: int, shared: bool) -> None:
+    f, ((before, size, after), *inner) = source.f, axes
+    if not inner:
+        fill_run(target, before, pattern)
+        copy_run(source, target + before, size)
+        fill_run(target + (before + size), after, pattern)
+        return
+    source_stride, target_stride = math.prod(axis.size for axis in inner), math.prod(map(sum, inner))
+    for index in indices(f, before + size + after, shared):
+        position, row = index - before, target + index * target_stride
+        with f.when(position.compare("ult", size)):
+            _pad(inner, source + position * source_stride, row, pattern, shared=False)
+        with f.when(position.compare("uge", size)):
+            fill_run(row, target_stride, pattern)

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
 
 from tflrun.forms.movement import Bilinear, Take
-from tflrun.native.codegen.elements import ELEMENTS, widened
-from tflrun.native.codegen.emit import Function, Pointer, Value
-from tflrun.native.codegen.loops import covering, fitting_lanes, indices
-from tflrun.native.lower.movement.copying import BYTES_PER_CYCLE, copy_run
-from tflrun.native.lower.operands import moves_numbers, operand, raw_element
-from tflrun.native.lower.program import Buffer, Program
-from tflrun.native.lower.registry import lowers
+from tflrun.native.codegen.emit import ELEMENTS, Function, Value, widened
+from tflrun.native.codegen.loops import copy_run, covering, fitting_lanes, indices
+from tflrun.native.lower import Program, lowers, moves_numbers, raw_element
+from tflrun.native.lower.movement.copying import BYTES_PER_CYCLE
 from tflrun.prepare import Shape
 from tflrun.prepare.node import Node
 
@@ -34,47 +32,36 @@ class TakeSpec(NamedTuple):
 
 def _takes_from_inside(node: Node, form: Take) -> bool:
     """A bad index is left to NumPy, which reports it."""
-    shape = operand(node).shape
+    shape = node.operands[0].shape
     inside = (0 <= taken.min() <= taken.max() < shape[axis] for axis, taken in form.positions().items())
     return moves_numbers(node, form) and all(inside)
 
 
 @lowers(Take, accepts=_takes_from_inside)
 def lower_take(program: Program, node: Node, form: Take) -> None:
-    x, output, positions = operand(node), node.outputs[0], form.positions()
+    x, output, positions = node.operands[0], node.outputs[0], form.positions()
     outer = max(positions, default=-1) + 1
     axes = tuple(
         TakenAxis(size, positions[axis].size if axis in positions else size, axis in positions)
         for axis, size in enumerate(x.shape[:outer])
         if axis in positions or size > 1
     )
-    run, target = math.prod(x.shape[outer:]), program.tensor(output)
-    program.call(
-        take,
-        TakeSpec(axes, run, raw_element(x)),
-        *(Buffer.of(positions[axis].astype(np.int64)) for axis in sorted(positions)),
-        program.tensor(x),
-        target,
-        parts=axes[0].size if axes else 1,
-        cycles=output.size // run + target.size // BYTES_PER_CYCLE,
-    )
+    spec = TakeSpec(axes, math.prod(x.shape[outer:]), raw_element(x))
+    tables = [positions[axis].astype(np.int64) for axis in sorted(positions)]
+    cycles = output.size // spec.run + output.size * x.dtype.itemsize // BYTES_PER_CYCLE
+    program.call(take, spec, x, output, *tables, parts=axes[0].size if axes else 1, cycles=cycles)
 
 
 def take(f: Function, spec: TakeSpec) -> None:
+    source, target = f.argument(spec.element), f.argument(spec.element)
     tables = [f.argument("i64") if axis.has_table else None for axis in spec.axes]
-
-    def nest(depth: int, source: Pointer, target: Pointer) -> None:
-        if depth == len(spec.axes):
-            copy_run(source, target, spec.run)
-            return
-        table, inner = tables[depth], spec.axes[depth + 1 :]
-        source_stride = spec.run * math.prod(axis.source_size for axis in inner)
-        target_stride = spec.run * math.prod(axis.size for axis in inner)
-        for index in indices(f, spec.axes[depth].size, shared=depth == 0):
-            position = (table + index).load() if table else index
-            nest(depth + 1, source + position * source_stride, target + index * target_stride)
-
-    nest(0, f.argument(spec.element), f.argument(spec.element))
+    with ExitStack() as loops:
+        for depth, (axis, table) in enumerate(zip(spec.axes, tables, strict=True)):
+            index = loops.enter_context(f.loop(0, axis.size) if depth else f.parts())
+            position, inner = (table + index).load() if table else index, spec.axes[depth + 1 :]
+            source += position * (spec.run * math.prod(axis.source_size for axis in inner))
+            target += index * (spec.run * math.prod(axis.size for axis in inner))
+        copy_run(source, target, spec.run)
 
 
 class BilinearSpec(NamedTuple):
@@ -87,22 +74,12 @@ class BilinearSpec(NamedTuple):
 
 @lowers(Bilinear)
 def lower_bilinear(program: Program, node: Node, form: Bilinear) -> None:
-    x, output = operand(node), node.outputs[0]
+    x, output = node.operands[0], node.outputs[0]
     images, height, width, _ = output.shape
     dtypes = np.int64, np.int64, np.int32 if form.fraction_bits else np.float32
-    program.call(
-        bilinear,
-        BilinearSpec(x.shape, height, width, x.type, form.fraction_bits),
-        *(
-            Buffer.of(table.astype(dtype))
-            for taps in (form.rows(), form.columns())
-            for table, dtype in zip(taps, dtypes, strict=True)
-        ),
-        program.tensor(x),
-        program.tensor(output),
-        parts=images * height,
-        cycles=output.size,
-    )
+    tables = map(np.asarray, (*form.rows(), *form.columns()), 2 * dtypes)
+    spec = BilinearSpec(x.shape, height, width, x.type, form.fraction_bits)
+    program.call(bilinear, spec, *tables, x, output, parts=images * height, cycles=output.size)
 
 
 def bilinear(f: Function, spec: BilinearSpec) -> None:

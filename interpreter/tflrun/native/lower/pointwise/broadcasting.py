@@ -1,13 +1,12 @@
-"""Walks over operands that broadcast."""
+"""Loop nests over operands that broadcast."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from tflrun.native.codegen.loops import LoopNest
+from tflrun.native.lower import Buffer, Program, plain_strides, raw_element
 from tflrun.native.lower.movement.copying import Strided, add_copy
-from tflrun.native.lower.operands import plain_strides, raw_element
-from tflrun.native.lower.program import Buffer, Program
 from tflrun.prepare import Operand, Shape
 
 _SHORT_ROW = 4  # in vectors; a longer one loses little to its last, overlapping vector
@@ -15,12 +14,12 @@ _MOST_REPEATS = 64
 
 
 def broadcast_nest(program: Program, tensors: Sequence[Operand], lanes: int) -> tuple[LoopNest, list[Buffer]]:
-    """A walk over the shape of the last tensor, and the buffers that it is for.
+    """A nest over the shape of the last tensor, and the buffers that it is for.
 
     A short row that meets every row of the others, like an image's three means, is repeated first, so that
     vectors can span several rows.
     """
-    shape, buffers = tensors[-1].shape, [program.tensor(x) for x in tensors]
+    shape, buffers = tensors[-1].shape, [program.buffer(x) for x in tensors]
     nest = LoopNest.of(shape, [_strides(x.shape, shape) for x in tensors], lanes)
     if len(nest.axes) != 2:
         return nest, buffers
@@ -32,8 +31,8 @@ def broadcast_nest(program: Program, tensors: Sequence[Operand], lanes: int) -> 
     for position, x in enumerate(tensors):
         if steps[position] and not row_strides[position]:
             row, buffers[position] = buffers[position], Buffer(repeats * width * x.dtype.itemsize)
-            places = Strided(row, (0, 1)), Strided(buffers[position], (width, 1))
-            add_copy(program, raw_element(x), (repeats, width), *places)
+            repeated = Strided(buffers[position])
+            add_copy(program, raw_element(x), (repeats, width), Strided(row, (0, 1)), repeated)
     strides = [(repeats * stride, step) for stride, step in zip(row_strides, steps, strict=True)]
     return LoopNest.of((rows // repeats, repeats * width), strides, lanes), buffers
 

@@ -6,37 +6,20 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tflparse.dtypes import integer_range
-from tflrun.forms.pointwise import (
-    Cast,
-    Chain,
-    Comparison,
-    Dequantize,
-    Elementwise,
-    FloatMap,
-    IntegerMap,
-    Link,
-    Quantize,
-    QuantizedLeak,
-    QuantizedProduct,
-    QuantizedSquare,
-    Requantize,
-    Select,
-)
-from tflrun.native.codegen.elements import ELEMENTS, widened
-from tflrun.native.codegen.emit import Function, Value
+from tflrun.forms import pointwise as forms
+from tflrun.native.codegen.emit import ELEMENTS, Function, Value, widened
 from tflrun.native.codegen.float_math import FUNCTIONS
 from tflrun.native.codegen.integer_math import INTEGER_FUNCTIONS, cast
 from tflrun.native.codegen.loops import LoopNest, load_strided, sweep
 from tflrun.native.codegen.requantize import (
-    ScalarRequantization,
+    Requantizer,
     can_requantize,
     multiply,
     requantize,
     round_half_away,
 )
+from tflrun.native.lower import Program, lowers
 from tflrun.native.lower.pointwise.broadcasting import broadcast_nest
-from tflrun.native.lower.program import Program
-from tflrun.native.lower.registry import lowers
 from tflrun.numerics.requantize import Requantization
 from tflrun.prepare import Form, Operand
 from tflrun.prepare.node import Node
@@ -56,13 +39,13 @@ _PREDICATES = {
 class LinkSpec(NamedTuple):
     """An operator in a chain."""
 
-    form: Elementwise
+    form: forms.Elementwise
     operands: tuple[int | None, ...]  # each a source of the chain, or None for the result of the link before
     type: str
 
     def __repr__(self) -> str:
         """In full, which that of an array is not."""
-        exact = {name: ScalarRequantization.of(by) for name, by in _requantizations(self.form).items()}
+        exact = {name: Requantizer.of(by) for name, by in _requantizations(self.form).items()}
         return repr((self.form.replace(**exact), self.operands, self.type))
 
 
@@ -77,76 +60,77 @@ def _requantizations(form: Form) -> dict[str, Requantization]:
 
 
 def _scaled(x: Value, by: Requantization) -> Value:
-    return requantize(x, ScalarRequantization.of(by))
+    return requantize(x, Requantizer.of(by))
 
 
-def _float_map(form: FloatMap, type: str, *operands: Value) -> Value:
+def _float_map(form: forms.FloatMap, type: str, *operands: Value) -> Value:
     alpha = [operands[0].like(form.alpha)] if form.function == "LEAKY_RELU" else []
     return FUNCTIONS[form.function][0](*operands, *alpha).clip(form.low, form.high)
 
 
-def _quantize(form: Quantize, type: str, x: Value) -> Value:
+def _quantize(form: forms.Quantize, type: str, x: Value) -> Value:
     low, high = (bound - form.zero_point for bound in integer_range(type))
     steps = x.like(low).max(round_half_away(x / form.scale)).min(high)  # NaN becomes the lowest
     return steps.to("i32") + form.zero_point
 
 
-def _dequantize(form: Dequantize, type: str, x: Value) -> Value:
+def _dequantize(form: forms.Dequantize, type: str, x: Value) -> Value:
     return (x - form.zero_point).to("float") * form.scale
 
 
-def _product(form: QuantizedProduct, type: str, a: Value, b: Value) -> Value:
+def _product(form: forms.QuantizedProduct, type: str, a: Value, b: Value) -> Value:
     return _scaled((a - form.zero_points[0]) * (b - form.zero_points[1]), form.requantization)
 
 
-def _square(form: QuantizedSquare, type: str, *operands: Value) -> Value:
+def _square(form: forms.QuantizedSquare, type: str, *operands: Value) -> Value:
     sides = zip(operands, form.zero_points, form.multipliers, form.shifts, strict=True)
     a, b = (multiply(x - zero_point << form.left_shift, *by) for x, zero_point, *by in sides)
     difference = a - b
     return _scaled(difference * difference, form.requantization)
 
 
-def _leak(form: QuantizedLeak, type: str, x: Value, alpha: Value) -> Value:
+def _leak(form: forms.QuantizedLeak, type: str, x: Value, alpha: Value) -> Value:
     x, alpha = x - form.zero_points[0], alpha - form.zero_points[1]
     return x.compare("slt", 0).select(_scaled(x * alpha, form.negative), _scaled(x, form.positive))
 
 
-def _requantize(form: Requantize, type: str, x: Value) -> Value:
-    by = ScalarRequantization.of(form.requantization)
+def _requantize(form: forms.Requantize, type: str, x: Value) -> Value:
+    by = Requantizer.of(form.requantization)
     scaled = multiply(x - form.zero_point, by.multiplier, by.shift)
     return scaled.intrinsic("sadd.sat", by.zero_point).clip(by.low, by.high)
 
 
-_EMITTERS: dict[type[Elementwise], Callable[..., Value]] = {
-    FloatMap: _float_map,
-    Comparison: lambda form, _, a, b: a.compare(_PREDICATES[form.name][a.is_real], b).to("i32", signed=False),
-    Select: lambda form, _, condition, a, b: condition.compare("ne", 0).select(a, b),
-    Quantize: _quantize,
-    Dequantize: _dequantize,
-    QuantizedProduct: _product,
-    QuantizedSquare: _square,
-    QuantizedLeak: _leak,
-    Requantize: _requantize,
-    IntegerMap: lambda form, _, *operands: INTEGER_FUNCTIONS[form.function](*operands),
-    Cast: lambda form, type, x: cast(x, type),
+_EMITTERS: dict[type[forms.Elementwise], Callable[..., Value]] = {
+    forms.FloatMap: _float_map,
+    forms.Compare: lambda form, _, a, b: a.compare(_PREDICATES[form.name][a.is_real], b).to("i32", False),
+    forms.Select: lambda form, _, condition, a, b: condition.compare("ne", 0).select(a, b),
+    forms.Quantize: _quantize,
+    forms.Dequantize: _dequantize,
+    forms.QuantizedProduct: _product,
+    forms.QuantizedSquare: _square,
+    forms.QuantizedLeak: _leak,
+    forms.Requantize: _requantize,
+    forms.IntegerMap: lambda form, _, *operands: INTEGER_FUNCTIONS[form.function](*operands),
+    forms.Cast: lambda form, type, x: cast(x, type),
 }
 
 
-def _accepts(node: Node, form: Elementwise | Chain) -> bool:
+def _accepts(node: Node, form: forms.Elementwise | forms.Chain) -> bool:
     if not all(x.type in ELEMENTS for x in (*node.operands, *node.outputs)):
         return False
-    if isinstance(form, FloatMap | IntegerMap):
-        return form.function in (FUNCTIONS if isinstance(form, FloatMap) else INTEGER_FUNCTIONS)
-    if isinstance(form, Requantize):
+    if isinstance(form, forms.FloatMap | forms.IntegerMap):
+        return form.function in (FUNCTIONS if isinstance(form, forms.FloatMap) else INTEGER_FUNCTIONS)
+    if isinstance(form, forms.Requantize):
         return bool(form.requantization.shift[0] <= 30)
     return all(map(can_requantize, _requantizations(form).values()))
 
 
-@lowers(Chain, *_EMITTERS, accepts=_accepts)
-def lower_chain(program: Program, node: Node, form: Elementwise | Chain) -> None:
+@lowers(forms.Chain, *_EMITTERS, accepts=_accepts)
+def lower_chain(program: Program, node: Node, form: forms.Elementwise | forms.Chain) -> None:
     output, previous, links = node.outputs[0], None, []
     sources: dict[int, Operand] = {}
-    for link in form.links if isinstance(form, Chain) else [Link(form, tuple(node.operands), output)]:
+    given = form.links if isinstance(form, forms.Chain) else [forms.Link(form, tuple(node.operands), output)]
+    for link in given:
         sources.update((x.id, x) for x in link.operands if x.id != previous)
         slots = tuple(None if x.id == previous else [*sources].index(x.id) for x in link.operands)
         links.append(LinkSpec(link.form, slots, link.output.type))
@@ -157,16 +141,12 @@ def lower_chain(program: Program, node: Node, form: Elementwise | Chain) -> None
     is_wide = not any(_requantizations(link.form) for link in links)
     nest, buffers = broadcast_nest(program, tensors, program.cpu.lanes * (2 if is_wide else 1))
     cycles = sum(
-        FUNCTIONS[link.form.function][1] if isinstance(link.form, FloatMap) else _OTHER_CYCLES
+        FUNCTIONS[link.form.function][1] if isinstance(link.form, forms.FloatMap) else _OTHER_CYCLES
         for link in links
     )
-    program.call(
-        chain,
-        ChainSpec(nest, tuple(x.type for x in sources.values()), tuple(links)),
-        *buffers,
-        parts=nest.parts,
-        cycles=(cycles + len(tensors)) * output.size // program.cpu.lanes,
-    )
+    cycles = (cycles + len(tensors)) * output.size // program.cpu.lanes
+    spec = ChainSpec(nest, tuple(x.type for x in sources.values()), tuple(links))
+    program.call(chain, spec, *buffers, parts=nest.parts, cycles=cycles)
 
 
 def chain(f: Function, spec: ChainSpec) -> None:

@@ -11,10 +11,9 @@ from tflrun.forms.pointwise import Lookup
 from tflrun.native.codegen.emit import Function, Pointer, Value, element_of
 from tflrun.native.codegen.loops import LoopNest, sweep
 from tflrun.native.cpu import Cpu
-from tflrun.native.lower.operands import operand
-from tflrun.native.lower.program import Buffer, Program
-from tflrun.native.lower.registry import lowers
-from tflrun.prepare import Array
+from tflrun.native.lower import Program, lowers, plain_strides
+from tflrun.native.lower.movement.copying import Strided
+from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.node import Node
 
 
@@ -26,27 +25,17 @@ class LookupSpec(NamedTuple):
 
 @lowers(Lookup)
 def lower_lookup(program: Program, node: Node, form: Lookup) -> None:
-    source, output = program.tensor(operand(node, form.position)), node.outputs[0]
-    add_lookup(program, form.table(), source, program.tensor(output), 1, output.size, output.size)
+    x = node.operands[form.position]
+    add_lookup(program, form.table(), (x.size,), x, Strided(node.outputs[0], (1,)))
 
 
-def add_lookup(
-    program: Program,
-    table: Array,
-    source: Buffer,
-    target: Buffer,
-    rows: int,
-    width: int,
-    pitch: int,
-    offset: int = 0,
-) -> None:
-    """Look up all of `source`. In `target`, rows start at `offset` and are `pitch` elements apart."""
+def add_lookup(program: Program, table: Array, shape: Shape, x: Operand, target: Strided) -> None:
     lanes = _shuffle_width(program.cpu) if table.itemsize == 1 else 1
-    nest = LoopNest.of((rows, width), [(width, 1), (pitch, 1)], lanes)
+    nest = LoopNest.of(shape, [plain_strides(shape), target.strides], lanes)
     if nest.lanes < lanes:
         nest = nest._replace(lanes=1)
-    spec = LookupSpec(nest, element_of(table.dtype), offset)
-    program.call(lookup, spec, Buffer.of(table), source, target, parts=nest.parts, cycles=rows * width)
+    spec = LookupSpec(nest, element_of(table.dtype), target.offset)
+    program.call(lookup, spec, table, x, target.buffer, parts=nest.parts, cycles=x.size)
 
 
 def _shuffle_width(cpu: Cpu) -> int:

@@ -10,16 +10,14 @@ import numpy as np
 
 from tflparse.dtypes import integer_range
 from tflrun.forms.pointwise import L2Normalize, QuantizedSoftmax, Softmax
-from tflrun.native.codegen.elements import ELEMENTS
-from tflrun.native.codegen.emit import Function, Generator, Pointer, Value, bits
+from tflrun.native.codegen.emit import ELEMENTS, Function, Generator, Pointer, Value, bits
 from tflrun.native.codegen.float_math import exp_of_negative
 from tflrun.native.codegen.loops import disjoint_vectors, indices
 from tflrun.native.codegen.reducer import Reducer
 from tflrun.native.codegen.requantize import high_multiply
-from tflrun.native.lower.operands import operand
-from tflrun.native.lower.program import Buffer, Program
-from tflrun.native.lower.registry import lowers
+from tflrun.native.lower import Program, lowers
 from tflrun.numerics.fixed_point import INT32_MAX
+from tflrun.prepare import Array
 from tflrun.prepare.node import Node
 
 _SUM_BITS = 12  # the integer bits of gemmlowp's sum of exponentials
@@ -33,12 +31,11 @@ class RowSpec(NamedTuple):
 
 
 def _call(
-    program: Program, node: Node, generator: Generator, cycles: float, parameter: float, *tables: Buffer
+    program: Program, node: Node, generator: Generator, cycles: float, parameter: float, *tables: Array
 ) -> None:
-    x = operand(node)
-    buffers = *tables, program.tensor(x), program.tensor(node.outputs[0])
-    rows, spec = x.size // x.shape[-1], RowSpec(x.shape[-1], x.type, node.outputs[0].type, parameter)
-    program.call(generator, spec, *buffers, parts=rows, cycles=int(cycles * x.size) + 20 * rows)
+    x, output = node.operands[0], node.outputs[0]
+    rows, spec = x.size // x.shape[-1], RowSpec(x.shape[-1], x.type, output.type, parameter)
+    program.call(generator, spec, *tables, x, output, parts=rows, cycles=int(cycles * x.size) + 20 * rows)
 
 
 def _rows(f: Function, spec: RowSpec) -> Iterator[tuple[Pointer, Pointer]]:
@@ -58,9 +55,8 @@ def l2_normalize(f: Function, spec: RowSpec) -> None:
         return x * x
 
     for source, target in _rows(f, spec):
-        length = (
-            Reducer.of("sum", spec.type).along(f, spec.width, squares).intrinsic("sqrt").max(spec.parameter)
-        )
+        total = Reducer.of("sum", spec.type).along(f, spec.width, squares)
+        length = total.intrinsic("sqrt").max(spec.parameter)
         for start, lanes in disjoint_vectors(f, spec.width, f.cpu.lanes):
             (target + start).store((source + start).load(lanes) / length)
 
@@ -86,7 +82,7 @@ def softmax(f: Function, spec: RowSpec) -> None:
 
 @lowers(QuantizedSoftmax)
 def lower_quantized_softmax(program: Program, node: Node, form: QuantizedSoftmax) -> None:
-    _call(program, node, quantized_softmax, 5, 0, Buffer.of(form.exponentials().astype(np.int64)))
+    _call(program, node, quantized_softmax, 5, 0, form.exponentials().astype(np.int64))
 
 
 def quantized_softmax(f: Function, spec: RowSpec) -> None:

@@ -14,20 +14,12 @@ import numpy as np
 
 from tflparse.dtypes import integer_range
 from tflrun.forms.pointwise import QuantizedSum
-from tflrun.native.codegen.elements import widened
-from tflrun.native.codegen.emit import Function, Pointer, Value
+from tflrun.native.codegen.emit import Function, Pointer, Value, widened
 from tflrun.native.codegen.loops import LoopNest, covering, load_strided, sweep
 from tflrun.native.codegen.reducer import Reducer
-from tflrun.native.codegen.requantize import (
-    ScalarRequantization,
-    can_requantize,
-    high_multiply,
-    rounding_shift,
-)
-from tflrun.native.lower.operands import operand
+from tflrun.native.codegen.requantize import Requantizer, can_requantize, high_multiply, rounding_shift
+from tflrun.native.lower import Program, lowers
 from tflrun.native.lower.pointwise.broadcasting import broadcast_nest
-from tflrun.native.lower.program import Buffer, Program
-from tflrun.native.lower.registry import lowers
 from tflrun.prepare.node import Node
 
 
@@ -69,24 +61,18 @@ def _accepts(node: Node, form: QuantizedSum) -> bool:
 
 @lowers(QuantizedSum, accepts=_accepts)
 def lower_sum(program: Program, node: Node, form: QuantizedSum) -> None:
-    output, by = node.outputs[0], ScalarRequantization.of(form.requantization)
+    output, by = node.outputs[0], Requantizer.of(form.requantization)
     a, b = (
         Scaling(zero_point, form.left_shift, multiplier, -shift)
         for zero_point, multiplier, shift in zip(form.zero_points, form.multipliers, form.shifts, strict=True)
     )
     last = Scaling(by.zero_point, max(by.shift, 0), by.multiplier, max(-by.shift, 0))
-    tensors = operand(node, 0), operand(node, 1), output
+    tensors = *node.operands, output
     nest, buffers = broadcast_nest(program, tensors, 4 * program.cpu.lanes)
-    program.call(
-        quantized_sum,
-        SumSpec(nest, output.type, form.sign),
-        Buffer.of(np.array([by.low, by.high], output.dtype)),
-        Buffer.of(np.array(_estimate(a, b, last, form.sign), np.int32)),
-        Buffer.of(np.array([a, b, last], np.int32)),
-        *buffers,
-        parts=nest.parts,
-        cycles=4 * output.size // program.cpu.lanes,
-    )
+    bounds = np.array([by.low, by.high], output.dtype)
+    numbers = np.array([*_estimate(a, b, last, form.sign), *a, *b, *last], np.int32)
+    spec, cycles = SumSpec(nest, output.type, form.sign), 4 * output.size // program.cpu.lanes
+    program.call(quantized_sum, spec, bounds, numbers, *buffers, parts=nest.parts, cycles=cycles)
 
 
 def _estimate(a: Scaling, b: Scaling, last: Scaling, sign: int) -> Estimate:
@@ -105,8 +91,8 @@ def _estimate(a: Scaling, b: Scaling, last: Scaling, sign: int) -> Estimate:
 
 
 def quantized_sum(f: Function, spec: SumSpec) -> None:
-    nest, bounds, estimate, scalings = spec.nest, f.argument("i8"), f.argument("i32"), f.argument("i32")
-    low, high = _fields(bounds, 2)
+    nest, bounds, estimate = spec.nest, f.argument("i8"), f.argument("i32")
+    (low, high), scalings = _fields(bounds, 2), estimate + len(Estimate._fields)
     a_weight, b_weight, offset, bits, doubt = _fields(estimate, len(Estimate._fields))
     fraction_mask = (bits.like(1) << bits) - 1
 

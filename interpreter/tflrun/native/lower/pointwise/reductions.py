@@ -10,14 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tflrun.forms.pointwise import ArgExtreme, Reduce
-from tflrun.native.codegen.elements import ELEMENTS
-from tflrun.native.codegen.emit import Function, Pointer, Value, element_of
+from tflrun.native.codegen.emit import ELEMENTS, Function, Pointer, Value, element_of
 from tflrun.native.codegen.loops import LoopAxis, LoopNest, merged_axes, sweep
 from tflrun.native.codegen.reducer import Reducer
-from tflrun.native.codegen.requantize import ScalarRequantization, can_requantize, requantize
-from tflrun.native.lower.operands import operand, plain_strides
-from tflrun.native.lower.program import Program
-from tflrun.native.lower.registry import lowers
+from tflrun.native.codegen.requantize import Requantizer, can_requantize, requantize
+from tflrun.native.lower import Program, lowers, plain_strides
 from tflrun.numerics.fixed_point import INT32_MAX
 from tflrun.prepare import Operand, Shape
 from tflrun.prepare.node import Node
@@ -31,7 +28,7 @@ class ReduceSpec(NamedTuple):
     reducer: Reducer
     is_mean: bool
     zero_point: int
-    rescale: ScalarRequantization | None
+    rescale: Requantizer | None
 
 
 class ArgExtremeSpec(NamedTuple):
@@ -44,23 +41,20 @@ class ArgExtremeSpec(NamedTuple):
 
 @lowers(Reduce, accepts=lambda _, form: form.requantization is None or can_requantize(form.requantization))
 def lower_reduce(program: Program, node: Node, form: Reduce) -> None:
-    x, reducer = operand(node), _reducer(operand(node), form)
-    kept, reduced = _split_axes(program, x, form.axes, reducer)
-    rescale = None if form.requantization is None else ScalarRequantization.of(form.requantization)
+    x, reducer = node.operands[0], _reducer(node.operands[0], form)
+    kept, reduced = _split_axes(x, form.axes, reducer.best_lanes(program.cpu.lanes))
+    rescale = None if form.requantization is None else Requantizer.of(form.requantization)
     spec = ReduceSpec(kept, reduced, reducer, form.function == "mean", form.zero_point, rescale)
-    buffers = program.tensor(x), program.tensor(node.outputs[0])
-    program.call(reduce, spec, *buffers, parts=kept.parts, cycles=2 * x.size // program.cpu.lanes)
+    program.call(reduce, spec, x, node.outputs[0], parts=kept.parts, cycles=2 * x.size // program.cpu.lanes)
 
 
-def _split_axes(
-    program: Program, x: Operand, axes: Shape, reducer: Reducer
-) -> tuple[LoopNest, tuple[LoopAxis, ...]]:
-    """The walk over the axes that are kept, and those that are reduced."""
+def _split_axes(x: Operand, axes: Shape, lanes: int) -> tuple[LoopNest, tuple[LoopAxis, ...]]:
+    """The nest over the axes that are kept, and those that are reduced."""
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     strides = plain_strides(x.shape)
     reduced = merged_axes(tuple(map(floordiv, x.shape, kept)), [strides])
     # Vectors lie along the last axis, whether that is reduced or kept.
-    lanes = 1 if reduced and reduced[-1].strides == (1,) else reducer.best_lanes(program.cpu.lanes)
+    lanes = 1 if reduced and reduced[-1].strides == (1,) else lanes
     return LoopNest.of(kept, [strides, plain_strides(kept)], lanes), reduced or (LoopAxis(1, (0,)),)
 
 
@@ -73,33 +67,31 @@ def _reducer(x: Operand, form: Reduce) -> Reducer:
     return reducer._replace(start=math.nan if len(form.axes) == x.rank else last_finite)
 
 
+def _total(by: Reducer, source: Pointer, axes: Sequence[LoopAxis], lanes: int) -> Value:
+    if not axes:
+        return by.load(source, lanes)
+    (size, (stride,)), *inner = axes
+    if stride == 1:
+        return by.of_row(source, size)
+    return by.over(source.f, 0, size, lanes, lambda at: _total(by, source + at * stride, inner, lanes))
+
+
 def reduce(f: Function, spec: ReduceSpec) -> None:
-    reducer, lanes, terms = spec.reducer, spec.kept.lanes, math.prod(axis.size for axis in spec.reduced)
-
-    def total_of(source: Pointer, axes: Sequence[LoopAxis]) -> Value:
-        if not axes:
-            return reducer.load(source, lanes)
-        (size, (stride,)), *inner = axes
-        if stride == 1:
-            return reducer.of_row(source, size)
-        return reducer.over(f, 0, size, lanes, lambda index: total_of(source + index * stride, inner))
-
+    reducer, terms = spec.reducer, math.prod(axis.size for axis in spec.reduced)
     for source, target in sweep(f, spec.kept, [f.argument(ELEMENTS[reducer.type]) for _ in range(2)]):
-        total = total_of(source, spec.reduced)
+        total = _total(reducer, source, spec.reduced, spec.kept.lanes)
         if spec.rescale:
             total = requantize(total - spec.zero_point * terms, spec.rescale)
         target.store((total / terms if spec.is_mean else total).to(target.element))
 
 
-@lowers(ArgExtreme, accepts=lambda node, form: operand(node).shape[form.axis] < INT32_MAX)
+@lowers(ArgExtreme, accepts=lambda node, form: node.operands[0].shape[form.axis] < INT32_MAX)
 def lower_arg_extreme(program: Program, node: Node, form: ArgExtreme) -> None:
-    x, output, reducer = operand(node), node.outputs[0], Reducer.of(form.function, operand(node).type)
-    kept, ((size, (stride,)),) = _split_axes(program, x, (form.axis,), _FIRST)
+    x, output, reducer = node.operands[0], node.outputs[0], Reducer.of(form.function, node.operands[0].type)
+    kept, ((size, (stride,)),) = _split_axes(x, (form.axis,), _FIRST.best_lanes(program.cpu.lanes))
     spec = ArgExtremeSpec(kept, size, stride, reducer, element_of(output.dtype))
     cycles = 4 * x.size // program.cpu.lanes + output.size
-    program.call(
-        arg_extreme, spec, program.tensor(x), program.tensor(output), parts=kept.parts, cycles=cycles
-    )
+    program.call(arg_extreme, spec, x, output, parts=kept.parts, cycles=cycles)
 
 
 def arg_extreme(f: Function, spec: ArgExtremeSpec) -> None:

@@ -5,12 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tflrun.forms.pointwise import TopK
-from tflrun.native.codegen.elements import ELEMENTS, widened
-from tflrun.native.codegen.emit import Function, Pointer, Value
+from tflrun.native.codegen.emit import ELEMENTS, Function, Pointer, Value, widened
 from tflrun.native.codegen.loops import indices
-from tflrun.native.lower.operands import operand, raw_element
-from tflrun.native.lower.program import Program
-from tflrun.native.lower.registry import lowers
+from tflrun.native.lower import Program, lowers, raw_element
 from tflrun.numerics.fixed_point import INT32_MAX, INT32_MIN
 from tflrun.prepare.node import Node
 
@@ -25,22 +22,16 @@ class TopKSpec(NamedTuple):
 
 
 def _accepts(node: Node, form: TopK) -> bool:
-    x = operand(node)
+    x = node.operands[0]
     return x.type in ELEMENTS and x.type != "INT64" and x.shape[-1] < INT32_MAX
 
 
 @lowers(TopK, accepts=_accepts)
 def lower_top_k(program: Program, node: Node, form: TopK) -> None:
-    x, (values, positions) = operand(node), node.outputs
+    x, (values, positions) = node.operands[0], node.outputs
     spec = TopKSpec(x.shape[-1], values.shape[-1], x.type, raw_element(positions))
-    program.call(
-        top_k,
-        spec,
-        *map(program.tensor, (x, values, positions)),
-        parts=x.size // spec.length,
-        cycles=4 * x.size + 200 * values.size,
-        scratch=8 << spec.kept.bit_length(),
-    )
+    rows, cycles, heap = x.size // spec.length, 4 * x.size + 200 * values.size, 8 << spec.kept.bit_length()
+    program.call(top_k, spec, x, values, positions, parts=rows, cycles=cycles, scratch=heap)
 
 
 def _key(x: Value, position: Value) -> Value:
@@ -61,10 +52,8 @@ def _replace_least(heap: Pointer, key: Value, levels: int) -> None:
             left, right = (heap + 2 * at).load(), (heap + 2 * at + 1).load()
             least = left.intrinsic("smin", right)
             (heap + at).store(least.intrinsic("smin", carry[1]))
-            carry[:] = (
-                2 * at + right.compare("slt", left).to("i64", signed=False),
-                least.intrinsic("smax", carry[1]),
-            )
+            child = 2 * at + right.compare("slt", left).to("i64", signed=False)
+            carry[:] = child, least.intrinsic("smax", carry[1])
     (heap + carry[0]).store(carry[1])
 
 

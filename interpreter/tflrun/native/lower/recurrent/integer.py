@@ -10,15 +10,12 @@ import numpy as np
 
 from tflrun.forms.recurrent import CellMath, IntegerLstm, Multiplier, Svdf, SvdfMath
 from tflrun.native.codegen.emit import Function, Pointer, Value
-from tflrun.native.codegen.loops import disjoint_vectors, indices
+from tflrun.native.codegen.loops import ceil_div, disjoint_vectors, indices
 from tflrun.native.codegen.reducer import Reducer
 from tflrun.native.codegen.requantize import multiply
-from tflrun.native.lower.movement.copying import copy_run
-from tflrun.native.lower.operands import raw_element
-from tflrun.native.lower.program import Buffer, Program
-from tflrun.native.lower.recurrent.lstm import LstmSpec, blocks, has_own_states
+from tflrun.native.lower import Buffer, Program, lowers, raw_element
+from tflrun.native.lower.recurrent.lstm import LstmSpec, add_lstm, blocks, each_step, has_own_states
 from tflrun.native.lower.recurrent.matvec import GROUPS, PackedMatrix, packed, packed_gates
-from tflrun.native.lower.registry import lowers
 from tflrun.prepare import Array
 from tflrun.prepare.node import Node
 
@@ -32,11 +29,6 @@ def _saturated(x: Value, bits: int = 16, zero_point: int = 0) -> Value:
     return x.clip(-limit - zero_point, limit - 1 - zero_point) + zero_point
 
 
-class IntegerLstmSpec(NamedTuple):
-    layout: LstmSpec
-    math: CellMath
-
-
 def _takes_lstm(node: Node, form: IntegerLstm) -> bool:
     math = form.arithmetic()[0]
     return has_own_states(node, form.layer) and _fit(*math.inputs, *math.recurrent, math.added, math.hidden)
@@ -45,20 +37,10 @@ def _takes_lstm(node: Node, form: IntegerLstm) -> bool:
 @lowers(IntegerLstm, accepts=_takes_lstm)
 def lower_integer_lstm(program: Program, node: Node, form: IntegerLstm) -> None:
     layer, (math, squashes) = form.layer, form.arithmetic()
-    layout, h = LstmSpec.of(layer, program.cpu.lanes), layer.output_state
-    program.call(
-        integer_lstm,
-        IntegerLstmSpec(layout, math),
-        packed_gates(program, layer.weights, layer.biases, layer.input.zero_point),
-        packed_gates(program, layer.recurrent, (), h.zero_point),
-        *(program.shared(partial(_tabulated, squash), "int16 table", squash) for squash in squashes),
-        program.tensor(layer.input),
-        program.tensor(node.outputs[0]),
-        *(program.state(node, state) for state in (h, layer.cell_state)),
-        parts=layout.batch,
-        cycles=layout.cycles,
-        scratch=2 * (layout.depth + layout.cells + 2),
-    )
+    weights = packed_gates(program, layer.weights, layer.biases, layer.input.zero_point)
+    recurrent = packed_gates(program, layer.recurrent, (), layer.output_state.zero_point)
+    tables = [program.shared(partial(_tabulated, squash), "int16 table", squash) for squash in squashes]
+    add_lstm(program, node, layer, integer_lstm, program.cpu.lanes, math, weights, recurrent, *tables)
 
 
 def _tabulated(function: Callable[[Array], Array]) -> Buffer:
@@ -71,37 +53,30 @@ def _look_up(table: Pointer, x: Value) -> Value:
     return x.f.vector(entries).to("i32")
 
 
-def integer_lstm(f: Function, spec: IntegerLstmSpec) -> None:
+def integer_lstm(f: Function, spec: tuple[LstmSpec, CellMath]) -> None:
     (layout, math), scratch = spec, f.scratch.view("i16")
     depth, cells = layout.depth, layout.cells
-    weights, recurrent = (
-        PackedMatrix(f, depth, scratch),
-        PackedMatrix(f, cells, scratch + (depth + depth % 2)),
-    )
+    weights = PackedMatrix(f, depth, scratch)
+    recurrent = PackedMatrix(f, cells, scratch + (depth + depth % 2))
     logistic, tanh, cell_tanh = (f.argument("i16") for _ in range(3))
-    source, target, output_state, cell_state = map(f.argument, ("i8", "i8", "i8", "i16"))
 
     def gate(index: int, fed: Value, recurred: Value) -> Value:
         total = _saturated(multiply(fed, *math.inputs[index]))
         total += _saturated(multiply(recurred, *math.recurrent[index]), math.recurrent_bits)
         return _look_up(tanh if index == 2 else logistic, _saturated(total))
 
-    with f.parts() as sequence:
-        h, c = output_state + sequence * cells, cell_state + sequence * cells
-        for step in indices(f, layout.steps):
-            row = step * layout.step_stride + sequence * layout.batch_stride
-            weights.take(source + row * depth)
-            recurrent.take(h)
-            for start, lanes in blocks(f, cells, layout.block):
-                gates = map(gate, range(GROUPS), weights.sums(start), recurrent.sums(start))
-                admit, forget, candidate, emit = (x.first(lanes) for x in gates)
-                cell = multiply(forget * (c + start).load(lanes).to("i32"), *math.kept)
-                cell = _saturated(cell + _saturated(multiply(admit * candidate, *math.added)))
-                cell = cell.clip(-math.cell_clip, math.cell_clip) if math.cell_clip else cell
-                (c + start).store(cell.to("i16"))
-                hidden = multiply(emit * _look_up(cell_tanh, cell), *math.hidden)
-                (h + start).store(_saturated(hidden, 8, math.zero_point).to("i8"))
-            copy_run(h, target + row * cells, cells)
+    for x, output, h, c in each_step(f, layout, "i8", "i16"):
+        weights.take(x)
+        recurrent.take(h)
+        for start, lanes in blocks(f, cells, layout.block):
+            gates = map(gate, range(GROUPS), weights.sums(start), recurrent.sums(start))
+            admit, forget, candidate, emit = (value.first(lanes) for value in gates)
+            cell = multiply(forget * (c + start).load(lanes).to("i32"), *math.kept)
+            cell = _saturated(cell + _saturated(multiply(admit * candidate, *math.added)))
+            cell = cell.clip(-math.cell_clip, math.cell_clip) if math.cell_clip else cell
+            (c + start).store(cell.to("i16"))
+            hidden = multiply(emit * _look_up(cell_tanh, cell), *math.hidden)
+            (output + start).store(_saturated(hidden, 8, math.zero_point).to("i8"))
 
 
 class SvdfSpec(NamedTuple):
@@ -126,25 +101,17 @@ def lower_svdf(program: Program, node: Node, form: Svdf) -> None:
 
     times = form.times.value.reshape(units, -1)
     bias = (form.bias.value if form.bias else 0) - form.math.state_zero_point * times.sum(1, np.int64)
-    program.call(
-        svdf,
-        SvdfSpec(depth, filters, form.times.shape[1], units, raw_element(form.state), form.math),
-        program.shared(pack, "svdf", form.features.constant, form.input.zero_point),
-        program.tensor(form.times),
-        Buffer.of(bias.astype(np.int32)),
-        program.tensor(form.input),
-        program.tensor(node.outputs[0]),
-        program.state(node, form.state),
-        parts=batch,
-        cycles=node.kernel.macs // lanes,
-        scratch=4 * padded + 2 * (depth + 1),
-    )
+    spec = SvdfSpec(depth, filters, form.times.shape[1], units, raw_element(form.state), form.math)
+    features = program.shared(pack, "svdf", form.features.constant, form.input.zero_point)
+    tensors = form.times, bias.astype(np.int32), form.input, node.outputs[0], program.state(node, form.state)
+    cycles, scratch = node.kernel.macs // lanes, 4 * padded + 2 * (depth + 1)
+    program.call(svdf, spec, features, *tensors, parts=batch, cycles=cycles, scratch=scratch)
 
 
 def svdf(f: Function, spec: SvdfSpec) -> None:
     depth, filters, memory, units, element, math = spec
     newest, lanes, span = f.scratch.view("i32"), f.cpu.lanes, filters * memory // units
-    rows = -(-filters // (GROUPS * lanes)) * lanes
+    rows = ceil_div(filters, GROUPS * lanes) * lanes
     features = PackedMatrix(f, depth, (newest + rows * GROUPS).view("i16"))
     times, bias, source, target, state = map(f.argument, (element, "i32", "i8", "i8", element))
 

@@ -9,7 +9,7 @@ import numpy as np
 from tflrun.native.codegen.emit import Function, Number, Pointer, Value
 from tflrun.native.codegen.instructions import dot_pairs
 from tflrun.native.codegen.loops import ceil_div, covering, fitting_lanes
-from tflrun.native.lower.program import Buffer, Program
+from tflrun.native.lower import Buffer, Program
 from tflrun.prepare import Array, Operand
 
 GROUPS = 4  # vectors of sums that are worked out together: an LSTM's gates
