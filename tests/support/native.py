@@ -9,6 +9,7 @@ import numpy as np
 
 import tflrun
 from tests.support.oracle import assert_same
+from tflrun.native.compiler import Compiler
 from tflrun.native.cpu import available_cpus
 from tflrun.native.lower.program import ALIGNMENT, SLACK
 from tflrun.native.runtime import run as native_run
@@ -57,6 +58,19 @@ def fenced():
     ):
         yield
     fences.check()
+
+
+@contextmanager
+def compiled_runs():
+    """Yields a list that gains each run as it is compiled."""
+    runs, compile = [], Compiler.compile
+
+    def record(compiler, graph):
+        runs.append(compile(compiler, graph))
+        return runs[-1]
+
+    with mock.patch.object(Compiler, "compile", record):
+        yield runs
 
 
 def on_cpu(cpu):

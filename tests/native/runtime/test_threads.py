@@ -1,16 +1,19 @@
-"""Sharing the kernels that multiply no matrices among threads changes no bit."""
+"""Sharing kernels among threads changes no bit."""
+
+import os
 
 import numpy as np
 import pytest
 
 import tflrun
+from tests.support.native import assert_native_matches_numpy, compiled_runs, fenced
 from tests.support.oracle import assert_same, random_values
 from tflparse import Builder
 from tflrun.native.runtime import run as native_run
 
 
 @pytest.mark.parametrize("type", ["FLOAT32", "INT8"])
-def test_threads_change_nothing(type, monkeypatch):
+def test_kernels_that_multiply_no_matrices(type, monkeypatch):
     monkeypatch.setattr(native_run, "_SHARED_CALL", 0)
     monkeypatch.setattr(native_run, "_SHARED_RUN", 0)
     b, shape = Builder(), (1, 13, 11, 21)
@@ -33,3 +36,27 @@ def test_threads_change_nothing(type, monkeypatch):
         list(tflrun.load_model(b.build(), backend="native", threads=count).invoke(values)) for count in (1, 3)
     )
     assert_same(together, alone)
+
+
+def test_layers(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    rng = np.random.default_rng(0)
+    b = Builder()
+    x = b.input([1, 73, 41, 24])
+    window = {"stride_w": 1, "stride_h": 1}
+    for size in (3, 1):
+        x = b.add("CONV_2D", x, rng.normal(0, 0.1, (24, size, size, 24)).astype(np.float32), **window)
+        x = b.add(
+            "TANH",
+            b.add("DEPTHWISE_CONV_2D", x, rng.normal(0, 0.3, (1, 3, 3, 24)).astype(np.float32), **window),
+        )
+    b.output(b.add("SOFTMAX", x, beta=1.0))
+    image = rng.normal(size=(1, 73, 41, 24)).astype(np.float32)
+    want = list(tflrun.load_model(b.build(), backend="native").invoke(image))
+    for threads in (2, 3, 7):
+        with fenced(), compiled_runs() as runs:
+            model = tflrun.load_model(b.build(), backend="native", threads=threads)
+            for _ in range(5):
+                assert_same(model.invoke(image), want)
+        assert [run.threads for run in runs] == [threads]
+    assert_native_matches_numpy(b.build(), image, threads=2)
