@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -22,17 +23,18 @@ def rope(op: Op, x: Operand, sin: Operand, cos: Operand) -> Kernel:
     for table in (sin, cos):
         fits = table.shape[-1:] == (depth,) and broadcast_shape(x.shape, table.shape) == x.shape
         require(fits, f"the table {table} of shape {list(table.shape)} does not suit {list(x.shape)}")
-    # Each element turns together with a partner: in the other half of the row, or next to it.
-    in_halves = op.options.mode == "GPT_NEOX"
-    first, second = np.s_[: depth // 2, depth // 2 :] if in_halves else np.s_[::2, 1::2]
+    rotate = partial(_rotate, in_halves=op.options.mode == "GPT_NEOX")
+    return through_floats(op, rotate, x.shape, x, sin, cos)
 
-    def run(x: Array, sin: Array, cos: Array) -> Array:
-        result = x * cos
-        result[..., first] -= x[..., second] * sin[..., first]
-        result[..., second] += x[..., first] * sin[..., second]
-        return result
 
-    return through_floats(op, run, x.shape, x, sin, cos)
+def _rotate(x: Array, sin: Array, cos: Array, in_halves: bool = True) -> Array:
+    """Each element turns together with a partner: in the other half of the row, or next to it."""
+    half = x.shape[-1] // 2
+    first, second = np.s_[:half, half:] if in_halves else np.s_[::2, 1::2]
+    result = x * cos
+    result[..., first] -= x[..., second] * sin[..., first]
+    result[..., second] += x[..., first] * sin[..., second]
+    return result
 
 
 @operator("ATTENTION", types=("FLOAT32", *HALVES), widens=True, stateful=True)
@@ -76,18 +78,12 @@ def attention(
             cache[0] if kept else cache[0].copy()
             for cache, kept in zip((keys, values), variables, strict=True)
         )
-        keys[slot], values[slot] = _rotate(key, cos, sin), value
+        query, key = (_rotate(row, sin.ravel(), cos.ravel()) for row in (query, key))
+        keys[slot], values[slot] = key, value
         seen = slice(slot + 1)
-        scores = (
-            np.vecdot(keys[seen], _rotate(query, cos, sin)) / math.sqrt(depth) + mask.reshape(-1, 1)[seen]
-        )
+        scores = np.vecdot(keys[seen], query) / math.sqrt(depth) + mask.reshape(-1, 1)[seen]
         shares = np.exp(scores - scores.max(0))
         mixed = np.einsum("sh,shd->hd", shares / shares.sum(0), values[seen])
         return (to_output @ mixed.ravel()).reshape(x.shape)
 
     return op.result(run, x.shape, macs=4 * width * width + 2 * keys.size)
-
-
-def _rotate(x: Array, cos: Array, sin: Array) -> Array:
-    first, second = np.split(x, 2, axis=-1)
-    return x * cos.ravel() + np.concatenate([-second, first], axis=-1) * sin.ravel()

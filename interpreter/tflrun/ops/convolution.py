@@ -7,7 +7,7 @@ from tflrun.forms.linear import Convolution, Depthwise, TransposedConvolution, W
 from tflrun.numerics import greatest, least
 from tflrun.ops.common import contractions
 from tflrun.ops.common.layer import LAYER_TYPES, DynamicRange, WeightedLayer
-from tflrun.ops.common.windows import sliding_window, transposed_window
+from tflrun.ops.common.windows import require_filter, sliding_window, transposed_window
 from tflrun.prepare import Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import FLOATS
@@ -61,10 +61,8 @@ def depthwise_conv_2d(op: Op, x: Operand, weights: Operand, bias: Operand | None
 def transpose_conv(
     op: Op, output_shape: Operand, weights: Operand, x: Operand, bias: Operand | None = None
 ) -> Kernel:
-    x.require_rank(4)
-    weights.require_rank(4)
-    options, channels, depth = op.options, weights.shape[0], weights.shape[3]
-    require(x.shape[3] == depth, f"the input has {x.shape[3]} channels, but the filter takes {depth}")
+    require_filter(x, weights, 4, 3)
+    options, channels = op.options, weights.shape[0]
     stride = options.stride_h, options.stride_w
     window = transposed_window(options.padding, x, output_shape, channels, weights.shape[1:3], stride)
     contraction = contractions.transposed_convolution(x.shape, window, channels)
@@ -76,11 +74,9 @@ def transpose_conv(
 
 def _volume_geometry(op: Op, x: Operand, weights: Operand, input_axis: int) -> tuple[Shape, Shape, Shape]:
     """The filter's size, the stride and the dilation."""
-    x.require_rank(5)
-    weights.require_rank(5)
+    require_filter(x, weights, 5, input_axis)
     same_type(x, weights)
-    depth, options = weights.shape[input_axis], op.options
-    require(x.shape[4] == depth, f"the input has {x.shape[4]} channels, but the filter takes {depth}")
+    options = op.options
     return (
         weights.shape[:3],
         (options.stride_d, options.stride_h, options.stride_w),

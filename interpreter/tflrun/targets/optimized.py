@@ -23,10 +23,9 @@ from tflrun.ops import quantization, resize
 from tflrun.ops.activations import sigmoids
 from tflrun.ops.activations.softmax import byte_log_softmax, byte_softmax, distances_below_maximum
 from tflrun.ops.common import layer_formats
-from tflrun.ops.common.axes import Reduction, summation
 from tflrun.ops.common.quantized_kernels import requantization, scale_ratio, tabulated, wide_cost
 from tflrun.ops.elementwise import arithmetic
-from tflrun.ops.reductions.reduce import quantized_reduction
+from tflrun.ops.reductions.reduce import Reduction, quantized_reduction, summation
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
 from tflrun.prepare.checks import broadcast_shape
 from tflrun.prepare.target import Target

@@ -21,10 +21,9 @@ from tflrun.numerics.requantize import Requantization, Rounding, round_twice_up
 from tflrun.ops import quantization, resize
 from tflrun.ops.activations import rectifiers, sigmoids
 from tflrun.ops.common import layer_formats
-from tflrun.ops.common.axes import Reduction, summation
 from tflrun.ops.common.quantized_kernels import Function, paired, tabulated, wide_cost
 from tflrun.ops.elementwise import arithmetic
-from tflrun.ops.reductions.reduce import quantized_reduction
+from tflrun.ops.reductions.reduce import Reduction, quantized_reduction, summation
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
 from tflrun.prepare.checks import require
 from tflrun.prepare.target import Target

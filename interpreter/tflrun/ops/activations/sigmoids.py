@@ -16,25 +16,16 @@ from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES, FLOATS, QUANTIZED
 
 
-@operator("LOGISTIC", types=(*FLOATS, *QUANTIZED), widens=True)
-def logistic(op: Op, x: Operand) -> Kernel:
+@operator("LOGISTIC", "TANH", types=(*FLOATS, *QUANTIZED), widens=True)
+def sigmoid(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
+    is_tanh = op.name == "TANH"
     if x.dtype.kind == "f":
-        return mapped(op, in_blocks(float_functions.logistic, x.shape), x.shape)
-    if x.type in BYTES:
+        return mapped(op, np.tanh if is_tanh else in_blocks(float_functions.logistic, x.shape), x.shape)
+    if x.type == "INT16":
+        require_quantization(op.output, 1 / 32768, 0, tolerance=7e-4 if is_tanh else 0)
+    elif not is_tanh:
         require_quantization(op.output, 1 / 256, op.output.zero_point)
-    else:
-        require_quantization(op.output, 1 / 32768, 0)
-    return quantized_sigmoid(op, x)
-
-
-@operator("TANH", types=(*FLOATS, *QUANTIZED), widens=True)
-def tanh(op: Op, x: Operand) -> Kernel:
-    same_type(x, op.output)
-    if x.dtype.kind == "f":
-        return mapped(op, np.tanh, x.shape)
-    if x.type not in BYTES:
-        require_quantization(op.output, 1 / 32768, 0, tolerance=7e-4)
     return quantized_sigmoid(op, x)
 
 

@@ -99,3 +99,11 @@ class Patches:
         else:
             padded = np.ascontiguousarray(x[self._source], self._dtype)
         return np.ndarray(self._shape, self._dtype, padded, 0, self._strides)
+
+
+def require_filter(x: Operand, weights: Operand, rank: int, depth_axis: int) -> None:
+    """Both have the rank, and the filter takes all of the input's channels."""
+    x.require_rank(rank)
+    weights.require_rank(rank)
+    channels, depth = x.shape[-1], weights.shape[depth_axis]
+    require(channels == depth, f"the input has {channels} channels, but the filter takes {depth}")

@@ -13,7 +13,7 @@ from tflrun.forms.movement import Unpool
 from tflrun.numerics.activation import BOUNDS, activation_function
 from tflrun.ops.common import contractions
 from tflrun.ops.common.layer import WeightedLayer
-from tflrun.ops.common.windows import Patches, sliding_window, span
+from tflrun.ops.common.windows import Patches, require_filter, sliding_window, span
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
 
@@ -36,11 +36,9 @@ def _padding(code: int) -> str:
 @operator("CUSTOM:Convolution2DTransposeBias", types=_TYPES, widens=True)
 def convolution_2d_transpose_bias(op: Op, x: Operand, weights: Operand, bias: Operand) -> Kernel:
     padding, stride_w, stride_h = _struct(op, 3)
-    x.require_rank(4)
-    weights.require_rank(4)
+    require_filter(x, weights, 4, 3)
     same_type(x, weights)
-    channels, size, depth = weights.shape[0], weights.shape[1:3], weights.shape[3]
-    require(x.shape[3] == depth, f"the input has {x.shape[3]} channels, but the filter takes {depth}")
+    channels, size = weights.shape[0], weights.shape[1:3]
     # What is cropped off is the padding that a convolution of the input, not of the output, would add.
     window = sliding_window(
         _padding(padding), x.shape[1:3] if padding == 1 else size, size, (stride_h, stride_w)

@@ -25,7 +25,7 @@ _COMPLEX_PARTS: dict[str, Callable[[Array], Array]] = {
     "COMPLEX_ABS": np.abs,
 }
 
-_REAL_FUNCTIONS = {"EXP": np.exp, "SIN": np.sin, "COS": np.cos}
+_REAL_FUNCTIONS: dict[str, Function] = {"EXP": np.exp, "LOG": np.log, "SIN": np.sin, "COS": np.cos}
 _EXACT_FUNCTIONS: dict[str, Function] = {
     "SQUARE": np.square,
     "FLOOR": np.floor,
@@ -38,10 +38,13 @@ _EXACT_FUNCTIONS: dict[str, Function] = {
 @operator(*_REAL_FUNCTIONS, types=(*FLOATS, *QUANTIZED), widens=True)
 def real_function(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
-    function = _REAL_FUNCTIONS[op.name]
-    return (
-        mapped(op, function, x.shape) if x.dtype.kind == "f" else sampled(op, x, correctly_rounded(function))
-    )
+    if x.dtype.kind == "f":
+        return mapped(op, _REAL_FUNCTIONS[op.name], x.shape)
+    function = correctly_rounded(_REAL_FUNCTIONS[op.name])
+    if op.name != "LOG":
+        return sampled(op, x, function)
+    lowest = (integer_range(x.type)[0] - op.output.zero_point) * op.output.scale
+    return sampled(op, x, lambda x: np.where(x > 0, function(x), lowest))
 
 
 @operator(*_EXACT_FUNCTIONS, types=NUMBERS, widens=True)
@@ -70,34 +73,18 @@ def absolute(op: Op, x: Operand) -> Kernel:
     return tabulated(op, x, lambda steps: rescale(abs(steps), ratio) + zero_point)
 
 
-@operator("LOG", types=(*FLOATS, *QUANTIZED), widens=True)
-def log(op: Op, x: Operand) -> Kernel:
+@operator("SQRT", "RSQRT", types=(*FLOATS, *QUANTIZED), widens=True)
+def root(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
     if x.dtype.kind == "f":
-        return mapped(op, np.log, x.shape)
-    lowest = (integer_range(x.type)[0] - op.output.zero_point) * op.output.scale
-    return sampled(op, x, lambda x: np.where(x > 0, correctly_rounded(np.log)(x), lowest))
+        return mapped(op, np.sqrt if op.name == "SQRT" else lambda x: 1 / np.sqrt(x), x.shape)
+    kernel = _truncated_sqrt if op.name == "SQRT" else fixed_point_rsqrt if x.type in BYTES else sampled_rsqrt
+    return _refusing_negatives(kernel(op, x), x)
 
 
-@operator("SQRT", types=(*FLOATS, *QUANTIZED), widens=True)
-def sqrt(op: Op, x: Operand) -> Kernel:
-    same_type(x, op.output)
-    if x.dtype.kind == "f":
-        return mapped(op, np.sqrt, x.shape)
-    scale, output_scale, zero_point = x.scale, op.output.scale, op.output.zero_point
-
-    def root(steps: Array) -> Array:  # LiteRT truncates here
-        return np.trunc(np.sqrt(steps.astype(np.float32) * scale) / output_scale) + zero_point
-
-    return _refusing_negatives(tabulated(op, x, root), x)
-
-
-@operator("RSQRT", types=(*FLOATS, *QUANTIZED), widens=True)
-def rsqrt(op: Op, x: Operand) -> Kernel:
-    same_type(x, op.output)
-    if x.dtype.kind == "f":
-        return mapped(op, lambda x: 1 / np.sqrt(x), x.shape)
-    return _refusing_negatives(fixed_point_rsqrt(op, x) if x.type in BYTES else sampled_rsqrt(op, x), x)
+def _truncated_sqrt(op: Op, x: Operand) -> Kernel:
+    scale, step, zero_point = x.scale, op.output.scale, op.output.zero_point
+    return tabulated(op, x, lambda q: np.trunc(np.sqrt(q.astype(np.float32) * scale) / step) + zero_point)
 
 
 @overridable

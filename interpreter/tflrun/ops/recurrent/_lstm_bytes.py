@@ -21,7 +21,7 @@ from tflrun.ops.recurrent._products import (
     scaler,
     scales,
 )
-from tflrun.ops.recurrent._squashing import tabulated
+from tflrun.ops.recurrent._squashing import squash_table
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.checks import require
 
@@ -47,8 +47,8 @@ class ByteCell(FixedPointCell):
         sums, of_input, of_state = (intermediates(op)[3 + offset :: 3] for offset in range(3))
         self.weigh = _through_bytes(self.weigh, self.input_scales, of_input, sums)
         self.recur = _through_bytes(self.recur, self.recurrent_scales, of_state, sums)
-        self.logistic, self.activation = tabulated(_logistic), tabulated(_tanh, 12)
-        self.squash_cell = tabulated(_tanh, 15)
+        self.logistic, self.activation = squash_table(_logistic), squash_table(_tanh, 12)
+        self.squash_cell = squash_table(_tanh, 15)
         self.project = integer_product([values[lstm.projection]], "INT16", 0)
         self.scale_projection = scaler(
             lstm.projection.scale / lstm.output_state.scale * 2.0**-15, round_narrow

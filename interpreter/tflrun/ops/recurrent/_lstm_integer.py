@@ -23,8 +23,8 @@ from tflrun.numerics.fixed_point import (
 from tflrun.numerics.requantize import round_narrow, round_twice
 from tflrun.ops.recurrent._lstm_cell import LstmCell, clip
 from tflrun.ops.recurrent._lstm_operands import LstmOperands
-from tflrun.ops.recurrent._products import Values, check_quantized, integer_product, scaler, scales
-from tflrun.ops.recurrent._squashing import gemmlowp_logistic, gemmlowp_tanh, tabulated
+from tflrun.ops.recurrent._products import Scaler, Values, check_quantized, integer_product, scaler, scales
+from tflrun.ops.recurrent._squashing import gemmlowp_logistic, gemmlowp_tanh, squash_table
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.checks import require, same_type
 
@@ -51,6 +51,7 @@ class FixedPointCell(LstmCell):
     """What the integer kernels have in common: types, clips and the update of the cell state."""
 
     one = 32767
+    scale_input: Scaler
 
     @staticmethod
     def check(op: Op, x: Operand, lstm: LstmOperands) -> None:
@@ -79,6 +80,9 @@ class FixedPointCell(LstmCell):
     def update(self, c: Array, forget: Array, admit: Array, candidate: Array) -> Array:
         kept, added = rounding_shift(forget * c, 15), rounding_shift(admit * candidate, 30 + self.exponent)
         return clip(saturate(kept + added, 16), self.cell_clip)
+
+    def feed(self, x: Array, auxiliary: Array | None) -> Array:
+        return saturate(self.scale_input(self.early_biases + self.weigh(x)), 16)
 
     def finish_projection(self, scaled: Array) -> Array:
         return clip(saturate(scaled[:, 0] + self.output_zero_point, 8), self.projection_clip)
@@ -133,9 +137,6 @@ class IntegerCell(FixedPointCell):
             hidden=self.scale_hidden.multipliers[0],
             zero_point=self.hidden_zero_point,
         )
-
-    def feed(self, x: Array, auxiliary: Array | None) -> Array:
-        return saturate(self.scale_input(self.early_biases + self.weigh(x)), 16)
 
     def add_recurrence(self, fed: Array, h: Array) -> Array:
         return saturate(fed + self.scale_recurrence(self.recur(h)), 16)
@@ -192,10 +193,10 @@ class MicroCell(FixedPointCell):
         self.scale_kept = scaler(2.0**-15)
         self.scale_added = scaler(2.0**-30 / float(lstm.cell_state.scale))
         self.scale_hidden = scaler(2.0**-30 / float(lstm.output_state.scale))
-        self.logistic = tabulated(transcendental.logistic_int16)
-        self.activation = tabulated(transcendental.tanh_int16, 0, 0)
+        self.logistic = squash_table(transcendental.logistic_int16)
+        self.activation = squash_table(transcendental.tanh_int16, 0, 0)
         shift = self.exponent + 12
-        self.squash_cell = tabulated(transcendental.tanh_int16, 3 if shift < 0 else 0, abs(shift))
+        self.squash_cell = squash_table(transcendental.tanh_int16, 3 if shift < 0 else 0, abs(shift))
 
     def math(self) -> CellMath:
         return CellMath(
@@ -208,9 +209,6 @@ class MicroCell(FixedPointCell):
             hidden=self.scale_hidden.multipliers[0],
             zero_point=self.output_zero_point,
         )
-
-    def feed(self, x: Array, auxiliary: Array | None) -> Array:
-        return saturate(self.scale_input(self.early_biases + self.weigh(x)), 16)
 
     def add_recurrence(self, fed: Array, h: Array) -> Array:
         return saturate(fed + saturate(self.scale_recurrence(self.recur(h)), 16), 16)

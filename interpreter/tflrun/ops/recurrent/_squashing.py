@@ -14,15 +14,15 @@ Squash = Callable[[Array], Array]  # from int16 values, in any integer type, to 
 
 
 @functools.cache
-def tabulated(function: Callable[..., Array], *arguments: int) -> Squash:
+def squash_table(function: Callable[..., Array], *arguments: int) -> Squash:
     # A negative index counts from the end, where the negative values' results are.
     values = np.arange(1 << 16).astype(np.int16).astype(np.int64)
     return np.concatenate([function(part, *arguments) for part in np.split(values, 16)]).take
 
 
 def gemmlowp_logistic() -> Squash:
-    return tabulated(transcendental.logistic, 3, 16)
+    return squash_table(transcendental.logistic, 3, 16)
 
 
 def gemmlowp_tanh(integer_bits: int = 3) -> Squash:
-    return tabulated(transcendental.tanh, integer_bits, 16)
+    return squash_table(transcendental.tanh, integer_bits, 16)
