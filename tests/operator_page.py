@@ -19,7 +19,7 @@ from tests.support.layers import GEOMETRIES, random_layer, random_pool
 from tests.support.pointwise import RECIPES, random_model
 from tflparse import Builder, TflError
 from tflrun import load_model
-from tflrun.engine.site import Site
+from tflrun.engine.operators import prepare_node
 from tflrun.native.compiler import can_compile
 from tflrun.prepare import types
 from tflrun.prepare.registry import definitions, find
@@ -58,13 +58,15 @@ It leaves rare options and operands to NumPy, within the same model.
 @contextmanager
 def watching_nodes(see):
     """Call `see` with each operator that is prepared."""
-    prepare = Site.prepare
 
-    def watched(site, *arguments):
-        see(node := prepare(site, *arguments))
+    def watched(*arguments):
+        see(node := prepare_node(*arguments))
         return node
 
-    with mock.patch.object(Site, "prepare", watched):
+    with (
+        mock.patch("tflrun.engine.preparation.prepare_node", watched),
+        mock.patch("tflrun.engine.steps.prepare_node", watched),
+    ):
         yield
 
 

@@ -1,8 +1,13 @@
-"""Imports flow one way, and running a model imports little."""
+"""Imports flow one way, packages keep to each other's public names, and running a model imports little."""
 
 import ast
+import graphlib
 import subprocess
 import sys
+from collections import defaultdict
+from functools import cache
+
+import pytest
 
 from tests.support.corpus import FIXTURES, REPOSITORY
 
@@ -14,6 +19,7 @@ LAYERS = [
     "tflrun.forms",
     "tflrun.ops",
     "tflrun.targets",
+    "tflrun.passes",
     "tflrun.native",
     "tflrun.engine",
     "tflrun",
@@ -21,6 +27,7 @@ LAYERS = [
     "tflrun.cli",
     "tflrun.__main__",
 ]
+OF_NAMED_TUPLES = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
 ORACLES = {
     "ai_edge_litert",
     "tensorflow",
@@ -36,17 +43,73 @@ def layer(module):
     return max((name for name in LAYERS if f"{module}.".startswith(f"{name}.")), key=len, default=None)
 
 
-def imports():
-    """Each module of the product, with each module that it imports."""
-    for root, package in ((REPOSITORY, "tflparse"), (REPOSITORY / "interpreter", "tflrun")):
-        for path in (root / package).rglob("*.py"):
-            module = ".".join(path.relative_to(root).with_suffix("").parts)
-            for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-                if isinstance(node, ast.Import):
-                    yield from ((module, alias.name) for alias in node.names)
-                elif isinstance(node, ast.ImportFrom):
-                    assert node.level == 0, f"{module} has a relative import"
-                    yield from ((module, f"{node.module}.{alias.name}") for alias in node.names)
+@cache
+def sources():
+    """Each module of the product, by name, with `__init__` spelt out."""
+    return {
+        ".".join(path.relative_to(root).with_suffix("").parts): path.read_text(encoding="utf-8")
+        for root, package in ((REPOSITORY, "tflparse"), (REPOSITORY / "interpreter", "tflrun"))
+        for path in (root / package).rglob("*.py")
+    }
+
+
+def imports(modules):
+    """Each module, with each name that it imports anywhere: in functions and for type checkers too."""
+    for module, source in modules.items():
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                yield from ((module, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{module} has a relative import"
+                yield from ((module, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def home(modules, imported):
+    """The module that an imported name is, or is in."""
+    parent = imported.rpartition(".")[0]
+    return next(
+        (x for x in (imported, f"{imported}.__init__", parent, f"{parent}.__init__") if x in modules), None
+    )
+
+
+def package(module):
+    return module.rpartition(".")[0]
+
+
+def cycle(modules):
+    needs = defaultdict(set)
+    for module, imported in imports(modules):
+        needs[module].add(home(modules, imported))
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__") and name not in OF_NAMED_TUPLES
+
+
+def trespasses(modules):
+    """The private modules, functions and attributes that are used outside the package that defines them."""
+    for module, imported in imports(modules):
+        owner = home(modules, imported)
+        if owner and package(owner) != package(module) and any(map(is_private, imported.split("."))):
+            yield module, imported
+    defined, used = defaultdict(set), []
+    for module, source in modules.items():
+        for node in ast.walk(ast.parse(source)):
+            match node:
+                case ast.FunctionDef(name) | ast.ClassDef(name) | ast.Name(name, ast.Store()):
+                    defined[package(module)].add(name)
+                case ast.Attribute(ast.Name("self"), name, ast.Store()):
+                    defined[package(module)].add(name)
+                case ast.Attribute(_, name) | ast.Call(ast.Name("getattr"), [_, ast.Constant(str(name)), *_]):
+                    used.append((module, name))
+    yield from (
+        (module, name) for module, name in used if is_private(name) and name not in defined[package(module)]
+    )
 
 
 def is_forbidden(module, imported):
@@ -61,9 +124,27 @@ def is_forbidden(module, imported):
 
 
 def test_imports_flow_one_way():
-    pairs = set(imports())
+    pairs = set(imports(sources()))
     assert ("tflrun.model", "tflparse") in pairs
     assert sorted(pair for pair in pairs if is_forbidden(*pair)) == []
+
+
+def test_no_modules_import_each_other():
+    assert cycle(sources()) is None
+    assert cycle({"p.a": "from p import b", "p.b": "def f():\n from p.a import g"})
+
+
+def test_no_package_uses_another_ones_private_members():
+    assert sorted(trespasses(sources())) == []
+
+
+@pytest.mark.parametrize(
+    "use", ["from p._b import f", "from p.a import _f", "x._held", "x._held = 1", "getattr(x, '_held')"]
+)
+def test_private_access_is_seen(use):
+    modules = {"p.a": "def _f(self): self._held = 0", "p._b": "def f(): ..."}
+    assert list(trespasses(modules | {"q.user": use}))
+    assert not list(trespasses(modules | {"p.user": use}))
 
 
 def test_a_plain_run_imports_no_extra():

@@ -25,7 +25,7 @@ def as_document(builder, folder):
 
 
 def load_document(document):
-    return load_model(json.dumps(document).encode())
+    return load_model(json.dumps(document).encode(), backend="numpy")
 
 
 def test_a_tensor_without_the_shape_field_is_a_scalar(tmp_path):
@@ -45,7 +45,7 @@ def test_the_index_minus_one_is_an_absent_operand_and_not_the_last_tensor(tmp_pa
     b.constant([100.0], name="bystander")
     tflparse.save(b.build(), path := tmp_path / "model.tflite")
     assert tflparse.parse(path).subgraphs[0].operators[0].inputs == (0, 1, -1)
-    assert load_model(path).invoke(np.ones([1] * 4, np.float32))[0].item() == 2
+    assert load_model(path, backend="numpy").invoke(np.ones([1] * 4, np.float32))[0].item() == 2
     assert main(["inspect", str(path)]) == 0
     assert "CONV_2D" in capsys.readouterr().out
 
@@ -72,8 +72,8 @@ def test_a_sparse_buffer_is_smaller_than_its_shape(tmp_path):
     assert main(["inspect", str(path), "--json"]) == 0
     model, dense = tflparse.parse(path), [[0, 0, 5], [7, 0, 0]]
     assert read_constant(model, model.subgraphs[0].tensors[weights]).tolist() == dense
-    assert load_model(model).infer_shapes((1,))[weights] == (2, 3)
-    assert load_model(model).trace([0.0])[weights].tolist() == dense
+    assert load_model(model, backend="numpy").infer_shapes((1,))[weights] == (2, 3)
+    assert load_model(model, backend="numpy").trace([0.0])[weights].tolist() == dense
 
 
 def test_a_buffer_index_out_of_range_matters_only_where_data_is_needed(tmp_path):
@@ -96,7 +96,7 @@ def test_a_size_that_overflows_is_refused_at_load(make, shape):
     b = Builder()
     b.output(b.add("NEG", make(b, shape, name="huge")))
     with pytest.raises(LimitError, match="huge"):
-        load_model(b.build())
+        load_model(b.build(), backend="numpy")
 
 
 def test_scales_keep_their_bits_through_json_and_a_shortened_one_is_explained(tmp_path):

@@ -128,7 +128,7 @@ def test_a_layer_that_micro_misreads_is_refused():
     )
     model = next(model for model in layers if model.subgraphs[0].operators[0].inputs[3:] > (-1,))
     with pytest.raises(UnsupportedError, match="int32 bias"):
-        load_model(model, target="micro")
+        load_model(model, backend="numpy", target="micro")
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
@@ -138,8 +138,8 @@ def test_unmatched_operators_are_named_once_each(target):
     weights = b.constant(np.ones((2, 2), np.int8), scale=1)
     b.output(b.add("FULLY_CONNECTED", b.add("DEQUANTIZE", x, type="FLOAT32"), weights))
     with pytest.warns(UserWarning, match=rf"'{target}'.* for SIN \(int8\), FULLY_CONNECTED \(hybrid\):"):
-        load_model(b.build(), target=target)
-    load_model(b.build())  # the reference is the definition
+        load_model(b.build(), backend="numpy", target=target)
+    load_model(b.build(), backend="numpy")  # the reference is the definition
 
 
 def test_blockwise_weights_warn():
@@ -150,7 +150,7 @@ def test_blockwise_weights_warn():
     blockwise = ir.Quantization(details_type="BlockwiseQuantization", details=details)
     model.subgraphs[0].tensors[weights].quantization = blockwise
     with pytest.warns(UserWarning, match=r"FULLY_CONNECTED \(hybrid\)"):
-        load_model(model, target="xnnpack")
+        load_model(model, backend="numpy", target="xnnpack")
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
@@ -171,4 +171,4 @@ def test_operators_that_only_pass_data_do_not_warn(target):
     b.output(x, b.add("RANK", x, type="INT32"))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert load_model(b.build(), target=target).invoke(np.int8([7]))[0].tolist() == [7]
+        assert load_model(b.build(), backend="numpy", target=target).invoke(np.int8([7]))[0].tolist() == [7]

@@ -2,7 +2,22 @@
 
 
 class TflError(Exception):
-    """Base of every deliberate error."""
+    """Base of every deliberate error. Those about a place in a graph also give it as fields."""
+
+    subgraph: int | None = None
+    operator: int | None = None  # its index in that subgraph; the innermost, if it was called
+    tensor: int | None = None
+    reason: str | None = None  # the message, without the operator's name
+
+    def at(
+        self,
+        subgraph: int | None,
+        operator: int | None = None,
+        tensor: int | None = None,
+        reason: str | None = None,
+    ) -> "TflError":
+        self.subgraph, self.operator, self.tensor, self.reason = subgraph, operator, tensor, reason
+        return self
 
 
 class ParseError(TflError):

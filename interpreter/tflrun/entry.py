@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -10,13 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tflparse import InputError, ValidationError, ir
-from tflrun.engine.analysis import Analysis
+from tflparse import InputError, Limits, TflError, UnsupportedError, ValidationError, ir
 from tflrun.engine.feeds import convert, dequantized, open_shape, with_batch_axis
-from tflrun.engine.plan import Observer
-from tflrun.engine.routine import Feed
-from tflrun.engine.session import Session
+from tflrun.engine.loading import declared_key, is_dynamic
+from tflrun.engine.observers import Observer
+from tflrun.engine.plan import Plan
+from tflrun.engine.runtime import Runtime
 from tflrun.prepare import Array, Operand, Shape
+from tflrun.prepare.graph import Graph
+from tflrun.prepare.kernel import GraphKey
 from tflrun.prepare.operand import Quantization
 from tflrun.tensors import Outputs, TensorInfo, TensorKey, TensorNames, TensorTable
 
@@ -27,18 +30,39 @@ _PROBE_SIZE = 96  # stands in for a dynamic size, to see what follows from it; n
 
 
 class EntryPoint:
-    def __init__(self, session: Session, signature: ir.Signature) -> None:
-        self._session = session
+    """The members that the manual does not list are for the tools and the drop-in, and may change."""
+
+    def __init__(self, runtime: Runtime, signature: ir.Signature, refusal: str | None) -> None:
+        """`refusal` says why it is not supported, if so."""
         self.signature = signature
-        self._routine = session.subgraph(signature.subgraph)
-        self.ir, self.limits = session.model, session.limits
-        self.input_operands, self.output_operands = self._routine.inputs, self._routine.outputs
-        self._shortcut: tuple[Callable[..., list[Array]], list[tuple[Shape, Any]], int] | None = None
+        self._runtime, self._refusal = runtime, refusal
+        # The shapes and types of the last call's arrays, and its plan if that can be called directly.
+        self._last: tuple[list[Any], Callable[[], Plan | None]] = [], lambda: None
         for index in (*signature.inputs.values(), *signature.outputs.values()):
-            self._routine.graph.tensor(index)
+            runtime.tensor(signature.subgraph, index)
         self._output_positions = self._position_outputs()
-        self._declared = self._validate()
-        self._declared_elements = sum(math.prod(shape) for _, shape in self._stand_in_feed())
+
+    @property
+    def runtime(self) -> Runtime:
+        if self._runtime.is_closed:
+            raise InputError("the model has been closed")
+        return self._runtime
+
+    @property
+    def ir(self) -> ir.Model:
+        return self.runtime.model
+
+    @property
+    def limits(self) -> Limits:
+        return self._runtime.limits
+
+    @property
+    def input_operands(self) -> Sequence[Operand]:
+        return self.runtime.ends(self.signature.subgraph)[0]
+
+    @property
+    def output_operands(self) -> Sequence[Operand]:
+        return self.runtime.ends(self.signature.subgraph)[1]
 
     @cached_property
     def names(self) -> TensorNames:
@@ -49,7 +73,7 @@ class EntryPoint:
         return TensorNames(self.names.by_id, self.signature.subgraph, self.signature.inputs)
 
     def _position_outputs(self) -> dict[str, int | None]:
-        outputs = self._routine.outputs
+        outputs = self.output_operands
         indices: dict[str, set[int]] = {}
         for tensor in outputs:
             indices.setdefault(tensor.tensor.name, set()).add(tensor.index)
@@ -61,29 +85,6 @@ class EntryPoint:
             if found & positions.keys()
         }
 
-    def _stand_in_feed(self, dynamic_size: int | None = None) -> Feed:
-        def size(declared: int, open_size: int) -> int:
-            return declared if open_size >= 0 else dynamic_size or max(declared, 1)
-
-        fed = [tensor for tensor in self._routine.inputs if not tensor.is_constant]
-        return tuple({x.index: tuple(map(size, x.shape, open_shape(x))) for x in fed}.items())
-
-    def _validate(self) -> Analysis:
-        """Check the graph on the declared input shapes."""
-        try:
-            with self._session.entered():
-                return self._routine.analyze(self._stand_in_feed())
-        except ValidationError:
-            if not self._is_dynamic:
-                raise
-        # The stand-in for a dynamic size may be what fails. Check all that does not depend on it.
-        with self._session.entered():
-            return Analysis(self._routine.graph, dict.fromkeys(dict(self._stand_in_feed())))
-
-    @property
-    def _is_dynamic(self) -> bool:
-        return any(size < 0 for tensor in self._routine.inputs for size in open_shape(tensor))
-
     def _info(self, tensor: Operand, shape: Shape, aliases: dict[int, str]) -> TensorInfo:
         name = aliases.get(tensor.index, tensor.tensor.name)
         sizes = tuple(max(size, -1) for size in shape)
@@ -92,22 +93,23 @@ class EntryPoint:
     @cached_property
     def inputs(self) -> list[TensorInfo]:
         aliases = _first_aliases(self.signature.inputs)
-        return [self._info(tensor, open_shape(tensor), aliases) for tensor in self._routine.inputs]
+        return [self._info(tensor, open_shape(tensor), aliases) for tensor in self.input_operands]
 
     @cached_property
     def outputs(self) -> list[TensorInfo]:
-        probed = None
-        if self._is_dynamic:
-            with self._session.entered(), self._session.state.supposing():
-                probed = Analysis(self._routine.graph, dict(self._stand_in_feed(_PROBE_SIZE)), tolerant=True)
+        runtime, subgraph = self.runtime, self.signature.subgraph
+        declared, probed = runtime.declared.get(subgraph), None
+        varies = is_dynamic(runtime, self._declared_key)
+        if declared and varies:
+            with runtime.budget.request(), suppress(TflError):
+                probed = runtime.prepare(
+                    declared_key(runtime, subgraph, _PROBE_SIZE)._replace(compiled=False)
+                )
         infos, aliases = [], _first_aliases(self.signature.outputs)
-        for tensor in self._routine.outputs:
-            inferred = self._declared.shape(tensor.index)
+        for tensor in self.output_operands:
+            inferred = _shape(declared, tensor.index) if declared else None
             shape = open_shape(tensor) if inferred is None else inferred
-            if probed and not probed.problems:
-                other = probed.shape(tensor.index)
-            else:
-                other = open_shape(tensor) if probed else None
+            other = _shape(probed, tensor.index) if probed else open_shape(tensor) if varies else None
             if other is not None and len(other) == len(shape):
                 shape = tuple(
                     size if size == alternative else -1
@@ -121,42 +123,50 @@ class EntryPoint:
 
         With `quantize`, quantised inputs may be given as floats, and quantised outputs come as floats.
         """
-        results = None
-        if self._shortcut and not quantize:
-            # The same compiled code as last time: on the smallest models, anything more would show.
-            run, expected, epoch = self._shortcut
-            if epoch == self._session.state.storage_epoch and expected == [
-                (x.shape, x.dtype) if type(x) is np.ndarray else None for x in inputs
-            ]:
-                results = run(*inputs)
-            del run  # see `_call`
-        outputs = Outputs(self._call(inputs, quantize) if results is None else results)
+        # On the smallest models, anything more than these checks would show in the time of a call.
+        kinds, plan = self._last[0], self._last[1]()
+        if (
+            plan
+            and plan.direct
+            and not quantize
+            and plan.epoch == self._runtime.state.epoch
+            and kinds == [(x.shape, x.dtype) if type(x) is np.ndarray else None for x in inputs]
+        ):
+            outputs = Outputs(plan.direct(*inputs))
+        else:
+            del plan  # its arena must be free to go, if this call needs the room
+            outputs = Outputs(self.observe(inputs, None, quantize))
         outputs._positions = self._output_positions
         return outputs
 
-    def observe(self, inputs: Sequence[Any], observer: Observer) -> list[Array]:
+    def observe(
+        self, inputs: Sequence[Any], observer: Observer | None, quantize: bool = False
+    ) -> list[Array]:
         """Run the model, and show each operator to the observer."""
-        return self._call(inputs, False, observer)
-
-    def _call(self, inputs: Sequence[Any], quantize: bool, observer: Observer | None = None) -> list[Array]:
-        self._shortcut = None  # its arena must be free to go, if this call needs the room
+        runtime, takers = self.runtime, self.input_operands
         fed = {tensor.index: convert(value, tensor, quantize) for tensor, value in self.match(inputs)}
         added = max(sum([array.size for array in fed.values()]) - self._declared_elements, 0)
-        with self._session.entered(observer, runs=True, added=added):
-            if observer is None or not observer.overrides:
-                self._analyze(tuple([(index, array.shape) for index, array in fed.items()]))
-            plan, results = self._routine.run(fed)
-            takers = self._routine.inputs
-            if plan.whole and len(fed) == len(takers) and all(x.type.lower() == x.dtype.name for x in takers):
-                expected = [(array.shape, array.dtype) for array in fed.values()]
-                self._shortcut = plan.whole, expected, self._session.state.storage_epoch
-            self._session.spend(bytes=sum([result.nbytes for result in results]))
-            results = [np.array(result, order="C") for result in results]
-            return list(map(dequantized, results, self._routine.outputs)) if quantize else results
+        with runtime.budget.request(observer, runs=True, added=added):
+            plan, results = runtime.run(self._graph({index: x.shape for index, x in fed.items()}), fed)
+            if (
+                plan.direct
+                and len(fed) == len(takers)
+                and all(x.type.lower() == x.dtype.name for x in takers)
+            ):
+                self._last = [(array.shape, array.dtype) for array in fed.values()], weakref.ref(plan)
+            pairs = list(zip(results, plan.is_fresh, strict=True))
+            runtime.spend(bytes=sum([x.nbytes for x in results]))
+            results = [x if is_fresh else np.array(x, order="C") for x, is_fresh in pairs]
+            return list(map(dequantized, results, self.output_operands)) if quantize else results
+
+    def prepare(self, shapes: Mapping[int, Shape], traced: bool) -> None:
+        """Do now what the first call on inputs of these shapes would wait for."""
+        with self.runtime.budget.request(runs=True):
+            self.runtime.plan(self._graph({x.index: shape for x, shape in self.match([shapes])}), traced)
 
     def match(self, given: Sequence[Any]) -> list[tuple[Operand, Any]]:
         """Pair the inputs with their values. Constants and variables among them may be left out."""
-        inputs = self._routine.inputs
+        inputs = self.input_operands
         is_named = len(given) == 1 and isinstance(given[0], Mapping)
         if len(given) == len(inputs) and not is_named:
             return list(zip(inputs, given, strict=True))
@@ -180,36 +190,41 @@ class EntryPoint:
             raise InputError(f"no value is given for input {listed}")
         return [(tensor, values[tensor.index]) for tensor in inputs if tensor.index in values]
 
-    def _analyze(self, feed: Feed) -> Analysis:
+    @cached_property
+    def _declared_key(self) -> GraphKey:
+        return declared_key(self.runtime, self.signature.subgraph)
+
+    @cached_property
+    def _declared_elements(self) -> int:
+        return sum(math.prod(shape or ()) for _, shape in self._declared_key.shapes)
+
+    def _graph(self, shapes: Mapping[int, Shape | None]) -> Graph:
+        runtime, subgraph = self.runtime, self.signature.subgraph
+        if self._refusal:
+            raise UnsupportedError(self._refusal)
         try:
-            return self._routine.analyze(feed)
+            return runtime.graph(GraphKey(subgraph, tuple(shapes.items()), compiled=True))
         except ValidationError as error:
-            inputs = [self._routine.graph.tensor(index) for index, _ in feed]
             changed = [
-                f"{tensor} has shape {list(shape)} where the model declares {list(open_shape(tensor))}"
-                for tensor, (_, shape) in zip(inputs, feed, strict=True)
-                if shape != tensor.shape
+                f"{tensor} has shape {list(shape or ())} where the model declares {list(open_shape(tensor))}"
+                for index, shape in shapes.items()
+                if shape != (tensor := runtime.tensor(subgraph, index)).shape
             ]
             if not changed:
                 raise
-            raise InputError(f"input {'; '.join(changed)}, which does not suit {error}") from None
+            message = f"input {'; '.join(changed)}, which does not suit {error}"
+            raise InputError(message).at(error.subgraph, error.operator, error.tensor) from None
 
     def infer_shapes(self, *shapes: Any) -> TensorTable[Shape | None]:
         """Every tensor's shape, without running; None where only the data decides.
 
         Shapes are given as `invoke` takes arrays. With none, the declared ones count.
         """
-        feed = (
-            tuple({x.index: _checked_shape(shape, x) for x, shape in self.match(shapes)}.items())
-            if shapes
-            else self._stand_in_feed()
-        )
-        with self._session.entered(), self._session.state.supposing():
-            analysis = self._analyze(feed)
+        fed = {x.index: _checked_shape(shape, x) for x, shape in self.match(shapes)} if shapes else None
+        with self.runtime.budget.request():
+            graph = self._graph(dict(self._declared_key.shapes) if fed is None else fed)
         subgraph = self.signature.subgraph
-        return TensorTable(
-            self.names, {(subgraph, index): analysis.shape(index) for index in sorted(analysis.tensors)}
-        )
+        return TensorTable(self.names, {(subgraph, x): _shape(graph, x) for x in sorted(graph.tensors)})
 
     def trace(
         self,
@@ -234,7 +249,7 @@ class EntryPoint:
         from tflrun.tracing import Recorder, Stop, Trace
 
         recorder = Recorder(
-            self._session,
+            self.runtime,
             self.names,
             match=match,
             constants=constants,
@@ -244,15 +259,16 @@ class EntryPoint:
         )
         if overrides:
             feed = {x.index: convert(value, x, quantize).shape for x, value in self.match(inputs)}
-            with self._session.entered():
-                recorder.override(overrides, self._analyze(tuple(feed.items())), quantize)
+            with self.runtime.budget.request():
+                recorder.override(overrides, self._graph(feed), quantize)
         with suppress(Stop):
-            self._call(inputs, quantize, recorder)
+            self.observe(inputs, recorder, quantize)
         return Trace(self.names, recorder.records)
 
-    def _initialize(self) -> None:
-        with self._session.entered(runs=True):
-            self._routine.initialize(self._declared)
+
+def _shape(graph: Graph, index: int) -> Shape | None:
+    tensor = graph.tensors.get(index)
+    return tensor.shape if tensor else None
 
 
 def _first_aliases(indices: dict[str, int]) -> dict[int, str]:

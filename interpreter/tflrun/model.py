@@ -14,8 +14,9 @@ import tflparse
 from tflparse import InputError, Limits, ir
 from tflparse.limits import DEFAULT_LIMITS, check_limits
 from tflrun.engine.backend import BACKENDS
-from tflrun.engine.session import Session
-from tflrun.engine.support import require_support, unmatched_operators
+from tflrun.engine.loading import load
+from tflrun.engine.runtime import Runtime
+from tflrun.engine.support import needed_subgraphs, unmatched_operators
 from tflrun.entry import EntryPoint
 from tflrun.state import StateSnapshot, restore_state
 from tflrun.targets import TARGETS
@@ -37,21 +38,24 @@ class Model(EntryPoint):
 
     def __init__(self, model: ir.Model, options: dict[str, Any]) -> None:
         self.options = options
-        session = Session(model, **options)
-        require_support(session)
-        with session.entered():  # one budget, however many signatures there are
-            super().__init__(session, next((s for s in model.signatures if s.subgraph == 0), ir.Signature()))
-            self.signatures = Signatures({s.key: EntryPoint(session, s) for s in model.signatures})
+        runtime = Runtime(model, **options)
+        refusals = load(runtime)
+        main = next((s for s in model.signatures if s.subgraph == 0), ir.Signature())
+        super().__init__(runtime, main, refusals.get(0))
+        self.signatures = Signatures(
+            {s.key: EntryPoint(runtime, s, refusals.get(s.subgraph)) for s in model.signatures}
+        )
 
     @property
     def state(self) -> StateSnapshot:
         """A copy of the state. Assign one back to return to it, or assign to its items to set variables."""
-        with self._session.entered(runs=True):
-            for index in range(len(self.ir.subgraphs)):
-                self._session.subgraph(index).create_variables()
-        for entry in (self, *self.signatures.values()):
-            entry._initialize()
-        return StateSnapshot(self._session, self.names)
+        runtime = self.runtime
+        with runtime.budget.request(runs=True):
+            for subgraph in needed_subgraphs(runtime.model, runtime.declared):
+                runtime.create_variables(subgraph)
+            for graph in runtime.declared.values():
+                runtime.initialize(graph)
+        return StateSnapshot(runtime.state, self.names)
 
     @state.setter
     def state(self, values: Mapping[Any, Any]) -> None:
@@ -59,17 +63,27 @@ class Model(EntryPoint):
 
     def reset(self) -> None:
         """Return to the state of a model just loaded."""
-        self._session.state.clear()
+        self.runtime.state.clear()
+
+    def close(self) -> None:
+        """Free the model's memory and files now, for its signatures too. Dropping it does the same."""
+        self._runtime.close()
+
+    def __enter__(self) -> Model:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def entry(self, signature: str | None) -> EntryPoint:
         return self if signature is None else self.signatures[signature]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = self._session.state
+        state = self.runtime.state
         return Model, (self.ir, self.options), (state.variables, state.objects)
 
     def __setstate__(self, saved: tuple[dict[Any, Any], dict[Any, Any]]) -> None:
-        self._session.state.restore(*saved)
+        self.runtime.state.restore(*saved)
 
 
 def load_model(
@@ -84,7 +98,7 @@ def load_model(
 ) -> Model:
     """Read and validate a model, from a path, its bytes or its IR.
 
-    backend:    "numpy", "native" (compiled), or "auto", which compiles once that pays.
+    backend:    "numpy", "native" (compiled), or "auto", which compiles for regular shapes.
     threads:    how many may share a large compiled layer. It never changes a result.
     target:     whose integer arithmetic to reproduce: "reference", "micro", "optimized" or "xnnpack".
     custom_ops: operators by name, as functions `f(*arrays, **options)`.
@@ -112,7 +126,7 @@ def load_model(
         "limits": limits,
     }
     model = Model(parsed, options)
-    if target != "reference" and (unmatched := unmatched_operators(model._session)):
+    if target != "reference" and (unmatched := unmatched_operators(model.runtime)):
         warnings.warn(
             f"target {target!r} is not matched for {', '.join(unmatched)}: "
             "the reference arithmetic is used there",

@@ -12,8 +12,8 @@ import numpy as np
 from tflparse import InputError, ir
 from tflparse.dtypes import type_name
 from tflrun.engine.feeds import convert
-from tflrun.engine.session import Session
 from tflrun.prepare import Array, Operand
+from tflrun.prepare.state import State
 from tflrun.tensors import TensorNames, UnknownTensor
 
 
@@ -23,12 +23,12 @@ class StateSnapshot(Mapping[str, Array]):
     Hash tables, random generators and audio buffers come along unseen, so assigning it back restores all.
     """
 
-    def __init__(self, session: Session, names: TensorNames) -> None:
-        self._state = session.state
+    def __init__(self, state: State, names: TensorNames) -> None:
+        self._state = state
         self._names = names
-        self._variables = {key: value.copy() for key, value in session.state.variables.items()}
-        self._positions = {key: at for at, key in enumerate(self._variables | session.state.types)}
-        self._objects = copy.deepcopy(session.state.objects)
+        self._variables = {key: value.copy() for key, value in state.variables.items()}
+        self._positions = {key: at for at, key in enumerate(self._variables | state.types)}
+        self._objects = copy.deepcopy(state.objects)
         self._keys: dict[str, Hashable] = {key: key for key in self._variables if isinstance(key, str)}
         tensors = [key for key in self._variables if isinstance(key, tuple)]
         taken = Counter([*self._keys, *map(names.name, tensors)])
@@ -67,7 +67,7 @@ class StateSnapshot(Mapping[str, Array]):
 
     def _checked(self, key: Any, value: Any) -> Array:
         variable = self._resolve(key)
-        shape, type = self._state.shapes.get(variable), self._state.types.get(variable)
+        shape, type = self._state.shape(variable), self._state.types.get(variable)
         type = type or type_name(np.asarray(self._variables.get(variable, value)).dtype)
         tensor = ir.Tensor(str(key), type, shape or ())
         array = convert(value, Operand(self._positions.get(variable, 0), tensor, type, tensor.shape, None))

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflparse import ExecutionError, InputError, ir
+from tflparse import ExecutionError, InputError, TflError, ir
 from tflparse.limits import enforce
-from tflrun.engine.analysis import Analysis, declared_shape
-from tflrun.engine.feeds import convert
-from tflrun.engine.plan import Event
-from tflrun.engine.session import Session
+from tflrun.engine.feeds import convert, declared_shape
+from tflrun.engine.observers import Event
+from tflrun.engine.runtime import Runtime
 from tflrun.prepare import Array, Operand, Shape
+from tflrun.prepare.graph import Graph
 from tflrun.prepare.operand import Quantization
 from tflrun.tensors import TensorId, TensorKey, TensorNames, TensorTable, UnknownTensor
 
@@ -75,7 +75,7 @@ class Recorder:
 
     def __init__(
         self,
-        session: Session,
+        runtime: Runtime,
         names: TensorNames,
         *,
         match: TensorKey | Iterable[TensorKey] | None,
@@ -86,9 +86,9 @@ class Recorder:
     ) -> None:
         self.overrides: dict[TensorId, Array] = {}
         self.records: list[Record] = []
-        self._session = session
+        self._runtime = runtime
         self._names = names
-        self._wanted = None if match is None else _matching(session.model, names, match)
+        self._wanted = None if match is None else _matching(runtime.model, names, match)
         self._constants = constants
         self._internals = internals
         self._last = None if stop_at is None else names.resolve(stop_at)
@@ -96,32 +96,30 @@ class Recorder:
         self._recorded_once: set[TensorId] = set()
         self._bytes = 0
 
-    def override(self, values: Mapping[TensorKey, Any], analysis: Analysis, quantize: bool) -> None:
+    def override(self, values: Mapping[TensorKey, Any], graph: Graph, quantize: bool) -> None:
         for key, value in values.items():
             subgraph, index = self._names.resolve(key)
-            graph = self._session.subgraph(subgraph).graph
-            tensor = graph.tensor(index)
+            tensor = self._runtime.tensor(subgraph, index)
             array = convert(value, tensor, quantize)
-            if graph is not analysis.graph:
+            if subgraph != graph.key.subgraph:
                 _check_override(tensor, array, declared_shape(tensor) or None)
-            elif index in analysis.tensors:
-                _check_override(tensor, array, analysis.shape(index))
+            elif index in graph.tensors:
+                _check_override(tensor, array, known.shape if (known := graph.tensors[index]) else None)
             else:
                 raise InputError(f"tensor {tensor} cannot be overridden: no operator reads or writes it")
             self.overrides[subgraph, index] = array
 
     def enter(self, subgraph: int, values: Mapping[int, Array]) -> None:
-        graph = self._session.subgraph(subgraph).graph
-        started = []
+        listed, started = self._runtime.subgraph(subgraph), []
         for index, value in values.items():
-            tensor = graph.tensor(index)
-            if index in graph.subgraph.inputs or tensor.is_variable:
+            tensor = self._runtime.tensor(subgraph, index)
+            if index in listed.inputs or tensor.is_variable:
                 origin = "variable" if tensor.is_variable else "input"
                 self._keep(
                     subgraph, tensor, value, "override" if (subgraph, index) in self.overrides else origin
                 )
                 started.append(tensor)
-            elif index in graph.subgraph.outputs:
+            elif index in listed.outputs:
                 self._keep_constant(subgraph, tensor)
         self._stop_after(subgraph, started)
 
@@ -133,7 +131,7 @@ class Recorder:
         for tensor, value in operands:
             if not tensor.is_variable:
                 self._keep_constant(subgraph, tensor)
-            elif value is not None and tensor.index not in written and self._is_stateful(event):
+            elif value is not None and tensor.index not in written and node.op.definition.stateful:
                 self._keep(subgraph, tensor, value, "variable")  # as the operator has updated it
         for tensor, value in zip(node.outputs, event.outputs, strict=True):
             self._keep(subgraph, tensor, value, "folded" if event.backend == "folded" else "operator", event)
@@ -144,23 +142,17 @@ class Recorder:
                 raise _not_finite_error(event, tensor, value)
         self._stop_after(subgraph, [*node.outputs, *(tensor for tensor, _ in operands)])
 
-    def _is_stateful(self, event: Event) -> bool:
-        definition = self._session.definition(event.node.op.name)
-        return definition is not None and definition.stateful
-
     def _stop_after(self, subgraph: int, tensors: list[Operand]) -> None:
         if self._last and any((subgraph, tensor.index) == self._last for tensor in tensors):
             raise Stop
 
     def _keep_constant(self, subgraph: int, tensor: Operand) -> None:
-        """From the graph, since compiled code is not handed its weights."""
         key = subgraph, tensor.index
         if key in self._recorded_once:
             return
         self._recorded_once.add(key)
-        graph = self._session.subgraph(subgraph).graph
-        stored = graph.tensor(tensor.index)
-        if stored.is_constant and tensor.index not in graph.subgraph.inputs:
+        stored = self._runtime.tensor(*key)
+        if stored.is_constant and tensor.index not in self._runtime.subgraph(subgraph).inputs:
             if key in self.overrides:
                 self._keep(subgraph, stored, self.overrides[key], "override")
             elif self._constants and self._wants(key):
@@ -190,7 +182,7 @@ class Recorder:
     def _reserve(self, size: int) -> None:
         self._bytes += size
         what = "bytes of the trace (a pattern would keep fewer tensors)"
-        enforce("total_bytes", self._bytes, self._session.limits.total_bytes, what)
+        enforce("total_bytes", self._bytes, self._runtime.limits.total_bytes, what)
 
 
 def _text_bytes(value: Array) -> int:
@@ -234,17 +226,15 @@ def _not_finite(value: Array) -> Array:
     return np.zeros((), bool) if value.dtype.kind in "iubO" else np.asarray(~np.isfinite(value))
 
 
-def _not_finite_error(event: Event, tensor: Operand, value: Array) -> ExecutionError:
+def _not_finite_error(event: Event, tensor: Operand, value: Array) -> TflError:
     bad = _not_finite(value)
     first = [int(index) for index in np.unravel_index(bad.argmax(), bad.shape)]
-    subgraph, position = event.node.op.place
     lines = [
-        f"operator {position} ({event.node.op.name}){f' of subgraph {subgraph}' if subgraph else ''} "
-        f"is the first to give a NaN or inf: {int(bad.sum())} of {bad.size} values in tensor {tensor}, "
-        f"starting with {value[tuple(first)]} at {first}"
+        f"{event.node.op} is the first to give a NaN or inf: {int(bad.sum())} of {bad.size} values in "
+        f"tensor {tensor}, starting with {value[tuple(first)]} at {first}"
     ]
     for position, (operand, array) in enumerate(zip(event.node.inputs, event.inputs, strict=True)):
         if operand and array is not None and array.size and array.dtype.kind not in "Oc":
             state = "is not finite already" if _not_finite(array).any() else f"{array.min()} to {array.max()}"
             lines.append(f"  input {position}: {operand} {state}")
-    return ExecutionError("\n".join(lines))
+    return ExecutionError("\n".join(lines)).at(*event.node.op.place, tensor.index)

@@ -230,3 +230,50 @@ def test_asking_about_other_shapes_leaves_a_variable_its_own():
     assert model.infer_shapes()["total"] == (1, 2)
     with pytest.raises(InputError, match=r"shape \[1, 2\], not \[3, 2\]"):
         model.state["total"] = np.ones((3, 2))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_preparing_writes_no_state(backend):
+    model = load_model(accumulator(shape=(1, 2)), backend=backend)
+    before = copy.deepcopy({name: x for name, x in vars(model.runtime.state).items() if not callable(x)})
+    model.infer_shapes((3, 2))
+    model.prepare({model.inputs[0].index: (4, 2)}, traced=False)
+    assert before.items() <= vars(model.runtime.state).items() and before["variables"] == {}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_signature_follows_a_variable_that_another_has_reshaped(backend):
+    model = load_model(accumulator(shape=(1, 2)), backend=backend)
+    peek, one = model.signatures["peek"].invoke, np.ones((1, 2), np.float32)
+    for _ in range(2):
+        assert [model.invoke(one)[0].tolist(), peek()[0].tolist()] == [[[2, 2]]] * 2
+        assert [model.invoke(np.ones((3, 2)))[0].tolist(), peek()[0].tolist()] == [[[3, 3]] * 3] * 2
+        assert model.invoke(one)[0].tolist() == [[4, 4]] * 3
+        model.state = model.state
+        model.reset()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_variable_may_get_a_shape_that_the_data_decides(backend):
+    b = Builder()
+    start = b.subgraph()
+    handles = [graph.add("VAR_HANDLE", type="RESOURCE", shared_name="v") for graph in (start, b)]
+    start.operator("ASSIGN_VARIABLE", [handles[0], [1.0]], [])
+    b.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
+    b.operator(
+        "ASSIGN_VARIABLE", [handles[1], b.add("SLICE", [1.0, 2.0, 3.0], [0], b.input([1], "INT32"))], []
+    )
+    b.output(b.add("NEG", b.add("READ_VARIABLE", handles[1], type="FLOAT32")))
+    model = load_model(b.build(), backend=backend)
+    assert [model.invoke([n])[0].tolist() for n in (2, 1)] == [[-1, -2], [-1]]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_variable_passed_through_a_branch_keeps_the_value_that_it_had(backend):
+    b = Builder()
+    total, same = b.variable([1]), b.subgraph()
+    same.output(same.input([1]))
+    b.output(b.add("IF", [True], total, like=total, then_subgraph_index=1, else_subgraph_index=1))
+    b.operator("ADD", [total, [1.0]], [total])
+    model = load_model(b.build(), backend=backend)
+    assert [model.invoke()[0] for _ in range(3)] == [0, 1, 2]

@@ -88,7 +88,7 @@ def test_an_output_counts_each_time_that_it_is_listed(backend):
 @on_both_backends
 def test_the_memory_of_nested_calls_adds_up(backend):
     def model(depth):
-        return hostile.call_tree(depth, 1, lambda b, x, _: b.add("NEG", x), [MIB])
+        return hostile.call_tree(depth, 1, lambda b, x, _: b.add("NEG", x), [MIB], hostile.branch)
 
     run(model(1), backend, total_bytes=48 * MIB)
     with refused("total_bytes"):

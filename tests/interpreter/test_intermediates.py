@@ -112,17 +112,18 @@ def test_unseeded_random_values_are_those_that_were_used():
 
 
 @pytest.mark.skipif("native" not in BACKENDS, reason="this host runs no compiled code")
-def test_looking_back_keeps_the_backend_that_ran(monkeypatch):
-    monkeypatch.setattr("tflrun.engine.backend.Backend.calls_before_compiling", lambda *_: 2)
+def test_looking_back_keeps_the_backend_that_ran():
     b = Builder()
     x = b.input([1000])
     b.output(y := b.add("NEG", squashed := b.add("TANH", x)))
-    interpreter, seen = allocated(b), set()
-    for _ in range(4):
-        interpreter.set_tensor(x, np.linspace(-3, 3, 1000, dtype=np.float32))
+    interpreter, seen = load(b), set()
+    for size in (1000, 1001, 1000):  # compiled, and not
+        interpreter.resize_tensor_input(x, [size])
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(x, np.linspace(-3, 3, 1001, dtype=np.float32)[:size])
         interpreter.invoke()
         np.testing.assert_array_equal(interpreter.get_tensor(squashed), -interpreter.get_tensor(y))
-        seen.add(interpreter.get_tensor(y).tobytes())
+        seen.add(interpreter.get_tensor(y)[:1000].tobytes())
     assert len(seen) == 2, "the two backends must differ for this test to show anything"
 
 

@@ -26,16 +26,6 @@ def test_other_operators_run_in_numpy_between_compiled_runs():
     assert model.invoke([1, 2, 3])[0].tolist() == [4, 24, 72]
 
 
-def test_auto_compiles_only_what_is_called_often_and_then_remembers(folder):
-    model = load_model(DIGITS)
-    assert set(backends_used(model, DIGIT)) == {"numpy"}
-    for batch in range(2, 30):
-        assert set(backends_used(model, np.repeat(DIGIT, batch, axis=0))) == {"numpy"}
-    assert not folder.exists()
-    assert any(backends_used(model, DIGIT) == ["native"] for _ in range(10_000))
-    assert backends_used(load_model(DIGITS), DIGIT) == ["native"]
-
-
 def test_auto_uses_numpy_where_executable_memory_is_forbidden(monkeypatch):
     load_model(DIGITS, backend="native").invoke(DIGIT)
     monkeypatch.setattr("tflrun.native.runtime.memory.allows_executable_memory", lambda: False)

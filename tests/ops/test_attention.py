@@ -46,7 +46,7 @@ def test_attention_remembers_earlier_positions():
     caches = [b.variable((1, 3, 2, 2)) for _ in range(2)]
     mask = np.zeros((1, 1, 1, 3), np.float32)
     b.output(b.add("ATTENTION", x, 0 * eye, eye, eye, eye, ones, 0 * ones, mask, *caches, position))
-    model = load_model(b.build())
+    model = load_model(b.build(), backend="numpy")
     tokens = np.arange(12, dtype=np.float32).reshape(3, 1, 1, 4)
     for step, token in enumerate(tokens):
         assert_same(model.invoke(token, np.array([step]))[0], tokens[: step + 1].mean(0), 1e-6)

@@ -57,7 +57,7 @@ def test_postprocess_matches_litert(dtype, target, regular):
             nms_score_threshold=float(rng.choice([0, 0.5, 0.97])),
             nms_iou_threshold=float(rng.uniform(0.05, 1)),
         )
-        got = load_model(ir, target=target).invoke(*arrays[:2])
+        got = load_model(ir, backend="numpy", target=target).invoke(*arrays[:2])
         want = run_litert(ir, *arrays[:2], resolver=target)
         for array in want[:3]:
             array[0, int(want[3][0]) * labels :] = 0  # LiteRT leaves these uninitialised
@@ -68,7 +68,7 @@ def test_several_classes_of_a_detection_are_consecutive():
     # https://github.com/tensorflow/tensorflow/issues/47551
     encodings, scores = np.zeros((1, 2, 4), np.float32), np.array([[[0.25, 0.5], [1, 0.75]]], np.float32)
     ir = detector(encodings, scores, APART, max_classes_per_detection=2)
-    boxes, classes, confidences, count = load_model(ir).invoke(encodings, scores)
+    boxes, classes, confidences, count = load_model(ir, backend="numpy").invoke(encodings, scores)
     assert boxes[0, :, 1].tolist() == [4.5, 4.5, -0.5, -0.5, 0, 0]
     assert classes.tolist() == [[0, 1, 1, 0, 0, 0]]
     assert confidences.tolist() == [[1, 0.75, 0.5, 0.25, 0, 0]]
@@ -79,9 +79,9 @@ def test_several_classes_of_a_detection_are_consecutive():
 @pytest.mark.parametrize("count", [0, 2])
 def test_nothing_detected(count, regular):
     encodings, scores = np.zeros((1, count, 4), np.float32), np.zeros((1, count, 2), np.float32)
-    outputs = load_model(detector(encodings, scores, APART[:count], use_regular_nms=regular)).invoke(
-        encodings, scores
-    )
+    outputs = load_model(
+        detector(encodings, scores, APART[:count], use_regular_nms=regular), backend="numpy"
+    ).invoke(encodings, scores)
     assert [(array.shape, array.any()) for array in outputs] == [
         (shape, False) for shape in ((1, 3, 4), (1, 3), (1, 3), (1,))
     ]
@@ -100,7 +100,8 @@ def test_nothing_detected(count, regular):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValidationError, match=message):
         load_model(
-            detector(np.zeros((1, 2, 4), np.float32), np.zeros((1, 2, 2), np.float32), APART, **options)
+            detector(np.zeros((1, 2, 4), np.float32), np.zeros((1, 2, 2), np.float32), APART, **options),
+            backend="numpy",
         )
 
 

@@ -87,7 +87,7 @@ ROW = Fed(floats([1, 2, 3]))
 )
 def test_refused_at_load(case, message):
     with pytest.raises(ValidationError, match=message):
-        tflrun.load_model(case.build()[0])
+        tflrun.load_model(case.build()[0], backend="numpy")
 
 
 @pytest.mark.parametrize(
@@ -118,5 +118,5 @@ def test_gather_dequantises_a_ggml_table():
     b = Builder("circle")
     table = b.tensor([2, 32], "GGML_Q4_0", data=b"".join(rows))
     b.output(b.add("GATHER", table, b.input([1], "INT32"), type="FLOAT32"))
-    (got,) = tflrun.load_model(b.build()).invoke(ints([1]))
+    (got,) = tflrun.load_model(b.build(), backend="numpy").invoke(ints([1]))
     assert_same(got, floats([[*range(-8, 8), *[7] * 16]]) / 2)

@@ -88,4 +88,9 @@ def test_local_response_normalization():
     # LiteRT's reference kernel leaves the last neighbour out of its window.
     for rng in rounds("LOCAL_RESPONSE_NORMALIZATION"):
         model, x = random_model(rng, "LOCAL_RESPONSE_NORMALIZATION", "FLOAT32")
-        assert_same(load_model(model).invoke(x), run_litert(model, x, resolver="optimized"), 1e-4, 1e-5)
+        assert_same(
+            load_model(model, backend="numpy").invoke(x),
+            run_litert(model, x, resolver="optimized"),
+            1e-4,
+            1e-5,
+        )

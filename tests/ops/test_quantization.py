@@ -70,4 +70,4 @@ def test_dequantize_with_a_tensor_of_scales(kind, details, want):
     model = builder.build()
     details = {"scales": scales, "zero_points": zero_points, **details}
     model.subgraphs[0].tensors[weights].quantization = ir.Quantization(details_type=kind, details=details)
-    assert load_model(model).invoke()[0].tolist() == want
+    assert load_model(model, backend="numpy").invoke()[0].tolist() == want

@@ -45,7 +45,7 @@ def test_bit_generator_matches_litert(algorithm, words, type):
 
 
 def test_reset_restarts_the_stream():
-    model = tflrun.load_model(Case("RANDOM_UNIFORM", [8], outputs=FLOAT, seed=1).build()[0])
+    model = tflrun.load_model(Case("RANDOM_UNIFORM", [8], outputs=FLOAT, seed=1).build()[0], backend="numpy")
     first, second = model.invoke()[0], model.invoke()[0]
     model.reset()
     assert_same(model.invoke()[0], first)
@@ -70,4 +70,4 @@ def test_without_a_seed_each_model_differs():
 )
 def test_refused_at_load(case, message):
     with pytest.raises(ValidationError, match=message):
-        tflrun.load_model(case.build()[0])
+        tflrun.load_model(case.build()[0], backend="numpy")

@@ -49,7 +49,7 @@ def test_tables_match_litert(key_type, value_type):
     [({"filled": False}, "before any HASHTABLE_IMPORT"), ({"key_type": "STRING"}, "maps STRING")],
 )
 def test_misused_table(fault, message):
-    model = load_model(table_model(np.array([5]), strings("five"), strings("none"), **fault))
+    model = load_model(table_model(np.array([5]), strings("five"), strings("none"), **fault), backend="numpy")
     with pytest.raises(ExecutionError, match=message):
         model.invoke(np.zeros((2, 2), np.int64))
 
@@ -95,7 +95,9 @@ def test_lsh_projection(type, item_type):
 
 def test_lsh_projection_refuses_over_32_bits():
     with pytest.raises(ValidationError, match="at most 32 bits"):
-        load_model(projection(np.zeros((1, 33), np.float32), np.zeros(2, np.int32), [], "SPARSE"))
+        load_model(
+            projection(np.zeros((1, 33), np.float32), np.zeros(2, np.int32), [], "SPARSE"), backend="numpy"
+        )
 
 
 def skip_gram(**options):
@@ -114,11 +116,13 @@ def test_skip_gram():
 
 
 def test_leading_space_does_not_cost_the_first_word():
-    (grams,) = load_model(skip_gram(ngram_size=2)).invoke(strings(" a b c"))
+    (grams,) = load_model(skip_gram(ngram_size=2), backend="numpy").invoke(strings(" a b c"))
     assert grams.tolist() == [b"a b", b"b c"]
 
 
 def test_exponentially_many_grams_are_refused():
-    model = load_model(skip_gram(ngram_size=50, max_skip_size=100), limits=Limits(work=1_000_000))
+    model = load_model(
+        skip_gram(ngram_size=50, max_skip_size=100), backend="numpy", limits=Limits(work=1_000_000)
+    )
     with pytest.raises(LimitError):
         model.invoke(strings("a " * 100))

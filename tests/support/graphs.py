@@ -2,31 +2,23 @@
 
 import numpy as np
 
-from tests.operator_page import watching_nodes
 from tests.support.oracle import random_values
 from tflparse import Limits
 from tflrun import load_model
 from tflrun.native.compiler import Compiler, can_compile
 from tflrun.native.cpu import host_cpu
 from tflrun.prepare.graph import Graph
-from tflrun.prepare.operand import Operand, Quantization
 from tflrun.prepare.state import State
 from tflrun.prepare.weights import WeightStore
 
 
 def prepared(builder, *outputs):
-    """The graph of a model with static shapes and nothing to fold."""
+    """The graph for the declared shapes, as the compiled backend gets it."""
     builder.output(*outputs)
-    ir, nodes = builder.build(), {}
-    with watching_nodes(lambda node: nodes.setdefault(node.op.place, node)):
-        model = load_model(ir, backend="numpy")
-        model.infer_shapes()
-    subgraph = ir.subgraphs[0]
-    known = {i: Operand(i, x, x.type, x.shape, Quantization.of(x)) for i, x in enumerate(subgraph.tensors)}
-    known |= {x.index: x for node in nodes.values() for x in (*node.operands, *node.outputs)}
-    inputs, outputs = ([known[index] for index in side] for side in (subgraph.inputs, subgraph.outputs))
-    graph = Graph(inputs, list(nodes.values()), outputs, can_compile)
-    graph.model = model  # which the nodes need to explain an error
+    model = load_model(builder.build(), backend="numpy")
+    declared = model.runtime.declared[0]
+    graph = Graph(declared.inputs, declared.nodes, declared.outputs, can_compile)
+    graph.model = model  # which the nodes need
     return graph
 
 

@@ -40,13 +40,18 @@ def call(b, x, index):
     return b.add("STABLEHLO_COMPOSITE", x, decomposition_subgraph_index=index)
 
 
-def call_tree(depth, branches=2, between=lambda b, x, branch: x, shape=(1,)):
+def branch(b, x, index):
+    """A call that is never inlined."""
+    return b.add("IF", [True], x, like=x, then_subgraph_index=index, else_subgraph_index=index)
+
+
+def call_tree(depth, branches=2, between=lambda b, x, branch: x, shape=(1,), call=call):
     """Each subgraph calls the next one several times."""
     main = Builder()
     for graph in [main, *(main.subgraph() for _ in range(depth))]:
         x = graph.input(shape, name="")
-        for branch in range(branches if graph.index < depth else 0):
-            x = call(graph, between(graph, x, branch), graph.index + 1)
+        for number in range(branches if graph.index < depth else 0):
+            x = call(graph, between(graph, x, number), graph.index + 1)
         graph.output(graph.add("NEG", x, name=""))
     return main.build()
 

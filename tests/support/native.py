@@ -9,6 +9,8 @@ import numpy as np
 
 import tflrun
 from tests.support.oracle import assert_same
+from tflrun.engine.plan import Plan
+from tflrun.forms.control import Compiled
 from tflrun.native.compiler import Compiler
 from tflrun.native.cpu import available_cpus
 from tflrun.native.lower.program import ALIGNMENT, SLACK
@@ -77,10 +79,19 @@ def on_cpu(cpu):
     return mock.patch("tflrun.native.cpu.host_cpu", lambda: cpu)
 
 
+def plan_used(model, *inputs):
+    with mock.patch.object(Plan, "run", autospec=True, side_effect=Plan.run) as run:
+        model.observe(inputs, None)
+    return next(
+        call.args[0] for call in run.call_args_list if call.args[0].subgraph == model.signature.subgraph
+    )
+
+
 def backends_used(model, *inputs):
     """The backend of each step of the plan for these inputs."""
-    model.invoke(*inputs)
-    return [step.backend for step in list(model._routine._plans.values())[-1].steps]
+    return [
+        "native" if isinstance(node.form, Compiled) else "numpy" for node in plan_used(model, *inputs).nodes
+    ]
 
 
 def assert_native_matches_numpy(ir, *inputs, rtol=1e-5, atol=1e-5, cpus=None, calls=1, **options):

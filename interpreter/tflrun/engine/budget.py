@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import gc
 import time
 import weakref
 from _thread import _local  # threading.local, without the time that importing threading takes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tflparse import LimitError, Limits, ir
 from tflparse.limits import enforce
-
-if TYPE_CHECKING:
-    from tflrun.engine.plan import Observer
+from tflrun.engine.observers import Observer
+from tflrun.prepare import Array
 
 _SMALL_MODEL_BYTES = 4096  # `Limits.work` is for a model of this size; larger ones get more, in proportion
 _SMALL_INPUT = 1 << 20  # and as much again for this many input elements beyond those that the model declares
 _MEMORY_PER_BYTE = 64  # on top of `Limits.total_bytes`, for expanded weights
 _OPERATOR_BYTES = 100  # what an operator and its output take in a file
+_LARGE_BYTES = 1 << 14  # smaller arrays are not worth counting
 _DEEPEST = 64  # whatever the limit says, so that Python's own stack holds
 
 # Steps are estimates, which a model can be built to beat, so the clock is read as well.
@@ -30,59 +29,80 @@ _SPARE_SECONDS = 1.0
 _STEPS_PER_READING = 1 << 17
 
 
-class Call(_local):
-    """This thread's call in progress."""
+class Budget(_local):
+    """What the calling thread's request may still spend.
 
-    work = 0
-    allowed_work = 0  # until a request has been entered
-    next_reading = 0  # of the clock, in steps of work
-    deadline: float | None = None  # in the thread's CPU time. A short call never starts the clock
-    bytes = 0  # of the subgraphs that are running
-    depth = 0
+    Each thread has its own attributes, made from the same arguments: so `held`, the owners of the memory
+    that outlasts a request, and `held_bytes`, their one total, are shared.
+    """
+
     observer: Observer | None = None
-    is_repeat = False  # of an earlier call, whose backend it must keep
+    running_bytes = 0  # of the graphs that are running
+    _depth = 0
+    _work = 0
+    _allowed_work = 0  # until a request has been entered
+    _next_reading = 0  # of the clock, in steps of work
+    _deadline: float | None = None  # in the thread's CPU time. A short call never starts the clock
 
-    def __enter__(self) -> None:
-        self.depth += 1
-
-    def __exit__(self, *_: object) -> None:
-        self.depth -= 1
-
-
-class Budget:
-    def __init__(self, model: ir.Model, limits: Limits) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        size: int,
+        make_room: Callable[[], Callable[[], None] | None],
+        held: dict[int, weakref.ref[Any]],
+        held_bytes: list[int],
+    ) -> None:
+        """`make_room` is a weak method that lets go of the memory which is kept only to save time."""
         self.limits = limits
-        self.call = Call()
-        size = _size_of(model)
-        self._allowed_work = limits.work * max(size, _SMALL_MODEL_BYTES) // _SMALL_MODEL_BYTES
+        self._work_for_a_call = limits.work * max(size, _SMALL_MODEL_BYTES) // _SMALL_MODEL_BYTES
         self._allowed_bytes = limits.total_bytes + _MEMORY_PER_BYTE * size
-        self._kept: dict[int, weakref.ref[Any]] = {}
-        self._kept_bytes = 0
+        self._make_room, self._held, self._held_bytes = make_room, held, held_bytes
 
     def spend(self, work: int = 0, bytes: int = 0) -> None:
-        call = self.call
-        if work and call.allowed_work:
-            call.work += work
-            if call.work > call.next_reading:
-                enforce("work", call.work, call.allowed_work, "steps of work in one call")
+        if work and self._allowed_work:
+            self._work += work
+            if self._work > self._next_reading:
+                enforce("work", self._work, self._allowed_work, "steps of work in one call")
                 self.read_clock()
-                call.next_reading = min(call.work + _STEPS_PER_READING, call.allowed_work)
-        if bytes and bytes + call.bytes + self._kept_bytes > self._allowed_bytes:
-            if bytes + call.bytes <= self._allowed_bytes:
-                self.forget_plans()
-                gc.collect()
-            needed = bytes + call.bytes + self._kept_bytes
+                self._next_reading = min(self._work + _STEPS_PER_READING, self._allowed_work)
+        if bytes and (needed := bytes + self.running_bytes) + self._held_bytes[0] > self._allowed_bytes:
+            if needed <= self._allowed_bytes and (make_room := self._make_room()):
+                make_room()
+            needed += self._held_bytes[0]
             enforce("total_bytes", needed, self._allowed_bytes, "bytes of tensors alive at once")
 
+    def hold(self, owner: object, bytes: int) -> None:
+        """Claim memory for as long as `owner` lives, once."""
+        while isinstance(owner, np.ndarray) and isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        key, held, total = id(owner), self._held, self._held_bytes
+
+        def release(_: object) -> None:
+            del held[key]
+            total[0] -= bytes
+
+        if key not in held:
+            self.spend(bytes=bytes)
+            held[key] = weakref.ref(owner, release)
+            total[0] += bytes
+
+    def keep(self, results: Sequence[object], operands: Sequence[Array | None]) -> None:
+        """Hold the large arrays among the results, except those that are views of the operands."""
+        for result in results:
+            if not isinstance(result, np.ndarray) or result.nbytes < _LARGE_BYTES:
+                continue
+            if not any(x is not None and np.may_share_memory(result, x) for x in operands):
+                self.hold(result, result.nbytes)
+
     def read_clock(self, start: bool = True) -> None:
-        call = self.call
-        if call.deadline is None:
-            if start and call.allowed_work:
-                call.deadline = time.thread_time() + _seconds(call)
-        elif time.thread_time() > call.deadline:
+        seconds = _SPARE_SECONDS + _SECONDS_PER_STEP * self._allowed_work
+        if self._deadline is None:
+            if start and self._allowed_work:
+                self._deadline = time.thread_time() + seconds
+        elif self._allowed_work and time.thread_time() > self._deadline:
             raise LimitError(
-                f"one call is over the {_seconds(call):.1f} s of CPU time that its limit of "
-                f"{call.allowed_work:,} steps of work stands for (Limits.work)"
+                f"one call is over the {seconds:.1f} s of CPU time that its limit of "
+                f"{self._allowed_work:,} steps of work stands for (Limits.work)"
             )
 
     @contextmanager
@@ -90,60 +110,41 @@ class Budget:
         """For the user's own code, which may take as long as it likes."""
         started = time.thread_time()
         yield
-        if self.call.deadline is not None:
-            self.call.deadline += time.thread_time() - started
+        if self._deadline is not None:
+            self._deadline += time.thread_time() - started
 
-    def keep(self, owner: object, bytes: int) -> None:
-        while isinstance(owner, np.ndarray) and isinstance(owner.base, np.ndarray):
-            owner = owner.base
-        key = id(owner)
-
-        def release(_: object) -> None:
-            del self._kept[key]
-            self._kept_bytes -= bytes
-
-        if key not in self._kept:
-            self.spend(bytes=bytes)
-            self._kept[key] = weakref.ref(owner, release)
-            self._kept_bytes += bytes
-
-    def forget_plans(self) -> None:
-        """Let go of the memory that is kept only to save time."""
-
-    def nested(self) -> Call:
+    def __enter__(self) -> None:
         """The context for preparing or running a subgraph."""
-        allowed = min(self.limits.subgraph_depth, _DEEPEST)
-        enforce("subgraph_depth", self.call.depth, allowed, "depth of subgraph calls")
-        return self.call
+        if self._depth > (allowed := min(self.limits.subgraph_depth, _DEEPEST)):
+            enforce("subgraph_depth", self._depth, allowed, "depth of subgraph calls")
+        self._depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._depth -= 1
 
     @contextmanager
-    def entered(self, observer: Observer | None = None, runs: bool = False, added: int = 0) -> Iterator[None]:
+    def request(self, observer: Observer | None = None, runs: bool = False, added: int = 0) -> Iterator[None]:
         """The context of a request from outside, with IEEE arithmetic and no warnings.
 
         Unless it is part of another it has a fresh budget: a quarter if it only prepares, and more if it
         `runs` on `added` elements beyond the declared inputs.
         """
-        call = self.call
-        outer = call.allowed_work, call.observer
-        if not call.allowed_work:
-            allowed = self._allowed_work + self.limits.work * added // _SMALL_INPUT
-            call.allowed_work = max(allowed if runs else allowed // 4, 1)
-            call.work, call.next_reading, call.deadline = 0, min(_STEPS_PER_READING, call.allowed_work), None
-        call.observer = observer
+        outer = self._allowed_work, self.observer
+        if not self._allowed_work:
+            allowed = self._work_for_a_call + self.limits.work * added // _SMALL_INPUT
+            self._allowed_work = allowed = max(allowed if runs else allowed // 4, 1)
+            self._work, self._next_reading, self._deadline = 0, min(_STEPS_PER_READING, allowed), None
+        self.observer = observer
         try:
             with np.errstate(all="ignore"):
                 yield
         except MemoryError:
             raise LimitError("the process ran out of memory") from None
         finally:
-            call.allowed_work, call.observer = outer
+            self._allowed_work, self.observer = outer
 
 
-def _seconds(call: Call) -> float:
-    return _SPARE_SECONDS + _SECONDS_PER_STEP * call.allowed_work
-
-
-def _size_of(model: ir.Model) -> int:
+def size_of(model: ir.Model) -> int:
     """The bytes of its file, or of the file that it would make. What a file shares counts only once."""
     if model.source_bytes:
         return max(model.source_bytes, sum(len(data) for data in model.buffers if isinstance(data, bytes)))

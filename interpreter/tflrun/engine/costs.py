@@ -7,12 +7,13 @@ import math
 from tflparse import Limits, ValidationError
 from tflparse.limits import enforce
 from tflrun.prepare import Operand
+from tflrun.prepare.graph import Graph
+from tflrun.prepare.liveness import live_bytes
 from tflrun.prepare.node import Node
 
 MAX_RANK = 32
 CALL_WORK = 400  # Python's overhead for one operator or one subgraph
 PREPARE_WORK = 20_000
-COMPILE_WORK = 2_000_000  # for one operator
 MACS_PER_STEP = 64
 # Steps for an element, where one is too few: strings are objects, and NumPy converts float16 in software.
 _ELEMENT_WORK = {"STRING": 8, "FLOAT16": 5, "COMPLEX64": 4, "COMPLEX128": 4}
@@ -41,9 +42,21 @@ def check_size(tensor: Operand, limits: Limits) -> None:
 
 
 def work_of(node: Node) -> int:
+    """A late operator's is charged when it runs, and so is that of a subgraph which it calls."""
+    if node.members or node.is_late:
+        return sum(map(work_of, node.members))
     elements = sum(
         tensor.size * _ELEMENT_WORK.get(tensor.type, 1)
         for tensor in (*node.inputs, *node.outputs)
         if tensor is not None
     )
     return CALL_WORK + max(node.kernel.work, elements) + node.kernel.macs // MACS_PER_STEP
+
+
+def peak_bytes(graph: Graph) -> int:
+    """The most that results and temporaries take at once. What is held between calls does not count here."""
+    written = (x for node in graph.nodes for x in node.outputs if not x.is_dynamic and not x.is_constant)
+    sizes = {x.id: tensor_bytes(x) for x in written}
+    live = live_bytes(graph.lifetimes, lambda value: sizes.get(value, 0), len(graph.nodes))
+    scratch = (node.kernel.scratch_bytes for node in graph.nodes)
+    return max(map(sum, zip(live, scratch, strict=True)), default=0)

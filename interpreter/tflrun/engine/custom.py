@@ -11,8 +11,8 @@ import numpy as np
 from tflparse import ExecutionError, InputError
 from tflrun.engine.budget import Budget
 from tflrun.engine.feeds import to_strings
-from tflrun.engine.site import decode_custom_options
 from tflrun.prepare import Array, Kernel, Op, Operand
+from tflrun.prepare.op import decode_custom_options
 from tflrun.prepare.registry import Definition
 
 

@@ -20,6 +20,19 @@ def open_shape(tensor: Operand) -> Shape:
     return signature if signature and len(signature) == tensor.rank else tensor.shape
 
 
+def declared_shape(tensor: Operand) -> Shape | None:
+    """The shape in the file, unless the file leaves it open."""
+    stored = tensor.tensor
+    is_open = min(stored.shape + (stored.shape_signature or ()), default=0) < 0
+    return None if is_open or not (stored.shape or stored.has_rank) else stored.shape
+
+
+def stand_in(tensor: Operand, dynamic_size: int | None = None) -> Shape:
+    """The declared shape, with this for each dynamic size; by default, with what the file has there."""
+    sizes = zip(tensor.shape, open_shape(tensor), strict=True)
+    return tuple(size if known >= 0 else dynamic_size or max(size, 1) for size, known in sizes)
+
+
 def with_batch_axis(shape: Shape, tensor: Operand) -> Shape:
     """The shape of a lone sample as a batch of one; any other shape unchanged."""
     declared = open_shape(tensor)

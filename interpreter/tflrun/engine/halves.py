@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from tflrun.prepare.operand import Constant
 from tflrun.prepare.types import HALVES
 
 
-def prepare_widened(prepare: Callable[..., Kernel], op: Op, inputs: list[Operand | None]) -> Kernel:
+def prepare_widened(prepare: Callable[..., Kernel], op: Op, inputs: Sequence[Operand | None]) -> Kernel:
     outputs = op.outputs
     halves = [
         (position, tensor) for position, tensor in enumerate(inputs) if tensor and tensor.type in HALVES
@@ -24,10 +24,12 @@ def prepare_widened(prepare: Callable[..., Kernel], op: Op, inputs: list[Operand
     wide_inputs = [tensor and _widened(op, tensor) for tensor in inputs]
     kernel = prepare(op, *wide_inputs)
 
+    constants = [tensor and tensor.constant for tensor in wide_inputs]
+
     def widen(arrays: tuple[Array, ...]) -> list[Array]:
         wide = list(arrays)
-        for position, tensor in halves:
-            constant = _widened(op, tensor).constant
+        for position, _ in halves:
+            constant = constants[position]
             wide[position] = constant.get() if constant else arrays[position].astype(np.float32)
         return wide
 
@@ -43,7 +45,7 @@ def prepare_widened(prepare: Callable[..., Kernel], op: Op, inputs: list[Operand
         ]
         return narrow if kernel.returns_sequence else narrow[0]
 
-    return kernel._replace(run=run, form=None, internals=None)
+    return kernel._replace(run=run, form=None, internals=None, in_place=None)
 
 
 def _widened(op: Op, tensor: Operand) -> Operand:
@@ -51,8 +53,6 @@ def _widened(op: Op, tensor: Operand) -> Operand:
         return tensor
     constant = tensor.constant
     if constant is not None:
-        slot = ("widened", tensor.index)
-        if op.memo.get(slot, (None,))[0] is not constant:
-            op.memo[slot] = constant, Constant(lambda half: half.astype(np.float32), [constant])
-        constant = op.memo[slot][1]
-    return Operand(tensor.index, tensor.tensor, "FLOAT32", tensor.shape, None, constant)
+        wide = Constant(lambda half: half.astype(np.float32), [constant])
+        constant = op.runtime.weights.get((constant, "widened"), lambda: wide)
+    return Operand(tensor.index, tensor.tensor, "FLOAT32", tensor.shape, None, constant, tensor.id)

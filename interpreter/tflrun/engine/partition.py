@@ -1,108 +1,149 @@
-"""Replaces each run of steps that the compiled backend can take with one step."""
+"""Hands a graph to the compiled backend: each run of nodes that it takes becomes one node."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
+from typing import TypeVar
 
-from tflrun.engine.analysis import Analysis
-from tflrun.engine.plan import Plan
-from tflrun.engine.steps import Step
+from tflparse import LimitError
+from tflrun.engine.budget import Budget
+from tflrun.engine.costs import CALL_WORK, peak_bytes, tensor_bytes, work_of
+from tflrun.forms.control import Compiled, Loop
 from tflrun.forms.movement import Alias, AssignVariable
-from tflrun.forms.pointwise import Compare, IntegerMap
 from tflrun.native.compiler import Compiler, can_compile, may_fault
 from tflrun.native.lower.operands import is_movable
-from tflrun.native.runtime.run import CompiledLoop
-from tflrun.passes.fusion import FUSIONS
-from tflrun.prepare import Operand
-from tflrun.prepare.graph import Graph
+from tflrun.native.runtime.run import CompiledRun
+from tflrun.passes import PASSES, apply
+from tflrun.prepare import Array, Kernel, Operand
+from tflrun.prepare.graph import Graph, callees
 from tflrun.prepare.node import Node
 
+Run = TypeVar("Run", bound=CompiledRun)
+_UNCOUNTED_WORK = 1 << 22  # that a compiled loop may do before it is charged
 
-def compile_steps(steps: list[Step], analysis: Analysis, compiler: Compiler, fused: bool) -> list[Step]:
-    """Unless `fused`, each operator is a run of its own, and so all its outputs can be seen."""
-    outputs = analysis.graph.subgraph.outputs
-    last_read = {index: position for position, step in enumerate(steps) for index in step.inputs}
-    last_read |= dict.fromkeys(outputs, len(steps))
-    # In the graph's own order, so that a run of the whole graph can be called directly.
-    input_order = {index: position for position, index in enumerate(analysis.fed)}
-    output_order = {index: position for position, index in enumerate(outputs)}
 
-    def compiled(run: list[Step], end: int) -> Step:
-        nodes = [step.node for step in run if step.node]
-        written = {tensor.index: tensor for node in nodes for tensor in node.outputs}
-        read = {
-            tensor.index: tensor
-            for node in nodes
-            for tensor in node.inputs
-            if tensor and not tensor.is_constant and not tensor.is_variable and tensor.index not in written
-        }
-        taken = sorted(read, key=lambda index: input_order.get(index, -1))
-        needed = [index for index in written if last_read.get(index, -1) >= end or not fused]
-        given = sorted(needed, key=lambda index: output_order.get(index, -1)) if fused else needed
-        function = compiler.compile(
-            _fused([read[index] for index in taken], nodes, [written[index] for index in given])
-        )
-        return Step(run[0].site, run[0].node, "native", function, True, tuple(taken), tuple(given))
-
-    def is_compilable(step: Step) -> bool:
-        # An input that an operator overwrites is a variable in all but name.
-        overwrites = fused and not analysis.fed.keys().isdisjoint(step.outputs)
-        return step.backend == "numpy" and step.node is not None and not overwrites and can_compile(step.node)
-
-    result: list[Step] = []
+def compile_graph(graph: Graph, compiler: Compiler, budget: Budget) -> Graph:
+    graph = _optimized(graph, budget)
+    changes: dict[Node, Sequence[Node]] = {}
     end = 0
-    for compilable, group in groupby(steps, is_compilable):
-        for run in _runs(group) if fused and compilable else ([step] for step in group):
-            end += len(run)
+    for compiles, group in groupby(graph.nodes, can_compile):
+        for nodes in _runs(group) if compiles else ([node] for node in group):
+            end += len(nodes)
             # NumPy reshapes for free, where a compiled run would copy twice.
-            pays = compilable and not (
-                fused and all(step.node and type(step.node.kernel.form) is Alias for step in run)
-            )
-            result += [compiled(run, end)] if pays else run
-    return result
+            if compiles and not all(isinstance(node.form, Alias) for node in nodes):
+                changes |= dict.fromkeys(nodes, ())
+                changes[nodes[0]] = [_compiled(_part(graph, nodes, end), compiler, budget)]
+            elif isinstance(nodes[0].form, Loop):
+                changes[nodes[0]] = [_with_compiled_rounds(nodes[0], compiler, budget)]
+    return graph.replace(changes)
 
 
-def _fused(inputs: list[Operand], nodes: list[Node], outputs: list[Operand]) -> Graph:
-    graph = Graph(inputs, nodes, outputs, can_compile)
-    for fusion in FUSIONS:
-        graph = fusion(graph)
+def compile_each(graph: Graph, compiler: Compiler, budget: Budget) -> Graph:
+    """For an observer: each node is compiled alone, and keeps its operands, so that all can be seen."""
+
+    def alone(node: Node) -> Node:
+        taken = {x.id: at for at, x in enumerate(node.inputs) if x and _is_passed(x)}
+        inputs = [x for at, x in enumerate(node.inputs) if x and taken.get(x.id) == at]
+        run = _held(compiler.compile(Graph(inputs, [node], node.outputs)), budget)
+        positions = sorted(taken.values())
+        kernel = node.kernel._replace(
+            run=lambda *arrays: run(*[arrays[at] for at in positions]),
+            returns_sequence=True,
+            form=Compiled(),
+            scratch_bytes=0,
+        )
+        return node.replace(kernel=kernel)
+
+    _check_room(graph, budget)
+    return graph.replace({x: [alone(x)] for x in graph.nodes if not x.is_folded and can_compile(x)})
+
+
+def _optimized(graph: Graph, budget: Budget) -> Graph:
+    graph = apply(PASSES, Graph(graph.inputs, graph.nodes, graph.outputs, can_compile, graph.key))
+    _check_room(graph, budget)
     return graph
 
 
-def _runs(steps: Iterator[Step]) -> Iterator[list[Step]]:
+def _check_room(graph: Graph, budget: Budget) -> None:
+    """For the tensors and the packed weights, before any are made."""
+    weights = {x.constant: x for node in graph.nodes if node.form for x in node.operands if x.is_constant}
+    budget.read_clock()
+    budget.spend(bytes=max(peak_bytes(graph), sum(map(tensor_bytes, weights.values()))))
+
+
+def _runs(nodes: Iterator[Node]) -> Iterator[list[Node]]:
     """A run makes the variables that it assigns before it starts, which a fault could not undo."""
-    run: list[Step] = []
+    run: list[Node] = []
     may_have_failed = False
-    for step in steps:
-        if may_have_failed and step.node and type(step.node.kernel.form) is AssignVariable:
+    for node in nodes:
+        if may_have_failed and isinstance(node.form, AssignVariable):
             yield run
             run, may_have_failed = [], False
-        run.append(step)
-        may_have_failed |= step.node is not None and may_fault(step.node)
+        run.append(node)
+        may_have_failed |= may_fault(node)
     yield run
 
 
-def compile_loop(body: Plan, condition: Plan, compiler: Compiler) -> CompiledLoop | None:
-    """Both as one, if they touch no state, keep their shapes, and that changes no result."""
-    parts = []
-    for plan in (body, condition):
-        analysis, graph = plan.analysis, plan.analysis.graph.subgraph
-        # Exact functions are the same in NumPy, where `auto` leaves a small condition for a long time.
-        left = [step.node and step.node.kernel.form for step in plan.steps if step.backend != "native"]
-        if plan.needs_initializing or not all(isinstance(x, Alias | Compare | IntegerMap) for x in left):
-            return None
-        steps = Plan(analysis, None, False).steps
-        nodes = [step.node for step in steps if step.node and can_compile(step.node)]
-        inputs, outputs = (
-            [x for x in map(analysis.tensors.get, indices) if x and x.size and is_movable(x)]
-            for indices in (analysis.fed, graph.outputs)
-        )
-        if (len(nodes), len(inputs), len(outputs)) != (len(steps), len(graph.inputs), len(graph.outputs)):
-            return None
-        if any(s.site.definition.stateful or analysis.fed.keys() & s.outputs for s in steps):
-            return None
-        parts.append(_fused(inputs, nodes, outputs))
-    if [x.shape for x in parts[0].inputs] != [x.shape for x in parts[0].outputs]:
-        return None
-    return compiler.compile_loop(parts[0], parts[1])
+def _is_passed(x: Operand) -> bool:
+    return not x.is_constant and not x.is_variable
+
+
+def _part(graph: Graph, nodes: Sequence[Node], end: int) -> Graph:
+    """The nodes that come just before position `end`, as a graph."""
+    if len(nodes) == len(graph.nodes):
+        ends = [*graph.inputs, *graph.outputs]
+        is_plain = all(x.size and is_movable(x) and _is_passed(x) and not x.is_dynamic for x in ends)
+        if is_plain and len({x.id for x in graph.outputs}) == len(graph.outputs):
+            return graph
+    written = {x.id: x for node in nodes for x in node.outputs}
+    read = {x.id: x for node in nodes for x in node.operands if _is_passed(x) and x.id not in written}
+    return Graph([*read.values()], nodes, [x for x in written.values() if graph.lifetimes[x.id][1] >= end])
+
+
+def _compiled(part: Graph, compiler: Compiler, budget: Budget) -> Node:
+    run = _held(compiler.compile(part), budget)
+    kernel = Kernel(run, tuple(x.shape for x in part.outputs), True, Compiled())
+    return Node(part.nodes[0].op, part.inputs, part.outputs, kernel, part.nodes)
+
+
+def _held(run: Run, budget: Budget) -> Run:
+    budget.hold(run, run.bytes)
+    for weights in run.shared:
+        budget.hold(weights, weights.size)
+    return run
+
+
+def _with_compiled_rounds(node: Node, compiler: Compiler, budget: Budget) -> Node:
+    """The loop keeps its values in one arena, if all of it compiles and touches no state.
+
+    That only saves time, so it is done without if it would pass a limit.
+    """
+    try:
+        body, condition = (_optimized(graph, budget) for graph in callees(node))
+        if not all(_is_closed(graph, len(node.inputs)) for graph in (body, condition)):
+            return node
+        loop = _held(compiler.compile_loop(body, condition), budget)
+    except LimitError:
+        return node
+    work = 2 * CALL_WORK + sum(map(work_of, [*body.nodes, *condition.nodes]))
+
+    def repeat(values: Sequence[Array], most: int) -> tuple[list[Array], int, bool]:
+        results = loop.repeat(values, min(most, 1 + _UNCOUNTED_WORK // work))
+        budget.spend(results[1] * work)
+        return results
+
+    run = partial(node.kernel.run, repeat=repeat)
+    return node.replace(kernel=node.kernel._replace(run=run, callees=node.kernel.callees[1:]))
+
+
+def _is_closed(graph: Graph, values: int) -> bool:
+    ends = [*graph.inputs, *graph.outputs]
+    parts = (part for node in graph.nodes for part in node.members or [node])
+    return (
+        len(graph.inputs) == values
+        and all(x.size and is_movable(x) and not x.is_variable and not x.is_dynamic for x in ends)
+        and all(map(can_compile, graph.nodes))
+        and not any(part.op.definition.stateful and not isinstance(part.form, Alias) for part in parts)
+    )

@@ -1,84 +1,96 @@
-"""The steps of a plan: functions from arrays to arrays, made from prepared operators."""
+"""The functions that a plan calls for a node, where its bare kernel will not do."""
 
 from __future__ import annotations
 
+import copy
+import time
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from functools import partial
 
 import numpy as np
 
-from tflparse import ExecutionError
+from tflparse import ExecutionError, TflError
+from tflrun.engine.budget import Budget
 from tflrun.engine.costs import PREPARE_WORK, check_size, known_bytes, work_of
-from tflrun.engine.site import Site
+from tflrun.engine.observers import Event
+from tflrun.engine.operators import checked_results, prepare_node
+from tflrun.forms.control import Compiled
 from tflrun.prepare import Array, Operand
 from tflrun.prepare.node import Node
-from tflrun.prepare.op import keep_new
 from tflrun.prepare.operand import Constant, NeedsValue
 
+Arrays = Sequence[Array | None]
 _LATE_NODES = 16
 _KEYED_BYTES = 4096
 
 
-class Step(NamedTuple):
-    site: Site  # the first, for a compiled run
-    node: Node | None  # None for an operator that is prepared late
-    backend: str  # "numpy", "native" or "folded"
-    run: Callable[..., Any]
-    returns_sequence: bool
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
+def needs_care(node: Node) -> bool:
+    """Whether a NumPy node may give a scalar or a shape of its own, or touches a variable."""
+    reads = () if _updates_variables(node) else node.inputs
+    return (
+        node.is_late
+        or not all(node.kernel.shapes)
+        or any(x and x.is_variable for x in (*reads, *node.outputs))
+    )
 
 
-def checked_results(node: Node, arrays: Sequence[Array | None]) -> list[Array]:
-    """Run a kernel, and hold it to the types and shapes that it promised."""
-    results = node.kernel.run(*arrays)
-    results = results if node.kernel.returns_sequence else [results]
-    checked = []
-    for result, output, shape in zip(results, node.outputs, node.kernel.shapes, strict=True):
-        array = np.asarray(result, object if output.dtype == object else None)
-        if array.dtype != output.dtype or shape not in (None, array.shape):
-            raise RuntimeError(
-                f"a bug in tflrun: {node.op.operator.label} gave {array.dtype} {array.shape}, "
-                f"not {output.dtype} {shape}"
-            )
-        checked.append(array)
-    return checked
+def careful(node: Node) -> Callable[..., list[Array]]:
+    return partial(_run_late, node, set(), {}) if node.is_late else partial(_run_carefully, node)
 
 
-def late_step(site: Site, known: Sequence[Operand | None]) -> Step:
-    return Step(site, None, "numpy", LateOperator(site, known), True, site.inputs, site.operator.outputs)
+def watched(node: Node, budget: Budget) -> Callable[..., list[Array]]:
+    """It reads the clock, explains its own errors, and shows the results to any observer."""
+    needed: set[int] = set()
+    nodes: dict[Hashable, Node] = {}
+    backend = "native" if isinstance(node.form, Compiled) else "folded" if node.is_folded else "numpy"
+
+    def run(*arrays: Array | None) -> list[Array]:
+        try:
+            budget.read_clock(start=False)
+            started = time.perf_counter()
+            if backend == "native":
+                results = node.kernel.run(*arrays)
+            elif node.is_late:
+                results = _run_late(node, needed, nodes, *arrays)
+            else:
+                results = _run_carefully(node, *arrays)
+            seconds = time.perf_counter() - started
+        except (TflError, MemoryError) as error:
+            raise explained(node, error, arrays) from error.__cause__
+        if observer := budget.observer:
+            prepared = _prepared_late(node, needed, nodes, arrays) if node.is_late else node
+            observer.see(Event(prepared, backend, arrays, results, seconds))
+        return results
+
+    return run
 
 
-def numpy_step(site: Site, node: Node, careful: bool, backend: str = "numpy") -> Step:
-    """The bare kernel where that is safe, since on small models each call counts."""
-    run: Callable[..., Any]
-    if careful or not all(node.kernel.shapes) or _touches_variables(site):
-        run, returns_sequence = lambda *arrays: _run_carefully(site, node, arrays), True
-    else:
-        run, returns_sequence = node.kernel.run, node.kernel.returns_sequence
-    inputs = tuple(tensor.index if tensor else -1 for tensor in node.inputs)
-    return Step(site, node, backend, run, returns_sequence, inputs, site.operator.outputs)
+def explained(node: Node, error: TflError | MemoryError, arrays: Arrays) -> TflError:
+    if isinstance(node.form, Compiled) and isinstance(error, TflError):
+        return error  # it names its operator, or a variable
+    pairs = zip(node.inputs, arrays, strict=True)
+    return node.explain(
+        error, [x.bound(a.shape) if x and x.is_dynamic and a is not None else x for x, a in pairs]
+    )
 
 
-def _touches_variables(site: Site) -> bool:
-    reads = () if site.definition.stateful else site.inputs
-    return any(index != -1 and site.tensor(index).is_variable for index in (*reads, *site.operator.outputs))
+def _updates_variables(node: Node) -> bool:
+    return not node.is_late and not node.kernel.callees and node.op.definition.stateful
 
 
-def _run_carefully(site: Site, node: Node, arrays: Sequence[Array | None]) -> list[Array]:
-    if not site.definition.stateful:
+def _run_carefully(node: Node, *given: Array | None) -> list[Array]:
+    runtime, arrays = node.op.runtime, list(given)
+    if not _updates_variables(node):
         # A view of a variable would change under its readers.
-        pairs = zip(arrays, node.inputs, strict=True)
-        arrays = [np.array(array) if tensor and tensor.is_variable else array for array, tensor in pairs]
+        arrays = [np.array(a) if x and x.is_variable else a for a, x in zip(given, node.inputs, strict=True)]
     results = checked_results(node, arrays)
-    for position, (output, shape) in enumerate(zip(node.outputs, node.kernel.shapes, strict=True)):
-        result = results[position]
-        if shape is None:
-            check_size(output.bound(result.shape), site.runtime.limits)
-            site.runtime.spend(work=result.size)
-            keep_new(site.runtime, [result], arrays)
+    for position, (output, result) in enumerate(zip(node.outputs, results, strict=True)):
+        if output.is_dynamic:
+            check_size(output.bound(result.shape), runtime.limits)
+            runtime.spend(work=result.size)
+            runtime.keep([result], arrays)
         if output.is_variable:
-            variable = site.runtime.state.variables[site.place[0], output.index]
+            variable = runtime.state.variables[node.op.place[0], output.index]
             if variable.shape != result.shape:
                 raise ExecutionError(
                     f"variable {output} has shape {list(variable.shape)}, not {list(result.shape)}"
@@ -88,60 +100,58 @@ def _run_carefully(site: Site, node: Node, arrays: Sequence[Array | None]) -> li
     return results
 
 
-class LateOperator:
-    """An operator whose input shapes, or the values that decide its output shapes, come with the run."""
+def _run_late(
+    late: Node, needed: set[int], nodes: dict[Hashable, Node], *arrays: Array | None
+) -> list[Array]:
+    """For an operator whose input shapes, or the values that decide its output shapes, come with the run."""
+    node = _prepared_late(late, needed, nodes, arrays)
+    late.op.runtime.spend(work=work_of(node), bytes=known_bytes(node))
+    results = _run_carefully(node, *arrays)
+    late.op.runtime.keep(results, arrays)
+    return results
 
-    def __init__(self, site: Site, known: Sequence[Operand | None]) -> None:
-        self._site = site
-        self._constants = {tensor.index: tensor for tensor in known if tensor and tensor.is_constant}
-        self._needed: frozenset[int] = frozenset()
-        self._nodes: dict[Hashable, Node] = {}
 
-    def __call__(self, *arrays: Array | None) -> list[Array]:
-        node = self.prepare(arrays)
-        self._site.runtime.spend(work=work_of(node), bytes=known_bytes(node))
-        results = _run_carefully(self._site, node, arrays)
-        keep_new(self._site.runtime, results, arrays)
-        return results
-
-    def prepare(self, arrays: Sequence[Array | None]) -> Node:
-        while True:
-            needed = self._needed
-            key = self._key(arrays, needed)
-            if node := self._nodes.get(key):
-                return node
-            self._site.runtime.spend(work=PREPARE_WORK)
-            pairs = zip(self._site.inputs, arrays, strict=True)
-            try:
-                node = self._site.prepare([self._operand(index, array, needed) for index, array in pairs])
-            except NeedsValue as need:
-                if need.index in needed or need.index not in self._site.inputs:
-                    raise ExecutionError(
-                        f"tensor {self._site.tensor(need.index)} must be a constant"
-                    ) from None
-                self._needed = needed | {need.index}
-                continue
-            if key is not None:
-                kept = self._nodes if len(self._nodes) < _LATE_NODES else {}
-                self._nodes = {**kept, key: node}
+def _prepared_late(late: Node, needed: set[int], nodes: dict[Hashable, Node], arrays: Arrays) -> Node:
+    """`needed` gathers the tensors whose values preparing asks for, and `nodes` the last few results."""
+    while True:
+        asked = frozenset(needed)  # other threads may add to it
+        pairs = [(x, array) for x, array in zip(late.inputs, arrays, strict=True) if x and array is not None]
+        key = _late_key(pairs, asked)
+        if node := nodes.get(key):
             return node
+        op = copy.copy(late.op)
+        op.is_foreseen = False
+        op.runtime.spend(work=PREPARE_WORK)
+        bound = {x.index: _bound(x, array, x.index in asked) for x, array in pairs}
+        try:
+            declared = [op.tensor(x.index) for x in late.outputs]
+            node = prepare_node(op, [x and bound[x.index] for x in late.inputs], declared)
+        except NeedsValue as need:
+            if need.index in asked or need.index not in bound:
+                raise ExecutionError(f"tensor {op.tensor(need.index)} must be a constant") from None
+            needed.add(need.index)
+            continue
+        if key is not None:
+            if len(nodes) >= _LATE_NODES:
+                nodes.clear()
+            nodes[key] = node
+        return node
 
-    def _key(self, arrays: Sequence[Array | None], needed: frozenset[int]) -> Hashable:
-        """What a preparation depends on, or None if that is too large to compare."""
-        key: list[Hashable] = [self._site.runtime.state.plan_epoch]
-        for index, array in zip(self._site.inputs, arrays, strict=True):
-            if array is not None:
-                key.append(array.shape)
-                if index in needed:
-                    if array.nbytes > _KEYED_BYTES:
-                        return None
-                    key.append(tuple(array.flat) if array.dtype == object else array.tobytes())
-        return tuple(key)
 
-    def _operand(self, index: int, array: Array | None, needed: frozenset[int]) -> Operand | None:
-        if array is None:
-            return None
-        if index in self._constants:
-            return self._constants[index]
-        value = array.copy() if index in needed else None
-        return self._site.tensor(index).bound(array.shape, None if value is None else Constant(lambda: value))
+def _late_key(pairs: Sequence[tuple[Operand, Array]], needed: frozenset[int]) -> Hashable:
+    """What a preparation depends on, or None if that is too large to compare."""
+    key: list[Hashable] = [needed]
+    for x, array in pairs:
+        key.append(array.shape)
+        if x.index in needed:
+            if array.nbytes > _KEYED_BYTES:
+                return None
+            key.append(tuple(array.flat) if array.dtype == object else array.tobytes())
+    return tuple(key)
+
+
+def _bound(x: Operand, array: Array, with_value: bool) -> Operand:
+    if x.is_constant or not with_value:
+        return x.bound(array.shape, x.constant)
+    value = array.copy()
+    return x.bound(array.shape, Constant(lambda: value))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 
 from tflparse import TflError, UnsupportedError, ir
 from tflparse.dtypes import numpy_dtype
-from tflrun.engine.session import Session
+from tflparse.references import callees, reachable
+from tflrun.engine.runtime import Runtime
 from tflrun.prepare.operand import Quantization
 from tflrun.prepare.types import FLOATS
 from tflrun.targets import is_matched
@@ -26,17 +28,35 @@ _ADVICE = {
 }
 
 
-def require_support(session: Session) -> None:
-    """Raise one error that lists all that is missing."""
+def needed_subgraphs(model: ir.Model, entry_points: Iterable[int]) -> list[int]:
+    """The entry points, and whatever they may call. What does not exist is left for preparing to report."""
+
+    def existing(indices: Iterable[int]) -> list[int]:
+        return [index for index in indices if 0 <= index < len(model.subgraphs)]
+
+    def called(index: int) -> list[int]:
+        return existing(
+            callee for operator in model.subgraphs[index].operators for callee in callees(operator)
+        )
+
+    return sorted(reachable(existing(entry_points), called))
+
+
+def _operators(model: ir.Model, entry_points: Iterable[int]) -> list[tuple[ir.Subgraph, ir.Operator]]:
+    subgraphs = [model.subgraphs[index] for index in needed_subgraphs(model, entry_points)]
+    return [(subgraph, operator) for subgraph in subgraphs for operator in subgraph.operators]
+
+
+def require_support(runtime: Runtime, entry_points: Iterable[int]) -> None:
+    """Raise one error that lists all that these lack."""
     operators: Counter[str] = Counter()
     types: set[str] = set()
-    for subgraph in session.model.subgraphs:
-        for operator in subgraph.operators:
-            operators[operator.label] += 1
-            types.update(tensor.type for tensor in _tensors(subgraph, operator.inputs + operator.outputs))
+    for subgraph, operator in _operators(runtime.model, entry_points):
+        operators[operator.label] += 1
+        types.update(tensor.type for tensor in _tensors(subgraph, operator.inputs + operator.outputs))
     missing = {}
     for label, count in operators.items():
-        if session.definition(label) is None:
+        if runtime.definition(label) is None:
             advice = next(advice for start, advice in _ADVICE.items() if label.startswith(start))
             name = label if label.isprintable() else ascii(label)
             missing[name] = advice + (f" (used {count} times)" if count > 1 else "")
@@ -50,20 +70,19 @@ def require_support(session: Session) -> None:
         raise UnsupportedError(f"the model needs what tflrun cannot run: {', '.join(missing)}{details}")
 
 
-def unmatched_operators(session: Session) -> list[str]:
+def unmatched_operators(runtime: Runtime) -> list[str]:
     """The operators on quantised data whose results are not known to equal the target's."""
     unmatched = {}
-    for subgraph in session.model.subgraphs:
-        for operator in subgraph.operators:
-            kind = _quantized_kind(session, subgraph, operator)
-            if kind and not is_matched(session.target, operator.label, kind):
-                unmatched[f"{operator.label} ({kind.lower()})"] = True
+    for subgraph, operator in _operators(runtime.model, runtime.declared):
+        kind = _quantized_kind(runtime, subgraph, operator)
+        if kind and not is_matched(runtime.target, operator.label, kind):
+            unmatched[f"{operator.label} ({kind.lower()})"] = True
     return list(unmatched)
 
 
-def _quantized_kind(session: Session, subgraph: ir.Subgraph, operator: ir.Operator) -> str | None:
+def _quantized_kind(runtime: Runtime, subgraph: ir.Subgraph, operator: ir.Operator) -> str | None:
     """The type by which the table of targets knows the operator; None if nothing about it is quantised."""
-    definition = session.definition(operator.label)
+    definition = runtime.definition(operator.label)
     main = definition and _tensors(subgraph, operator.inputs[definition.typed :][:1])
     reads_quantized = any(map(_is_quantized, _tensors(subgraph, operator.inputs)))
     if not main or not (reads_quantized or any(map(_is_quantized, _tensors(subgraph, operator.outputs)))):

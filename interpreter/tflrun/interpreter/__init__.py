@@ -16,7 +16,7 @@ from tflparse import ir
 from tflrun.interpreter._calls import Caller
 from tflrun.interpreter._details import Details, integers, shown_type, tensor_details
 from tflrun.interpreter._errors import DelegateError, error_as, raised_as
-from tflrun.interpreter._subgraph import Subgraph
+from tflrun.interpreter._subgraph import SubgraphMemory
 from tflrun.prepare import Array
 
 __all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
@@ -77,12 +77,12 @@ class Interpreter:
         caller = Caller(
             self._ir, experimental_preserve_all_tensors, backend=backend, threads=threads, target=target
         )
-        self._subgraphs = [Subgraph(caller, number) for number in range(len(self._ir.subgraphs))]
+        self._subgraphs = [SubgraphMemory(caller, number) for number in range(len(self._ir.subgraphs))]
         self._main = self._subgraph(0)
         self._signatures = {signature.key: signature for signature in self._ir.signatures}
         self.experimental_compress_quantization_zero_points = experimental_compress_quantization_zero_points
 
-    def _subgraph(self, index: int) -> Subgraph:
+    def _subgraph(self, index: int) -> SubgraphMemory:
         if not 0 <= index < len(self._subgraphs):
             raise error_as(
                 ValueError, f"Invalid subgraph index {index}: the model has {len(self._subgraphs)}"

@@ -16,18 +16,15 @@ from tflrun.tensors import TensorId
 _UNREPEATABLE = frozenset({"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"})
 
 
-class Call:
+class PastCall:
     """What it takes to repeat a call. Nobody may write to its arrays."""
 
-    __slots__ = ("_arguments", "_entry", "_objects", "_trace", "_variables")
+    __slots__ = ("_arguments", "_entry", "_state", "_trace")
 
     def __init__(self, entry: EntryPoint, arguments: Sequence[Any]) -> None:
         self._arguments = arguments
         self._entry = entry
-        state = entry._session.state
-        # Operators write to variables in place, but they replace objects whole.
-        self._variables = {key: value.copy() for key, value in state.variables.items()}
-        self._objects = state.objects.copy()
+        self._state = entry.runtime.state.checkpoint()
         self._trace: Mapping[TensorId, Array] | None = None
 
     def run_traced(self) -> Mapping[TensorId, Array]:
@@ -37,18 +34,8 @@ class Call:
     def tensors(self) -> Mapping[TensorId, Array]:
         if self._trace is not None:
             return self._trace
-        session = self._entry._session
-        state = session.state
-        variables, objects = state.variables.copy(), state.objects.copy()
-        state.restore(self._variables, self._objects)
-        session.call.is_repeat = True
-        try:
+        with self._entry.runtime.state.rewound(self._state):
             return self.run_traced()
-        finally:
-            session.call.is_repeat = False
-            state.clear()
-            state.variables.update(variables)  # the same arrays, since the caller may hold views of them
-            state.objects.update(objects)
 
 
 class Caller:
@@ -57,10 +44,10 @@ class Caller:
     def __init__(self, parsed: ir.Model, preserves: bool, **options: Any) -> None:
         self.ir = parsed
         self._options = options
-        self._traces_at_once = preserves or any(
+        self.traces_at_once = preserves or any(
             operator.name in _UNREPEATABLE for subgraph in parsed.subgraphs for operator in subgraph.operators
         )
-        self._calls: dict[int, Call] = {}  # the last call of each subgraph, the latest at the end
+        self._calls: dict[int, PastCall] = {}  # the last call of each subgraph, the latest at the end
 
     @cached_property
     def model(self) -> Model:
@@ -71,9 +58,9 @@ class Caller:
         return next(entry for entry in entries if entry.signature.subgraph == subgraph)
 
     def call(self, subgraph: int, entry: EntryPoint, arguments: Sequence[Any]) -> Sequence[Array]:
-        call = Call(entry, arguments)
+        call = PastCall(entry, arguments)
         self._calls.pop(subgraph, None)
-        if self._traces_at_once:
+        if self.traces_at_once:
             trace = call.run_traced()
             outputs: Sequence[Array] = [
                 trace[subgraph, x].copy() for x in self.ir.subgraphs[subgraph].outputs

@@ -21,7 +21,7 @@ from tflrun.prepare import Array, Shape
 from tflrun.prepare.types import FLOAT8
 
 
-class Subgraph:
+class SubgraphMemory:
     """An input's array is never written to once a call has had it, so remembering the call takes no copy."""
 
     def __init__(self, caller: Caller, number: int) -> None:
@@ -99,6 +99,7 @@ class Subgraph:
                 if not self.tensors[index].is_variable and not self._is_constant(index)
             }
             self._shapes = {index: shape for (_, index), shape in entry.infer_shapes(fed).items()}
+            entry.prepare(fed, self._caller.traces_at_once)
             self._inputs = {index: self._zeros(index) for index in fed} | self._inputs
             self._entry, self._resized, self._results = entry, set(), {}
             self._caller.forget(self._number)
@@ -106,11 +107,8 @@ class Subgraph:
 
     def reset_variables(self) -> None:
         if self._entry:
-            routine = self._entry._routine
-            for index in routine.graph.variables:
-                routine.session.state.variables.pop((self._number, index), None)
-            with routine.session.entered():
-                routine.create_variables()
+            with self._entry.runtime.budget.request():
+                self._entry.runtime.create_variables(self._number, anew=True)
 
     def _zeros(self, index: int) -> Array:
         dtype, shape = numpy_dtype(self.tensors[index].type), self.shape(index)
@@ -159,7 +157,7 @@ class Subgraph:
             with raised_as(ValueError):
                 return read_constant(self._caller.ir, tensor)
         if tensor.is_variable and self._entry:
-            return self._entry._session.state.variables[self._number, index]
+            return self._entry.runtime.state.variables[self._number, index]
         if index not in self._resized and (value := self._result(index)) is not None:
             return value
         if not self._is_allocated(index):

@@ -8,7 +8,7 @@ from tflrun.native.codegen.code import CodeSource
 from tflrun.native.cpu import Cpu
 from tflrun.native.lower.loop import lower_round
 from tflrun.native.lower.program import Buffer, Program
-from tflrun.native.lower.registry import lowering_of
+from tflrun.native.lower.registry import has_lowering, lowering_of
 from tflrun.native.runtime.run import CompiledLoop, CompiledRun
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.node import Node
@@ -17,7 +17,7 @@ from tflrun.prepare.weights import WeightStore
 
 
 def can_compile(node: Node) -> bool:
-    if node.form is None or None in node.kernel.shapes:
+    if not has_lowering(node) or None in node.kernel.shapes:
         return False
     tensors = [*node.operands, *node.outputs]
     if any(not x.size or (x.dtype == object and not x.is_constant) for x in tensors):

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import cast
 
+from tflrun.prepare.kernel import GraphKey
 from tflrun.prepare.liveness import Lifetime, lifetimes
 from tflrun.prepare.node import Node
 from tflrun.prepare.operand import Operand
+
+_UNKEYED = GraphKey(0, ())  # for a part of a graph
 
 
 class Graph:
@@ -22,11 +26,13 @@ class Graph:
         nodes: Sequence[Node],
         outputs: Sequence[Operand],
         can_compile: Callable[[Node], bool] = lambda _: False,
+        key: GraphKey = _UNKEYED,
     ) -> None:
         self.inputs = inputs
         self.nodes = nodes
         self.outputs = outputs
         self.can_compile = can_compile  # whether the backend that will run the graph takes a node
+        self.key = key
 
     @cached_property
     def _producers(self) -> dict[int, Node]:
@@ -45,6 +51,17 @@ class Graph:
         """By operand id, as positions among the nodes."""
         steps = ([x.id for x in (*node.inputs, *node.outputs) if x] for node in self.nodes)
         return lifetimes([x.id for x in self.inputs], steps, [x.id for x in self.outputs])
+
+    @cached_property
+    def tensors(self) -> dict[int, Operand | None]:
+        """By the file's index, before any inlining. None where the shape awaits the run, or is not one."""
+        found: dict[int, Operand | None] = {}
+        touched = (x for node in self.nodes for x in (*node.inputs, *node.outputs) if x)
+        for x in (*self.inputs, *touched, *self.outputs):
+            first = found.setdefault(x.index, None if x.is_dynamic else x)
+            if first and first.id != x.id and (x.is_dynamic or x.shape != first.shape):
+                found[x.index] = None  # an input that is overwritten
+        return found
 
     def producer(self, x: Operand) -> Node | None:
         return self._producers.get(x.id)
@@ -65,8 +82,23 @@ class Graph:
         if not changes:
             return self
         nodes = [new for node in self.nodes for new in changes.get(node, (node,))]
-        return Graph(self.inputs, nodes, self.outputs, self.can_compile)
+        return Graph(self.inputs, nodes, self.outputs, self.can_compile, self.key)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(f"%{x.id}" for x in side) for side in (self.inputs, self.outputs))
         return "\n".join([f"takes {inputs}", *map(repr, self.nodes), f"gives {outputs}"])
+
+
+def callees(node: Node) -> Sequence[Graph]:
+    return cast("Sequence[Graph]", node.kernel.callees)
+
+
+def all_graphs(graphs: Sequence[Graph]) -> list[Graph]:
+    """These, and those that they call at any depth, each once."""
+    found = list(dict.fromkeys(graphs))
+    seen = set(found)
+    for graph in found:
+        called = dict.fromkeys(x for node in graph.nodes for x in callees(node) if x not in seen)
+        seen.update(called)
+        found += called
+    return found

@@ -5,10 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tflparse import TflError
+from tflparse import TflError, ValidationError
 from tflrun.prepare.form import Form
-from tflrun.prepare.op import Kernel, Op
+from tflrun.prepare.kernel import Kernel
+from tflrun.prepare.op import Op
 from tflrun.prepare.operand import Operand
+
+
+def _unprepared(*_: object) -> None:
+    raise RuntimeError("a bug in tflrun: a node ran that has no NumPy kernel")
+
+
+def _invalid(*_: object) -> None:
+    raise ValidationError("it is invalid")
+
+
+LATE = Kernel(_unprepared, (), True)  # of an operator that can be prepared only when the run reaches it
+INVALID = Kernel(_invalid, (), True)  # of one that cannot be prepared, where a tool carries on past it
 
 
 class Node:
@@ -21,12 +34,14 @@ class Node:
         outputs: Sequence[Operand],
         kernel: Kernel,
         members: Sequence[Node] = (),
+        callers: Sequence[Op] = (),
     ) -> None:
         self.op = op  # the file's operator; the first of them, if it stands for several
         self.inputs = inputs  # one for each argument of the kernel; None for an omitted operand
         self.outputs = outputs
         self.kernel = kernel
         self.members = members  # the nodes that it stands for, if it was fused from them
+        self.callers = callers  # the calls that it was inlined from, the innermost first
 
     @property
     def form(self) -> Form | None:
@@ -37,14 +52,29 @@ class Node:
         """The inputs that are present."""
         return [x for x in self.inputs if x]
 
+    @property
+    def is_late(self) -> bool:
+        return self.kernel is LATE
+
+    @property
+    def is_prepared(self) -> bool:
+        return self.kernel is not LATE and self.kernel is not INVALID
+
+    @property
+    def is_folded(self) -> bool:
+        return (
+            self.is_prepared and all(x.is_constant for x in self.outputs) and not self.op.definition.stateful
+        )
+
+    def explain(self, error: TflError | MemoryError, inputs: Sequence[Operand | None] = ()) -> TflError:
+        """The error again, naming the file's operator and those that called it."""
+        explained = self.op.explain(error, inputs or self.inputs)
+        for caller in self.callers:
+            explained = caller.explain(explained)
+        return explained
+
     def replace(self, **changes: Any) -> Node:
         return Node(**vars(self) | changes)
-
-    def explain(self, error: TflError) -> TflError:
-        """The error again, naming this operator and its operands."""
-        routine: Any = self.op.runtime.subgraph(self.op.place[0])
-        site = next(site for site in routine.graph.sites if site.place == self.op.place)
-        return site.explain(error, self.inputs)
 
     def __repr__(self) -> str:
         names = "+".join(member.op.name for member in self.members or [self])
@@ -59,9 +89,5 @@ def fused(members: Sequence[Node], form: Form) -> Node:
     inputs = {x.id: x for member in members for x in member.operands if x.id not in inner}
     flat = [part for member in members for part in member.members or [member]]
     last = members[-1]
-    kernel = last.kernel._replace(run=_compiled_only, form=form, internals=None)
-    return Node(members[0].op, list(inputs.values()), last.outputs, kernel, flat)
-
-
-def _compiled_only(*_: object) -> None:
-    raise RuntimeError("a bug in tflrun: a fused node was left to NumPy")
+    kernel = last.kernel._replace(run=_unprepared, form=form, internals=None)
+    return Node(members[0].op, list(inputs.values()), last.outputs, kernel, flat, members[0].callers)

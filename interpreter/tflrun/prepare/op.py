@@ -1,74 +1,29 @@
-"""One operator of a model while it is prepared, and the kernel that preparing yields."""
+"""One operator of the file, as its definition sees it."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-import numpy as np
-
-from tflparse import Limits, ir
-from tflrun.prepare.form import Form
-from tflrun.prepare.operand import Array, Operand, Shape
+from tflparse import LimitError, Limits, ParseError, TflError, UnsupportedError, ValidationError, ir
+from tflparse.options import options_of
+from tflrun.prepare.kernel import GraphKey, Kernel, Subgraph
+from tflrun.prepare.operand import Array, Constant, Operand, Shape
+from tflrun.prepare.registry import Definition
+from tflrun.prepare.state import State
 from tflrun.prepare.weights import WeightStore
 
-if TYPE_CHECKING:
-    from tflrun.prepare.registry import Definition
-    from tflrun.prepare.state import State
-
 T = TypeVar("T")
-_LARGE_BYTES = 1 << 14
+_SHOWN_OPERANDS = 12
 
 
-class Kernel(NamedTuple):
-    """A prepared operator.
+class Services(Protocol):
+    """What the engine's `Runtime` offers to operators."""
 
-    `run` takes one array for each operand of the definition, None for an omitted one. It returns an array,
-    or a sequence of arrays from `Op.results`. It may return a view of an operand, never writes to one
-    unless that is a variable, and keeps nothing between calls, since threads share it.
-    """
-
-    run: Callable[..., Any]
-    shapes: tuple[Shape | None, ...]  # None where only the data decides
-    returns_sequence: bool
-    form: Form | None = None  # from tflrun.forms, if the compiled backend may take the operator
-    macs: int = 0  # multiply-accumulates, at matrix-product speed
-    work: int = 0  # steps of about 10 ns, where they exceed one for each element read and written
-    scratch_bytes: int = 0  # temporaries, where they exceed a few times the operands and outputs
-    internals: Callable[..., dict[str, Array]] | None = None  # for traces: accumulator, multiplier, shift
-    ignores_values: bool = False  # the result follows from shapes alone, so it folds
-    initializes: bool = False  # it acts only once after a reset, so it runs ahead of the graph
-
-
-class Subgraph(Protocol):
-    """A subgraph that an operator calls."""
-
-    @property
-    def inputs(self) -> list[Operand]:
-        """As declared."""
-
-    @property
-    def outputs(self) -> list[Operand]: ...
-
-    def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
-        """Validate it for inputs of these shapes, and give the shapes of its outputs."""
-
-    def __call__(self, *arrays: Array) -> list[Array]:
-        """Run it on inputs of any shape, against the call's limits."""
-
-    def repeat(
-        self, condition: Subgraph, arrays: Sequence[Array], most: int
-    ) -> tuple[list[Array], int, bool] | None:
-        """Up to `most` compiled rounds of a loop with this body, which keeps shapes; None if not compiled.
-
-        The condition holds for the arrays. Gives the values, the rounds taken, and whether it still holds.
-        """
-
-
-class Runtime(Protocol):
-    """What the loaded model offers to its operators."""
-
+    model: ir.Model
     format: str  # "tflite" or "circle"
     target: str
     limits: Limits
@@ -77,87 +32,178 @@ class Runtime(Protocol):
 
     def definition(self, name: str) -> Definition | None: ...
 
-    def subgraph(self, index: int) -> Subgraph: ...
+    def subgraph(self, index: int) -> ir.Subgraph: ...
+
+    def tensor(self, subgraph: int, index: int) -> Operand: ...
+
+    def prepare(self, key: GraphKey) -> Subgraph: ...
+
+    def graph(self, key: GraphKey, is_foreseen: bool) -> Subgraph: ...
+
+    def call(self, subgraph: Any, arrays: Sequence[Array], recycled: bool = False) -> list[Array]:
+        """Run what those gave, on inputs of any shape.
+
+        `recycled` says that the arrays are the results of its own last run, and are needed no more.
+        """
 
     def spend(self, work: int = 0, bytes: int = 0) -> None:
         """At run time, claim what only the data decides, before it is spent; raises LimitError."""
 
-    def keep(self, owner: object, bytes: int) -> None:
-        """Claim memory that outlasts an operator's run, for as long as `owner` lives."""
-
-    def read_clock(self, start: bool = True) -> None:
-        """Raise LimitError if the call has taken too long."""
+    def keep(self, results: Sequence[object], operands: Sequence[Array | None]) -> None:
+        """Claim the memory of results that outlast an operator's run, for as long as they live."""
 
 
 class Op:
     """An operator's options, outputs and surroundings. Its inputs are the definition's other arguments."""
 
-    def __init__(
-        self,
-        place: tuple[int, int],
-        operator: ir.Operator,
-        options: SimpleNamespace,
-        outputs: list[Operand],
-        tensor: Callable[[int], Operand],
-        runtime: Runtime,
-        memo: dict[Hashable, Any],
-    ) -> None:
-        self.place = place  # subgraph index, operator index
-        self.operator = operator
-        self.name = operator.label
-        self.options = options  # the schema's names and defaults; a custom operator's flexbuffer map
-        self.outputs = outputs
-        self.tensor = tensor  # any tensor of the subgraph by index, as declared: intermediates, block scales
-        self.runtime = runtime
-        self.memo = memo  # outlives this preparation: shared by the plans for all input shapes
+    def __init__(self, runtime: Services, key: GraphKey, position: int) -> None:
+        self.runtime = runtime  # a weak proxy, since it owns this: keep none of its bound methods
+        self.key = key  # of the graph that it is prepared for
+        self.place = key.subgraph, position
+        self.operator = runtime.model.subgraphs[key.subgraph].operators[position]
+        self.name = self.operator.label
+        self.is_foreseen = True  # prepared with its graph, not when the run reaches it
+        # These three are of the preparation under way.
+        self.inputs: Sequence[Operand | None] = ()
+        self.outputs: list[Operand] = []
+        self.callees: list[Subgraph] = []
+
+    def __str__(self) -> str:
+        subgraph, position = self.place
+        name = self.name if self.name.isprintable() else ascii(self.name)
+        return f"operator {position} ({name})" + (f" of subgraph {subgraph}" if subgraph else "")
+
+    @cached_property
+    def definition(self) -> Definition:
+        if definition := self.runtime.definition(self.name):
+            return definition
+        raise UnsupportedError("there is no kernel for it")
+
+    @cached_property
+    def options(self) -> SimpleNamespace:
+        """With the schema's names and defaults; a custom operator's flexbuffer map."""
+        if self.operator.name != "CUSTOM":
+            return SimpleNamespace(**options_of(self.operator))
+        decoded = decode_custom_options(self.operator)
+        return SimpleNamespace(**decoded) if isinstance(decoded, dict) else SimpleNamespace()
 
     @property
     def output(self) -> Operand:
         return self.outputs[0]
 
+    def tensor(self, index: int) -> Operand:
+        """Any tensor of the subgraph, as declared: intermediates, block scales."""
+        return self.runtime.tensor(self.key.subgraph, index)
+
     def result(self, run: Callable[..., Any], shape: Sequence[int] | None, **facts: Any) -> Kernel:
         """The kernel of an operator with one output. `facts` are the optional fields of `Kernel`."""
-        return Kernel(run, (_as_shape(shape),), False, **facts)
+        return Kernel(run, (_as_shape(shape),), False, callees=self.callees, **facts)
 
     def results(
         self, run: Callable[..., Any], shapes: Sequence[Sequence[int] | None], **facts: Any
     ) -> Kernel:
-        return Kernel(run, tuple(map(_as_shape, shapes)), True, **facts)
+        return Kernel(run, tuple(map(_as_shape, shapes)), True, callees=self.callees, **facts)
+
+    def subgraph(
+        self, index: int, shapes: Sequence[Shape], constants: Sequence[Constant | None] = (), hot: bool = True
+    ) -> Subgraph:
+        """A subgraph, prepared for inputs of these shapes and values. Unless `hot` it is never compiled."""
+        inputs = self.runtime.subgraph(index).inputs
+        if len(inputs) != len(shapes):
+            raise ValidationError(f"subgraph {index} has {len(inputs)} inputs, not {len(shapes)}")
+        known = tuple((x, value) for x, value in dict(zip(inputs, constants, strict=False)).items() if value)
+        fed = tuple(dict(zip(inputs, shapes, strict=True)).items())
+        key = GraphKey(index, fed, hot and self.key.compiled, known, self.key.trusting)
+        self.callees.append(self.runtime.prepare(key) if self.is_foreseen else self.runtime.graph(key, False))
+        return self.callees[-1]
 
     def precompute(
         self, derive: Callable[..., T], *operands: Operand | None, key: Hashable = None
     ) -> Callable[..., T]:
         """`derive`, a function of the operands' arrays, evaluated only once if they are all constant.
 
-        That happens at the first run, so neither shape inference nor the compiled backend pays for it. Plans
-        for other input shapes share the result: if it depends on those, put them in `key`.
+        That happens at the first run, so neither shape inference nor the compiled backend pays for it. Like
+        operators share the result, whatever their shapes: if it depends on those, put them in `key`.
         """
         if not all(operand is None or operand.is_constant for operand in operands):
             return derive
-        constants = [operand and operand.constant for operand in operands]
-        slot = (getattr(derive, "__code__", derive), *(operand and operand.index for operand in operands))
-        held, cell = self.memo.get(slot, (None, []))
-        if held != (constants, key):
-            cell = []
-            self.memo[slot] = (constants, key), cell
+        held: list[Constant] = []
+
+        def compute(arrays: Sequence[Array | None]) -> Constant:
+            result = derive(*arrays)
+            self.runtime.keep(result if isinstance(result, tuple | list) else [result], arrays)
+            return Constant(lambda: [result])
 
         def derived(*arrays: Array | None) -> T:
-            if not cell:
-                result = derive(*arrays)
-                keep_new(self.runtime, result if isinstance(result, tuple | list) else [result], arrays)
-                cell.append(result)
-            return cell[0]
+            if not held:
+                layout = getattr(derive, "__code__", derive), key, self.identity(operands or self.inputs)
+                held.append(self.runtime.weights.get(layout, lambda: compute(arrays)))
+            return held[0].get()[0]
 
         return derived
 
+    def identity(self, operands: Sequence[Operand | None]) -> Hashable:
+        """Equal for operators that do the same to these operands' constants, shapes apart."""
+        operator, tensors = self.operator, self.runtime.subgraph(self.key.subgraph).tensors
+        indices = *operator.inputs, None, *operator.outputs, None, *operator.intermediates
+        return (
+            (self.name, repr(operator.options), bytes(operator.custom_options)),
+            tuple(index is not None and _number_format(tensors, index) for index in indices),
+            tuple(
+                x and x.constant and (x.constant, x.shape, _number_format(tensors, x.index)) for x in operands
+            ),
+        )
 
-def keep_new(runtime: Runtime, results: Sequence[object], operands: Sequence[Array | None]) -> None:
-    """Claim the large arrays among the results, except those that are views of the operands."""
-    for result in results:
-        if not isinstance(result, np.ndarray) or result.nbytes < _LARGE_BYTES:
-            continue
-        if not any(x is not None and np.may_share_memory(result, x) for x in operands):
-            runtime.keep(result, result.nbytes)
+    def explain(self, error: TflError | MemoryError, inputs: Sequence[Operand | None] = ()) -> TflError:
+        """The error again, naming this operator and its operands."""
+        if isinstance(error, MemoryError):
+            error = LimitError("the process ran out of memory")
+        reason, _, details = str(error).partition("\n")
+        shown = [(position, x) for position, x in enumerate(inputs) if x][:_SHOWN_OPERANDS]
+        # An error from a called subgraph has listed the operands that matter already.
+        lines = [details] if details else [f"  input {position}: {x.describe()}" for position, x in shown]
+        explained = type(error)("\n".join([f"{self}: {reason}", *lines]))
+        if error.operator is not None:
+            return explained.at(**vars(error))
+        tensor = self._first_named(reason) if error.tensor is None else error.tensor
+        return explained.at(*self.place, tensor, "\n".join([reason, *lines]))
+
+    def _first_named(self, reason: str) -> int | None:
+        """Definitions raise plain messages, in which they name the tensor at fault first."""
+        named = re.search(r"(?<!\S)#(\d+)", reason)
+        exists = named and int(named[1]) < len(self.runtime.subgraph(self.key.subgraph).tensors)
+        return int(named[1]) if named and exists else None
+
+
+def decode_custom_options(operator: ir.Operator) -> Any:
+    """The options as Python data if they are a flexbuffer, else their bytes."""
+    from tflparse.formats.flexbuffer import decode_flexbuffer
+
+    try:
+        return decode_flexbuffer(operator.custom_options) if operator.custom_options else {}
+    except ParseError:
+        return bytes(operator.custom_options)
+
+
+def _number_format(tensors: Sequence[ir.Tensor], index: int) -> Hashable:
+    """A tensor's type and quantisation, in terms that do not depend on its subgraph."""
+    if not 0 <= index < len(tensors):
+        return None
+    tensor, stored = tensors[index], tensors[index].quantization
+    if stored is None:
+        return tensor.type
+    details = dict(stored.details)
+    for name in details.keys() & {"scales", "zero_points"}:  # those of blocks are tensors
+        if 0 <= details[name] < len(tensors):
+            held = tensors[details[name]]
+            details[name] = held.buffer, held.type, held.shape, held.extra
+    return (
+        tensor.type,
+        tuple(stored.scale),
+        tuple(stored.zero_point),
+        stored.quantized_dimension,
+        repr(details),
+    )
 
 
 def _as_shape(shape: Sequence[int] | None) -> Shape | None:

@@ -16,6 +16,7 @@ Shape = tuple[int, ...]
 
 # Files put scales on float, bool and string tensors too; they mean nothing there.
 _QUANTIZABLE = frozenset({"INT2", "INT4", "UINT4", "INT8", "UINT8", "INT16", "UINT16", "INT32", "INT64"})
+_SHOWN_VALUES = 12
 
 
 class Quantization(NamedTuple):
@@ -55,6 +56,8 @@ class Constant:
         return self._value is not None or not self._sources
 
     def get(self) -> Any:
+        if self._value is not None:
+            return self._value
         pending = [self]  # a stack, since chains of folded operators can outgrow Python's
         while pending:
             top = pending[-1]
@@ -77,7 +80,7 @@ class NeedsValue(Exception):
 class Operand:
     """A tensor as an operator sees it while it is prepared."""
 
-    __slots__ = ("constant", "id", "index", "quantization", "shape", "tensor", "type")
+    __slots__ = ("constant", "id", "index", "is_dynamic", "quantization", "shape", "tensor", "type")
 
     def __init__(
         self,
@@ -88,6 +91,7 @@ class Operand:
         quantization: Quantization | None,
         constant: Constant | None = None,
         id: int | None = None,
+        is_dynamic: bool = False,
     ) -> None:
         self.index = index  # in the file's subgraph, for messages and for state
         self.id = index if id is None else id  # of its value, in a graph that may hold several subgraphs
@@ -96,9 +100,22 @@ class Operand:
         self.shape = shape  # inferred for an input; for an output, only what the file declares
         self.quantization = quantization
         self.constant = constant
+        self.is_dynamic = is_dynamic  # only the run tells its shape; `shape` is as declared
 
     def bound(self, shape: Shape, constant: Constant | None = None) -> Operand:
         return Operand(self.index, self.tensor, self.type, shape, self.quantization, constant, self.id)
+
+    def renamed(self, id: int, is_dynamic: bool = False) -> Operand:
+        fields = self.index, self.tensor, self.type, self.shape, self.quantization, self.constant
+        return Operand(*fields, id, is_dynamic or self.is_dynamic)
+
+    def describe(self) -> str:
+        text = f"{self} {self.type} {list(self.shape)}"
+        if not self.is_constant:
+            return text
+        if self.type in ("INT32", "INT64") and 0 < self.size <= _SHOWN_VALUES and not self.tensor.sparsity:
+            return f"{text}, the constant {self.value.tolist()}"
+        return f"{text}, a constant"
 
     def __str__(self) -> str:
         name = self.tensor.name

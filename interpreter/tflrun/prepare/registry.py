@@ -7,7 +7,7 @@ import pkgutil
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from tflrun.prepare.op import Kernel
+from tflrun.prepare.kernel import Kernel
 
 Prepare = TypeVar("Prepare", bound=Callable[..., Kernel])
 _PACKAGE = "tflrun.ops"

@@ -12,40 +12,39 @@ import numpy as np
 from tflparse import ExecutionError
 from tflrun.prepare.operand import Array, Operand, Shape
 
+Checkpoint = tuple[dict[Hashable, Array], dict[Hashable, Any]]  # variables and objects
 _VARIABLE_BYTES = 1024  # what it takes to keep one, however small
 
 
 class State:
-    """Variable tensors, resource variables and whatever else operators keep, shared by all signatures."""
+    """Variable tensors, resource variables and whatever else operators keep, shared by all signatures.
 
-    def __init__(self, keep: Callable[[object, int], None]) -> None:
-        self._keep = keep  # counts a variable against the limit on memory
+    Preparing an operator never writes to it.
+    """
+
+    def __init__(self, hold: Callable[[object, int], None]) -> None:
+        self._hold = hold  # counts a variable against the limit on memory
         # A variable tensor by (subgraph, index); a resource variable by its name.
         self.variables: dict[Hashable, Array] = {}
         # Hash tables, generators, ring buffers and "already called" marks. Picklable; gone after a reset.
         self.objects: dict[Hashable, Any] = {}
-        # The shape that plans count on for each resource variable; None once it is seen to vary.
-        self.shapes: dict[Hashable, Shape | None] = {}
-        # Each resource variable that has a handle, assigned or not, with its type if an operator tells it.
+        # What loading found out about the resource variables; None where the model does not settle it.
+        self.usual_shapes: dict[Hashable, Shape | None] = {}
         self.types: dict[Hashable, str | None] = {}
-        self.plan_epoch = 0  # rises when plans that relied on `shapes` go stale
-        self.storage_epoch = 0  # rises when a variable's array is replaced, not just written to
+        self.reshaped: set[Hashable] = set()  # the variables that have had several shapes
+        self.epoch = 0  # rises when a variable's array is replaced, not just written to
 
-    def expect_shape(self, key: Hashable, shape: Shape | None) -> None:
-        if self.shapes.setdefault(key, shape) not in (shape, None):
-            self.shapes[key] = None
-            self.plan_epoch += 1
+    def shape(self, key: Hashable) -> Shape | None:
+        """The one shape that a variable may have, if there is such."""
+        if key in self.reshaped:
+            return None
+        if key in self.usual_shapes or key not in self.variables:
+            return self.usual_shapes.get(key)
+        return self.variables[key].shape
 
-    @contextmanager
-    def supposing(self) -> Iterator[None]:
-        """For preparing on shapes that will not run: what that says of the variables is forgotten."""
-        shapes = self.shapes.copy()
-        try:
-            yield
-        finally:
-            if self.shapes != shapes:
-                self.shapes = shapes
-                self.plan_epoch += 1
+    def has_shapes(self, shapes: Mapping[Hashable, Shape]) -> bool:
+        """Whether those of these variables that exist are shaped so."""
+        return all(self.variables[key].shape == shapes[key] for key in shapes if key in self.variables)
 
     def assign(self, key: Hashable, value: Array) -> None:
         """Store a copy, in place where possible, since compiled code holds the address."""
@@ -54,11 +53,12 @@ class State:
             current[...] = value
             return
         stored = np.empty(value.shape, value.dtype)
-        self._keep(stored, stored.nbytes + _VARIABLE_BYTES)
+        self._hold(stored, stored.nbytes + _VARIABLE_BYTES)
         stored[...] = value
-        self.expect_shape(key, value.shape)
+        if self.shape(key) not in (None, value.shape):
+            self.reshaped.add(key)
         self.variables[key] = stored
-        self.storage_epoch += 1
+        self.epoch += 1
 
     def unreadable(self, key: Hashable, into: Operand) -> ExecutionError:
         """The error for a variable that is missing, or unlike the tensor that it is read into."""
@@ -70,12 +70,29 @@ class State:
         )
 
     def clear(self) -> None:
+        self.epoch += bool(self.variables or self.objects)
         self.variables.clear()
         self.objects.clear()
-        self.storage_epoch += 1
 
     def restore(self, variables: Mapping[Hashable, Array], objects: Mapping[Hashable, Any]) -> None:
         self.clear()
         for key, value in variables.items():
             self.assign(key, value)
         self.objects.update(copy.deepcopy(objects))
+
+    def checkpoint(self) -> Checkpoint:
+        # Operators write to variables in place, but they replace objects whole.
+        return {key: value.copy() for key, value in self.variables.items()}, self.objects.copy()
+
+    @contextmanager
+    def rewound(self, checkpoint: Checkpoint) -> Iterator[None]:
+        """Go back for a while, and then return to the very same arrays, of which there may be views."""
+        variables, objects = self.variables.copy(), self.objects.copy()
+        self.restore(*checkpoint)
+        try:
+            yield
+        finally:
+            self.clear()
+            self.variables.update(variables)
+            self.objects.update(objects)
+            self.epoch += 1

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflparse.names import TensorId
-from tflrun.engine.plan import Event
+from tflrun.engine.observers import Event
 from tflrun.entry import EntryPoint
 from tflrun.model import Source, load_model
 from tflrun.prepare import Array
@@ -59,7 +59,6 @@ def benchmark(
     started = time.perf_counter()
     entry = load_model(source, **options).entry(signature)
     load = time.perf_counter() - started
-    entry._session.backend.expect_many_calls()
     given = inputs(entry) if inputs else random_inputs(entry, 0)
     arrays = [given[info.index] for info in entry.inputs if info.index in given]
 

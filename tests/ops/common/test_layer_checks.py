@@ -54,7 +54,7 @@ def test_transpose_conv_refuses_an_output_shape_that_does_not_suit(output_shape)
     x = b.input([1, 2, 2, 1])
     b.output(b.add("TRANSPOSE_CONV", output_shape, ones(1, 2, 2, 1), x, like=x, stride_h=2, stride_w=2))
     with pytest.raises(ValidationError, match="shape"):
-        load_model(b.build())
+        load_model(b.build(), backend="numpy")
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_channel_scales_must_suit_the_weights(details, message):
     weights = b.constant(np.ones((2, 2), np.int8), **details)
     b.output(b.add("FULLY_CONNECTED", b.input([1, 2], "INT8", scale=1), weights))
     with pytest.raises(ValidationError, match=message):
-        load_model(b.build())
+        load_model(b.build(), backend="numpy")
 
 
 def test_an_absurd_dilation_is_refused_before_it_is_padded():

@@ -187,7 +187,7 @@ def test_blockwise_weights_match_litert():
 @pytest.mark.parametrize("block_size", [0, 48, 64])
 def test_blocks_must_suit_the_weights_and_their_scales(block_size):
     with pytest.raises(ValidationError, match="blocks"):
-        load_model(blockwise(np.random.default_rng(0), block_size))
+        load_model(blockwise(np.random.default_rng(0), block_size), backend="numpy")
 
 
 def test_int8_matrices_can_give_their_plain_int32_sums():

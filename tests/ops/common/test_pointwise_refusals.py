@@ -55,7 +55,7 @@ def test_an_invalid_model_does_not_load(message):
     name, operands, keywords = INVALID[message]
     model, *_ = one_operator(name, *operands, **keywords)
     with pytest.raises(ValidationError, match=message):
-        load_model(model)
+        load_model(model, backend="numpy")
 
 
 @pytest.mark.parametrize("name", FAILING)
@@ -63,4 +63,4 @@ def test_an_input_without_an_integer_result_fails_the_run(name):
     message, operands, keywords = FAILING[name]
     model, *inputs = one_operator(name, *operands, **keywords)
     with pytest.raises(ExecutionError, match=message):
-        load_model(model).invoke(*inputs)
+        load_model(model, backend="numpy").invoke(*inputs)

@@ -26,7 +26,9 @@ def test_transposed_convolution_equals_the_builtin(code, padding, size):
         builtin.output(
             builtin.add("TRANSPOSE_CONV", *operands, like=source, padding=padding, stride_h=2, stride_w=2)
         )
-        assert_same(load_model(ours.build()).invoke(x), run_litert(builtin.build(), x), 1e-5, 1e-4)
+        assert_same(
+            load_model(ours.build(), backend="numpy").invoke(x), run_litert(builtin.build(), x), 1e-5, 1e-4
+        )
 
 
 def test_unpooling_puts_each_first_maximum_back():
@@ -37,7 +39,7 @@ def test_unpooling_puts_each_first_maximum_back():
         "CUSTOM:MaxPoolingWithArgmax2D", [b.input(x.shape)], [largest, places], custom_options=POOL_2X2
     )
     b.output(largest, places, b.add("CUSTOM:MaxUnpooling2D", largest, places, custom_options=POOL_2X2))
-    largest, places, restored = load_model(b.build()).invoke(x)
+    largest, places, restored = load_model(b.build(), backend="numpy").invoke(x)
     assert largest.ravel().tolist() == [5, 2, -6, 7]
     assert_same(places.ravel(), np.float32([1.1, 0.1, 3.1, 2.1]))
     assert restored.reshape(4, 4).tolist() == [[0, 5, 2, 0], [0, 0, 0, 0], [0, 0, 0, 0], [0, -6, 7, 0]]
@@ -46,7 +48,7 @@ def test_unpooling_puts_each_first_maximum_back():
 def unpooling(options):
     b = Builder()
     b.output(b.add("CUSTOM:MaxUnpooling2D", b.input([1] * 4), b.input([1] * 4), custom_options=options))
-    return load_model(b.build())
+    return load_model(b.build(), backend="numpy")
 
 
 @pytest.mark.parametrize("place", [4, -1, np.nan, np.inf, 1e30])

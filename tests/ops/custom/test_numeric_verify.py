@@ -23,7 +23,10 @@ def test_numeric_verify_gives_the_error(type, zero_point):
 
 
 def test_numeric_verify_enforces_its_tolerance_in_steps():
-    model, x = load_model(verifier("INT8", tolerance=2.0, log_if_failed=True)), np.zeros((2, 3), np.int8)
+    model, x = (
+        load_model(verifier("INT8", tolerance=2.0, log_if_failed=True), backend="numpy"),
+        np.zeros((2, 3), np.int8),
+    )
     assert model.invoke(x, np.full((2, 3), 0.5, np.float32))[0].max() == -0.5
     with pytest.raises(ExecutionError, match="3 steps from its reference"):
         model.invoke(x, np.full((2, 3), 0.9, np.float32))

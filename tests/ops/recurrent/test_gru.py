@@ -47,6 +47,6 @@ def test_gru_follows_its_formula_and_keeps_no_state(return_sequences):
         a, r = np.split(row @ w.T + bw, 3, 1), np.split(states[-1] @ u.T + bu, 3, 1)
         keep, reset = (1 / (1 + np.exp(-a[gate] - r[gate])) for gate in (0, 1))
         states.append(keep * states[-1] + (1 - keep) * np.tanh(a[2] + reset * r[2]))
-    model = load_model(b.build())
+    model = load_model(b.build(), backend="numpy")
     for _ in range(2):
         assert_same(model.invoke(x)[0], np.array(states[1 if return_sequences else -1 :]), 1e-5, 1e-6)

@@ -116,7 +116,7 @@ def plain_lstm(kind="float", features=()):
 
 def test_reset_restores_the_initial_state():
     b = plain_lstm("int8")
-    model, (inputs,) = load_model(b.build()), b.calls(1)
+    model, (inputs,) = load_model(b.build(), backend="numpy"), b.calls(1)
     first, second = model.invoke(*inputs)[0], model.invoke(*inputs)[0]
     assert not np.array_equal(first, second)
     model.reset()
@@ -130,7 +130,7 @@ def test_float16_state_carries_over():
     for tensor in half.subgraphs[0].tensors:
         tensor.type = "FLOAT16"
     half.buffers = [np.frombuffer(data, np.float32).astype(np.float16).tobytes() for data in half.buffers]
-    wide, narrow = load_model(ir), load_model(half)
+    wide, narrow = load_model(ir, backend="numpy"), load_model(half, backend="numpy")
     for (x,) in calls:
         assert_same(narrow.invoke(x.astype(np.float16))[0], wide.invoke(x)[0].astype(np.float16), 0.02, 0.02)
 
@@ -144,7 +144,7 @@ def test_missing_operand_is_named(position, message):
     operator = ir.subgraphs[0].operators[0]
     operator.inputs = (*operator.inputs[:position], -1, *operator.inputs[position + 1 :])
     with pytest.raises(ValidationError, match=message):
-        load_model(ir)
+        load_model(ir, backend="numpy")
 
 
 def test_cell_scale_must_be_a_power_of_two():
@@ -152,12 +152,12 @@ def test_cell_scale_must_be_a_power_of_two():
     graph = ir.subgraphs[0]
     graph.tensors[graph.operators[0].inputs[19]].quantization.scale = (0.0003,)
     with pytest.raises(ValidationError, match="power of two"):
-        load_model(ir)
+        load_model(ir, backend="numpy")
 
 
 def test_int16_lstm_with_a_projection_is_unsupported():
     with pytest.raises(UnsupportedError, match="projection"):
-        load_model(plain_lstm("int16", ["projection"]).build())
+        load_model(plain_lstm("int16", ["projection"]).build(), backend="numpy")
 
 
 def test_endless_sequence_of_tiny_steps_is_refused():

@@ -69,11 +69,11 @@ def test_int8_svdf_on_other_targets(target, state_type):
 
 def test_svdf_rank_must_divide_the_filters():
     with pytest.raises(ValidationError, match="rank 1000 does not divide"):
-        load_model(svdf_model(np.random.default_rng(0), "float", rank=1000).build())
+        load_model(svdf_model(np.random.default_rng(0), "float", rank=1000).build(), backend="numpy")
 
 
 def test_state_of_another_batch_size_is_explained():
     b = Parts(np.random.default_rng(0), "float")
     b.output(b.add("RNN", b.sequence((3, 4)), *cell(b, 2, 4, 5)))
     with pytest.raises(ValidationError, match=r"a batch of 3 needs \[3, 5\]"):
-        load_model(b.build())
+        load_model(b.build(), backend="numpy")

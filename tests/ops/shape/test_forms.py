@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from tests.operator_page import watching_nodes
 from tests.support import movement_cases as cases
 from tests.support.cases import Fed
 from tests.support.oracle import assert_same, rounds
-from tflrun.engine.site import Site
 from tflrun.forms import movement as forms
 
 
@@ -47,17 +47,12 @@ WITH_FORMS = """
 
 
 @pytest.mark.parametrize("name", WITH_FORMS.split())
-def test_form_describes_the_kernel(name, monkeypatch):
-    nodes, prepare = [], Site.prepare
-
-    def recording(*arguments):
-        nodes.append(prepare(*arguments))
-        return nodes[-1]
-
-    monkeypatch.setattr(Site, "prepare", recording)
+def test_form_describes_the_kernel(name):
+    nodes = []
     for rng in rounds(f"form of {name}"):
         case = getattr(cases, name)(rng, "FLOAT32")
-        outputs = case.run()
+        with watching_nodes(nodes.append):
+            outputs = case.run()
         arrays = [operand.array if isinstance(operand, Fed) else operand for operand in case.operands]
         shapes = [output.shape for output in outputs]
         described = evaluate(nodes[-1].kernel.form, arrays, shapes)

@@ -159,7 +159,7 @@ REFUSED = [
 @pytest.mark.parametrize(("case", "message"), REFUSED, ids=lambda value: getattr(value, "name", ""))
 def test_refused_at_load(case, message):
     with pytest.raises(ValidationError, match=message):
-        tflrun.load_model(case.build()[0])
+        tflrun.load_model(case.build()[0], backend="numpy")
 
 
 @pytest.mark.parametrize("index", [-1, 5, 2**31 - 1])
@@ -203,7 +203,7 @@ def test_reshape_error_after_a_resize_names_the_constant():
     b = Builder()
     b.output(b.add("RESHAPE", b.input([1, 1, 16000]), b.constant([1, 16000], name="pinned")))
     with pytest.raises((InputError, ValidationError), match="constant #1 'pinned'"):
-        tflrun.load_model(b.build()).invoke(np.zeros((1, 1, 32000), np.float32))
+        tflrun.load_model(b.build(), backend="numpy").invoke(np.zeros((1, 1, 32000), np.float32))
 
 
 def test_shape_arithmetic_resolves_without_running():
@@ -212,4 +212,4 @@ def test_shape_arithmetic_resolves_without_running():
     batch = b.add("STRIDED_SLICE", b.add("SHAPE", x, type="INT32"), [0], [1], [1], shrink_axis_mask=1)
     y = b.add("RESHAPE", x, b.add("PACK", batch, b.constant(-1), values_count=2))
     b.output(y)
-    assert tuple(tflrun.load_model(b.build()).infer_shapes((5, 3, 4))[y]) == (5, 12)
+    assert tuple(tflrun.load_model(b.build(), backend="numpy").infer_shapes((5, 3, 4))[y]) == (5, 12)

@@ -24,7 +24,7 @@ def build(name, inputs, constants, outputs, **options):
 def check(name, calls, outputs, constants=(), atol=0.0, **options):
     """Outputs that are marked as not valid hold stale memory in TFLite Micro, and are not compared."""
     ir = build(f"Signal{name}", calls[0], constants, outputs, **options)
-    ours, theirs = load_model(ir), Micro(ir)
+    ours, theirs = load_model(ir, backend="numpy"), Micro(ir)
     for inputs in calls:
         got, want = list(ours.invoke(*inputs)), theirs.invoke(*inputs)
         first = 1 if outputs[-1] == VALID and not want[-1] else 0
@@ -75,7 +75,10 @@ def test_fft(name, type):
 
 def test_integer_fft_refuses_other_prime_factors():
     with pytest.raises(UnsupportedError, match="prime factor"):
-        load_model(build("SignalRfft", [np.zeros(14, np.int16)], [], [((16,), "INT16")], T=7, fft_length=14))
+        load_model(
+            build("SignalRfft", [np.zeros(14, np.int16)], [], [((16,), "INT16")], T=7, fft_length=14),
+            backend="numpy",
+        )
 
 
 def test_energy():
@@ -86,7 +89,7 @@ def test_energy():
 def test_energy_is_zero_outside_its_range():
     x = np.arange(8, dtype=np.int16)
     ir = build("SignalEnergy", [x], [], [((4,), "UINT32")], start_index=1, end_index=3)
-    assert load_model(ir).invoke(x)[0].tolist() == [0, 13, 41, 0]
+    assert load_model(ir, backend="numpy").invoke(x)[0].tolist() == [0, 13, 41, 0]
 
 
 def test_filter_bank():
@@ -102,7 +105,9 @@ def test_filter_outside_the_spectrum_is_refused():
     x, weights, starts = np.zeros(4, np.uint32), np.ones(9, np.int16), np.array([0, 3], np.int16)
     constants = [weights, weights, starts, starts, np.array([2, 2], np.int16)]
     with pytest.raises(ExecutionError, match="outside the 4 bins"):
-        load_model(build("SignalFilterBank", [x], constants, [((1,), "UINT64")], num_channels=1)).invoke(x)
+        load_model(
+            build("SignalFilterBank", [x], constants, [((1,), "UINT64")], num_channels=1), backend="numpy"
+        ).invoke(x)
 
 
 def test_square_root_rounds_to_nearest():
@@ -190,7 +195,7 @@ def test_overlap_add(type):
 
 def test_reset_empties_a_buffer():
     x = np.array([1, 2, 3], np.int16)
-    model = load_model(build("SignalDelay", [x], [], [((3,), "INT16")], delay_length=2))
+    model = load_model(build("SignalDelay", [x], [], [((3,), "INT16")], delay_length=2), backend="numpy")
     assert [model.invoke(x)[0].tolist() for _ in range(2)] == [[0, 0, 1], [2, 3, 1]]
     model.reset()
     assert model.invoke(x)[0].tolist() == [0, 0, 1]
@@ -201,7 +206,7 @@ def test_framer_needs_whole_steps():
         "SignalFramer", [np.zeros(7, np.int16)], [], [((1, 4), "INT16"), VALID], frame_size=4, frame_step=2
     )
     with pytest.raises(ValidationError, match="no whole number of steps"):
-        load_model(ir)
+        load_model(ir, backend="numpy")
 
 
 def circular_buffer(cycles):
@@ -211,7 +216,7 @@ def circular_buffer(cycles):
 
 
 def test_circular_buffer():
-    ours, theirs = load_model(circular_buffer(1), target="micro"), Micro(circular_buffer(1))
+    ours, theirs = load_model(circular_buffer(1), backend="numpy", target="micro"), Micro(circular_buffer(1))
     for call, (x,) in enumerate(stream(np.random.default_rng(0), (1, 1, 2, 3), "INT8", 8)):
         (got,), (want,) = ours.invoke(x), theirs.invoke(x)
         want[:, : max(3 - call, 0)] = 0  # not yet written
@@ -220,7 +225,7 @@ def test_circular_buffer():
 
 def test_circular_buffer_that_skips_calls_is_unsupported():
     with pytest.raises(UnsupportedError, match="one call in 2"):
-        load_model(circular_buffer(2))
+        load_model(circular_buffer(2), backend="numpy")
 
 
 def test_audio_preprocessor_equals_micro_over_many_frames():

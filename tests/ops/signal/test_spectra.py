@@ -43,7 +43,7 @@ def test_mfcc():
 
 def test_mfcc_refuses_bands_above_half_the_sample_rate():
     with pytest.raises(ValidationError, match="above half the sample rate"):
-        load_model(mfcc(np.ones((1, 1, 129), np.float32), 4000))
+        load_model(mfcc(np.ones((1, 1, 129), np.float32), 4000), backend="numpy")
 
 
 def test_hadamard_rotation():
@@ -52,4 +52,4 @@ def test_hadamard_rotation():
         x = random_values(rng, (*rng.integers(1, 4, rng.integers(1, 3)), size * rng.integers(1, 3)))
         options = {"hadamard_size": size, "random_binary_vector": [-1] * size}
         ir = one("CUSTOM:aeq.hadamard_rotation", x, shape=x.shape, **options)
-        assert_same(load_model(ir).invoke(x), run_litert(ir, x, resolver="optimized"), 1e-6)
+        assert_same(load_model(ir, backend="numpy").invoke(x), run_litert(ir, x, resolver="optimized"), 1e-6)

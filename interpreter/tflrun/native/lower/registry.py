@@ -60,6 +60,10 @@ def lowers(
     return register
 
 
+def has_lowering(node: Node) -> bool:
+    return type(node.form).__name__ in _MODULES
+
+
 def lowering_of(node: Node) -> Lowering:
     form = type(node.form)
     if form not in _LOWERINGS:

@@ -20,6 +20,7 @@ from tflrun.prepare import Array, Operand
 from tflrun.prepare.state import State
 
 _Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+_Job = ctypes.c_void_p * 3
 
 # Rough cycles below which sharing does not pay: threads meet after each call, and must be woken for each run.
 _SHARED_CALL = 20_000
@@ -67,7 +68,7 @@ class CompiledRun:
             workspace = self._idle.pop()
         except IndexError:
             workspace = _Workspace(self)
-        if workspace.epoch != self.state.storage_epoch:
+        if workspace.epoch != self.state.epoch:
             workspace.bind_variables(self.state)
         for position, view in workspace.inputs:
             view[...] = arrays[position]
@@ -153,7 +154,7 @@ class _Workspace:
         elif rows:
             # Arguments that are C values already need no prototype, and cost least to pass without one.
             alone = ctypes.CFUNCTYPE(None)(run.addresses[run.dispatchers[0]])
-            table = (ctypes.c_void_p * 1)(self._table.ctypes.data)
+            table = ctypes.byref(ctypes.c_void_p(self._table.ctypes.data))
             extent = ctypes.c_int64(0), ctypes.c_int64(len(rows))
             self.run = partial(alone, table, *extent, ctypes.c_void_p(self._scratch[0].ctypes.data))
 
@@ -165,7 +166,7 @@ class _Workspace:
         self._bound = [_storage(variable, state) for _, variable in self._variables]
         for (slot, _), array in zip(self._variables, self._bound, strict=True):
             self._arguments[slot] = array.ctypes.data
-        self.epoch = state.storage_epoch
+        self.epoch = state.epoch
 
 
 def _storage(variable: VariableRef, state: State) -> Array:
@@ -196,8 +197,8 @@ class _Team:
 
     def __call__(self) -> None:
         # Fresh counters, since a late worker may still be reading the last run's.
-        counters = (ctypes.c_int64 * (self._calls * dispatch.COUNTERS))()
-        job = (ctypes.c_void_p * 3)(self._table, ctypes.addressof(counters), self._give_way)
+        counters = np.zeros(self._calls * dispatch.COUNTERS, np.int64)
+        job = _Job(self._table, counters.ctypes.data, self._give_way)
         self._offer([partial(self._help, job, counters, scratch) for scratch in self._scratch[1:]])
         self._lead(job, 0, self._calls, self._scratch[0])
 

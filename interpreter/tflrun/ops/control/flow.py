@@ -6,52 +6,56 @@ from collections.abc import Callable, Sequence
 
 from tflparse import ExecutionError
 from tflparse.limits import enforce
+from tflrun.forms.control import Call, Loop
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
-from tflrun.prepare.op import Subgraph
+from tflrun.prepare.kernel import Subgraph
+
+Repeat = Callable[[Sequence[Array], int], tuple[list[Array], int, bool]]
 
 
-def _callee(op: Op, index: int, operands: Sequence[Operand], outputs: Sequence[Operand] | None) -> Subgraph:
-    """The subgraph, once it is seen to take these operands and give these outputs."""
+def _check(op: Op, index: int, operands: Sequence[Operand], outputs: Sequence[Operand] | None) -> None:
+    """That the subgraph takes these operands and gives these outputs."""
     subgraph = op.runtime.subgraph(index)
     for what, theirs, ours in (("inputs", subgraph.inputs, operands), ("outputs", subgraph.outputs, outputs)):
         if ours is not None:
             require(len(theirs) == len(ours), f"subgraph {index} has {len(theirs)} {what}, not {len(ours)}")
             for their, our in zip(theirs, ours, strict=True):
-                same_type(our, their)
-    return subgraph
+                same_type(our, op.runtime.tensor(index, their))
 
 
-def _infer(subgraph: Subgraph, operands: Sequence[Operand]) -> list[Shape | None]:
-    return subgraph.infer([operand.shape for operand in operands])
+def _callee(op: Op, index: int, operands: Sequence[Operand], outputs: Sequence[Operand] | None) -> Subgraph:
+    _check(op, index, operands, outputs)
+    return op.subgraph(index, [x.shape for x in operands])
 
 
-@operator("CALL", outputs=None, stateful=True)
+def _shapes(subgraph: Subgraph) -> list[Shape | None]:
+    return [None if x.is_dynamic else x.shape for x in subgraph.outputs]
+
+
+@operator("CALL", "STABLEHLO_COMPOSITE", outputs=None, stateful=True)
 def call(op: Op, *operands: Operand) -> Kernel:
-    return _call(op, op.options.subgraph, operands)
-
-
-@operator("STABLEHLO_COMPOSITE", outputs=None, stateful=True)
-def composite(op: Op, *operands: Operand) -> Kernel:
-    return _call(op, op.options.decomposition_subgraph_index, operands)
-
-
-def _call(op: Op, index: int, operands: Sequence[Operand]) -> Kernel:
-    subgraph = _callee(op, index, operands, op.outputs)
-    return op.results(subgraph, _infer(subgraph, operands))
+    index = op.options.subgraph if op.name == "CALL" else op.options.decomposition_subgraph_index
+    _check(op, index, operands, op.outputs)
+    # Weights stay constants on their way in and out, as if there were no call.
+    body = op.subgraph(index, [x.shape for x in operands], [x.constant for x in operands])
+    constants = [x.constant for x in body.outputs if op.key.trusting]
+    return op.results(
+        lambda *arrays: op.runtime.call(body, arrays), _shapes(body), form=Call(), constants=constants
+    )
 
 
 @operator("CALL_ONCE", outputs=0, stateful=True)
 def call_once(op: Op) -> Kernel:
     index = op.options.init_subgraph_index
-    initializer = _callee(op, index, [], [])
-    initializer.infer([])
+    _check(op, index, [], [])
+    initializer = op.subgraph(index, [], hot=False)
     done = op.runtime.state.objects
     key = (op.name, index)  # by subgraph, so that signatures which share an initialiser run it once
 
     def run() -> list[Array]:
         if key not in done:
-            initializer()
+            op.runtime.call(initializer, [])
             done[key] = True
         return []
 
@@ -81,46 +85,44 @@ def _branch(
 ) -> Kernel:
     require(selector.size == 1, f"tensor {selector} must hold one value, not shape {list(selector.shape)}")
     branches = [_callee(op, index, operands, op.outputs) for index in indices]
-    alternatives = zip(*(_infer(branch, operands) for branch in branches), strict=True)
-    shapes = [shapes[0] if len(set(shapes)) == 1 else None for shapes in alternatives]
-    return op.results(lambda selector, *arrays: branches[choose(selector.item())](*arrays), shapes)
+    shapes = [each[0] if len(set(each)) == 1 else None for each in zip(*map(_shapes, branches), strict=True)]
+    return op.results(
+        lambda selector, *arrays: op.runtime.call(branches[choose(selector.item())], arrays), shapes
+    )
 
 
 @operator("WHILE", "STABLEHLO_WHILE", outputs=None, stateful=True)
 def while_(op: Op, *operands: Operand) -> Kernel:
     require(len(op.outputs) == len(operands), f"it has {len(operands)} inputs but {len(op.outputs)} outputs")
-    body = _callee(op, op.options.body_subgraph_index, operands, operands)
-    condition = _callee(op, op.options.cond_subgraph_index, operands, None)
     for operand, output in zip(operands, op.outputs, strict=True):
         same_type(operand, output)
-    require(
-        [output.type for output in condition.outputs] == ["BOOL"], "its condition must give one BOOL tensor"
-    )
-    (verdict,) = _infer(condition, operands)
+    body = _callee(op, op.options.body_subgraph_index, operands, operands)
+    condition = _callee(op, op.options.cond_subgraph_index, operands, None)
+    require([x.type for x in condition.outputs] == ["BOOL"], "its condition must give one BOOL tensor")
+    (verdict,) = _shapes(condition)
     require(set(verdict or ()) <= {1}, f"its condition must give one value, not shape {list(verdict or ())}")
     allowed = op.runtime.limits.loop_iterations
 
-    # One value that changes shape can change the others' in a later iteration.
-    shapes = [operand.shape for operand in operands]
-    keeps_shapes = _infer(body, operands) == shapes
-
     def holds(values: Sequence[Array]) -> bool:
-        (verdict,) = condition(*values)
+        (verdict,) = op.runtime.call(condition, values)
         if verdict.size != 1:
             raise ExecutionError(f"its condition must give one value, not shape {list(verdict.shape)}")
         return verdict.item()
 
-    def run(*arrays: Array) -> list[Array]:
+    def run(*arrays: Array, repeat: Repeat | None = None) -> list[Array]:
         values, iterations = list(arrays), 0
         goes_on = holds(values)
         while goes_on:
             enforce("loop_iterations", iterations + 1, allowed, "iterations of the loop")
-            if keeps_shapes and (compiled := body.repeat(condition, values, allowed - iterations)):
-                values, rounds, goes_on = compiled
+            if repeat:
+                values, rounds, goes_on = repeat(values, allowed - iterations)
             else:
-                values, rounds = body(*values), 1
+                values, rounds = op.runtime.call(body, values, keeps_shapes and iterations > 0), 1
                 goes_on = holds(values)
             iterations += rounds
         return values
 
-    return op.results(run, shapes if keeps_shapes else [None] * len(shapes))
+    # One value that changes shape can change the others' in a later iteration.
+    shapes = [operand.shape for operand in operands]
+    keeps_shapes = _shapes(body) == shapes
+    return op.results(run, shapes, form=Loop()) if keeps_shapes else op.results(run, [None] * len(shapes))

@@ -6,7 +6,7 @@ import numpy as np
 
 from tflparse import ExecutionError
 from tflrun.forms.movement import AssignVariable, ReadVariable
-from tflrun.prepare import Array, Kernel, Op, Operand, operator
+from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 
 HANDLES = ("RESOURCE", "INT32")  # early converters numbered their variables
 
@@ -17,24 +17,25 @@ def _key(handle: Array) -> str:
     return str(handle.item())
 
 
-def _known_key(handle: Operand) -> str | None:
+def known_key(handle: Operand) -> str | None:
     return _key(handle.value) if handle.is_constant and handle.size == 1 else None
+
+
+def _trusted_shape(op: Op, key: str | None) -> Shape | None:
+    return op.runtime.state.usual_shapes.get(key) if op.key.trusting else None
 
 
 @operator("VAR_HANDLE")
 def var_handle(op: Op) -> Kernel:
     op.output.require_type("RESOURCE")
     name = "/".join(filter(None, [op.options.container, op.options.shared_name]))
-    op.runtime.state.types.setdefault(name, None)
     return op.result(lambda: np.array(name, object), ())
 
 
 @operator("READ_VARIABLE", types=HANDLES, stateful=True)
 def read_variable(op: Op, handle: Operand) -> Kernel:
-    state, output, key = op.runtime.state, op.output, _known_key(handle)
-    shape = None if key is None else state.shapes.get(key)
-    if key is not None:
-        state.types[key] = output.type
+    state, output, key = op.runtime.state, op.output, known_key(handle)
+    shape = _trusted_shape(op, key)
 
     def run(handle: Array) -> Array:
         value = state.variables.get(_key(handle))
@@ -47,14 +48,11 @@ def read_variable(op: Op, handle: Operand) -> Kernel:
 
 @operator("ASSIGN_VARIABLE", types=HANDLES, outputs=0, stateful=True)
 def assign_variable(op: Op, handle: Operand, value: Operand) -> Kernel:
-    state, key = op.runtime.state, _known_key(handle)
-    if key is not None:
-        state.types[key] = value.type
-        state.expect_shape(key, value.shape)
+    state, key = op.runtime.state, known_key(handle)
 
     def run(handle: Array, value: Array) -> list[Array]:
         state.assign(_key(handle), value)
         return []
 
-    is_steady = key is not None and state.shapes[key] is not None
+    is_steady = _trusted_shape(op, key) == value.shape
     return op.results(run, [], form=AssignVariable(key) if is_steady else None)

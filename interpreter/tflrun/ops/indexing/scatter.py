@@ -54,9 +54,9 @@ def dynamic_update_slice(op: Op, x: Operand, update: Operand, *starts: Operand) 
     same_type(x, update, op.output)
     check_window(x, update.shape, starts)
 
-    def run(x: Array, update: Array, *starts: Array) -> Array:
-        result = x.copy()
-        result[clamped_window(x.shape, update.shape, starts)] = update
-        return result
+    def write(x: Array, update: Array, *starts: Array) -> Array:
+        x[clamped_window(x.shape, update.shape, starts)] = update
+        return x
 
-    return op.result(run, x.shape, form=Overwrite(clamps=True) if len(starts) == 1 else None)
+    form = Overwrite(clamps=True) if len(starts) == 1 else None
+    return op.result(lambda x, *others: write(x.copy(), *others), x.shape, form=form, in_place=write)

@@ -58,16 +58,16 @@ def check_variadic(op: Op, operands: Sequence[Operand], groups: int = 1) -> None
 
 def scalar_body(op: Op, index: int, takes: Sequence[str], gives: Sequence[str]) -> Body:
     """A subgraph of scalars of these types, as a function of arrays that all have one shape."""
-    subgraph = op.runtime.subgraph(index)
+    subgraph = op.subgraph(index, [(2,)] * len(takes), hot=False)
     for role, operands, types in ("take", subgraph.inputs, takes), ("give", subgraph.outputs, gives):
         found = [operand.type for operand in operands]
         require(found == list(types), f"subgraph {index} must {role} {list(types)}, not {found}")
     problem = f"subgraph {index} must work element by element"
-    require(all(shape in ((), (1,), (2,)) for shape in subgraph.infer([(2,)] * len(takes))), problem)
+    require(all(not x.is_dynamic and x.shape in ((), (1,), (2,)) for x in subgraph.outputs), problem)
 
     def apply(*arrays: Array) -> list[Array]:
         shape, size = arrays[0].shape, arrays[0].size
-        results = subgraph(*(array.reshape(size) for array in arrays))
+        results = op.runtime.call(subgraph, [array.reshape(size) for array in arrays])
         require(all(result.shape in ((), (1,), (size,)) for result in results), problem)
         return [np.broadcast_to(result, (size,)).reshape(shape) for result in results]
 

@@ -82,7 +82,7 @@ def evaluate(
 
 
 def _pinned(source: Model | Source) -> Model:
-    """`auto` starts compiling part-way, which can change a float's last bit with the number of workers."""
+    """A data set repays compiling whatever its shape, and every worker must use the same backend."""
     model = loaded(source)
     if model.options["backend"] != "auto":
         return model

@@ -10,9 +10,9 @@ from typing import Any
 from tflparse import InputError, Limits, ir, metadata
 from tflparse.limits import DEFAULT_LIMITS
 from tflparse.names import TensorId, TensorKey, TensorNames, UnknownTensor
-from tflrun.engine.liveness import live_bytes
 from tflrun.model import Model, Source
 from tflrun.prepare import Shape
+from tflrun.prepare.liveness import lifetimes, live_bytes
 from tflrun.tools.inspection.page import render
 from tflrun.tools.inspection.summary import (
     Memory,
@@ -174,7 +174,10 @@ def _memory(graph: SurveyedGraph) -> tuple[Memory, dict[int, int]]:
     activations = [value for value in graph.values if value.kind in ("input", "computed")]
     sizes = {value.index: value.nbytes or 0 for value in activations}
     operators = [graph.subgraph.operators[index] for index in graph.order]
-    totals = live_bytes([(each.inputs, each.outputs) for each in operators], sizes, graph.subgraph.outputs)
+    lives = lifetimes(
+        graph.subgraph.inputs, [x.inputs + x.outputs for x in operators], graph.subgraph.outputs
+    )
+    totals = live_bytes(lives, lambda index: sizes.get(index, 0), len(operators))
     live = dict(zip(graph.order, totals, strict=True))
     busiest = max(live, key=live.__getitem__, default=None)
     memory = Memory(

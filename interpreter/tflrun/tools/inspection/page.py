@@ -7,7 +7,7 @@ from typing import Any
 
 from tflparse import ir
 from tflparse.extras import require
-from tflrun.engine.graph import execution_order
+from tflrun.engine.order import execution_order
 from tflrun.tools.inspection import wording
 from tflrun.tools.inspection.layout import place
 from tflrun.tools.inspection.summary import ModelSummary, OperatorSummary, SubgraphSummary

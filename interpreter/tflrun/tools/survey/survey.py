@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -12,15 +11,14 @@ from tflparse.dtypes import numpy_dtype
 from tflparse.limits import check_limits
 from tflparse.names import TensorId
 from tflparse.options import options_of
-from tflrun.engine.analysis import Analysis, declared_shape
 from tflrun.engine.costs import MAX_RANK
-from tflrun.engine.feeds import open_shape
-from tflrun.engine.plan import Plan
-from tflrun.engine.routine import Feed, Routine
-from tflrun.engine.session import Session
-from tflrun.engine.site import Site, decode_custom_options
+from tflrun.engine.feeds import declared_shape, open_shape
+from tflrun.engine.loading import analyze, entry_points
+from tflrun.engine.runtime import Runtime
 from tflrun.model import Model, Source
 from tflrun.prepare import Operand, Shape
+from tflrun.prepare.graph import Graph
+from tflrun.prepare.op import decode_custom_options
 from tflrun.tools.survey.parts import OperatorView, Problem, TensorView, problem
 
 _PROBE_SIZES = (96, 1920)  # stand in for dynamic sizes; networks' strides divide them
@@ -38,6 +36,7 @@ class Survey(NamedTuple):
     model: ir.Model
     graphs: list[SurveyedGraph]
     problems: list[Problem]  # those that preparing the operators met
+    runtime: Runtime  # computes the folded values when they are asked for
 
     @property
     def operators(self) -> Iterator[OperatorView]:
@@ -56,8 +55,10 @@ def survey(model: ir.Model, limits: Limits, shapes: Mapping[TensorId, Shape] | N
     shapes = shapes or {}
     found = _survey(model, limits, shapes, None)
     is_dynamic = any(
-        _feed(model, index, shapes, None) != _feed(model, index, shapes, _PROBE_SIZES[0])
-        for index in range(len(model.subgraphs))
+        min(open_shape(_declared(index, graph.values[index].tensor)), default=0) < 0
+        for graph in found.graphs
+        for index in graph.subgraph.inputs
+        if 0 <= index < len(graph.values) and (graph.index, index) not in shapes
     )
     # The stand-in for a dynamic size may be what fails. The model is at fault only if other sizes fail too.
     for size in _PROBE_SIZES if is_dynamic else ():
@@ -68,7 +69,7 @@ def survey(model: ir.Model, limits: Limits, shapes: Mapping[TensorId, Shape] | N
 
 def _confirmed(found: Survey, probed: Survey) -> Iterator[Problem]:
     failing = {(each.subgraph, each.operator) for each in probed.problems}
-    entries = _entry_points(found.model)
+    entries = entry_points(found.model)
     for each in found.problems:
         if each.severity == "warning" or (each.subgraph, each.operator) in failing:
             yield each
@@ -76,93 +77,31 @@ def _confirmed(found: Survey, probed: Survey) -> Iterator[Problem]:
             yield each._replace(severity="warning", message=f"at the declared sizes only, {each.message}")
 
 
-def _entry_points(model: ir.Model) -> set[int]:
-    return {0, *(signature.subgraph for signature in model.signatures)}
-
-
-class _TolerantRoutine(Routine):
-    """Keeps its problems to itself, so that an operator which calls it is not blamed for them."""
-
-    def __init__(self, session: Session, index: int) -> None:
-        super().__init__(session, index)
-        self.analyses: dict[Feed, Analysis] = {}
-        self._epochs: dict[Feed, int] = {}
-        self.met: dict[Site | str, TflError] = {}
-
-    def analyze(self, feed: Feed) -> Analysis:
-        while self._epochs.get(feed) != (epoch := self.session.state.plan_epoch):
-            with self.session.nested():
-                self.analyses[feed] = Analysis(self.graph, dict(feed), tolerant=True)
-            self._epochs[feed] = epoch
-            for site, error in self.analyses[feed].problems:
-                self.met.setdefault(site or str(error), error)
-        return self.analyses[feed]
-
-    def plan(self, feed: Feed, observed: bool = False) -> Plan:
-        for _, error in self.analyze(feed).problems:
-            raise error
-        return super().plan(feed, observed)
-
-
-class _TolerantSession(Session):
-    def __init__(self, model: ir.Model, limits: Limits) -> None:
-        super().__init__(model, limits=limits)
-        self.routines = [_TolerantRoutine(self, index) for index in range(len(model.subgraphs))]
-        self._routines.update(enumerate(self.routines))
-
-
 def _survey(
     model: ir.Model, limits: Limits, shapes: Mapping[TensorId, Shape], dynamic_size: int | None
 ) -> Survey:
-    session = _TolerantSession(model, limits)
-    entries = _entry_points(model)
-    shown: dict[int, Analysis] = {}
-    with session.entered():
-        # Entry points go first: the subgraphs that they call take their shapes from the call.
-        for index, routine in sorted(enumerate(session.routines), key=lambda pair: pair[0] not in entries):
-            is_called = index not in entries and routine.analyses
-            shown[index] = (
-                next(iter(routine.analyses.values()))
-                if is_called
-                else routine.analyze(_feed(model, index, shapes, dynamic_size))
-            )
-    graphs = [_surveyed(shown[index]) for index in range(len(shown))]
-    problems = [
-        _problem(graph, site if isinstance(site, Site) else None, error)
-        for graph, routine in zip(graphs, session.routines, strict=True)
-        for site, error in routine.met.items()
-    ]
-    return Survey(model, graphs, problems)
-
-
-def _feed(model: ir.Model, number: int, shapes: Mapping[TensorId, Shape], dynamic_size: int | None) -> Feed:
-    subgraph = model.subgraphs[number]
-    feed = {}
-    for index in subgraph.inputs:
-        if (number, index) in shapes:
-            feed[index] = shapes[number, index]
-        elif 0 <= index < len(subgraph.tensors) and not model.data(tensor := subgraph.tensors[index]):
-            sizes = zip(tensor.shape, open_shape(_declared(index, tensor)), strict=True)
-            feed[index] = tuple(size if known >= 0 else dynamic_size or max(size, 1) for size, known in sizes)
-    return tuple(feed.items())
+    runtime, prepared, errors = analyze(model, limits, shapes, dynamic_size)
+    graphs = [_surveyed(model, graph) for graph in prepared]
+    return Survey(model, graphs, [_problem(graphs[x.subgraph or 0], x) for x in errors], runtime)
 
 
 def _declared(index: int, tensor: ir.Tensor) -> Operand:
     return Operand(index, tensor, tensor.type, tensor.shape, None)
 
 
-def _surveyed(analysis: Analysis) -> SurveyedGraph:
-    graph = analysis.graph
-    inputs, outputs = set(graph.subgraph.inputs), set(graph.subgraph.outputs)
-    unprepared = {index for site, node, _ in analysis.stages if not node for index in site.operator.outputs}
+def _surveyed(model: ir.Model, graph: Graph) -> SurveyedGraph:
+    number, subgraph = graph.key.subgraph, model.subgraphs[graph.key.subgraph]
+    inputs, outputs = set(subgraph.inputs), set(subgraph.outputs)
+    produced = {index for operator in subgraph.operators for index in operator.outputs}
+    unprepared = {index for node in graph.nodes if not node.is_prepared for index in node.op.operator.outputs}
     values = []
-    for index, tensor in enumerate(graph.subgraph.tensors):
-        operand = None if index in unprepared else analysis.tensors.get(index)
+    for index, tensor in enumerate(subgraph.tensors):
+        operand = None if index in unprepared else graph.tensors.get(index)
         if tensor.is_variable:
             kind = "variable"
-        elif index in graph.produced and index not in inputs:
+        elif index in produced and index not in inputs:
             kind = "folded" if operand and operand.is_constant else "computed"
-        elif graph.model.data(tensor) or "external_buffer" in tensor.extra:
+        elif model.data(tensor) or "external_buffer" in tensor.extra:
             kind = "constant"
         else:
             kind = "input" if index in inputs else "empty"
@@ -177,16 +116,14 @@ def _surveyed(analysis: Analysis) -> SurveyedGraph:
     def resolve(indices: tuple[int, ...]) -> list[TensorView | None]:
         return [values[index] if 0 <= index < len(values) else None for index in indices]
 
-    macs = {site.place[1]: node.kernel.macs for site, node, _ in analysis.stages if node}
+    macs = {node.op.place[1]: node.kernel.macs for node in graph.nodes if node.is_prepared}
     operators = [
         OperatorView(
-            graph.index, index, op, _options(op), resolve(op.inputs), resolve(op.outputs), macs.get(index)
+            number, index, op, _options(op), resolve(op.inputs), resolve(op.outputs), macs.get(index)
         )
-        for index, op in enumerate(graph.subgraph.operators)
+        for index, op in enumerate(subgraph.operators)
     ]
-    return SurveyedGraph(
-        graph.index, graph.subgraph, values, operators, [site.place[1] for site in graph.sites]
-    )
+    return SurveyedGraph(number, subgraph, values, operators, [node.op.place[1] for node in graph.nodes])
 
 
 def _options(operator: ir.Operator) -> dict[str, Any]:
@@ -199,21 +136,17 @@ def _options(operator: ir.Operator) -> dict[str, Any]:
         return operator.options
 
 
-def _problem(graph: SurveyedGraph, site: Site | None, error: TflError) -> Problem:
-    """The engine's error, with the operator and the tensor that it names as fields."""
-    op = graph.operators[site.place[1]] if site else None
-    message = str(error).removeprefix(f"{site}: ")
-    named = re.search(r"(?<!\S)#(\d+)", message.partition("\n")[0])
-    value = op and op.output
-    if named:
-        value = graph.values[int(named[1])] if int(named[1]) < len(graph.values) else None
+def _problem(graph: SurveyedGraph, error: TflError) -> Problem:
+    op = None if error.operator is None else graph.operators[error.operator]
+    named = None if error.tensor is None else graph.values[error.tensor]
+    message = error.reason or str(error)
     if op and not isinstance(error, UnsupportedError) and (lacking := _lacking_type(op)):
         error, message = lacking, str(lacking)
     if isinstance(error, UnsupportedError):
         message = f"tflrun cannot run or check it, and goes on from the declared shapes: {message}"
-        return problem("warning", "unsupported", message, op or graph.index, value if named else None)
+        return problem("warning", "unsupported", message, op or graph.index, named)
     kind = "limit" if isinstance(error, LimitError) else "operator" if op else "structure"
-    return problem("error", kind, message, op or graph.index, value)
+    return problem("error", kind, message, op or graph.index, named or (op and op.output))
 
 
 def _lacking_type(op: OperatorView) -> UnsupportedError | None:

@@ -1,0 +1,129 @@
+"""Makes the graph of a subgraph for given inputs: validation, shape inference and folding in one walk."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+
+import numpy as np
+
+from tflparse import TflError, ValidationError
+from tflrun.engine.costs import PREPARE_WORK, check_size
+from tflrun.engine.feeds import declared_shape
+from tflrun.engine.operators import folded, operand_indices, prepare_node
+from tflrun.engine.order import execution_order
+from tflrun.passes import SHAPING, apply
+from tflrun.prepare import Op, Operand
+from tflrun.prepare.graph import Graph
+from tflrun.prepare.kernel import GraphKey
+from tflrun.prepare.node import INVALID, LATE, Node
+from tflrun.prepare.op import Services
+from tflrun.prepare.operand import Constant, NeedsValue
+
+Report = Callable[[TflError], None]  # raises a problem, or notes it so that the walk goes on
+
+
+def prepare_graph(runtime: Services, key: GraphKey, report: Report) -> Graph:
+    with np.errstate(all="ignore"):
+        graph = _walk(runtime, key, report, {})
+        # A pass that reveals a shape lets the operators after it be prepared too.
+        while (shaped := apply(SHAPING, graph)) is not graph:
+            graph = _walk(runtime, key, report, {x.op.place[1]: x for x in shaped.nodes if not x.is_late})
+    return graph
+
+
+def _walk(runtime: Services, key: GraphKey, report: Report, ready: Mapping[int, Node]) -> Graph:
+    """`ready` has the nodes that an earlier walk prepared, by position."""
+    subgraph = runtime.subgraph(key.subgraph)
+    fed, known = dict(key.shapes), dict(key.constants)
+    overridden = fed.keys() - {*subgraph.inputs}
+    produced = {index for operator in subgraph.operators for index in operator.outputs}
+    values: dict[int, Operand] = {}  # what reading each tensor gives at this point
+    spare_ids = count(len(subgraph.tensors))
+
+    def read(index: int) -> Operand:
+        if index not in values:
+            x = runtime.tensor(key.subgraph, index)
+            values[index] = x.renamed(index, is_dynamic=True)  # stays so if it is bad, which is reported once
+            if (shape := fed.get(index, x.shape)) is not None:
+                if index in fed or not x.is_constant:
+                    x = x.bound(shape, None if x.is_variable else known.get(index))
+                    check_size(x, runtime.limits)
+                has_value = index in fed or x.is_constant or x.is_variable
+                values[index] = x if has_value else _without_data(runtime, x, index in produced)
+        return values[index]
+
+    def read_all(indices: Iterable[int]) -> list[Operand]:
+        found = []
+        for index in indices:
+            with _reported(report, key.subgraph, index if 0 <= index < len(subgraph.tensors) else None):
+                found.append(read(index))
+        return found
+
+    def outputs_of(op: Op) -> list[Operand]:
+        outputs: dict[int, Operand] = {}
+        for x in map(op.tensor, op.operator.outputs):
+            if x.index in outputs or (x.index in values and x.index not in fed and not x.is_variable):
+                raise ValidationError(f"tensor {x} is written twice")
+            # An operator may overwrite an input: that is another value.
+            outputs[x.index] = x.renamed(next(spare_ids)) if x.index in fed and not x.is_variable else x
+        return list(outputs.values())
+
+    def visit(position: int) -> Node:
+        op, inputs = Op(runtime, key, position), []
+        try:
+            runtime.spend(work=0 if position in ready else PREPARE_WORK)
+            for index in operand_indices(op):
+                inputs.append(None if index == -1 else read(index))
+            op.options  # noqa: B018 (checks them, even if the operator is prepared late)
+            outputs = outputs_of(op)
+            return ready.get(position) or _node(op, inputs, outputs)
+        except (TflError, MemoryError) as error:
+            problem = op.explain(error, [x if x and not x.is_dynamic else None for x in inputs])
+        report(problem)
+        new = [
+            op.tensor(x) for x in op.operator.outputs if 0 <= x < len(subgraph.tensors) and x not in values
+        ]
+        return Node(op, inputs, [x.renamed(x.id, is_dynamic=declared_shape(x) is None) for x in new], INVALID)
+
+    graph_inputs = read_all(fed)
+    read_all(index for index, tensor in enumerate(subgraph.tensors) if tensor.is_variable)
+    nodes = []
+    for position in execution_order(subgraph):
+        nodes.append(visit(position))
+        values.update(
+            (x.index, x) for x in nodes[-1].outputs if not x.is_variable and x.index not in overridden
+        )
+    return Graph(graph_inputs, nodes, read_all(subgraph.outputs), key=key)
+
+
+def _node(op: Op, inputs: list[Operand | None], outputs: list[Operand]) -> Node:
+    if not any(x and x.is_dynamic for x in inputs):
+        try:
+            return folded(prepare_node(op, inputs, outputs))
+        except NeedsValue:
+            pass
+    return Node(op, inputs, [x.renamed(x.id, is_dynamic=not x.is_variable) for x in outputs], LATE)
+
+
+def _without_data(runtime: Services, x: Operand, is_produced: bool) -> Operand:
+    if is_produced:
+        raise ValidationError(f"tensor {x} is read before it is written: the operators form a cycle")
+    if x.size:
+        buffer, buffers = x.tensor.buffer, len(runtime.model.buffers)
+        reason = (
+            f" (its buffer is {buffer}, and the model has {buffers})" if buffer >= max(buffers, 1) else ""
+        )
+        raise ValidationError(
+            f"tensor {x} is read, but it has no data{reason}, is no input, and no operator writes it"
+        )
+    return x.bound(x.shape, Constant(lambda: np.empty(x.shape, x.dtype)))
+
+
+@contextmanager
+def _reported(report: Report, subgraph: int, tensor: int | None) -> Iterator[None]:
+    try:
+        yield
+    except TflError as error:
+        report(error.at(subgraph, None, tensor, str(error)))

@@ -1,0 +1,251 @@
+"""A loaded model: it owns the graphs, plans, weights and state, and runs the graphs."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from tflparse import LimitError, Limits, TflError, ValidationError, ir
+from tflparse.limits import DEFAULT_LIMITS
+from tflrun.engine import variables
+from tflrun.engine.backend import compiles, cpu_for
+from tflrun.engine.budget import Budget, size_of
+from tflrun.engine.constants import stored_constant
+from tflrun.engine.costs import check_size, tensor_bytes
+from tflrun.engine.plan import Plan
+from tflrun.engine.preparation import prepare_graph
+from tflrun.passes import PASSES, apply
+from tflrun.prepare import Array, Operand, Shape, registry
+from tflrun.prepare.graph import Graph
+from tflrun.prepare.kernel import GraphKey
+from tflrun.prepare.operand import Quantization
+from tflrun.prepare.state import State
+from tflrun.prepare.weights import WeightStore
+
+CACHED_GRAPHS = 8  # for each subgraph
+
+
+class Runtime:
+    """What it owns refers back to it only weakly, so dropping it frees everything at once."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        backend: str = "numpy",
+        threads: int = 1,
+        target: str = "reference",
+        custom_ops: Mapping[str, Callable[..., Any]] | None = None,
+        limits: Limits = DEFAULT_LIMITS,
+        problems: list[TflError] | None = None,
+    ) -> None:
+        """Given a list of `problems`, preparing adds to that and carries on from the declared shapes."""
+        self.model, self.format, self.target, self.limits = model, model.format, target, limits
+        self.problems = problems
+        self.is_closed = False
+        self.budget = Budget(limits, size_of(model), weakref.WeakMethod(self._forget_plans), {}, [0])
+        self.spend, self.keep = self.budget.spend, self.budget.keep
+        self.state = State(self.budget.hold)
+        self.weights = WeightStore()
+        self.declared: dict[int, Graph] = {}  # each entry point's graph for its declared shapes
+        self._backend, self._cpu = backend, cpu_for(backend)
+        self._threads = min(threads, os.cpu_count() or 1)
+        self._custom: dict[str, registry.Definition] = {}
+        if custom_ops:
+            from tflrun.engine.custom import custom_definitions
+
+            self._custom = custom_definitions(custom_ops, self.budget)
+        self._tensors: dict[tuple[int, int], Operand] = {}
+        self._ends: dict[int, tuple[list[Operand], list[Operand]]] = {}
+        self._produced: dict[int, set[int]] = {}
+        self._is_declaring = False
+        # A graph is found for as long as its caller, or one of the two below, holds it; and a plan with it.
+        self._graphs: weakref.WeakValueDictionary[GraphKey, Graph] = weakref.WeakValueDictionary()
+        self._recent: dict[int, dict[Graph, None]] = {}  # by subgraph, the last used at the end
+        self._lasting: set[Graph] = set()
+        self._too_large: weakref.WeakSet[Graph] = weakref.WeakSet()  # to compile within the limits
+        self._plans: weakref.WeakKeyDictionary[Graph, dict[bool, Plan]] = weakref.WeakKeyDictionary()
+
+    # The file's parts
+
+    def definition(self, name: str) -> registry.Definition | None:
+        return self._custom.get(name) or registry.find(name)
+
+    def subgraph(self, index: int) -> ir.Subgraph:
+        if not 0 <= index < len(self.model.subgraphs):
+            raise ValidationError(f"there is no subgraph {index}: the model has {len(self.model.subgraphs)}")
+        return self.model.subgraphs[index]
+
+    def tensor(self, subgraph: int, index: int) -> Operand:
+        """A tensor as the file declares it, with its value if the file holds one."""
+        if (subgraph, index) not in self._tensors:
+            tensors = self.subgraph(subgraph).tensors
+            if not 0 <= index < len(tensors):
+                raise ValidationError(f"there is no tensor #{index}: subgraph {subgraph} has {len(tensors)}")
+            x, constant = tensors[index], None
+            if subgraph not in self._produced:
+                self._produced[subgraph] = {i for op in self.subgraph(subgraph).operators for i in op.outputs}
+            if not x.is_variable and index not in self._produced[subgraph]:
+                constant = stored_constant(self.model, x, self.weights, self.budget)
+            self._tensors[subgraph, index] = Operand(index, x, x.type, x.shape, Quantization.of(x), constant)
+        return self._tensors[subgraph, index]
+
+    def ends(self, subgraph: int) -> tuple[list[Operand], list[Operand]]:
+        """Its inputs and outputs, as declared."""
+        if subgraph not in self._ends:
+            listed, find = self.subgraph(subgraph), partial(self.tensor, subgraph)
+            self._ends[subgraph] = list(map(find, listed.inputs)), list(map(find, listed.outputs))
+        return self._ends[subgraph]
+
+    # Graphs
+
+    def declare(self, prepare_entry_points: Callable[[], dict[int, Graph]]) -> None:
+        """Prepare the entry points, again and again while that tells more about the variables."""
+        self._is_declaring = True
+        while True:
+            self.declared = prepare_entry_points()
+            if not variables.learn(self.state, list(self.declared.values())):
+                break
+            self._graphs.clear()
+            self._recent.clear()
+            if self.problems:
+                self.problems.clear()
+        self._is_declaring = False
+
+    def graph(self, key: GraphKey, is_foreseen: bool = True) -> Graph:
+        """For the shapes that a call brings. They decide whether it is compiled, if `key` allows that."""
+        if key.compiled:
+            shapes = ((self.tensor(key.subgraph, index).shape, shape) for index, shape in key.shapes)
+            if not (self._cpu and compiles(self._backend, shapes, is_foreseen)):
+                key = key._replace(compiled=False)
+        return self._used(self.prepare(key))
+
+    def prepare(self, key: GraphKey) -> Graph:
+        if (graph := self._graphs.get(key)) is None:
+            with self.budget:
+                graph = prepare_graph(weakref.proxy(self), key, self._report)
+            if key.trusting and not self._is_declaring and not variables.keeps_shapes(self.state, graph):
+                graph = self.prepare(key._replace(trusting=False))
+            self._graphs[key] = graph
+        return graph
+
+    def _report(self, problem: TflError) -> None:
+        if self.problems is None:
+            raise problem from None
+        self.problems.append(problem.with_traceback(None))
+
+    def _used(self, graph: Graph) -> Graph:
+        recent = self._recent.setdefault(graph.key.subgraph, {})
+        recent.pop(graph, None)
+        recent[graph] = None
+        for old in list(recent)[:-CACHED_GRAPHS]:  # from a copy, since other threads may be here too
+            recent.pop(old, None)
+        return graph
+
+    # Plans
+
+    def plan(self, graph: Graph, observed: bool = False) -> Plan:
+        """An observed plan skips the passes. It has the same backend, so that watching changes no result."""
+        plans = self._plans.get(graph) or self._plans.setdefault(graph, {})
+        if (plan := plans.get(observed)) is None:
+            compiled = self._compiled(graph, observed)
+            plan = Plan(compiled or (graph if observed else apply(PASSES, graph)), self.budget, observed)
+            plan.trusted_shapes = variables.trusted_shapes(self.state, graph)
+            for callee in plan.callees if compiled else ():
+                # Now, lest a later call wait for it. If that fails, so does the call that reaches it.
+                with suppress(TflError), self.budget:
+                    self.plan(callee, observed)
+            if compiled and not observed and self._backend == "auto":
+                self._lasting.add(graph)  # it would have to be compiled again, and such shapes are few
+            self._plans.setdefault(graph, plans)[observed] = plan
+        return plan
+
+    def _compiled(self, graph: Graph, observed: bool) -> Graph | None:
+        if not (self._cpu and graph.key.compiled) or graph in self._too_large:
+            return None
+        from tflrun.engine.partition import compile_each, compile_graph
+        from tflrun.native.compiler import Compiler
+
+        self.budget.read_clock()
+        compiler = Compiler(self._cpu, self._threads, self.state, self.limits, self.weights)
+        try:
+            return (compile_each if observed else compile_graph)(graph, compiler, self.budget)
+        except LimitError:
+            if self._backend == "native":
+                raise
+        if not observed:
+            self._too_large.add(graph)
+        return None
+
+    def _forget_plans(self) -> None:
+        for cache in (self._plans, self._recent, self._lasting):
+            cache.clear()
+
+    def close(self) -> None:
+        self.is_closed, self.model = True, ir.Model()
+        self._forget_plans()
+        for part in (self.declared, self._tensors, self._ends, self._custom, self.state):
+            part.clear()
+
+    # Running
+
+    def call(self, subgraph: Graph, arrays: Sequence[Array], recycled: bool = False) -> list[Array]:
+        inputs = self.subgraph(subgraph.key.subgraph).inputs
+        return self.run(subgraph, dict(zip(inputs, arrays, strict=True)), recycled)[1]
+
+    def run(self, graph: Graph, fed: dict[int, Array], recycled: bool = False) -> tuple[Plan, list[Array]]:
+        """Run the graph, or the one like it that suits these arrays, the observer and the state."""
+        budget, state, observer = self.budget, self.state, self.budget.observer
+        if (shapes := _shapes(fed)) != graph.key.shapes:
+            graph = self.graph(graph.key._replace(shapes=shapes, constants=()), is_foreseen=False)
+        if observer and observer.overrides:
+            graph, fed = self._overridden(graph, fed, observer.overrides)
+        with budget:
+            plan = self.plan(graph, observer is not None)
+            if plan.epoch != state.epoch:
+                self.initialize(graph)
+                variables.check_shapes(state, graph)
+                if not state.has_shapes(plan.trusted_shapes):
+                    graph = self.graph(graph.key._replace(trusting=False), is_foreseen=False)
+                    plan = self.plan(graph, observer is not None)
+                plan.epoch = state.epoch
+            budget.spend(plan.work, plan.bytes)
+            budget.running_bytes += plan.bytes
+            try:
+                return plan, plan.run(list(fed.values()), state, recycled)
+            finally:
+                budget.running_bytes -= plan.bytes
+
+    def _overridden(
+        self, graph: Graph, fed: dict[int, Array], overrides: Mapping[tuple[int, int], Array]
+    ) -> tuple[Graph, dict[int, Array]]:
+        key = graph.key
+        own = {index: value for (subgraph, index), value in overrides.items() if subgraph == key.subgraph}
+        key = key._replace(
+            shapes=_shapes(fed | own),
+            constants=tuple(pair for pair in key.constants if pair[0] not in own),
+            trusting=key.trusting and len(own) == len(overrides),  # the others may be in a callee
+        )
+        return self._used(self.prepare(key)), fed | own
+
+    def initialize(self, graph: Graph) -> None:
+        self.create_variables(graph.key.subgraph)
+        for node in graph.nodes:
+            if node.kernel.initializes:
+                node.kernel.run()
+
+    def create_variables(self, subgraph: int, anew: bool = False) -> None:
+        for index, tensor in enumerate(self.subgraph(subgraph).tensors):
+            if tensor.is_variable and (anew or (subgraph, index) not in self.state.variables):
+                x = self.tensor(subgraph, index)
+                check_size(x, self.limits)
+                self.spend(work=x.size, bytes=tensor_bytes(x))
+                self.state.variables.pop((subgraph, index), None)
+                self.state.assign((subgraph, index), variables.initial_value(self.model, x, self.limits))
+
+
+def _shapes(fed: Mapping[int, Array]) -> tuple[tuple[int, Shape], ...]:
+    return tuple([(index, array.shape) for index, array in fed.items()])

@@ -1,0 +1,21 @@
+"""Forms of nodes that run other code. The graphs are the kernel's `callees`."""
+
+from __future__ import annotations
+
+from tflrun.prepare import Form
+
+
+class Call(Form):
+    """The one callee, on the operands."""
+
+
+class Loop(Form):
+    """A WHILE that keeps its shapes. The callees are its body and its condition.
+
+    Its kernel takes the keyword `repeat`, a function of the values, for which the condition holds, and of the
+    most rounds to take. That gives the new values, the rounds taken, and whether the condition still holds.
+    """
+
+
+class Compiled(Form):
+    """Machine code, which does the work of the node's members and gives new arrays."""

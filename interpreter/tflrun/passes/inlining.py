@@ -1,0 +1,86 @@
+"""Puts the body of each CALL and STABLEHLO_COMPOSITE in its place, so that it costs what its body costs.
+
+    y = CALL(x) of {b = ABS(a); c = NEG(b)}    ->    b = ABS(x); y = NEG(b)
+
+Precondition: neither the call nor its body touches a variable tensor or needs initialising. The body was
+prepared for this call's shapes and constants, so its nodes need only new names for their values.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import count
+from typing import Any
+
+from tflrun.forms.control import Call
+from tflrun.forms.movement import Alias
+from tflrun.prepare import Form, Kernel, Operand
+from tflrun.prepare.graph import Graph, callees
+from tflrun.prepare.node import Node
+
+# Nodes of bodies that were inlined before. A small tree of calls can stand for any number of them.
+_MOST_REPEATED = 1 << 13
+
+
+def inline_calls(graph: Graph) -> Graph:
+    changes: dict[Node, list[Node]] = {node: [] for node in graph.nodes if isinstance(node.form, Call)}
+    spare_ids = count(max(graph.lifetimes, default=0) + 1 if changes else 0)
+    seen: set[Graph] = set()
+    room = _MOST_REPEATED
+    for call, nodes in changes.items():
+        pending = [call]
+        while pending:
+            node = pending.pop()
+            body = callees(node)[0] if isinstance(node.form, Call) else None
+            cost = len(body.nodes) + len(body.outputs) if body and body in seen else 0
+            if body and cost <= room and _can_inline(node, body):
+                seen.add(body)
+                room -= cost
+                pending += reversed(list(_body_of(node, body, spare_ids)))
+            else:
+                nodes.append(node)
+    return graph.replace({call: nodes for call, nodes in changes.items() if nodes != [call]})
+
+
+def _can_inline(call: Node, body: Graph) -> bool:
+    ends = [*call.operands, *call.outputs, *body.inputs, *body.outputs]
+    inner = (x for node in body.nodes for x in (*node.operands, *node.outputs))
+    return (
+        len(body.inputs) == len(call.inputs)
+        and not any(x.is_variable for x in (*ends, *inner))
+        and not any(node.kernel.initializes for node in body.nodes)
+    )
+
+
+def _body_of(call: Node, body: Graph, spare_ids: Iterator[int]) -> Iterator[Node]:
+    ids: dict[int, int] = defaultdict(spare_ids.__next__)
+    ids.update((inner.id, outer.id) for inner, outer in zip(body.inputs, call.operands, strict=True))
+    handed_on = []  # inputs, constants, and results that are given twice
+    for inner, outer in zip(body.outputs, call.outputs, strict=True):
+        if inner.id not in ids and not inner.is_constant:
+            ids[inner.id] = outer.id
+        elif not outer.is_constant:
+            handed_on.append((inner, outer))
+
+    def rename(x: Operand) -> Operand:
+        return x.renamed(ids[x.id])
+
+    for node in body.nodes:
+        yield node.replace(
+            inputs=[x and rename(x) for x in node.inputs],
+            outputs=list(map(rename, node.outputs)),
+            kernel=node.kernel._replace(form=_renamed(node.form, rename)) if node.form else node.kernel,
+            callers=(call.op, *call.callers),
+        )
+    for inner, outer in handed_on:
+        kernel = Kernel(lambda x: x, (None if outer.is_dynamic else outer.shape,), False, Alias())
+        yield call.replace(inputs=[rename(inner)], outputs=[outer], kernel=kernel)
+
+
+def _renamed(field: Any, rename: Callable[[Operand], Operand]) -> Any:
+    if isinstance(field, Operand):
+        return rename(field)
+    if isinstance(field, Form):
+        return field.replace(**{name: _renamed(value, rename) for name, value in vars(field).items()})
+    return tuple(_renamed(item, rename) for item in field) if type(field) is tuple else field
