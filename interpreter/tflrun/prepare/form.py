@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
     from typing_extensions import Self, dataclass_transform
@@ -15,13 +14,26 @@ else:
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 class Form:
-    """What a prepared operator computes, as data. Each subclass is a dataclass.
+    """What a prepared operator computes, as data. A subclass lists its fields, as a dataclass does.
 
     Forms hold arrays and functions, so one equals only itself.
     """
 
+    __match_args__: ClassVar[tuple[str, ...]] = ()
+
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(cls, eq=False, repr=False)
+        cls.__match_args__ = tuple(cls.__annotations__)  # type: ignore[misc]
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        kind = type(self)
+        given = dict(zip(kind.__match_args__, values, strict=False), **named)
+        fields = {name: given[name] if name in given else getattr(kind, name) for name in kind.__match_args__}
+        if len(given) < len(values) + len(named) or given.keys() - fields.keys():
+            raise TypeError(f"{kind.__name__} has the fields {list(fields)}")
+        vars(self).update(fields)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("a form never changes: `replace` gives another")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={x!r}' for name, x in vars(self).items())})"

@@ -145,13 +145,12 @@ class Op:
     def identity(self, operands: Sequence[Operand | None]) -> Hashable:
         """Equal for operators that do the same to these operands' constants, shapes apart."""
         operator, tensors = self.operator, self.runtime.subgraph(self.key.subgraph).tensors
+        positions = {index: position for position, index in enumerate(operator.inputs)}
         indices = *operator.inputs, None, *operator.outputs, None, *operator.intermediates
         return (
             (self.name, repr(operator.options), bytes(operator.custom_options)),
             tuple(index is not None and _number_format(tensors, index) for index in indices),
-            tuple(
-                x and x.constant and (x.constant, x.shape, _number_format(tensors, x.index)) for x in operands
-            ),
+            tuple(x and x.constant and (x.constant, x.shape, positions.get(x.index)) for x in operands),
         )
 
     def explain(self, error: TflError | MemoryError, inputs: Sequence[Operand | None] = ()) -> TflError:
