@@ -1,7 +1,5 @@
 """Models and arrays as C source for firmware. The text compiles as C11 and as C++11."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 

@@ -4,8 +4,6 @@ Operators, tensor types and enum values are known by their schema names, since t
 between the formats. Nothing here is checked: an index may be out of range until the model is run.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields

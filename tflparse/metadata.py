@@ -1,7 +1,5 @@
 """What a model says of itself: its TFLITE_METADATA, the runtime it needs, and the files packed into it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tflparse.errors import ParseError

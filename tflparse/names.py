@@ -1,7 +1,5 @@
 """Finds the tensor that a user names, alike for running, tracing and editing."""
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Collection, Iterable, Mapping

@@ -3,8 +3,6 @@
 A runtime refuses versions newer than its kernels, so each new type or option raises the number.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from tflparse.ir import Operator, Subgraph, Tensor

@@ -1,7 +1,5 @@
 """The model's state as callers see it."""
 
-from __future__ import annotations
-
 import copy
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """How callers see tensors: descriptions, results and tables, each addressed by position or name."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 

@@ -1,7 +1,5 @@
 """Operators from a name and keyword options, checked against the format tables."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Collection, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Changing the batch size."""
 
-from __future__ import annotations
-
 from tflparse.edit import indices
 from tflparse.edit.batch_rules import BatchWalk
 from tflparse.errors import InputError, UnsupportedError, ValidationError

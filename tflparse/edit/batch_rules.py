@@ -4,8 +4,6 @@ In every tensor that it reaches, the batch must stay the outermost part of axis 
 Each rule says whether an operator keeps it so, and rewrites the constants that pin its size.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any

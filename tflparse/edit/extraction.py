@@ -1,7 +1,5 @@
 """Cutting a runnable model out of a larger one."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections import defaultdict

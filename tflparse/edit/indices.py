@@ -1,7 +1,5 @@
 """Copying a model, and keeping its indices right while parts of it come and go."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Elements that are not stored as NumPy holds them: narrow integers, strings and GGML blocks."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Sparse tensors: a tree with one level for each dimension, dense or compressed, and values at its leaves."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

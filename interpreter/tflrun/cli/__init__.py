@@ -1,7 +1,5 @@
 """The command line. A command is a module with `EXAMPLES`, `add_arguments(parser)` and `main(args)`."""
 
-from __future__ import annotations
-
 import argparse
 import atexit
 import gc

@@ -1,7 +1,5 @@
 """Time a model's load, first and steady runs, and each operator. Inputs are random unless given."""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from functools import partial
 

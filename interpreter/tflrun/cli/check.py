@@ -1,7 +1,5 @@
 """List every problem of a model, or say whether it will run on NNAPI, TFLite Micro or LiteRT."""
 
-from __future__ import annotations
-
 import argparse
 
 from tflrun.cli import options

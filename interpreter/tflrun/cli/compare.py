@@ -1,7 +1,5 @@
 """Find the layer where float and quantised twins, two targets, or a model and a device disagree."""
 
-from __future__ import annotations
-
 import argparse
 import math
 import os

@@ -1,7 +1,5 @@
 """Convert a model among .tflite, .circle, .json and C source, losing nothing."""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 

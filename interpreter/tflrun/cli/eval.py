@@ -1,7 +1,5 @@
 """Measure a classifier's accuracy on a data set, or its agreement with a second model."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from importlib.util import find_spec

@@ -1,7 +1,5 @@
 """Cut out a runnable model between tensors, dropping the weights that it does not use."""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """The arguments that say what to feed a model."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 

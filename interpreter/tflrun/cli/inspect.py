@@ -1,7 +1,5 @@
 """Show a model's inputs, outputs, operators, costs and metadata, without running it."""
 
-from __future__ import annotations
-
 import argparse
 import re
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The arguments that say which model to load, and how."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Prints results. Text from a model passes through `printable` on its way to a terminal."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Run a model and keep its intermediate tensors: list them, or save them."""
 
-from __future__ import annotations
-
 import argparse
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Holds a loaded model, and each call of it, to the limits on work and memory."""
 
-from __future__ import annotations
-
 import time
 import weakref
 from _thread import _local  # threading.local, without the time that importing threading takes

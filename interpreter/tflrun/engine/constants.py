@@ -1,7 +1,5 @@
 """The constants that a file holds."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflparse import ir

@@ -1,7 +1,5 @@
 """What operators cost, in the units of `Limits`. A step of work is about 10 ns."""
 
-from __future__ import annotations
-
 import math
 
 from tflparse import Limits, ValidationError

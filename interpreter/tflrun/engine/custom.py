@@ -1,7 +1,5 @@
 """Adapts a user's plain functions to operator definitions."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Turns what a caller passes into the arrays that a model takes."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Runs a float32 definition on float16 and bfloat16 tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

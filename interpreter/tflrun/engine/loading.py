@@ -1,7 +1,5 @@
 """Checks a model's entry points: strictly, to run them, or tolerantly, for the tools."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 
 from tflparse import Limits, TflError, UnsupportedError, ValidationError, ir

@@ -1,7 +1,5 @@
 """How tools watch a call. They see the file's own operators and tensors, since no pass rewrites it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 

@@ -1,7 +1,5 @@
 """Prepares one operator: the checks that all definitions share, the definition itself, and folding."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from operator import itemgetter

@@ -1,7 +1,5 @@
 """The order in which a subgraph's operators run."""
 
-from __future__ import annotations
-
 from tflparse import ir
 
 

@@ -1,7 +1,5 @@
 """Hands a graph to the compiled backend: each run of nodes that it takes becomes one node."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby

@@ -1,7 +1,5 @@
 """A graph made ready to run, and the loop that runs it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any

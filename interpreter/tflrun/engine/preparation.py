@@ -1,7 +1,5 @@
 """Makes the graph of a subgraph for given inputs: validation, shape inference and folding in one walk."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count

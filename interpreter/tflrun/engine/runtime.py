@@ -1,7 +1,5 @@
 """A loaded model: it owns the graphs, plans, weights and state, and runs the graphs."""
 
-from __future__ import annotations
-
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The functions that a plan calls for a node, where its bare kernel will not do."""
 
-from __future__ import annotations
-
 import copy
 import time
 from collections.abc import Callable, Hashable, Sequence

@@ -1,7 +1,5 @@
 """What a model needs that we lack: operators, types, and the arithmetic of a target."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """What graphs say of their variables, and the values that variable tensors start with."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Forms of nodes that run other code. The graphs are the kernel's `callees`."""
 
-from __future__ import annotations
-
 from tflrun.prepare import Form
 
 

@@ -1,7 +1,5 @@
 """Forms of the operators that slide windows or multiply matrices. Layouts are the schema's (NHWC)."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from tflrun.numerics.requantize import Requantization

@@ -1,7 +1,5 @@
 """Forms of operators that move or resample elements."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Forms of element-wise operators and reductions. Operands broadcast to the output's shape."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from tflrun.numerics.requantize import Requantization

@@ -1,7 +1,5 @@
 """Forms of recurrent layers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

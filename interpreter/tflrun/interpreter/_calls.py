@@ -1,7 +1,5 @@
 """Makes calls, and recovers their intermediate tensors afterwards by making them again under a trace."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """Describes tensors in LiteRT's dictionaries."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

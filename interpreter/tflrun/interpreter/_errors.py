@@ -1,7 +1,5 @@
 """Errors that are TflErrors, and also of the built-in types that LiteRT's callers catch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache

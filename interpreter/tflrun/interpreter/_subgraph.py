@@ -1,7 +1,5 @@
 """One subgraph's tensors, as memory that callers resize, write and read between calls."""
 
-from __future__ import annotations
-
 import copy
 import weakref
 from typing import Any

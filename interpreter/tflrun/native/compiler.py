@@ -1,7 +1,5 @@
 """Compiles graphs of prepared operators."""
 
-from __future__ import annotations
-
 from tflparse import Limits
 from tflrun.forms.recurrent import WITH_STATE
 from tflrun.native.codegen.code import CodeSource

@@ -1,7 +1,5 @@
 """The little that code generation needs to know about a CPU."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Fused activations, as bounds and as functions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Between real numbers and their quantised integers. Scales and zero points broadcast against the values."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -3,8 +3,6 @@
 `Requantization` is the definition. What is here only rearranges it, and tests hold the two equal.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """gemmlowp's fixed-point multiplication. Values are int32 numbers held in int64 arrays."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, SupportsFloat
 

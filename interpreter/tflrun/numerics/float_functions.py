@@ -1,7 +1,5 @@
 """Float functions that NumPy lacks. Each keeps its argument's dtype and returns a fresh array."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Callable

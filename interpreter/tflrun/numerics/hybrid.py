@@ -1,7 +1,5 @@
 """Dynamic-range quantisation: float inputs become int8 as they arrive, one scale to a row."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflrun.numerics.fixed_point import Array, round_half_away

@@ -1,7 +1,5 @@
 """LiteRT's functions of int16 values: 513 samples, joined by straight lines."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -4,8 +4,6 @@ Arguments and results are raw values in int64 arrays. Qn is a signed number of `
 the point; the product of a Qm and a Qn is a Q(m + n).
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import Any

@@ -1,7 +1,5 @@
 """Circle's rotary position encoding, and its attention step with a cache of keys and values."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 

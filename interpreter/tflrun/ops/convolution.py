@@ -1,7 +1,5 @@
 """Convolutions of images, and of volumes [batch, depth, height, width, channels]."""
 
-from __future__ import annotations
-
 from tflparse import ValidationError
 from tflrun.forms.linear import Convolution, Depthwise, TransposedConvolution, Window
 from tflrun.numerics import greatest, least

@@ -1,7 +1,5 @@
 """Normalisations. INSTANCE_NORM and RMS_NORM are Circle's."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

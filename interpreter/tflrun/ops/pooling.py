@@ -1,7 +1,5 @@
 """Pooling. Padding takes no part, and integers are pooled as they are stored, without rescaling."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

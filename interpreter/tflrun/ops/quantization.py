@@ -1,7 +1,5 @@
 """Between real numbers and quantised ones."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Resampling of NHWC images."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple

@@ -4,8 +4,6 @@ It never changes what a valid model gives, or makes it fail. Where it cannot pro
 nothing, and gives back the very graph that it took.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from tflrun.passes.dead_code import drop_dead_code

@@ -6,8 +6,6 @@ Precondition: the node was folded, or acts only after a reset, or is a SLICE tha
 leaves them. Other unread nodes stay, since some are there to check values.
 """
 
-from __future__ import annotations
-
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.node import Node
 

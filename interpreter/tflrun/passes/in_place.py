@@ -6,8 +6,6 @@ Precondition: nothing needs `x` afterwards, and no other value shares its memory
 copied once, by the plan. NumPy kernels may give views, so those around `x` are made to give their own arrays.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

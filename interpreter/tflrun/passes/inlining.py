@@ -6,8 +6,6 @@ Precondition: neither the call nor its body touches a variable tensor or needs i
 prepared for this call's shapes and constants, so its nodes need only new names for their values.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import count

@@ -8,8 +8,6 @@ static shapes to the loop's body, and to all that follows the loop. The slices s
 Precondition: the bounds are exactly those, and no tensor is quantised or a variable.
 """
 
-from __future__ import annotations
-
 from tflrun.forms.movement import Alias, Concatenate, Overwrite
 from tflrun.forms.pointwise import IntegerMap
 from tflrun.ops.common.indices import checked_indices

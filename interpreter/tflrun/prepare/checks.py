@@ -1,7 +1,5 @@
 """Checks that many operators share. Messages stay plain: the engine adds the operator and its operands."""
 
-from __future__ import annotations
-
 from tflparse import ValidationError
 from tflrun.prepare.operand import Operand, Shape
 

@@ -1,7 +1,5 @@
 """What preparing an operator yields."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 

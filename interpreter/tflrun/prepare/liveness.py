@@ -1,7 +1,5 @@
 """How long values live: the one notion that plans, passes, the arena and `inspect` share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from itertools import accumulate
 from typing import TypeVar

@@ -1,7 +1,5 @@
 """One operator of the file, as its definition sees it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Operator definitions by name."""
 
-from __future__ import annotations
-
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterator

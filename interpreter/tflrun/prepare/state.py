@@ -1,7 +1,5 @@
 """What a model remembers between calls."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager

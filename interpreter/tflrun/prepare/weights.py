@@ -1,7 +1,5 @@
 """One store for all that a model derives from its constants."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary

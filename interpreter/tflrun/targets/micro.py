@@ -1,7 +1,5 @@
 """TFLite Micro, with its portable kernels."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflparse import UnsupportedError

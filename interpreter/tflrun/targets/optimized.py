@@ -3,8 +3,6 @@
 Several round one way in their vector loop, and another way in the elements that are left over.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import reduce

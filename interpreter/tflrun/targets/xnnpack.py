@@ -4,8 +4,6 @@ The delegate decides before anything is prepared, so it goes by what the file de
 extreme ratios of scales.
 """
 
-from __future__ import annotations
-
 import math
 from functools import partial
 

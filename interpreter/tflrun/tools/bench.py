@@ -1,7 +1,5 @@
 """Times a model as a whole, and operator by operator."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """How far one tensor is from another."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

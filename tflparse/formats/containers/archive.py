@@ -1,7 +1,5 @@
 """Zip archives from strangers: nothing is unpacked to disk, and what expands is bounded."""
 
-from __future__ import annotations
-
 import io
 import os
 import zipfile

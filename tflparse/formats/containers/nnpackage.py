@@ -1,7 +1,5 @@
 """Samsung's nnpackage: a folder or a zip, whose metadata/MANIFEST names the model files in it."""
 
-from __future__ import annotations
-
 import json
 import os
 import posixpath

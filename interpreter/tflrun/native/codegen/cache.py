@@ -1,7 +1,5 @@
 """Compiled code on disk. It is disposable: whatever goes wrong with it costs only time."""
 
-from __future__ import annotations
-
 import os
 import sys
 import zlib

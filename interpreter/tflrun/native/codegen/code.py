@@ -1,7 +1,5 @@
 """Machine code for generated functions, from the cache or from LLVM."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from collections.abc import Callable, Hashable, Sequence

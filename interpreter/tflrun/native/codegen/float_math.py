@@ -1,7 +1,5 @@
 """float32 functions on vectors, within a few units in the last place, without branches or library calls."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """The instructions that plain IR cannot be trusted to select, each with its equivalent for other CPUs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

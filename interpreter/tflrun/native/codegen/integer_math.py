@@ -1,7 +1,5 @@
 """Functions of plain integers and truth values on vectors, and changes of type."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from tflparse.dtypes import integer_range

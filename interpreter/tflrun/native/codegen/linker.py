@@ -1,7 +1,5 @@
 """Flattens a self-contained ELF object, so that loading code takes a copy and no LLVM."""
 
-from __future__ import annotations
-
 import struct
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Runs LLVM in a child process, which takes its memory, several times a typical model's, away with it."""
 
-from __future__ import annotations
-
 import marshal
 import os
 import subprocess

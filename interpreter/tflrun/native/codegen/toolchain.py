@@ -1,7 +1,5 @@
 """Compiles LLVM text. It is imported only when the cache misses, since LLVM takes long to load."""
 
-from __future__ import annotations
-
 import threading
 from functools import cache
 from typing import Any

@@ -1,7 +1,5 @@
 """One round of a WHILE."""
 
-from __future__ import annotations
-
 from tflrun.native.lower import Buffer, Program
 from tflrun.native.lower.movement.copying import copy_all
 from tflrun.prepare.graph import Graph

@@ -1,7 +1,5 @@
 """How tensors in plain layout look to generated code."""
 
-from __future__ import annotations
-
 import math
 
 from tflrun.prepare import Form, Operand, Shape

@@ -1,7 +1,5 @@
 """Finds a form's lowering."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar

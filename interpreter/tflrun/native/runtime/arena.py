@@ -1,7 +1,5 @@
 """Places a program's buffers in one block of memory, reusing the space of those no longer needed."""
 
-from __future__ import annotations
-
 import bisect
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """The generated loops that make a program's calls, from a table of them."""
 
-from __future__ import annotations
-
 from tflrun.native.codegen.emit import Function, Pointer, Value
 
 # A row of the table, in int64: the function, its arguments, its parts, and how many a thread takes at once.

@@ -1,7 +1,5 @@
 """Executable memory."""
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 import os

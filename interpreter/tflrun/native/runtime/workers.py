@@ -1,7 +1,5 @@
 """Threads that help with compiled runs. They hold the GIL only to pick up a job."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable, Sequence

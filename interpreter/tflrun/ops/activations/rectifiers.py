@@ -1,7 +1,5 @@
 """The rectifiers: activations made of straight lines, and HARD_SWISH."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

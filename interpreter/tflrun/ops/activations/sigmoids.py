@@ -1,7 +1,5 @@
 """The smooth activations."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflrun.forms.pointwise import FloatMap

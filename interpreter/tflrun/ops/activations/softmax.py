@@ -1,7 +1,5 @@
 """SOFTMAX and LOG_SOFTMAX, over the last axis."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflparse.dtypes import integer_range

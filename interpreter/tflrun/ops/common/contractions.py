@@ -3,8 +3,6 @@
 Large layers go block by block, so that each block's temporaries stay in the cache until it is finished.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator

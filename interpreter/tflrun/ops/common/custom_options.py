@@ -1,7 +1,5 @@
 """A custom operator's options. No schema checks them, so a key may be missing or of any type."""
 
-from __future__ import annotations
-
 import math
 
 from tflparse import ValidationError

@@ -1,7 +1,5 @@
 """What element-wise operators on plain numbers share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

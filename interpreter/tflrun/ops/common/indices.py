@@ -1,7 +1,5 @@
 """Positions that a tensor gives: their checks, and what finding them costs."""
 
-from __future__ import annotations
-
 from types import EllipsisType
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The kernels that concatenate or stack tensors, and rescale those of another quantisation."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

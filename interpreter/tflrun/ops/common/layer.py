@@ -1,7 +1,5 @@
 """A layer is a product of input and weights, a bias and an activation. This adds the number format."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """How the types and scales of a layer's tensors decide its arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

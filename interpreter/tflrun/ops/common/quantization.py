@@ -1,7 +1,5 @@
 """What operators of every family ask about a tensor's scales and zero points."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

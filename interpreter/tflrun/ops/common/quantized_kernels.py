@@ -1,7 +1,5 @@
 """What element-wise operators on quantised tensors share: requantisation, tables, a way through floats."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """What the operators that only move elements share: checks, and views in both NumPy's terms and a form's."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from types import EllipsisType

@@ -1,7 +1,5 @@
 """Sliding windows over any number of spatial axes, with the batch before them and the channels after."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

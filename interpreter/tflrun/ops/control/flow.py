@@ -1,7 +1,5 @@
 """Calls, branches and loops."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from tflparse import ExecutionError

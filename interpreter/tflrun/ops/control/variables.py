@@ -1,7 +1,5 @@
 """Resource variables. A handle is an object array that holds the variable's name."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflparse import ExecutionError

@@ -1,7 +1,5 @@
 """The operators of MediaPipe's segmentation networks. Their options are C structs of 32-bit integers."""
 
-from __future__ import annotations
-
 import math
 import struct
 

@@ -1,7 +1,5 @@
 """The probe that TensorFlow's quantisation debugger puts after each layer."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflparse import ExecutionError

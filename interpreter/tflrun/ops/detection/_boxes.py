@@ -1,7 +1,5 @@
 """Box geometry. Boxes are float32 `[4, count]`: top, left, bottom, right."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflrun.prepare import Array

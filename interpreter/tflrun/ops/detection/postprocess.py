@@ -1,7 +1,5 @@
 """The last step of SSD-style detectors: decode boxes against their anchors, and keep the best."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Changes of type. None of them looks at a tensor's scale."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflparse.dtypes import integer_range

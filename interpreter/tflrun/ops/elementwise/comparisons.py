@@ -1,7 +1,5 @@
 """Comparisons of two operands that broadcast."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflrun.forms.pointwise import Compare

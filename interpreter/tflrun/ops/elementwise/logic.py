@@ -1,7 +1,5 @@
 """Boolean logic, and operations on the bits of integers."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflrun.forms.pointwise import IntegerMap

@@ -1,7 +1,5 @@
 """Choosing between two tensors, element by element."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflrun.forms.pointwise import Select

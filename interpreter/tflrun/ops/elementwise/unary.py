@@ -1,7 +1,5 @@
 """Mathematical functions of one operand."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Looking up rows of embedding tables."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

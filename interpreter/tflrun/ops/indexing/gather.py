@@ -1,7 +1,5 @@
 """Reading at positions that a tensor gives."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

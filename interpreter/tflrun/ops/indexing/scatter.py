@@ -1,7 +1,5 @@
 """Writing at positions that a tensor gives."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

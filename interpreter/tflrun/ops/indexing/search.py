@@ -1,7 +1,5 @@
 """Operators that find where values are."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 import numpy as np

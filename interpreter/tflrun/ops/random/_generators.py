@@ -3,8 +3,6 @@
 Each gives one block of uint32 words for each of `count` successive values of a 64-bit counter.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflrun.prepare import Array

@@ -1,7 +1,5 @@
 """Operators that draw random numbers."""
 
-from __future__ import annotations
-
 import math
 import os
 

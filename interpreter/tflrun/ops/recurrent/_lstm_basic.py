@@ -1,7 +1,5 @@
 """LSTM's basic kernel: one matrix for all four gates, and the states as inputs and outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

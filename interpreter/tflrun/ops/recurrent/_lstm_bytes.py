@@ -4,8 +4,6 @@ Its twelve intermediates give each gate three quantisations: of the sum, of the 
 recurrent product.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflrun.numerics.fixed_point import round_half_away, rounding_shift, saturate

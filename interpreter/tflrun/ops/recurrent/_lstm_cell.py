@@ -1,7 +1,5 @@
 """What an LSTM computes in one step, and that step in floating point."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 

@@ -3,8 +3,6 @@
 A gate's sum is Q3.12 when it is squashed, and Q0.15 after. The cell state's scale is a power of two.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflparse import UnsupportedError, ValidationError

@@ -3,8 +3,6 @@
 Each is of vectors `[..., depth]` with some matrices `[units, depth]`, and gives `[..., matrices, units]`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 

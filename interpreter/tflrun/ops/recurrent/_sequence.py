@@ -1,7 +1,5 @@
 """Running a cell over a sequence, in one direction or in both."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 

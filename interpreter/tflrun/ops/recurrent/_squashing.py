@@ -1,7 +1,5 @@
 """The 16-bit sigmoids of integer LSTMs as tables, since each takes a hundred NumPy calls to work out."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Circle's GRU."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

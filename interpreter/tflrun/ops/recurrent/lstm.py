@@ -1,7 +1,5 @@
 """The LSTM operators: one step, a sequence, and a sequence in both directions."""
 
-from __future__ import annotations
-
 import functools
 import math
 

@@ -1,7 +1,5 @@
 """The plain recurrent layer: `h = activation(bias + weights @ x + recurrent @ h)`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tflrun.numerics.activation import activation_function

@@ -1,7 +1,5 @@
 """SVDF: a low-rank convolution over time. Each filter's latest features are kept in the state."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

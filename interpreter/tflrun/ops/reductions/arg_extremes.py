@@ -1,7 +1,5 @@
 """The position of the greatest or least element along an axis."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflrun.forms.pointwise import ArgExtreme

@@ -1,7 +1,5 @@
 """Running sums along an axis."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflrun.ops.common.quantization import is_quantized

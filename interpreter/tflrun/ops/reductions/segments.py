@@ -1,7 +1,5 @@
 """Reductions over the rows that share an id."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflrun.ops.common.indices import checked_indices

@@ -1,7 +1,5 @@
 """Moving blocks of space into the depth or batch axis, and back."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import chain

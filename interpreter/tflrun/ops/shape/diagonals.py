@@ -1,7 +1,5 @@
 """Writing the main diagonals of matrices."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflrun.prepare import Array, Kernel, Op, Operand, operator

@@ -1,7 +1,5 @@
 """Tensors made from a few values, or by repeating one tensor."""
 
-from __future__ import annotations
-
 import math
 from itertools import chain
 

@@ -1,7 +1,5 @@
 """Operators that join tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

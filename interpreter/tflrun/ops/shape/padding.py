@@ -1,7 +1,5 @@
 """Padding with a constant, by reflection, and between elements."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Operators that change or report a shape and leave the elements alone."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reversing the order of elements."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflrun.ops.common.indices import checked_indices

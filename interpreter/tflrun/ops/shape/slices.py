@@ -1,7 +1,5 @@
 """Operators that take parts of a tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 

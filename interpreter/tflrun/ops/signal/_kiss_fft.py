@@ -4,8 +4,6 @@ Every stage divides by its radix, so both directions divide by the length. Compl
 and imaginary parts along the first axis, in the sample type, whose sums wrap as they do in C.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """What a streaming operator remembers from its last call."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -3,8 +3,6 @@
 Unsigned arithmetic wraps as it does in C.
 """
 
-from __future__ import annotations
-
 import functools
 
 import numpy as np

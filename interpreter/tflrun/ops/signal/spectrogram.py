@@ -1,7 +1,5 @@
 """TensorFlow's floating-point audio features. They are computed in float64, as there."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 

@@ -3,8 +3,6 @@
 Until a buffer has filled, its output is zeros and marked as not valid.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 

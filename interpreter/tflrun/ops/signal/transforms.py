@@ -1,7 +1,5 @@
 """Fourier and Hadamard transforms."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Checks of StableHLO's dimension lists, and its scalar bodies applied to whole arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

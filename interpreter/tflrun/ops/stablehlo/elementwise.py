@@ -1,7 +1,5 @@
 """Element-wise operators. Their operands broadcast, so that scalar bodies can run on whole arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Operators that move elements. Where no operand or option gives the output's shape, its declaration does."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

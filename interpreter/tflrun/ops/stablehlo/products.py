@@ -1,7 +1,5 @@
 """General matrix products and convolutions. Sums are kept in the output's type."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reductions over axes or windows, and sorting, each by a function that the model supplies."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """FarmHash's Fingerprint64, of many byte strings of one length at once."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflrun.prepare import Array

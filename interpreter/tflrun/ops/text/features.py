@@ -1,7 +1,5 @@
 """Features of text for small classifiers: n-grams, and their locality-sensitive hashes."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflparse.values import encode_constant

@@ -1,7 +1,5 @@
 """Hash tables: those that live in the model's state, and the sorted kind that is given as operands."""
 
-from __future__ import annotations
-
 from itertools import repeat
 from typing import Any, NamedTuple
 

@@ -6,8 +6,6 @@ A tensor between them is large and needed by nothing else, and the 1x1 weights a
 has several channels and no multiplier, and only the last member may have a residual.
 """
 
-from __future__ import annotations
-
 from tflrun.forms.linear import Bottleneck, Convolution, Depthwise, FloatMath
 from tflrun.passes.fusion.matching import IsFree, Match, fusion
 from tflrun.prepare.graph import Graph

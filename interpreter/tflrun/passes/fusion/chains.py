@@ -6,8 +6,6 @@
 Their results all have one shape, and each but the last is needed only by the next.
 """
 
-from __future__ import annotations
-
 from tflrun.forms.pointwise import Chain, Elementwise, Link
 from tflrun.passes.fusion.matching import IsFree, Match, fusion
 from tflrun.prepare.graph import Graph

@@ -7,8 +7,6 @@ Each of the ADD, the PAD and the clamp may be missing. Nothing else needs the va
 does not broadcast, and the PAD only appends channels of zeros.
 """
 
-from __future__ import annotations
-
 from tflrun.forms.linear import UNBOUNDED, Convolution, Dense, Depthwise, FloatMath, MatrixProduct
 from tflrun.forms.movement import Pad
 from tflrun.forms.pointwise import FloatMap

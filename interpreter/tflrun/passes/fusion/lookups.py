@@ -7,8 +7,6 @@ The first is a lookup. Each later one is a lookup too, or a product of nothing b
 which nothing else needs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """What all fusions share: the walk over the graph, and the replacing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import wraps
 

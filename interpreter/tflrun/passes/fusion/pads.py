@@ -6,8 +6,6 @@ It pads only rows and columns, with a real zero, and nothing else needs its resu
 dynamic-range one, whose zero differs from image to image.
 """
 
-from __future__ import annotations
-
 from operator import add
 
 from tflrun.forms.linear import Convolution, Depthwise, HybridMath, IntegerMath

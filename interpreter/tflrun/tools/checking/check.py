@@ -1,7 +1,5 @@
 """Every problem of a model at once, and whether another runtime will take it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple

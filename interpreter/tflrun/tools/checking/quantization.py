@@ -1,7 +1,5 @@
 """Quantisation that breaks TFLite's specification, or the looser conventions of uint8 and of Circle."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator

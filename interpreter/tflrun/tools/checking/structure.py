@@ -1,7 +1,5 @@
 """Problems in how a model's parts refer to each other, which need no knowledge of any operator."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Runs both sides of a comparison, and pairs what they computed."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any

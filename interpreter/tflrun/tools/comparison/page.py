@@ -1,7 +1,5 @@
 """A comparison as one HTML page, with plots drawn in SVG and no script."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Finds, for each tensor of a converted model, the tensor of the original that holds the same values."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 import numpy as np

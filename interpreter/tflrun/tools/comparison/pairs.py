@@ -1,7 +1,5 @@
 """Measures a tensor against its twin: as both sides ran, and with the layer on its own."""
 
-from __future__ import annotations
-
 import warnings
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Runs the sides of a comparison, on the same real values."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -4,8 +4,6 @@ A wrong scale on a layer's output leaves that layer's real values nearly right, 
 whose bias was quantised for the true scale. Errors alone would blame the victim.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflparse import ir

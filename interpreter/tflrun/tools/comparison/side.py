@@ -1,7 +1,5 @@
 """One side of a comparison: a subgraph, and the values that a call gave its tensors."""
 
-from __future__ import annotations
-
 from tflparse import ir
 from tflrun.prepare import Array
 from tflrun.prepare.operand import Quantization

@@ -1,7 +1,5 @@
 """A layer's figures as text, for the terminal and the page alike."""
 
-from __future__ import annotations
-
 from tflrun.tools.comparison.verdict import Layer
 from tflrun.tools.differences import Difference
 

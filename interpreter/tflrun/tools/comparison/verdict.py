@@ -1,7 +1,5 @@
 """What a comparison found, and how it is judged."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from tflrun.tools.differences import Difference

@@ -1,7 +1,5 @@
 """Data sets: stacked arrays, or a folder of files for each class."""
 
-from __future__ import annotations
-
 import os
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence

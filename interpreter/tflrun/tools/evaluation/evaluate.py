@@ -1,7 +1,5 @@
 """Measures a classifier on a data set."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import closing

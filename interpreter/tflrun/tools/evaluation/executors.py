@@ -1,7 +1,5 @@
 """Spreads samples over workers. Local processes and a Dask cluster are both an `Executor`."""
 
-from __future__ import annotations
-
 import multiprocessing
 import os
 import pickle

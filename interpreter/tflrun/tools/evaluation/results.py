@@ -1,7 +1,5 @@
 """Counts predictions, and writes them to a file, as they arrive."""
 
-from __future__ import annotations
-
 import codecs
 import csv
 import os

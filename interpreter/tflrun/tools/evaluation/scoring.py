@@ -1,7 +1,5 @@
 """What a worker does: it turns samples into predictions."""
 
-from __future__ import annotations
-
 import math
 import threading
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Arrays of one sample a row, read from their files a little at a time."""
 
-from __future__ import annotations
-
 import io
 import math
 import os

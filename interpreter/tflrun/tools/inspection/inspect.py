@@ -1,7 +1,5 @@
 """What a model holds, and what it costs."""
 
-from __future__ import annotations
-
 import operator
 import os
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Places a graph's nodes on a grid, so that no edge passes through a node."""
 
-from __future__ import annotations
-
 from bisect import bisect_left, insort
 from collections.abc import Collection, Sequence
 

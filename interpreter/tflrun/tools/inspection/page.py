@@ -1,7 +1,5 @@
 """An inspection as one HTML page. The model's text reaches it only as JSON, and is shown as text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The facts that an inspection gives."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from tflrun.prepare import Shape

@@ -1,7 +1,5 @@
 """An inspection's facts as short texts, the same in the terminal and on the page."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

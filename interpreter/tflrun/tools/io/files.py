@@ -1,7 +1,5 @@
 """What all readers of data files share."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Class names, from a text file or packed into the model, and the best classes of a result."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

@@ -1,7 +1,5 @@
 """NumPy's .npy format. Nothing is unpickled, and no size in a header is believed."""
 
-from __future__ import annotations
-
 import io
 import math
 import tokenize

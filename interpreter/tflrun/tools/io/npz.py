@@ -1,7 +1,5 @@
 """NumPy's .npz format: a zip archive of .npy files."""
 
-from __future__ import annotations
-
 import zipfile
 from collections.abc import Mapping
 from typing import IO

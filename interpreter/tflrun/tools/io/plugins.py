@@ -1,7 +1,5 @@
 """Custom operators from a user's Python file."""
 
-from __future__ import annotations
-
 import os
 import runpy
 from collections.abc import Callable, Mapping

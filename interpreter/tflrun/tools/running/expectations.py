@@ -1,7 +1,5 @@
 """Holds a model's outputs against the values that they should have."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 

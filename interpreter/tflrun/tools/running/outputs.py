@@ -1,7 +1,5 @@
 """Summarises and saves a model's outputs."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """Reads what a model carries beside its graphs, however damaged."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tflparse import Limits, TflError, ir, metadata

@@ -1,7 +1,5 @@
 """Infers what it can in every subgraph, carrying on past whatever is invalid or cannot be run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 

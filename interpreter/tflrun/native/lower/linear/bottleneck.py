@@ -4,8 +4,6 @@ In mobile networks the tensors between them are the largest, and this way they n
 sum is still taken by the same steps, so no result changes.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from tflrun.forms.linear import Bottleneck

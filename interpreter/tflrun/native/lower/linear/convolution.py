@@ -1,7 +1,5 @@
 """Lowers convolutions, plain, depthwise and transposed."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from functools import partial

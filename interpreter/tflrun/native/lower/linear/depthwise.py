@@ -4,8 +4,6 @@ Each word of input is made once for a tile of columns, in registers, and serves 
 Whatever lies outside the image is read from a row of padding in scratch memory. A part is one output row.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

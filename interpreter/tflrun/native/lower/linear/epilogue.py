@@ -4,8 +4,6 @@ A layer's constants are in one table of 32-bit entries: a header, then rows with
 They are not in the spec, so that layers of the same shape share their code.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple

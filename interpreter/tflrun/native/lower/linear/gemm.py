@@ -6,8 +6,6 @@ strip for each vector of channels, so that tiles of any width read one layout. A
 and a part is one panel on one band of output rows.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Where a window lies on an image, as part of a spec."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from tflrun.forms.linear import Window

@@ -1,7 +1,5 @@
 """`numerics.hybrid.quantize_rows`, which turns a dynamic-range layer's input to int8."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from tflrun.native.codegen.emit import Function, Pointer, Value

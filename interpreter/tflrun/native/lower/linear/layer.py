@@ -1,7 +1,5 @@
 """What the lowerings of all layers share: from a number format and a shape to a kernel and its operands."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Lowers dense layers and matrix products. Weights other than one constant matrix are packed at run time."""
 
-from __future__ import annotations
-
 import math
 
 from tflrun.forms.linear import Dense, HybridMath, IntegerMath, MatrixProduct

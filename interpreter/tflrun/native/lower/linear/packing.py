@@ -1,7 +1,5 @@
 """Lays weights out in the order that the kernels read them."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Maximum and average pooling, with vectors along the channels."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from functools import reduce

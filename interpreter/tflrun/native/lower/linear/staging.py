@@ -1,7 +1,5 @@
 """Copies the input of one band into scratch memory, padded and converted to words."""
 
-from __future__ import annotations
-
 from tflrun.native.codegen.emit import Pointer, Value
 from tflrun.native.lower.linear.geometry import WindowAxis
 from tflrun.native.lower.linear.words import Words

@@ -1,7 +1,5 @@
 """Fills an epilogue's table. Sums are requantised by the cheapest method that is exact for the layer."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

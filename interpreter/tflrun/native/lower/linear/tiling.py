@@ -1,7 +1,5 @@
 """Cuts a product into tiles that fit the registers and bands that fit the caches. No choice changes a sum."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 from tflrun.native.codegen.loops import ceil_div

@@ -5,8 +5,6 @@ transformed weights separately, and the sums are transformed back. Integers stay
 transform is doubled along each axis, which clears its fractions, and the results are divided by four.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

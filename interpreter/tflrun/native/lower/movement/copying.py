@@ -1,7 +1,5 @@
 """Copies between strided layouts."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Reading and writing at positions that the data gives. One that is out of range sets the fault flag."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Operators that move elements without looking at them, and resource variables."""
 
-from __future__ import annotations
-
 import math
 
 from tflrun.forms.movement import Alias, AssignVariable, Concatenate, ReadVariable, Regroup, View, Views

@@ -1,7 +1,5 @@
 """Padding with a constant, in one pass over the output."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

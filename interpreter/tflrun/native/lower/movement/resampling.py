@@ -1,7 +1,5 @@
 """Operators whose source positions come from tables: resizing, mirror padding, and gathers by constants."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """Loop nests over operands that broadcast."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tflrun.native.codegen.loops import LoopNest

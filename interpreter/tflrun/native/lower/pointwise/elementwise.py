@@ -1,7 +1,5 @@
 """Element-wise operators. A chain of them is one loop, whose intermediate values stay in registers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Functions of a byte, by table."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import reduce
 from operator import or_, xor

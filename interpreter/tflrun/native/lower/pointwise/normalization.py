@@ -1,7 +1,5 @@
 """Operators that scale each row by its total: softmax and L2 normalisation."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple

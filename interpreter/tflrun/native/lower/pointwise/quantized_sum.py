@@ -4,8 +4,6 @@ The reference rounds five times, but only the last rounding is coarse. So its re
 sum, rounded once, unless that sum lies very near a half. Only such vectors take the reference's own steps.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Sums, means and extremes along any axes, and the positions of extremes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from operator import floordiv

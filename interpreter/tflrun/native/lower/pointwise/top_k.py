@@ -1,7 +1,5 @@
 """TOPK_V2, by a heap of the best so far. A key is a value's rank above its position, so no two are equal."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from tflrun.forms.pointwise import TopK

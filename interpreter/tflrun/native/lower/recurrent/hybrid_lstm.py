@@ -1,7 +1,5 @@
 """The LSTM with dynamic-range weights: integer products, and then the float cell."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflrun.forms.recurrent import HybridLstm

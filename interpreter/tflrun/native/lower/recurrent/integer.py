@@ -1,7 +1,5 @@
 """The int8 LSTM and SVDF."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The float LSTM. The four gates of a vector of cells are summed together, and never leave the registers."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 

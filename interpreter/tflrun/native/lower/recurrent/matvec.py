@@ -1,7 +1,5 @@
 """Products of int8 weights with one vector at a time, as recurrent layers need them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

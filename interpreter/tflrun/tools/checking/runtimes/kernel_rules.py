@@ -1,7 +1,5 @@
 """Checks that LiteRT's kernels and TFLite Micro's have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tflrun.tools.checking.quantization import describe

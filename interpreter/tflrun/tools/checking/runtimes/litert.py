@@ -1,7 +1,5 @@
 """What LiteRT 2.4's built-in kernels take, on the CPU and without a delegate."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tflparse.versions import required_version

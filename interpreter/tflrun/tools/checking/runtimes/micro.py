@@ -1,7 +1,5 @@
 """What TFLite Micro's reference kernels take, and the op resolver that a model needs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 from tflrun.tools.checking.runtimes.kernel_rules import SHORT_TYPES, Refusal, shared_refusals, type_refusals

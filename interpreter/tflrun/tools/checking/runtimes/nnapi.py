@@ -1,7 +1,5 @@
 """The lowest NNAPI feature level that takes an operator as it stands, or why none does."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 Levels 1 to 4 are Android 8.1, 9, 10 and 11; levels 6 and 7 came with Android 13.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from tflrun.tools.survey.parts import COMPARISONS, by_name

@@ -1,7 +1,5 @@
 """WAV recordings, for models that take a waveform."""
 
-from __future__ import annotations
-
 import io
 import wave
 

@@ -1,7 +1,5 @@
 """Seeded random inputs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container
 

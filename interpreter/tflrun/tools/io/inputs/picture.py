@@ -1,7 +1,5 @@
 """Pictures: turned upright, resized, normalised and laid out as an input takes them."""
 
-from __future__ import annotations
-
 import io
 import struct
 import warnings

@@ -1,7 +1,5 @@
 """What the readers of inputs share: their options, their result, and fitting an array to a tensor."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

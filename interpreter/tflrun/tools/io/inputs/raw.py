@@ -1,7 +1,5 @@
 """Raw files: a tensor's little-endian values and nothing else, as devices dump them."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

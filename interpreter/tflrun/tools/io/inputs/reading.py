@@ -1,7 +1,5 @@
 """Reads one file as the value of one tensor."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import re

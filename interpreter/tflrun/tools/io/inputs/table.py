@@ -1,7 +1,5 @@
 """Numbers in a text file, separated by commas, semicolons, tabs or spaces."""
 
-from __future__ import annotations
-
 import csv
 import math
 import re

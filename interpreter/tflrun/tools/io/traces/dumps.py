@@ -1,7 +1,5 @@
 """Reads what a device wrote of a model's tensors: a saved trace, or bare files named by index."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

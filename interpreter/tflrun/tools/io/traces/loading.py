@@ -1,7 +1,5 @@
 """Reads traces and arrays back, from a folder of raw files or a .npz archive."""
 
-from __future__ import annotations
-
 import math
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The manifest, which says what a saved trace's files hold. Every version must stay readable."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """Writes traces: as a .npz archive, a folder of raw files, or C arrays."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Iterator, Mapping
