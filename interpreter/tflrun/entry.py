@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tflrun.tracing import Trace
 
 _PROBE_SIZE = 96  # stands in for a dynamic size, to see what follows from it; networks' strides divide it
+_NO_CALL = None, lambda: None
 
 
 class EntryPoint:
@@ -36,8 +37,8 @@ class EntryPoint:
         """`refusal` says why it is not supported, if so."""
         self.signature = signature
         self._runtime, self._refusal = runtime, refusal
-        # The shapes and types of the last call's arrays, and its plan if that can be called directly.
-        self._last: tuple[list[Any], Callable[[], Plan | None]] = [], lambda: None
+        # The last call's shapes and types, and its plan, if another such call may go straight to that.
+        self._last: tuple[list[Any] | None, Callable[[], Plan | None]] = _NO_CALL
         for index in (*signature.inputs.values(), *signature.outputs.values()):
             runtime.tensor(signature.subgraph, index)
         self._output_positions = self._position_outputs()
@@ -124,7 +125,8 @@ class EntryPoint:
         With `quantize`, quantised inputs may be given as floats, and quantised outputs come as floats.
         """
         # On the smallest models, anything more than these checks would show in the time of a call.
-        kinds, plan = self._last[0], self._last[1]()
+        kinds, last_plan = self._last
+        plan = last_plan()
         if (
             plan
             and plan.direct
@@ -143,17 +145,18 @@ class EntryPoint:
         self, inputs: Sequence[Any], observer: Observer | None, quantize: bool = False
     ) -> list[Array]:
         """Run the model, and show each operator to the observer."""
-        runtime, takers = self.runtime, self.input_operands
+        runtime, takers, self._last = self.runtime, self.input_operands, _NO_CALL
         fed = {tensor.index: convert(value, tensor, quantize) for tensor, value in self.match(inputs)}
         added = max(sum([array.size for array in fed.values()]) - self._declared_elements, 0)
         with runtime.budget.request(observer, runs=True, added=added):
             plan, results = runtime.run(self._graph({index: x.shape for index, x in fed.items()}), fed)
+            # Packed types, such as INT4, need their values checked on every call.
             if (
                 plan.direct
                 and len(fed) == len(takers)
                 and all(x.type.lower() == x.dtype.name for x in takers)
             ):
-                self._last = [(array.shape, array.dtype) for array in fed.values()], weakref.ref(plan)
+                self._last = [(x.shape, x.dtype) for x in fed.values()], weakref.ref(plan)
             pairs = list(zip(results, plan.is_fresh, strict=True))
             runtime.spend(bytes=sum([x.nbytes for x in results]))
             results = [x if is_fresh else np.array(x, order="C") for x, is_fresh in pairs]

@@ -83,7 +83,7 @@ class SubgraphMemory:
         self._views.pop(index, None)
         # A model that is loaded from now on must not be refused for a declared shape that it will never see.
         self.graph.tensors[index] = opened = copy.copy(tensor)
-        opened.shape = tensor.shape if len(tensor.shape) == len(shape) else shape
+        opened.shape = tensor.shape if len(tensor.shape) == len(shape) else (1,) * len(shape)
         opened.shape_signature = _with_open_sizes(opened.shape, shape)
 
     def allocate(self) -> None:
