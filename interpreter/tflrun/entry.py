@@ -157,9 +157,9 @@ class EntryPoint:
                 and all(x.type.lower() == x.dtype.name for x in takers)
             ):
                 self._last = [(x.shape, x.dtype) for x in fed.values()], weakref.ref(plan)
-            pairs = list(zip(results, plan.is_fresh, strict=True))
             runtime.spend(bytes=sum([x.nbytes for x in results]))
-            results = [x if is_fresh else np.array(x, order="C") for x, is_fresh in pairs]
+            for position in plan.borrowed:
+                results[position] = np.array(results[position], order="C")
             return list(map(dequantized, results, self.output_operands)) if quantize else results
 
     def prepare(self, shapes: Mapping[int, Shape], traced: bool) -> None:

@@ -48,10 +48,12 @@ class Plan:
         self._steps = _steps(graph, slots, lambda node: (watched(node, budget), True, None))
         self._later_steps = self._steps if observed else _steps(graph, slots, _bare)
         self._overwritten = {} if observed else _overwritten_inputs(graph)
-        # Which results the caller may have as they are.
-        self.is_fresh = [
-            _is_compiled(graph.producer(x)) and slot not in self._outputs[:position]
-            for position, (x, slot) in enumerate(zip(graph.outputs, self._outputs, strict=True))
+        # The positions of the results that may be views of inputs, constants, state or each other.
+        firsts = {x.id: position for position, x in reversed(list(enumerate(graph.outputs)))}
+        self.borrowed = [
+            position
+            for position, x in enumerate(graph.outputs)
+            if firsts[x.id] != position or not _is_compiled(graph.producer(x))
         ]
         # A graph that is all one compiled run needs no loop.
         self.direct: Callable[..., list[Array]] | None = None
@@ -60,7 +62,7 @@ class Plan:
             self.direct = node.kernel.run if is_whole else None
 
     def run(self, arrays: Sequence[Array], state: State, recycled: bool) -> list[Array]:
-        """The results may be views of inputs, constants or state. `recycled` is as for `Services.call`."""
+        """`recycled` is as for `Services.call`."""
         values = self._constants.copy()
         for slot, array in zip(self._inputs, arrays, strict=True):
             values[slot] = array

@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -62,7 +62,7 @@ class Runtime:
         self._is_declaring = False
         # A graph is found for as long as its caller, or one of the two below, holds it; and a plan with it.
         self._graphs: weakref.WeakValueDictionary[GraphKey, Graph] = weakref.WeakValueDictionary()
-        self._recent: dict[int, dict[Graph, None]] = {}  # by subgraph, the last used at the end
+        self._recent: dict[int, dict[Hashable, Graph]] = {}  # by subgraph, the last used at the end
         self._lasting: set[Graph] = set()
         self._too_large: weakref.WeakSet[Graph] = weakref.WeakSet()  # to compile within the limits
         self._plans: weakref.WeakKeyDictionary[Graph, dict[bool, Plan]] = weakref.WeakKeyDictionary()
@@ -115,11 +115,13 @@ class Runtime:
 
     def graph(self, key: GraphKey, is_foreseen: bool = True) -> Graph:
         """For the shapes that a call brings. They decide whether it is compiled, if `key` allows that."""
-        if key.compiled:
+
+        def prepared() -> Graph:
             shapes = ((self.tensor(key.subgraph, index).shape, shape) for index, shape in key.shapes)
-            if not (self._cpu and compiles(self._backend, shapes, is_foreseen)):
-                key = key._replace(compiled=False)
-        return self._used(self.prepare(key))
+            is_compiled = bool(key.compiled and self._cpu) and compiles(self._backend, shapes, is_foreseen)
+            return self.prepare(key._replace(compiled=is_compiled))
+
+        return self._recently(key.subgraph, (key, is_foreseen), prepared)
 
     def prepare(self, key: GraphKey) -> Graph:
         if (graph := self._graphs.get(key)) is None:
@@ -135,12 +137,12 @@ class Runtime:
             raise problem from None
         self.problems.append(problem.with_traceback(None))
 
-    def _used(self, graph: Graph) -> Graph:
-        recent = self._recent.setdefault(graph.key.subgraph, {})
-        recent.pop(graph, None)
-        recent[graph] = None
-        for old in list(recent)[:-CACHED_GRAPHS]:  # from a copy, since other threads may be here too
-            recent.pop(old, None)
+    def _recently(self, subgraph: int, request: Hashable, prepare: Callable[[], Graph]) -> Graph:
+        recent = self._recent.setdefault(subgraph, {})
+        recent[request] = graph = recent.pop(request, None) or prepare()
+        if len(recent) > CACHED_GRAPHS:
+            for old in list(recent)[:-CACHED_GRAPHS]:  # from a copy, since other threads may be here too
+                recent.pop(old, None)
         return graph
 
     # Plans
@@ -227,7 +229,7 @@ class Runtime:
             constants=tuple(pair for pair in key.constants if pair[0] not in own),
             trusting=key.trusting and len(own) == len(overrides),  # the others may be in a callee
         )
-        return self._used(self.prepare(key)), fed | own
+        return self._recently(key.subgraph, key, partial(self.prepare, key)), fed | own
 
     def initialize(self, graph: Graph) -> None:
         self.create_variables(graph.key.subgraph)

@@ -17,7 +17,7 @@ class GraphKey(NamedTuple):
     trusting: bool = True  # it counts on the variables' usual shapes, and on its callees' constant results
 
 
-class Subgraph(Protocol):
+class Callee(Protocol):
     """A `Graph`, as far as the operator that calls it needs to know."""
 
     inputs: Sequence[Operand]
@@ -45,4 +45,4 @@ class Kernel(NamedTuple):
     initializes: bool = False  # it acts only once after a reset, so it runs ahead of the graph
     in_place: Callable[..., Array] | None = None  # `run`, but it overwrites its first operand and gives that
     constants: Sequence[Constant | None] = ()  # the results that are known, though it must run
-    callees: Sequence[Subgraph] = ()
+    callees: Sequence[Callee] = ()

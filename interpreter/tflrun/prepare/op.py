@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from tflparse import LimitError, Limits, ParseError, TflError, UnsupportedError, ValidationError, ir
 from tflparse.options import options_of
-from tflrun.prepare.kernel import GraphKey, Kernel, Subgraph
+from tflrun.prepare.kernel import Callee, GraphKey, Kernel
 from tflrun.prepare.operand import Array, Constant, Operand, Shape
 from tflrun.prepare.registry import Definition
 from tflrun.prepare.state import State
@@ -34,9 +34,9 @@ class Services(Protocol):
 
     def tensor(self, subgraph: int, index: int) -> Operand: ...
 
-    def prepare(self, key: GraphKey) -> Subgraph: ...
+    def prepare(self, key: GraphKey) -> Callee: ...
 
-    def graph(self, key: GraphKey, is_foreseen: bool) -> Subgraph: ...
+    def graph(self, key: GraphKey, is_foreseen: bool) -> Callee: ...
 
     def call(self, subgraph: Any, arrays: Sequence[Array], recycled: bool = False) -> list[Array]:
         """Run what those gave, on inputs of any shape.
@@ -64,7 +64,7 @@ class Op:
         # These three are of the preparation under way.
         self.inputs: Sequence[Operand | None] = ()
         self.outputs: list[Operand] = []
-        self.callees: list[Subgraph] = []
+        self.callees: list[Callee] = []
 
     def __str__(self) -> str:
         subgraph, position = self.place
@@ -104,7 +104,7 @@ class Op:
 
     def subgraph(
         self, index: int, shapes: Sequence[Shape], constants: Sequence[Constant | None] = (), hot: bool = True
-    ) -> Subgraph:
+    ) -> Callee:
         """A subgraph, prepared for inputs of these shapes and values. Unless `hot` it is never compiled."""
         inputs = self.runtime.subgraph(index).inputs
         if len(inputs) != len(shapes):

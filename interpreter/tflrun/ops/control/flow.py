@@ -7,7 +7,7 @@ from tflparse.limits import enforce
 from tflrun.forms.control import Call, Loop
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
-from tflrun.prepare.kernel import Subgraph
+from tflrun.prepare.kernel import Callee
 
 Repeat = Callable[[Sequence[Array], int], tuple[list[Array], int, bool]]
 
@@ -22,12 +22,12 @@ def _check(op: Op, index: int, operands: Sequence[Operand], outputs: Sequence[Op
                 same_type(our, op.runtime.tensor(index, their))
 
 
-def _callee(op: Op, index: int, operands: Sequence[Operand], outputs: Sequence[Operand] | None) -> Subgraph:
+def _callee(op: Op, index: int, operands: Sequence[Operand], outputs: Sequence[Operand] | None) -> Callee:
     _check(op, index, operands, outputs)
     return op.subgraph(index, [x.shape for x in operands])
 
 
-def _shapes(subgraph: Subgraph) -> list[Shape | None]:
+def _shapes(subgraph: Callee) -> list[Shape | None]:
     return [None if x.is_dynamic else x.shape for x in subgraph.outputs]
 
 
