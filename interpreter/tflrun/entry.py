@@ -162,7 +162,7 @@ class EntryPoint:
                 results[position] = np.array(results[position], order="C")
             return list(map(dequantized, results, self.output_operands)) if quantize else results
 
-    def prepare(self, shapes: Mapping[int, Shape], traced: bool) -> None:
+    def warm_up(self, shapes: Mapping[int, Shape], traced: bool) -> None:
         """Do now what the first call on inputs of these shapes would wait for."""
         with self.runtime.budget.request(runs=True):
             self.runtime.plan(self._graph({x.index: shape for x, shape in self.match([shapes])}), traced)
@@ -206,7 +206,7 @@ class EntryPoint:
         if self._refusal:
             raise UnsupportedError(self._refusal)
         try:
-            return runtime.graph(GraphKey(subgraph, tuple(shapes.items()), compiled=True))
+            return runtime.graph_for_call(GraphKey(subgraph, tuple(shapes.items()), compiled=True))
         except ValidationError as error:
             changed = [
                 f"{tensor} has shape {list(shape or ())} where the model declares {list(open_shape(tensor))}"

@@ -237,7 +237,7 @@ def test_preparing_writes_no_state(backend):
     model = load_model(accumulator(shape=(1, 2)), backend=backend)
     before = copy.deepcopy({name: x for name, x in vars(model.runtime.state).items() if not callable(x)})
     model.infer_shapes((3, 2))
-    model.prepare({model.inputs[0].index: (4, 2)}, traced=False)
+    model.warm_up({model.inputs[0].index: (4, 2)}, traced=False)
     assert before.items() <= vars(model.runtime.state).items() and before["variables"] == {}
 
 

@@ -49,7 +49,7 @@ def load(runtime: Runtime) -> dict[int, str]:
 
 def _validated(runtime: Runtime, key: GraphKey) -> Graph:
     try:
-        return runtime.graph(key)
+        return runtime.graph_for_call(key)
     except ValidationError:
         if not is_dynamic(runtime, key):
             raise

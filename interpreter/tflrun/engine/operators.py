@@ -10,7 +10,7 @@ import numpy as np
 from tflparse import ExecutionError, ValidationError
 from tflparse.limits import enforce
 from tflrun.engine.costs import check_size, known_bytes, work_of
-from tflrun.engine.halves import prepare_widened
+from tflrun.engine.widening import prepare_widened
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.node import Node
 from tflrun.prepare.operand import Constant

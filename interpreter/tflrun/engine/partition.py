@@ -13,7 +13,7 @@ from tflrun.forms.movement import Alias, AssignVariable
 from tflrun.native.compiler import Compiler, can_compile, may_fault
 from tflrun.native.lower.operands import is_movable
 from tflrun.native.runtime.run import CompiledRun
-from tflrun.passes import PASSES, apply
+from tflrun.passes import OPTIMIZING, apply
 from tflrun.prepare import Array, Kernel, Operand
 from tflrun.prepare.graph import Graph, callees
 from tflrun.prepare.node import Node
@@ -59,7 +59,7 @@ def compile_each(graph: Graph, compiler: Compiler, budget: Budget) -> Graph:
 
 
 def _optimized(graph: Graph, budget: Budget) -> Graph:
-    graph = apply(PASSES, Graph(graph.inputs, graph.nodes, graph.outputs, can_compile, graph.key))
+    graph = apply(OPTIMIZING, Graph(graph.inputs, graph.nodes, graph.outputs, can_compile, graph.key))
     _check_room(graph, budget)
     return graph
 

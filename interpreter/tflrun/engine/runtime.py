@@ -16,7 +16,7 @@ from tflrun.engine.constants import stored_constant
 from tflrun.engine.costs import check_size, tensor_bytes
 from tflrun.engine.plan import Plan
 from tflrun.engine.preparation import prepare_graph
-from tflrun.passes import PASSES, apply
+from tflrun.passes import OPTIMIZING, apply
 from tflrun.prepare import Array, Operand, Shape, registry
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.kernel import GraphKey
@@ -113,7 +113,7 @@ class Runtime:
                 self.problems.clear()
         self._is_declaring = False
 
-    def graph(self, key: GraphKey, is_foreseen: bool = True) -> Graph:
+    def graph_for_call(self, key: GraphKey, is_foreseen: bool = True) -> Graph:
         """For the shapes that a call brings. They decide whether it is compiled, if `key` allows that."""
 
         def prepared() -> Graph:
@@ -152,7 +152,7 @@ class Runtime:
         plans = self._plans.get(graph) or self._plans.setdefault(graph, {})
         if (plan := plans.get(observed)) is None:
             compiled = self._compiled(graph, observed)
-            plan = Plan(compiled or (graph if observed else apply(PASSES, graph)), self.budget, observed)
+            plan = Plan(compiled or (graph if observed else apply(OPTIMIZING, graph)), self.budget, observed)
             plan.trusted_shapes = variables.trusted_shapes(self.state, graph)
             for callee in plan.callees if compiled else ():
                 # Now, lest a later call wait for it. If that fails, so does the call that reaches it.
@@ -200,7 +200,7 @@ class Runtime:
         """Run the graph, or the one like it that suits these arrays, the observer and the state."""
         budget, state, observer = self.budget, self.state, self.budget.observer
         if (shapes := _shapes(fed)) != graph.key.shapes:
-            graph = self.graph(graph.key._replace(shapes=shapes, constants=()), is_foreseen=False)
+            graph = self.graph_for_call(graph.key._replace(shapes=shapes, constants=()), is_foreseen=False)
         if observer and observer.overrides:
             graph, fed = self._overridden(graph, fed, observer.overrides)
         with budget:
@@ -209,7 +209,7 @@ class Runtime:
                 self.initialize(graph)
                 variables.check_shapes(state, graph)
                 if not state.has_shapes(plan.trusted_shapes):
-                    graph = self.graph(graph.key._replace(trusting=False), is_foreseen=False)
+                    graph = self.graph_for_call(graph.key._replace(trusting=False), is_foreseen=False)
                     plan = self.plan(graph, observer is not None)
                 plan.epoch = state.epoch
             budget.spend(plan.work, plan.bytes)

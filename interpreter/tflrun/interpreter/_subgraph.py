@@ -97,7 +97,7 @@ class SubgraphMemory:
                 if not self.tensors[index].is_variable and not self._is_constant(index)
             }
             self._shapes = {index: shape for (_, index), shape in entry.infer_shapes(fed).items()}
-            entry.prepare(fed, self._caller.traces_at_once)
+            entry.warm_up(fed, self._caller.traces_at_once)
             self._inputs = {index: self._zeros(index) for index in fed} | self._inputs
             self._entry, self._resized, self._results = entry, set(), {}
             self._caller.forget(self._number)

@@ -27,7 +27,7 @@ def _fuse(graph: Graph) -> Graph:
 # These reveal shapes, and keep the file's operators. They are part of preparing, so tools see their effect.
 SHAPING: Sequence[Pass] = (recognize_splices,)
 # These save time, and are skipped when a call is observed.
-PASSES: Sequence[Pass] = (inline_calls, drop_dead_code, _fuse, update_in_place)
+OPTIMIZING: Sequence[Pass] = (inline_calls, drop_dead_code, _fuse, update_in_place)
 
 
 def apply(passes: Sequence[Pass], graph: Graph) -> Graph:

@@ -36,7 +36,7 @@ class Services(Protocol):
 
     def prepare(self, key: GraphKey) -> Callee: ...
 
-    def graph(self, key: GraphKey, is_foreseen: bool) -> Callee: ...
+    def graph_for_call(self, key: GraphKey, is_foreseen: bool) -> Callee: ...
 
     def call(self, subgraph: Any, arrays: Sequence[Array], recycled: bool = False) -> list[Array]:
         """Run what those gave, on inputs of any shape.
@@ -112,7 +112,9 @@ class Op:
         known = tuple((x, value) for x, value in dict(zip(inputs, constants, strict=False)).items() if value)
         fed = tuple(dict(zip(inputs, shapes, strict=True)).items())
         key = GraphKey(index, fed, hot and self.key.compiled, known, self.key.trusting)
-        self.callees.append(self.runtime.prepare(key) if self.is_foreseen else self.runtime.graph(key, False))
+        self.callees.append(
+            self.runtime.prepare(key) if self.is_foreseen else self.runtime.graph_for_call(key, False)
+        )
         return self.callees[-1]
 
     def precompute(
