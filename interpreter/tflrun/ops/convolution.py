@@ -87,9 +87,8 @@ def conv_3d(op: Op, x: Operand, weights: Operand, bias: Operand | None = None) -
     """Weights [depth, height, width, input channels, output channels]."""
     window = sliding_window(op.options.padding, x.shape[1:4], *_volume_geometry(op, x, weights, 3))
     contraction = contractions.convolution(x.shape, window, weights.shape[4])
-    return WeightedLayer(
-        op, x, weights, bias, contraction, op.options.fused_activation_function, axis=4
-    ).kernel()
+    layer = WeightedLayer(op, x, weights, bias, contraction, op.options.fused_activation_function, axis=4)
+    return layer.kernel()
 
 
 @operator("CONV_3D_TRANSPOSE", types=FLOATS, typed=2, widens=True)

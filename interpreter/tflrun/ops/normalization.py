@@ -38,10 +38,9 @@ def local_response_normalization(op: Op, x: Operand) -> Kernel:
 
 
 def _check_factors(x: Operand, channels: int, *factors: Operand) -> None:
+    types = (x.type,) if x.dtype.kind == "f" else (*QUANTIZED, "INT32", "INT64", "FLOAT32")
     for factor in factors:
-        factor.require_type(
-            *((x.type,) if x.dtype.kind == "f" else (*QUANTIZED, "INT32", "INT64", "FLOAT32"))
-        )
+        factor.require_type(*types)
         require(
             factor.size in (1, channels), f"tensor {factor} has {factor.size} values for {channels} channels"
         )
@@ -102,12 +101,8 @@ def l2_normalization(op: Op, x: Operand) -> Kernel:
         steps = np.subtract(x, x_zero, dtype=np.int64)
         multiplier, shift = inverse_sqrt_multiplier(np.minimum(np.vecdot(steps, steps)[..., None], INT32_MAX))
         # The factor 128 goes into the value for uint8 and into the shift for int8: they round apart.
-        scaled = (
-            multiply(steps << 7, multiplier, shift)
-            if type == "UINT8"
-            else multiply(steps, multiplier, shift + 7)
-        )
-        return to_integers(scaled + zero_point, type)
+        steps, shift = (steps << 7, shift) if type == "UINT8" else (steps, shift + 7)
+        return to_integers(multiply(steps, multiplier, shift) + zero_point, type)
 
     return op.result(run, x.shape, **wide_cost(x.size))
 

@@ -47,12 +47,11 @@ def between_integers(op: Op, x: Operand) -> Kernel:
     if x.type in BYTES:
         return tabulated(op, x, convert)
     by = Requantization.of(round_twice, ratio, zero_point, *integer_range(type), op.output.dtype)
-    return op.result(
-        lambda x: affine.to_integers(convert(np.subtract(x, x_zero, dtype=np.int64)), type),
-        x.shape,
-        form=Requantize(x_zero, by),
-        **wide_cost(x.size),
-    )
+
+    def run(x: Array) -> Array:
+        return affine.to_integers(convert(np.subtract(x, x_zero, dtype=np.int64)), type)
+
+    return op.result(run, x.shape, form=Requantize(x_zero, by), **wide_cost(x.size))
 
 
 @operator("DEQUANTIZE", types=(*_STORED, "INT64", *FLOATS, *FLOAT8))

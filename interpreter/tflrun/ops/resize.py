@@ -65,11 +65,8 @@ def _geometry(op: Op, x: Operand, size: Operand) -> tuple[ResizedAxis, ResizedAx
     batch, rows, columns, depth = x.shape
     require(rows and columns, f"an image of {rows} by {columns} has nothing to resample")
     flags = bool(op.options.align_corners), bool(op.options.half_pixel_centers)
-    return (
-        ResizedAxis(rows, height, *flags),
-        ResizedAxis(columns, width, *flags),
-        (batch, height, width, depth),
-    )
+    vertical, horizontal = ResizedAxis(rows, height, *flags), ResizedAxis(columns, width, *flags)
+    return vertical, horizontal, (batch, height, width, depth)
 
 
 @operator("RESIZE_NEAREST_NEIGHBOR", types=ANY)
@@ -118,9 +115,9 @@ def interpolation(op: Op, x: Operand, size: Operand) -> Interpolation:
     if x.type in ("INT8", "INT16"):
         blend = partial(blend_integers, bits=_REFERENCE_BITS, halves_up=False)
         return Interpolation(blend, ResizedAxis.integer_taps, x.type == "INT8")
-    return Interpolation(
-        _blend_corners if x.type == "UINT8" else _blend_floats, ResizedAxis.taps, x.type != "FLOAT64"
-    )
+    if x.type == "UINT8":
+        return Interpolation(_blend_corners, ResizedAxis.taps, True)
+    return Interpolation(partial(_weighted_sums, dtype=x.dtype, one=1), ResizedAxis.taps, x.type == "FLOAT32")
 
 
 def _along_both(
@@ -142,10 +139,6 @@ def _weighted_sums(x: Array, rows: Taps, columns: Taps, dtype: np.dtype | type, 
         return lower
 
     return _along_both(interpolate, x, rows, columns, len(rows.share))
-
-
-def _blend_floats(x: Array, rows: Taps, columns: Taps) -> Array:
-    return _weighted_sums(x, rows, columns, x.dtype, 1)
 
 
 def blend_integers(x: Array, rows: Taps, columns: Taps, bits: int, halves_up: bool) -> Array:

@@ -9,10 +9,11 @@ from tflrun.numerics.fixed_point import multiply, quantize_multiplier, rounding_
 from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.numerics.requantize import Rounding, round_narrow, round_twice
 from tflrun.ops.activations import rectifiers, sigmoids, softmax
-from tflrun.ops.common import joining, layer_formats
+from tflrun.ops.common import layer_formats
 from tflrun.ops.common.quantized_kernels import initial_total, sampled, tabulated
 from tflrun.ops.elementwise import arithmetic, unary
 from tflrun.ops.recurrent import lstm, svdf
+from tflrun.ops.shape import joins
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
 from tflrun.prepare.target import Target
 from tflrun.prepare.types import QUANTIZED
@@ -117,7 +118,7 @@ def zero_point_again(op: Op, x: Operand) -> int:
     return -x.zero_point
 
 
-@TARGET.overrides(joining.rescales_parts, "INT8", "INT16", only="PACK")
+@TARGET.overrides(joins.rescales_parts, "INT8", "INT16", only="PACK")
 def pack_rescales(op: Op, x: Operand) -> bool:
     return False
 

@@ -55,9 +55,8 @@ TARGET = Target(
 def _round_by_8(accumulator: Array, by: Requantization) -> Array:
     """Vector code for each whole group of eight channels, and gemmlowp for the channels left over."""
     channels = accumulator.shape[-1]
-    return np.where(
-        np.arange(channels) < channels & ~7, round_twice_up(accumulator, by), round_twice(accumulator, by)
-    )
+    in_vector = np.arange(channels) < channels & ~7
+    return np.where(in_vector, round_twice_up(accumulator, by), round_twice(accumulator, by))
 
 
 def _round_by_16(accumulator: Array, by: Requantization) -> Array:
@@ -183,9 +182,8 @@ def softmax(op: Op, x: Operand, beta: float) -> Kernel:
     def run(x: Array) -> Array:
         terms, sums = exponentials(x)
         steps = terms * (1 / (sums * scale))
-        return to_integers(
-            np.trunc(steps + 0.5) if type == "UINT8" else round_half_away(steps) + zero_point, type
-        )
+        whole = np.trunc(steps + 0.5) if type == "UINT8" else round_half_away(steps) + zero_point
+        return to_integers(whole, type)
 
     return op.result(run, x.shape, **wide_cost(x.size))
 
@@ -232,9 +230,9 @@ def _find_run(a: Shape, b: Shape) -> _BroadcastRun | None:
         loops.append(1)
         while pairs and (pairs[0][0] == pairs[0][1] if repeated is None else pairs[0][repeated] == 1):
             loops[-1] *= max(pairs.pop(0))
-    return (
-        None if pairs else _BroadcastRun(loops[0], False) if loops[0] > 1 else _BroadcastRun(loops[1], True)
-    )
+    if pairs:
+        return None
+    return _BroadcastRun(loops[0], False) if loops[0] > 1 else _BroadcastRun(loops[1], True)
 
 
 def _with_vectors(
@@ -276,9 +274,8 @@ def add(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
         total = np.add(*map(align, operands, form.multipliers, form.shifts))
         return _through_int16(multiply(total, by.multiplier, by.shift), by) if a.type in BYTES else by(total)
 
-    return _with_vectors(
-        arithmetic.rescaled_sum(op, a, b, shape), a, b, run.length, 8 if truncates else 16, vector
-    )
+    plain = arithmetic.rescaled_sum(op, a, b, shape)
+    return _with_vectors(plain, a, b, run.length, 8 if truncates else 16, vector)
 
 
 @TARGET.overrides(arithmetic.quantized_product, *BYTES)
@@ -287,10 +284,8 @@ def mul(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
     run = _find_run(a.shape, b.shape)
     if run is None:
         return None
-    plain, wraps = (
-        arithmetic.quantized_product.reference(op, a, b, shape),
-        a.type == "UINT8" and run.repeats_one_value,
-    )
+    plain = arithmetic.quantized_product.reference(op, a, b, shape)
+    wraps = a.type == "UINT8" and run.repeats_one_value
     by = arithmetic.product_form(op, a, b).requantization
 
     def vector(a: Array, b: Array) -> Array:

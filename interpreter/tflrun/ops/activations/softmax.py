@@ -150,9 +150,8 @@ def byte_log_softmax(op: Op, x: Operand) -> Kernel:
         # From this distance on the difference of the logarithms would overflow.
         too_far = -rescale(log_total + INT32_MIN, 2 ** (31 - table.shift) / table.multiplier)
         steps = rounding_shift(table.exponents.take(distances) - log_total, 31 - _DIFFERENCE_BITS - 4)
-        return to_integers(
-            np.where(distances < np.minimum(too_far, table.radius + 1), steps + highest, lowest), type
-        )
+        is_near = distances < np.minimum(too_far, table.radius + 1)
+        return to_integers(np.where(is_near, steps + highest, lowest), type)
 
     return op.result(run, x.shape, **wide_cost(x.size))
 

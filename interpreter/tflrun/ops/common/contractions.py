@@ -159,9 +159,8 @@ def convolution(source: Shape, window: Window, channels: int, groups: int = 1) -
     block = _block_shape(shape[:-1], min(positions, _PATCH_ELEMENTS // patch))
     multiply = _sliding(source, window, shape, block, combine)
     arrange, layout = (_as_matrix, None) if groups == 1 else (arrange_groups, ("groups", groups))
-    return Contraction(
-        shape, depth, arrange, multiply, layout, **_sliding_cost(source, window, shape, block, group_depth)
-    )
+    cost = _sliding_cost(source, window, shape, block, group_depth)
+    return Contraction(shape, depth, arrange, multiply, layout, **cost)
 
 
 def depthwise(source: Shape, window: Window, channels: int) -> Contraction:
@@ -187,9 +186,8 @@ def depthwise(source: Shape, window: Window, channels: int) -> Contraction:
         return sums.reshape(images, height, width, channels)
 
     multiply = _sliding(source, window, shape, block, combine)
-    return Contraction(
-        shape, taps, arrange, multiply, joined, **_sliding_cost(source, window, shape, block, channels)
-    )
+    cost = _sliding_cost(source, window, shape, block, channels)
+    return Contraction(shape, taps, arrange, multiply, joined, **cost)
 
 
 def transposed_convolution(source: Shape, window: Window, channels: int) -> Contraction:
@@ -205,11 +203,8 @@ def transposed_convolution(source: Shape, window: Window, channels: int) -> Cont
             first = max(-(origin // step), 0)
             end = min(-((origin - window.output[axis]) // step), source[1 + axis])
             if first < end:
-                yield (
-                    tap,
-                    slice(first, end),
-                    slice(origin + first * step, origin + (end - 1) * step + 1, step),
-                )
+                landing = slice(origin + first * step, origin + (end - 1) * step + 1, step)
+                yield tap, slice(first, end), landing
 
     def multiply(x: Array, weights: Array, _: int, finish: Epilogue) -> Array:
         rows = x.astype(weights.dtype, copy=False).reshape(pixels, source[-1])

@@ -40,9 +40,9 @@ def activated(op: Op, function: Callable[..., Array], shape: Shape) -> Kernel:
     def run(*arrays: Array) -> Array:
         return activation(function(*arrays))
 
-    return (
-        mapped(op, run, shape, FloatMap(op.name, *BOUNDS[name])) if name in BOUNDS else op.result(run, shape)
-    )
+    if name in BOUNDS:
+        return mapped(op, run, shape, FloatMap(op.name, *BOUNDS[name]))
+    return op.result(run, shape)
 
 
 def refusing_zero(division: Kernel, zero: int = 0) -> Kernel:

@@ -134,9 +134,8 @@ def _exact_matrix(contraction: Contraction, weights: Array, input_reach: int) ->
     """Whole weights, arranged in the narrowest float type that sums them exactly; and the largest sum."""
     magnitudes = np.abs(weights, dtype=np.float32).reshape(len(weights), -1)
     reach = input_reach * int(greatest(magnitudes.sum(1, np.float64)))
-    return contraction.arrange(
-        weights.astype(np.float32 if reach <= 1 << 24 else np.float64, copy=False)
-    ), reach
+    dtype = np.float32 if reach <= 1 << 24 else np.float64
+    return contraction.arrange(weights.astype(dtype, copy=False)), reach
 
 
 def _integer(layer: WeightedLayer) -> LayerArithmetic:

@@ -40,7 +40,9 @@ def integer_math(
         same_type(x, output)
 
     weight_scale, weight_zero_point = channel_quantization(weights, axis)
-    if _ignores_weight_zero_point(op, weights, weight_scale.size > 1):
+    # These LiteRT kernels take int8 weights to be symmetric, whatever the file says.
+    is_dense_by_channel = op.name == "FULLY_CONNECTED" and weight_scale.size > 1
+    if weights.type == "INT8" and (op.name in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") or is_dense_by_channel):
         weight_zero_point = np.zeros(1, np.int64)
     step = layer_requantization.reference if _fixed_rounding(op, weights) else layer_requantization
     return IntegerMath(x.zero_point, weight_zero_point, step(op, x, weights, bias, weight_scale, activation))
@@ -76,9 +78,3 @@ def has_64_bit_sums(op: Op, x: Operand, bias: Operand | None, by_default: bool) 
     """Those of int16 follow the bias, or else the type that the options declare for it."""
     declared = bias.type if bias else getattr(op.options, "quantized_bias_type", None)
     return x.type == "INT16" and (declared != "INT32" if bias or by_default else declared == "INT64")
-
-
-def _ignores_weight_zero_point(op: Op, weights: Operand, per_channel: bool) -> bool:
-    """These LiteRT kernels take int8 weights to be symmetric, whatever the file says."""
-    ignoring = ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", *(["FULLY_CONNECTED"] if per_channel else []))
-    return weights.type == "INT8" and op.name in ignoring

@@ -1,9 +1,6 @@
 """Where elements land when a tensor is padded or dilated."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,21 +17,11 @@ def margins(paddings: Operand, count: int) -> tuple[Shape, Shape]:
     return tuple(amounts[::2]), tuple(amounts[1::2])
 
 
-def padded_layout(shape: Shape, before: Shape, after: Shape) -> tuple[Shape, tuple[Any, ...]]:
-    """The shape after padding, and the index of the original inside it."""
-    axes = list(zip(before, shape, after, strict=True))
-    return tuple(map(sum, axes)), (*(slice(low, low + size) for low, size, _ in axes), ...)
-
-
-class Spread(NamedTuple):
+class Spread:
     """Elements moved apart by a step along each axis, with margins around them. A negative margin crops."""
 
-    shape: Shape
-    kept: list[range]
-    placed: list[range]
-
-    @staticmethod
-    def of(shape: Shape, steps: Sequence[int], before: Sequence[int], after: Sequence[int]) -> Spread:
+    def __init__(self, shape: Shape, before: Shape, after: Shape, steps: Sequence[int] = ()) -> None:
+        steps = steps or (1,) * len(shape)
         require(min(steps, default=1) >= 1, f"the dilations {list(steps)} must be positive")
         sizes, kept, placed = [], [], []
         for size, step, low, high in zip(shape, steps, before, after, strict=True):
@@ -44,9 +31,9 @@ class Spread(NamedTuple):
             sizes.append(extent)
             kept.append(range(first, stop))
             placed.append(range(low + first * step, low + stop * step, step))
-        return Spread(tuple(sizes), kept, placed)
+        self.shape, self.kept, self.placed = tuple(sizes), box_index(kept), box_index(placed)
 
     def apply(self, x: Array, value: Array) -> Array:
         result = np.full(self.shape, value.reshape(()), x.dtype)
-        result[box_index(self.placed)] = x[box_index(self.kept)]
+        result[self.placed] = x[self.kept]
         return result

@@ -38,14 +38,12 @@ def convolution_2d_transpose_bias(op: Op, x: Operand, weights: Operand, bias: Op
     same_type(x, weights)
     channels, size = weights.shape[0], weights.shape[1:3]
     # What is cropped off is the padding that a convolution of the input, not of the output, would add.
-    window = sliding_window(
-        _padding(padding), x.shape[1:3] if padding == 1 else size, size, (stride_h, stride_w)
-    )
+    image = x.shape[1:3] if _padding(padding) == "SAME" else size
+    window = sliding_window(_padding(padding), image, size, (stride_h, stride_w))
     full = zip(span(window, x.shape[1:3]), window.before, window.after, strict=True)
     window = window._replace(output=tuple(length - before - after for length, before, after in full))
-    layer = WeightedLayer(
-        op, x, weights, bias, contractions.transposed_convolution(x.shape, window, channels)
-    )
+    contraction = contractions.transposed_convolution(x.shape, window, channels)
+    layer = WeightedLayer(op, x, weights, bias, contraction)
     return layer.kernel(lambda math: TransposedConvolution(x, weights, bias, math, window))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tflrun.numerics.affine import dequantize
 from tflrun.ops.common.custom_options import flag_option, integer_option, real_option
-from tflrun.ops.detection._boxes import overlaps
+from tflrun.ops.detection.suppression import overlaps
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require
 from tflrun.prepare.types import HALVES, QUANTIZED

@@ -8,7 +8,6 @@ import numpy as np
 
 from tflparse import ExecutionError
 from tflrun.ops.common.views import require_single
-from tflrun.ops.detection._boxes import overlaps
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import HALVES
@@ -105,3 +104,18 @@ def _select(
                 exponent = np.float32(-0.5 / sigma) * overlap * overlap
                 decays.append(np.exp(exponent, dtype=np.float64).astype(np.float32))
     return chosen
+
+
+def overlaps(a: Array, b: Array) -> Array:
+    """Intersection over union of each box in `a` (rows) with each in `b` (columns); 0 without an area.
+
+    Boxes are float32 `[4, count]`: top, left, bottom, right.
+    """
+    a, b = a[:, :, None], b[:, None, :]
+    area_a, area_b = _area(a[2:] - a[:2]), _area(b[2:] - b[:2])
+    shared = _area(np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0))
+    return np.where(shared == 0, shared, shared / (area_a + area_b - shared))
+
+
+def _area(sides: Array) -> Array:
+    return sides[0] * sides[1]

@@ -1,9 +1,7 @@
 """Arithmetic on operands that broadcast."""
 
-from __future__ import annotations
-
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -35,8 +33,11 @@ from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES, COMPLEX, FLOATS, NUMBERS
 
 _POWERS = {2: "POW_2", 3: "POW_3"}  # as in norms and in GELU
-
 _SUMS = {"ADD": np.add, "SUB": np.subtract}
+
+
+def _finish(op: Op, scale: Any) -> Requantization:
+    return requantization(op.output, scale, op.options.fused_activation_function)
 
 
 @operator("ADD", "SUB", types=(*NUMBERS, *COMPLEX), widens=True)
@@ -56,8 +57,8 @@ def quantized_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
 
 
 def sum_form(op: Op, a: Operand, b: Operand) -> QuantizedSum:
-    scales = _CommonScale.of(a, b, 20 if a.type in BYTES else 15)
-    finish = requantization(op.output, scales.unit / op.output.scale, op.options.fused_activation_function)
+    scales = _CommonScale(a, b, 20 if a.type in BYTES else 15)
+    finish = _finish(op, scales.unit / op.output.scale)
     sign, zero_points = 1 if op.name == "ADD" else -1, (a.zero_point, b.zero_point)
     return QuantizedSum(sign, scales.left_shift, zero_points, scales.multipliers, scales.shifts, finish)
 
@@ -76,26 +77,20 @@ def shifted_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
     if left is None or right is None or output != max(left, right):
         return None
     a_shift, b_shift = (min(max(left, right) - exponent, 31) for exponent in (left, right))
-    combine, finish = _SUMS[op.name], requantization(op.output, 1.0, op.options.fused_activation_function)
+    combine, finish = _SUMS[op.name], _finish(op, 1.0)
     return paired(
         op, a, b, shape, lambda a, b: finish(combine(rounding_shift(a, a_shift), rounding_shift(b, b_shift)))
     )
 
 
-class _CommonScale(NamedTuple):
+class _CommonScale:
     """A fine scale for two operands, and what brings each of them to it."""
 
-    unit: np.floating
-    left_shift: int
-    multipliers: tuple[int, int]
-    shifts: tuple[int, int]
-
-    @staticmethod
-    def of(a: Operand, b: Operand, left_shift: int) -> _CommonScale:
+    def __init__(self, a: Operand, b: Operand, left_shift: int) -> None:
         twice_largest = 2 * np.float64(max(a.scale, b.scale))
         multipliers, shifts = quantize_multiplier([x.scale / twice_largest for x in (a, b)])
-        unit = twice_largest / 2**left_shift
-        return _CommonScale(unit, left_shift, tuple(multipliers.tolist()), tuple(shifts.tolist()))
+        self.unit, self.left_shift = twice_largest / 2**left_shift, left_shift
+        self.multipliers, self.shifts = tuple(multipliers.tolist()), tuple(shifts.tolist())
 
 
 def _align(by: _CommonScale | QuantizedSum, *operands: Array) -> list[Array]:
@@ -110,7 +105,7 @@ def squared_difference(op: Op, a: Operand, b: Operand) -> Kernel:
     shape = binary_shape(op, a, b)
     if not is_quantized(a):
         return mapped(op, _squared_difference, shape)
-    scales = _CommonScale.of(a, b, 7 if a.type in BYTES else 0)  # the square must fit in 32 bits
+    scales = _CommonScale(a, b, 7 if a.type in BYTES else 0)  # the square must fit in 32 bits
     finish = requantization(op.output, scales.unit * scales.unit / op.output.scale)
     zero_points = a.zero_point, b.zero_point
     form = QuantizedSquare(scales.left_shift, zero_points, scales.multipliers, scales.shifts, finish)
@@ -127,7 +122,7 @@ def _squared_difference(a: Array, b: Array) -> Array:
 def mul(op: Op, a: Operand, b: Operand) -> Kernel:
     if a.type == b.type == "INT16" and op.output.type in BYTES:
         # The output of an unfused LSTM cell: two Q0.15 numbers give a Q0.7, whatever the scales say.
-        narrow = requantization(op.output, 1.0, op.options.fused_activation_function)
+        narrow = _finish(op, 1.0)
         shape = broadcast_shape(a.shape, b.shape)
         return paired(op, a, b, shape, lambda a, b: narrow(rounding_shift(high_multiply(a, b, 16), 8)))
     shape = binary_shape(op, a, b)
@@ -135,9 +130,7 @@ def mul(op: Op, a: Operand, b: Operand) -> Kernel:
 
 
 def product_form(op: Op, a: Operand, b: Operand) -> QuantizedProduct:
-    finish = requantization(
-        op.output, scale_ratio(a, op.output, b.scale), op.options.fused_activation_function
-    )
+    finish = _finish(op, scale_ratio(a, op.output, b.scale))
     return QuantizedProduct((a.zero_point, b.zero_point), finish)
 
 
@@ -154,11 +147,9 @@ def div(op: Op, a: Operand, b: Operand) -> Kernel:
         return activated(op, np.divide, shape)
     if not is_quantized(a):
         return refusing_zero(activated(op, truncating_divide, shape))
-    scale = a.scale / (np.float64(b.scale) * op.output.scale)
-    finish = requantization(op.output, scale, op.options.fused_activation_function)
-    return refusing_zero(
-        paired(op, a, b, shape, lambda a, b: _quantized_quotient(a, b, finish)), b.zero_point
-    )
+    finish = _finish(op, a.scale / (np.float64(b.scale) * op.output.scale))
+    quotient = paired(op, a, b, shape, lambda a, b: _quantized_quotient(a, b, finish))
+    return refusing_zero(quotient, b.zero_point)
 
 
 def _quantized_quotient(a: Array, b: Array, by: Requantization) -> Array:

@@ -1,7 +1,5 @@
 """Mathematical functions of one operand."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tflparse import ExecutionError
@@ -17,12 +15,7 @@ from tflrun.prepare.checks import same_type
 from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES, COMPLEX, FLOATS, NUMBERS, QUANTIZED
 
-_COMPLEX_PARTS: dict[str, Callable[[Array], Array]] = {
-    "REAL": np.real,
-    "IMAG": np.imag,
-    "COMPLEX_ABS": np.abs,
-}
-
+_COMPLEX_PARTS: dict[str, Function] = {"REAL": np.real, "IMAG": np.imag, "COMPLEX_ABS": np.abs}
 _REAL_FUNCTIONS: dict[str, Function] = {"EXP": np.exp, "LOG": np.log, "SIN": np.sin, "COS": np.cos}
 _EXACT_FUNCTIONS: dict[str, Function] = {
     "SQUARE": np.square,

@@ -7,8 +7,6 @@ import numpy as np
 
 from tflrun.prepare import Array
 
-WORD_WORK = 4  # the cost of one word, in the units of `Kernel.work`
-WORD_BYTES = 32  # and its temporaries
 _LOW = 0xFFFFFFFF
 
 

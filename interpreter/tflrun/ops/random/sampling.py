@@ -7,7 +7,7 @@ import numpy as np
 
 from tflrun.numerics.fixed_point import wrap_int32
 from tflrun.ops.common.views import sizes_in
-from tflrun.ops.random._generators import WORD_BYTES, WORD_WORK, philox, threefry
+from tflrun.ops.random._generators import philox, threefry
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require
 from tflrun.prepare.types import FLOATS, INDICES, INTEGERS
@@ -29,7 +29,7 @@ def _draw(op: Op, count: int, blocks_spent: int | None = None) -> Array:
 
 
 def _cost(words: int) -> dict[str, int]:
-    return {"work": WORD_WORK * words, "scratch_bytes": WORD_BYTES * words}
+    return {"work": 4 * words, "scratch_bytes": 32 * words}
 
 
 def _uniform(op: Op, count: int) -> Array:

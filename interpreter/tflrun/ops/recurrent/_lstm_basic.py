@@ -8,9 +8,8 @@ from tflparse import ValidationError
 from tflrun.numerics.fixed_point import high_multiply, rounding_shift, saturate
 from tflrun.numerics.float_functions import logistic
 from tflrun.numerics.requantize import round_twice_up
-from tflrun.ops.recurrent._lstm_integer import cell_exponent
-from tflrun.ops.recurrent._products import integer_product, scaler
-from tflrun.ops.recurrent._squashing import gemmlowp_logistic, gemmlowp_tanh
+from tflrun.ops.recurrent._lstm_integer import cell_exponent, gemmlowp_logistic, gemmlowp_tanh
+from tflrun.ops.recurrent._products import Scaler, integer_product
 from tflrun.prepare import Array, Kernel, Op, Operand
 from tflrun.prepare.checks import require, same_type
 
@@ -64,7 +63,7 @@ def _integer_step(op: Op, weights: Operand, bias: Operand, c: Operand) -> Step:
     bias.require_type("INT32")
     c.require_type("INT16")
     require(cell_exponent(op.outputs[1]) == -11, "the basic kernel's cell state must have the scale 2^-11")
-    zero_point, scale = weights.zero_point, scaler(4096 * bias.scale, round_twice_up)
+    zero_point, scale = weights.zero_point, Scaler(4096 * bias.scale, round_twice_up)
     require(0 <= zero_point <= 255, f"the weights' zero point {zero_point} is outside UINT8")
     product = op.precompute(
         lambda w: integer_product([w.astype(np.int16) - zero_point], "UINT8", _BYTE_ZERO), weights

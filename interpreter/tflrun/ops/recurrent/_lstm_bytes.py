@@ -9,17 +9,16 @@ import numpy as np
 from tflrun.numerics.fixed_point import round_half_away, rounding_shift, saturate
 from tflrun.numerics.float_functions import correctly_rounded, logistic
 from tflrun.numerics.requantize import round_narrow
-from tflrun.ops.recurrent._lstm_integer import FixedPointCell, cell_exponent, intermediates
+from tflrun.ops.recurrent._lstm_integer import FixedPointCell, cell_exponent, intermediates, squash_table
 from tflrun.ops.recurrent._lstm_operands import OUTPUT, LstmOperands
 from tflrun.ops.recurrent._products import (
     LinearMap,
+    Scaler,
     Values,
     check_quantized,
     integer_product,
-    scaler,
     scales,
 )
-from tflrun.ops.recurrent._squashing import squash_table
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.checks import require
 
@@ -48,7 +47,7 @@ class ByteCell(FixedPointCell):
         self.logistic, self.activation = squash_table(_logistic), squash_table(_tanh, 12)
         self.squash_cell = squash_table(_tanh, 15)
         self.project = integer_product([values[lstm.projection]], "INT16", 0)
-        self.scale_projection = scaler(
+        self.scale_projection = Scaler(
             lstm.projection.scale / lstm.output_state.scale * 2.0**-15, round_narrow
         )
         if op.options.cell_clip >= 1:
@@ -79,7 +78,7 @@ class ByteCell(FixedPointCell):
 
 def _through_bytes(product: LinearMap, scale: Array, steps: list[Operand], sums: list[Operand]) -> LinearMap:
     zero_points = np.array([[step.zero_point] for step in steps])
-    to_bytes, to_sums = scaler(scale / scales(steps)), scaler(scales(steps) / scales(sums))
+    to_bytes, to_sums = Scaler(scale / scales(steps)), Scaler(scales(steps) / scales(sums))
     return lambda x: to_sums(saturate(to_bytes(product(x)) + zero_points, 8) - zero_points)
 
 

@@ -3,6 +3,9 @@
 A gate's sum is Q3.12 when it is squashed, and Q0.15 after. The cell state's scale is a power of two.
 """
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from tflparse import UnsupportedError, ValidationError
@@ -21,13 +24,29 @@ from tflrun.numerics.fixed_point import (
 from tflrun.numerics.requantize import round_narrow, round_twice
 from tflrun.ops.recurrent._lstm_cell import LstmCell, clip
 from tflrun.ops.recurrent._lstm_operands import LstmOperands
-from tflrun.ops.recurrent._products import Scaler, Values, check_quantized, integer_product, scaler, scales
-from tflrun.ops.recurrent._squashing import gemmlowp_logistic, gemmlowp_tanh, squash_table
+from tflrun.ops.recurrent._products import Scaler, Values, check_quantized, integer_product, scales
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.checks import require, same_type
 
 _GATE_SCALE = np.float32(2**-12)
 _HIDDEN = 4  # among the intermediates, after those of the four gates
+Squash = Callable[[Array], Array]  # from int16 values, in any integer type, to Q0.15 in int64
+
+
+@functools.cache
+def squash_table(function: Callable[..., Array], *arguments: int) -> Squash:
+    """A 16-bit sigmoid as a table, since each takes a hundred NumPy calls to work out."""
+    # A negative index counts from the end, where the negative values' results are.
+    values = np.arange(1 << 16).astype(np.int16).astype(np.int64)
+    return np.concatenate([function(part, *arguments) for part in np.split(values, 16)]).take
+
+
+def gemmlowp_logistic() -> Squash:
+    return squash_table(transcendental.logistic, 3, 16)
+
+
+def gemmlowp_tanh(integer_bits: int = 3) -> Squash:
+    return squash_table(transcendental.tanh, integer_bits, 16)
 
 
 def intermediates(op: Op) -> list[Operand]:
@@ -87,7 +106,7 @@ class FixedPointCell(LstmCell):
 
 
 class IntegerCell(FixedPointCell):
-    """LiteRT's kernel. RecurrentLayer-normalised gates take their sums' scales from the intermediates."""
+    """LiteRT's kernel. Layer-normalised gates take their sums' scales from the intermediates."""
 
     @staticmethod
     def check(op: Op, x: Operand, lstm: LstmOperands) -> None:
@@ -101,25 +120,22 @@ class IntegerCell(FixedPointCell):
         *gates, hidden = intermediates(op)
         count = len(lstm.weights)
         gate_scales = scales(gates[-count:]) if lstm.norms else np.full((count, 1), _GATE_SCALE)
-        self.scale_input = scaler(self.input_scales / gate_scales)
-        self.scale_recurrence = scaler(self.recurrent_scales / gate_scales)
-        self.peepholes = {
-            gate: (
-                values[weights].astype(np.int64),
-                scaler(weights.scale / gate_scales[gate] * 2.0**self.exponent),
-            )
-            for gate, weights in lstm.peepholes.items()
-        }
+        self.scale_input = Scaler(self.input_scales / gate_scales)
+        self.scale_recurrence = Scaler(self.recurrent_scales / gate_scales)
+        self.peepholes = {}
+        for gate, weights in lstm.peepholes.items():
+            scale = Scaler(weights.scale / gate_scales[gate] * 2.0**self.exponent)
+            self.peepholes[gate] = values[weights].astype(np.int64), scale
         self.norm_multipliers = [quantize_multiplier(norm.scale) for norm in lstm.norms]
         self.variance_guards = [int(np.clip(10000 * norm.scale, 1, 2**30)) for norm in lstm.norms]
         self.logistic, self.activation = gemmlowp_logistic(), gemmlowp_tanh()
         self.squash_cell = gemmlowp_tanh(15 + self.exponent)
-        self.scale_hidden = scaler(np.float32(2**-30) / hidden.scale)
+        self.scale_hidden = Scaler(np.float32(2**-30) / hidden.scale)
         # Before a projection, LiteRT holds the hidden values with their zero point negated.
         self.hidden_zero_point = -hidden.zero_point if lstm.projection else hidden.zero_point
         if lstm.projection:
             self.project = integer_product([values[lstm.projection]], "INT8", self.hidden_zero_point)
-            self.scale_projection = scaler(lstm.projection.scale * hidden.scale / lstm.output_state.scale)
+            self.scale_projection = Scaler(lstm.projection.scale * hidden.scale / lstm.output_state.scale)
         # LiteRT runs batch-major sequences one by one.
         self.rows_apart = x.rank == 3 and not op.options.time_major
 
@@ -185,12 +201,12 @@ class MicroCell(FixedPointCell):
         rounding = round_narrow if x.type == "INT16" else round_twice
         self.bits = 8 * x.dtype.itemsize
         self.scale_input, self.scale_recurrence = (
-            scaler(scales(matrices) * np.float64(vector.scale) / _GATE_SCALE, rounding)  # LiteRT's is float32
+            Scaler(scales(matrices) * np.float64(vector.scale) / _GATE_SCALE, rounding)  # LiteRT's is float32
             for matrices, vector in ((lstm.weights, x), (lstm.recurrent, lstm.output_state))
         )
-        self.scale_kept = scaler(2.0**-15)
-        self.scale_added = scaler(2.0**-30 / float(lstm.cell_state.scale))
-        self.scale_hidden = scaler(2.0**-30 / float(lstm.output_state.scale))
+        self.scale_kept = Scaler(2.0**-15)
+        self.scale_added = Scaler(2.0**-30 / float(lstm.cell_state.scale))
+        self.scale_hidden = Scaler(2.0**-30 / float(lstm.output_state.scale))
         self.logistic = squash_table(transcendental.logistic_int16)
         self.activation = squash_table(transcendental.tanh_int16, 0, 0)
         shift = self.exponent + 12
@@ -216,6 +232,5 @@ class MicroCell(FixedPointCell):
         return clip(saturate(kept + added, 16), self.cell_clip)
 
     def emit(self, c: Array, output_gate: Array) -> Array:
-        return saturate(
-            self.scale_hidden(output_gate * self.squash_cell(c)) + self.output_zero_point, self.bits
-        )
+        hidden = self.scale_hidden(output_gate * self.squash_cell(c))
+        return saturate(hidden + self.output_zero_point, self.bits)

@@ -4,7 +4,7 @@ Each is of vectors `[..., depth]` with some matrices `[units, depth]`, and gives
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,9 +27,9 @@ def check_real_weights(*weights: Operand | None) -> None:
             check_quantized(operand)
 
 
-def check_quantized(*operands: Operand | None) -> None:
+def check_quantized(*operands: Operand) -> None:
     """Have unusable quantisation refused while preparing, though only the first run reads it."""
-    for operand in filter(None, operands):
+    for operand in operands:
         _ = operand.scale, operand.zero_point
 
 
@@ -72,10 +72,12 @@ def scales(operands: Sequence[Operand]) -> Array:
     return np.array([[operand.scale] for operand in operands], np.float32)
 
 
-class Scaler(NamedTuple):
+class Scaler:
     """Multiplication by a scale, whose shape broadcasts, with no saturation."""
 
-    by: Requantization
+    def __init__(self, scale: Any, rounding: Rounding = round_twice) -> None:
+        # Absurd scales overflow float32; the result is meaningless, but must not be NaN.
+        self.by = Requantization.of(rounding, np.minimum(scale, 2.0**30), 0, 0, 0, np.dtype(np.int64))
 
     def __call__(self, x: Array) -> Array:
         return self.by.rounding(x, self.by)
@@ -83,11 +85,6 @@ class Scaler(NamedTuple):
     @property
     def multipliers(self) -> tuple[Multiplier, ...]:
         return tuple(zip(self.by.multiplier.ravel().tolist(), self.by.shift.ravel().tolist(), strict=True))
-
-
-def scaler(scale: Any, rounding: Rounding = round_twice) -> Scaler:
-    # Absurd scales overflow float32; the result is meaningless, but must not be NaN.
-    return Scaler(Requantization.of(rounding, np.minimum(scale, 2.0**30), 0, 0, 0, np.dtype(np.int64)))
 
 
 def _stacked(matrices: Sequence[Array], dtype: type) -> LinearMap:

@@ -119,10 +119,8 @@ def _scanner(
             values[s].reshape(batch, width) for s, width in zip(layer.states, layer.widths, strict=True)
         ]
         outputs = np.empty((*x.shape[:-1], layer.widths[0]), x.dtype)
-        fed, written = (
-            cell.feed(by_step(x), None if auxiliary is None else by_step(auxiliary)),
-            by_step(outputs),
-        )
+        fed = cell.feed(by_step(x), None if auxiliary is None else by_step(auxiliary))
+        written = by_step(outputs)
         for step in range(steps):
             states = cell.step(fed[step], states)
             written[step] = states[0]

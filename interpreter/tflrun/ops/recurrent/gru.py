@@ -1,6 +1,7 @@
 """Circle's GRU."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -37,14 +38,8 @@ def gru(
         vector.require_shape(3 * units)
     same_type(x, weights, recurrent, *biases, state)
     parameters = [weights, recurrent, *filter(None, biases)]
-    layer = RecurrentLayer(
-        lambda values: _GruCell([weights, recurrent], biases, values),
-        parameters,
-        [state],
-        (units,),
-        3 * units,
-        False,
-    )
+    build = partial(_GruCell, [weights, recurrent], biases)
+    layer = RecurrentLayer(build, parameters, [state], (units,), sums=3 * units, remembers=False)
     every_step = one_way(op, (x, weights, bias, recurrent, recurrent_bias, state), layer, time_major=True)
     if op.options.return_sequences:
         return every_step

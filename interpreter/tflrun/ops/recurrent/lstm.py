@@ -7,10 +7,9 @@ from tflrun.forms.recurrent import CellMath, HybridLstm, IntegerLstm, Lstm
 from tflrun.ops.recurrent._lstm_basic import basic_lstm
 from tflrun.ops.recurrent._lstm_bytes import INTERMEDIATE_COUNT, ByteCell
 from tflrun.ops.recurrent._lstm_cell import LstmCell, RealCell
-from tflrun.ops.recurrent._lstm_integer import IntegerCell, MicroCell
+from tflrun.ops.recurrent._lstm_integer import IntegerCell, MicroCell, Squash
 from tflrun.ops.recurrent._lstm_operands import PARAMETER_COUNT, LstmOperands
 from tflrun.ops.recurrent._sequence import RecurrentLayer, both_ways, one_way
-from tflrun.ops.recurrent._squashing import Squash
 from tflrun.prepare import Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require
 from tflrun.prepare.target import overridable

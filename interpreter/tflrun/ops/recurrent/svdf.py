@@ -9,12 +9,12 @@ from tflrun.forms.recurrent import Svdf, SvdfMath
 from tflrun.numerics.activation import activation_function
 from tflrun.numerics.fixed_point import saturate
 from tflrun.ops.recurrent._products import (
+    Scaler,
     check_quantized,
     check_real_weights,
     integer_product,
     real_product,
     real_weights,
-    scaler,
 )
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
@@ -96,8 +96,8 @@ def _integer_stages(
         bias.require_type("INT32")
     check_quantized(x, features, times, state, op.output)
     product = op.precompute(lambda w: integer_product([w], x.type, x.zero_point), features)
-    to_state = scaler(x.scale * features.scale / state.scale)
-    to_output = scaler(state.scale * times.scale / op.output.scale)
+    to_state = Scaler(x.scale * features.scale / state.scale)
+    to_output = Scaler(state.scale * times.scale / op.output.scale)
     state_bits, output_zero_point = 8 * state.dtype.itemsize, op.output.zero_point
     zero_point = state_zero_point(op, x, state)
 
@@ -108,11 +108,8 @@ def _integer_stages(
         sums = _weigh_history(np.subtract(history, zero_point, dtype=np.int64), times) + bias
         return saturate(to_output(sums) + output_zero_point, 8).astype(np.int8)
 
-    return (
-        extract,
-        combine,
-        SvdfMath(to_state.multipliers[0], zero_point, to_output.multipliers[0], output_zero_point),
-    )
+    math = SvdfMath(to_state.multipliers[0], zero_point, to_output.multipliers[0], output_zero_point)
+    return extract, combine, math
 
 
 @overridable

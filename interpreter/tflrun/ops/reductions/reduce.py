@@ -1,49 +1,44 @@
-"""Sums, means, extremes, products and quantifiers along axes."""
-
-from __future__ import annotations
+"""Sums, means, extremes and their positions, products and quantifiers along axes."""
 
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from tflparse.dtypes import integer_range
-from tflrun.forms.pointwise import Reduce
+from tflrun.forms.pointwise import ArgExtreme, Reduce
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import truncating_divide, wrap_int32
 from tflrun.numerics.requantize import Requantization, round_narrow
 from tflrun.ops.common.quantization import is_quantized, same_quantization
 from tflrun.ops.common.quantized_kernels import requantization, scale_ratio, wide_cost
-from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
-from tflrun.prepare.checks import normalize_axis, same_type
+from tflrun.prepare import Array, Kernel, Op, Operand, operator
+from tflrun.prepare.checks import normalize_axis, require, same_type
 from tflrun.prepare.target import overridable
-from tflrun.prepare.types import COMPLEX, NUMBERS, QUANTIZED
+from tflrun.prepare.types import BYTES, COMPLEX, INDICES, NUMBERS, QUANTIZED
 
 _STEP_WORK = 2000  # of one pass through a loop of a dozen NumPy calls
 
 
-class Reduction(NamedTuple):
-    axes: tuple[int, ...]  # sorted and distinct
-    shape: Shape  # of the output
-    terms: int  # elements that each result stands for
+class Reduction:
+    """The axes that are reduced, and the output's shape."""
 
-    @staticmethod
-    def of(op: Op, x: Operand, axes: Operand) -> Reduction:
+    def __init__(self, op: Op, x: Operand, axes: Operand) -> None:
         same_type(x, op.output)
         given = axes.integers()
         chosen = {normalize_axis(axis, x.rank) for axis in given if x.rank}  # a scalar ignores them
         if op.options.keep_dims:
-            shape = tuple(1 if axis in chosen else size for axis, size in enumerate(x.shape))
+            self.shape = tuple(1 if axis in chosen else size for axis, size in enumerate(x.shape))
         else:
-            shape = tuple(size for axis, size in enumerate(x.shape) if axis not in chosen)
-        return Reduction(tuple(sorted(chosen)), shape, math.prod(x.shape[axis] for axis in chosen))
+            self.shape = tuple(size for axis, size in enumerate(x.shape) if axis not in chosen)
+        self.axes = tuple(sorted(chosen))
+        self.terms = math.prod(x.shape[axis] for axis in chosen)  # elements that each result stands for
 
 
 def summation(x: Operand, over: Reduction) -> Callable[[Array], Array]:
     """Sums in the output's shape: floats in their own type, integers in int64."""
-    axes, shape, terms = over
+    axes, shape, terms = over.axes, over.shape, over.terms
     dtype = np.dtype(np.int64) if x.dtype.kind in "iu" else x.dtype
     fits_float32 = x.type == "FLOAT32" or (x.dtype.itemsize == 1 and terms <= 1 << 16)
     are_adjacent = bool(axes) and axes[-1] - axes[0] == len(axes) - 1
@@ -65,7 +60,7 @@ def summation(x: Operand, over: Reduction) -> Callable[[Array], Array]:
 @operator("SUM", types=(*NUMBERS, *COMPLEX, "BOOL"), widens=True)
 @operator("MEAN", types=(*NUMBERS, *COMPLEX), widens=True)
 def sum_or_mean(op: Op, x: Operand, axes: Operand) -> Kernel:
-    over, dtype = Reduction.of(op, x, axes), x.dtype
+    over, dtype = Reduction(op, x, axes), x.dtype
     if x.size == 0:  # as in LiteRT, integers get a stored 0 whatever their zero point
         nothing = np.nan if op.name == "MEAN" and dtype.kind in "fc" else 0
         return op.result(lambda *_: np.full(over.shape, nothing, dtype), over.shape)
@@ -87,12 +82,11 @@ def quantized_reduction(op: Op, x: Operand, over: Reduction) -> Kernel:
         finish = _divided(finish, over.terms)
     total, offset = summation(x, over), x.zero_point * over.terms
     form = Reduce("sum", over.axes, x.zero_point, finish)
-    return op.result(
-        lambda x, _: finish(total(x).ravel() - offset).reshape(over.shape),
-        over.shape,
-        form=form,
-        **wide_cost(x.size // over.terms),
-    )
+
+    def run(x: Array, _: Array) -> Array:
+        return finish(total(x).ravel() - offset).reshape(over.shape)
+
+    return op.result(run, over.shape, form=form, **wide_cost(x.size // over.terms))
 
 
 def _divided(by: Requantization, count: int) -> Requantization:
@@ -104,7 +98,7 @@ def _divided(by: Requantization, count: int) -> Requantization:
 
 @operator("REDUCE_MAX", "REDUCE_MIN", types=(*NUMBERS, "BOOL"), widens=True)
 def extreme(op: Op, x: Operand, axes: Operand) -> Kernel:
-    over, is_max = Reduction.of(op, x, axes), op.name == "REDUCE_MAX"
+    over, is_max = Reduction(op, x, axes), op.name == "REDUCE_MAX"
     if is_quantized(x):
         same_quantization(x, op.output)
     pick = np.fmax if is_max else np.fmin  # as in LiteRT, a NaN never wins
@@ -114,11 +108,8 @@ def extreme(op: Op, x: Operand, axes: Operand) -> Kernel:
         lowest, highest = (False, True) if x.type == "BOOL" else integer_range(x.type)
     # LiteRT starts from the last finite number, except when it reduces a whole tensor.
     start = None if x.size and len(over.axes) == x.rank else lowest if is_max else highest
-    form = (
-        Reduce("max" if is_max else "min", over.axes)
-        if x.size and x.type in ("FLOAT32", *QUANTIZED)
-        else None
-    )
+    has_form = x.size and x.type in ("FLOAT32", *QUANTIZED)
+    form = Reduce("max" if is_max else "min", over.axes) if has_form else None
     return op.result(
         lambda x, _: pick.reduce(x, over.axes, initial=start).reshape(over.shape), over.shape, form=form
     )
@@ -126,7 +117,7 @@ def extreme(op: Op, x: Operand, axes: Operand) -> Kernel:
 
 @operator("REDUCE_PROD", types=(*NUMBERS, *COMPLEX, "BOOL"), widens=True)
 def reduce_prod(op: Op, x: Operand, axes: Operand) -> Kernel:
-    over, dtype = Reduction.of(op, x, axes), x.dtype
+    over, dtype = Reduction(op, x, axes), x.dtype
     if not is_quantized(x):
         return op.result(lambda x, _: np.multiply.reduce(x, over.axes, dtype).reshape(over.shape), over.shape)
     output_scale, zero_point = float(op.output.scale), op.output.zero_point
@@ -150,5 +141,24 @@ def reduce_prod(op: Op, x: Operand, axes: Operand) -> Kernel:
 
 @operator("REDUCE_ALL", "REDUCE_ANY", types=("BOOL",))
 def quantifier(op: Op, x: Operand, axes: Operand) -> Kernel:
-    over, holds = Reduction.of(op, x, axes), np.all if op.name == "REDUCE_ALL" else np.any
+    over, holds = Reduction(op, x, axes), np.all if op.name == "REDUCE_ALL" else np.any
     return op.result(lambda x, _: holds(x, over.axes).reshape(over.shape), over.shape)
+
+
+@operator("ARG_MAX", "ARG_MIN", types=(*NUMBERS, "BOOL"), widens=True)
+def arg_extreme(op: Op, x: Operand, axis: Operand) -> Kernel:
+    op.output.require_type(*INDICES)
+    along, dtype, is_max = normalize_axis(axis.integer(), x.rank), op.output.dtype, op.name == "ARG_MAX"
+    shape = x.shape[:along] + x.shape[along + 1 :]
+    require(x.shape[along] or 0 in shape, f"axis {along} is empty, so it has no extreme")
+    if x.size == 0:
+        return op.result(lambda *_: np.zeros(shape, dtype), shape)
+    position, extreme = (np.argmax, np.fmax) if is_max else (np.argmin, np.fmin)
+
+    def run(x: Array, _: Array) -> Array:
+        if x.dtype.kind == "f" and np.isnan(x).any():  # NumPy would pick a NaN; LiteRT passes over it
+            return np.argmax(x == extreme.reduce(x, along, keepdims=True), along).astype(dtype)
+        return position(x, along).astype(dtype)
+
+    form = ArgExtreme("max" if is_max else "min", along) if x.type in ("FLOAT32", *BYTES, "INT16") else None
+    return op.result(run, shape, form=form)

@@ -7,9 +7,9 @@ from itertools import chain
 import numpy as np
 
 from tflrun.forms.movement import Pad, Regroup, Views
-from tflrun.ops.common.margins import margins, padded_layout
+from tflrun.ops.common.margins import Spread, margins
 from tflrun.ops.common.quantization import same_quantization
-from tflrun.ops.common.views import box_view, permuted_view, zero_of
+from tflrun.ops.common.views import box_index, box_view, permuted_view, zero_of
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import ANY
@@ -40,8 +40,8 @@ def shuffle_pixels(op: Op, x: Operand) -> Kernel:
 def space_to_batch(op: Op, x: Operand, block_shape: Operand, paddings: Operand) -> Kernel:
     blocks, before, after = _blocks(op, x, block_shape, paddings)
     count = len(blocks)
-    padded, inside = padded_layout(x.shape, before, after)
-    space, rest = padded[1 : 1 + count], padded[1 + count :]
+    padded = Spread(x.shape, before, after)
+    space, rest = padded.shape[1 : 1 + count], padded.shape[1 + count :]
     cells = [size // block for size, block in zip(space, blocks, strict=True)]
     whole = all(size % block == 0 for size, block in zip(space, blocks, strict=True))
     require(whole, f"the padded space {list(space)} is not whole blocks of {blocks}")
@@ -51,9 +51,7 @@ def space_to_batch(op: Op, x: Operand, block_shape: Operand, paddings: Operand) 
     zero = zero_of(op.output)
 
     def run(x: Array, *_: Array) -> Array:
-        canvas = np.full(padded, zero, x.dtype)
-        canvas[inside] = x
-        return _rearrange(canvas, split, axes, shape)
+        return _rearrange(padded.apply(x, np.array(zero, x.dtype)), split, axes, shape)
 
     return op.result(run, shape, form=Regroup(Pad(before, after, zero), (permuted_view(split, axes),)))
 
@@ -72,8 +70,8 @@ def batch_to_space(op: Op, x: Operand, block_shape: Operand, crops: Operand) -> 
     require(min(shape) >= 0, f"the crops in tensor {crops} take more than the shape {list(full)} has")
     if 0 in shape:
         return op.result(lambda *_: np.empty(shape, x.dtype), shape)
-    _, inside = padded_layout(shape, before, after)
-    crop = box_view(full, [range(low, low + size) for low, size in zip(before, shape, strict=True)])
+    box = [range(low, low + size) for low, size in zip(before, shape, strict=True)]
+    inside, crop = box_index(box), box_view(full, box)
     form = Regroup(None, (permuted_view(split, axes), crop)[: 1 + (shape != full)])
     return op.result(lambda x, *_: _rearrange(x, split, axes, full)[inside], shape, form=form)
 

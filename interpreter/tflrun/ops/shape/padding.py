@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tflrun.forms.movement import Pad, Take
-from tflrun.ops.common.margins import Spread, margins, padded_layout
+from tflrun.ops.common.margins import Spread, margins
 from tflrun.ops.common.quantization import same_quantization
 from tflrun.ops.common.views import per_axis, require_single, zero_of
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
@@ -20,17 +20,15 @@ def pad(op: Op, x: Operand, paddings: Operand, value: Operand | None = None) -> 
     if value is not None:
         same_quantization(op.output, value)
     before, after = margins(paddings, x.rank)
-    shape, inside = padded_layout(x.shape, before, after)
-    zero = np.array(zero_of(op.output), x.dtype)
+    padded, zero = Spread(x.shape, before, after), np.array(zero_of(op.output), x.dtype)
 
     def run(x: Array, _: Array, value: Array | None = None) -> Array:
-        result = np.full(shape, zero if value is None else value.reshape(()), x.dtype)
-        result[inside] = x
-        return result
+        return padded.apply(x, zero if value is None else value)
 
     if value is not None and not value.is_constant:
-        return op.result(run, shape)
-    return op.result(run, shape, form=Pad(before, after, (zero if value is None else value.value).flat[0]))
+        return op.result(run, padded.shape)
+    fill = zero if value is None else value.value
+    return op.result(run, padded.shape, form=Pad(before, after, fill.flat[0]))
 
 
 @operator("MIRROR_PAD", types=ANY)
@@ -41,11 +39,11 @@ def mirror_pad(op: Op, x: Operand, paddings: Operand) -> Kernel:
     axes = list(zip(before, x.shape, after, strict=True))
     fits = all(max(low, high) <= max(size - edge, 0) for low, size, high in axes)
     require(fits, f"{op.options.mode} cannot add {list(before)} and {list(after)} around {list(x.shape)}")
-    shape, inside = padded_layout(x.shape, before, after)
+    padded = Spread(x.shape, before, after)
 
     def run(x: Array, _: Array) -> Array:
-        result = np.empty(shape, x.dtype)
-        result[inside] = x
+        result = np.empty(padded.shape, x.dtype)
+        result[padded.placed] = x
         for axis, (low, size, high) in enumerate(axes):
             lines, end = result.swapaxes(0, axis), low + size
             lines[:low] = lines[low + edge : 2 * low + edge][::-1]
@@ -59,7 +57,7 @@ def mirror_pad(op: Op, x: Operand, paddings: Operand) -> Kernel:
             if low or high
         }
 
-    return op.result(run, shape, form=Take(positions), work=x.rank * math.prod(shape))
+    return op.result(run, padded.shape, form=Take(positions), work=x.rank * math.prod(padded.shape))
 
 
 @operator("DILATE", types=ANY)
@@ -67,5 +65,5 @@ def dilate(op: Op, x: Operand, dilations: Operand, value: Operand) -> Kernel:
     same_type(x, value, op.output)
     require_single(value)
     none = (0,) * x.rank
-    spread = Spread.of(x.shape, per_axis(dilations, x.rank), none, none)
+    spread = Spread(x.shape, none, none, per_axis(dilations, x.rank))
     return op.result(lambda x, _, value: spread.apply(x, value), spread.shape)

@@ -8,9 +8,10 @@ import functools
 import numpy as np
 
 from tflparse import ExecutionError
+from tflrun.numerics.fixed_point import bit_length
 from tflrun.ops.common.custom_options import flag_option, integer_option
 from tflrun.ops.common.views import require_single
-from tflrun.ops.signal._memory import StreamMemory
+from tflrun.ops.signal.streams import StreamMemory
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 
@@ -137,10 +138,8 @@ def filter_bank_square_root(op: Op, x: Operand, scale_bits: Operand) -> Kernel:
         root = np.minimum(np.sqrt(x), 0xFFFFFFFF).astype(np.uint64)
         root = root - (root * root > x)
         root = root + (x - root * root > root)
-        return (
-            np.minimum(root, np.where(x >> 32, 0xFFFFFFFF, 0xFFFF).astype(np.uint64)).astype(np.uint32)
-            >> bits
-        )
+        highest = np.where(x >> 32, 0xFFFFFFFF, 0xFFFF).astype(np.uint64)
+        return np.minimum(root, highest).astype(np.uint32) >> bits
 
     return op.result(run, x.shape, work=5 * x.size)
 
@@ -232,5 +231,5 @@ def _log2_bulge() -> Array:
 
 def _octave(x: Array, bits: int) -> tuple[Array, Array]:
     """Positive `x` as `2**octave * (1 + fraction / 2**bits)`, rounded down."""
-    octave = np.frexp(x)[1].astype(np.int64) - 1
+    octave = bit_length(x) - 1
     return octave, (x << bits >> octave) - (1 << bits)

@@ -3,19 +3,43 @@
 Until a buffer has filled, its output is zeros and marked as not valid.
 """
 
+import math
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tflparse import UnsupportedError
 from tflrun.ops.common.custom_options import flag_option, integer_option
-from tflrun.ops.signal._memory import StreamMemory
-from tflrun.prepare import Array, Kernel, Op, Operand, operator
+from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
 
 _SAMPLES = ("INT16", "FLOAT32")
 _COUNTER = np.dtype(np.int64)
 _FRAME_WORK = 1000
 _UNSTRIDED_SLOTS = (5, 13, 25)  # how TFLite Micro guesses a stride of 1 where a buffer has no options
+
+
+class StreamMemory:
+    """What an operator keeps from its last call. Inputs of another shape are a stream of their own."""
+
+    def __init__(self, op: Op, shape: Shape, dtype: np.dtype, fill: int = 0) -> None:
+        self.state = op.runtime.state
+        self.key = (op.name, op.place, shape)
+        self.shape, self.dtype, self.fill = shape, dtype, fill
+        self.bytes = math.prod(shape) * dtype.itemsize
+
+    def read(self) -> Array:
+        held = self.state.objects.get(self.key)
+        return np.full(self.shape, self.fill, self.dtype) if held is None else held
+
+    def write(self, value: Array) -> None:
+        self.state.objects[self.key] = value.astype(self.dtype)
+
+    def join(self, x: Array, axis: int = -1) -> Array:
+        """What is remembered, followed by `x`. The end of that is remembered in its place."""
+        joined = np.concatenate([self.read(), x], axis)
+        self.write(np.split(joined, [x.shape[axis]], axis)[1])
+        return joined
 
 
 @operator("CUSTOM:SignalDelay", types=_SAMPLES, stateful=True)

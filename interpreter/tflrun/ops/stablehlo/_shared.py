@@ -1,4 +1,4 @@
-"""Checks of StableHLO's dimension lists, and its scalar bodies applied to whole arrays."""
+"""Checks of StableHLO's dimension lists, its windows, and its scalar bodies applied to whole arrays."""
 
 from collections.abc import Callable, Sequence
 
@@ -76,3 +76,23 @@ def combiner(op: Op, index: int) -> Body:
     """The body that takes the accumulated values and then new ones, one of each for every output."""
     types = [output.type for output in op.outputs]
     return scalar_body(op, index, types * 2, types)
+
+
+class Sliding:
+    """A window that slides along every axis of a tensor."""
+
+    def __init__(self, shape: Shape, sizes: Shape, strides: Shape, dilations: Shape) -> None:
+        for what, values in ("window sizes", sizes), ("strides", strides), ("dilations", dilations):
+            require(min(values, default=1) > 0, f"the {what} {list(values)} must be positive")
+        self.sizes, self.strides, self.dilations = sizes, strides, dilations
+        self.positions = tuple(  # how many times the window fits along each axis
+            max((extent - (size - 1) * dilation - 1) // stride + 1, 0)
+            for extent, size, stride, dilation in zip(shape, sizes, strides, dilations, strict=True)
+        )
+
+    def __call__(self, x: Array) -> Array:
+        """A view with the axes of the positions, then those of the window. The window must fit somewhere."""
+        shape = (*self.positions, *self.sizes)
+        steps = zip(shape, self.strides + self.dilations, x.strides * 2, strict=True)
+        strides = [step * stride if size > 1 else 0 for size, step, stride in steps]
+        return np.lib.stride_tricks.as_strided(x, shape, strides, writeable=False)

@@ -1,11 +1,8 @@
 """Reading and updating windows that start where a tensor of indices says."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -27,28 +24,25 @@ from tflrun.prepare.types import ANY, INTEGERS
 _FAR = 1 << 60  # outside any tensor, yet safe to add to
 
 
-class _IndexedWindows(NamedTuple):
+class _IndexedWindows:
     """How the elements of a gather's result, or of a scatter's updates, address the operand."""
 
-    vector_axis: int  # of the indices; their rank if each index is a scalar
-    indexed: Shape  # the operand's axis for each entry of an index vector
-    batch: Shape  # the shape of the indices without the vector axis
-    window_axes: Shape  # of the result
-    spanned: Shape  # the operand's axis for each of those
-
-    @staticmethod
-    def of(op: Op, rank: int, indices: Operand, index_map: str, window: str, dropped: str) -> _IndexedWindows:
+    def __init__(self, op: Op, rank: int, indices: Operand, mapping: str, window: str, dropped: str) -> None:
         indices.require_type(*INTEGERS)
         axis = op.options.index_vector_dim
         require(0 <= axis <= indices.rank, f"index_vector_dim {axis} is out of range for rank {indices.rank}")
-        indexed, width = option_axes(op, index_map, rank), (*indices.shape, 1)[axis]
-        require(len(indexed) == width, f"{index_map} must have {width} entries, like each index")
+        indexed, width = option_axes(op, mapping, rank), (*indices.shape, 1)[axis]
+        require(len(indexed) == width, f"{mapping} must have {width} entries, like each index")
         batch = replace_axis(indices.shape, axis)
         spanned = other_axes(option_axes(op, dropped, rank), rank)
         window_axes = option_axes(op, window, len(batch) + len(spanned))
         ordered = list(window_axes) == sorted(window_axes) and len(window_axes) == len(spanned)
         require(ordered, f"{window} must be {len(spanned)} axes in ascending order")
-        return _IndexedWindows(axis, indexed, batch, window_axes, spanned)
+        self.vector_axis = axis  # of the indices; their rank if each index is a scalar
+        self.indexed = indexed  # the operand's axis for each entry of an index vector
+        self.batch = batch  # the shape of the indices without the vector axis
+        self.window_axes = window_axes  # of the result
+        self.spanned = spanned  # the operand's axis for each of those
 
     def shape(self, sizes: Sequence[int]) -> Shape:
         """The result's shape, for windows of these sizes along the spanned axes."""
@@ -78,9 +72,7 @@ class _IndexedWindows(NamedTuple):
 @operator("STABLEHLO_GATHER", types=ANY)
 def gather(op: Op, x: Operand, indices: Operand) -> Kernel:
     same_type(x, op.output)
-    windows = _IndexedWindows.of(
-        op, x.rank, indices, "start_index_map", "offset_dims", "collapsed_slice_dims"
-    )
+    windows = _IndexedWindows(op, x.rank, indices, "start_index_map", "offset_dims", "collapsed_slice_dims")
     sizes = option_list(op, "slice_sizes", x.rank)
     fits = all(0 <= size <= extent for size, extent in zip(sizes, x.shape, strict=True))
     require(fits, f"slice_sizes {list(sizes)} do not fit in {list(x.shape)}")
@@ -109,7 +101,7 @@ def scatter(op: Op, first: Operand, *others: Operand) -> Kernel:
     require(len(operands) == 2 * count + 1, "each output needs an input and updates")
     check_variadic(op, operands[:count] + operands[count + 1 :], groups=2)
     names = "scatter_dims_to_operand_dims", "update_window_dims", "inserted_window_dims"
-    windows = _IndexedWindows.of(op, first.rank, operands[count], *names)
+    windows = _IndexedWindows(op, first.rank, operands[count], *names)
     updates = operands[-1]
     updates.require_rank(len(windows.batch) + len(windows.spanned))
     updates.require_shape(*windows.shape(sizes_at(updates.shape, windows.window_axes)))
@@ -119,11 +111,11 @@ def scatter(op: Op, first: Operand, *others: Operand) -> Kernel:
         results = [array.flatten() for array in arrays[:count]]
         if updates.size and first.size:
             sources, targets = _destinations(windows, arrays[count], updates.shape, first.shape)
-            turns = _turns(targets)
+            order, bounds = _turns(targets)
             values = [array.ravel()[sources] for array in arrays[count + 1 :]]
-            op.runtime.spend(work=CALL_WORK * (len(turns.bounds) - 1))
-            for start, stop in pairwise(turns.bounds.tolist()):
-                chosen = turns.order[start:stop]
+            op.runtime.spend(work=CALL_WORK * (len(bounds) - 1))
+            for start, stop in pairwise(bounds.tolist()):
+                chosen = order[start:stop]
                 at = targets[chosen]
                 combined = combine(*(result[at] for result in results), *(value[chosen] for value in values))
                 for result, value in zip(results, combined, strict=True):
@@ -147,14 +139,12 @@ def _destinations(
     return sources, targets.ravel()[sources]
 
 
-class _Turns(NamedTuple):
-    order: Array
-    bounds: Array
+def _turns(targets: Array) -> tuple[Array, Array]:
+    """The updates in order, and the bounds of the groups that can be applied at once.
 
-
-def _turns(targets: Array) -> _Turns:
-    """Updates in groups that can be applied at once: the first to reach each element, then the second..."""
+    Those are the first to reach each element, then the second, and so on.
+    """
     by_target = targets.argsort(kind="stable")
     ordered = targets[by_target]
     turn = np.arange(len(targets)) - ordered.searchsorted(ordered)
-    return _Turns(by_target[turn.argsort(kind="stable")], np.append(0, np.bincount(turn).cumsum()))
+    return by_target[turn.argsort(kind="stable")], np.append(0, np.bincount(turn).cumsum())

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from tflrun.ops.common.indices import check_window, clamped_window
-from tflrun.ops.common.joining import concatenated
 from tflrun.ops.common.margins import Spread
 from tflrun.ops.common.views import require_single, reshaped, sliced, transposed
+from tflrun.ops.shape.joins import concatenated
 from tflrun.ops.stablehlo._shared import option_axes, option_list, other_axes
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import normalize_axis, require, same_type
@@ -88,5 +88,5 @@ def pad(op: Op, x: Operand, value: Operand) -> Kernel:
         for name in ("edge_padding_low", "edge_padding_high", "interior_padding")
     )
     require(min(gaps, default=0) >= 0, f"interior_padding {list(gaps)} must not be negative")
-    spread = Spread.of(x.shape, [gap + 1 for gap in gaps], before, after)
+    spread = Spread(x.shape, before, after, [gap + 1 for gap in gaps])
     return op.result(spread.apply, spread.shape)

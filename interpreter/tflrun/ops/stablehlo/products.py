@@ -6,13 +6,13 @@ import numpy as np
 
 from tflrun.ops.common.margins import Spread
 from tflrun.ops.stablehlo._shared import (
+    Sliding,
     distinct_axes,
     option_list,
     other_axes,
     require_unquantized,
     sizes_at,
 )
-from tflrun.ops.stablehlo._windows import Sliding
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import COMPLEX, NUMBERS
@@ -95,8 +95,8 @@ def convolution(op: Op, x: Operand, kernel: Operand) -> Kernel:
         (1, *option_list(op, name, spatial, default=1), 1)
         for name in ("lhs_dilation", "window_strides", "rhs_dilation")
     )
-    spread = Spread.of((batch, *space, features), steps, (0, *padding[::2], 0), (0, *padding[1::2], 0))
-    sliding = Sliding.of(spread.shape, (1, *window, 1), strides, dilations)
+    spread = Spread((batch, *space, features), (0, *padding[::2], 0), (0, *padding[1::2], 0), steps)
+    sliding = Sliding(spread.shape, (1, *window, 1), strides, dilations)
     reversals = option_list(op, "window_reversal", spatial, default=False)
     flipped = tuple(axis for axis, reverse in enumerate(reversals, 1) if reverse)
     ordered = (batch // batch_groups, *sliding.positions[1:-1], filters)

@@ -11,6 +11,7 @@ from tflrun.ops.common.views import per_axis, require_single
 from tflrun.ops.stablehlo._shared import (
     CALL_WORK,
     Body,
+    Sliding,
     check_variadic,
     combiner,
     option_axes,
@@ -19,7 +20,6 @@ from tflrun.ops.stablehlo._shared import (
     scalar_body,
     sizes_at,
 )
-from tflrun.ops.stablehlo._windows import Sliding
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import normalize_axis, same_type
 from tflrun.prepare.types import ANY, COMPLEX, NUMBERS
@@ -44,14 +44,12 @@ def reduce_window(
     function = _FUNCTIONS.get(op.options.reduce_function)
     if function is None:
         raise ValidationError(f"reduce_function must be one of {', '.join(_FUNCTIONS)}")
-    sliding = Sliding.of(x.shape, *(per_axis(operand, x.rank) for operand in (sizes, strides, dilations)))
-    return _reduction(
-        op,
-        lambda a, b: [np.asarray(function(a, b), x.dtype)],
-        lambda x, _: sliding(x),
-        sliding.positions,
-        sliding.sizes,
-    )
+    sliding = Sliding(x.shape, *(tuple(per_axis(operand, x.rank)) for operand in (sizes, strides, dilations)))
+
+    def combine(a: Array, b: Array) -> list[Array]:
+        return [np.asarray(function(a, b), x.dtype)]
+
+    return _reduction(op, combine, lambda x, _: sliding(x), sliding.positions, sliding.sizes)
 
 
 @operator("STABLEHLO_REDUCE_WINDOW", types=_REDUCIBLE, outputs=None)
@@ -62,16 +60,13 @@ def reduce_window_by_body(op: Op, x: Operand, *others: Operand) -> Kernel:
         option_list(op, name, x.rank, default=1)
         for name in ("base_dilations", "window_strides", "window_dilations")
     )
-    spread = Spread.of(x.shape, steps, padding[::2], padding[1::2])
-    sliding = Sliding.of(spread.shape, option_list(op, "window_dimensions", x.rank), strides, dilations)
-    return _reduction(
-        op,
-        combine,
-        lambda x, initial: sliding(spread.apply(x, initial)),
-        sliding.positions,
-        sliding.sizes,
-        held=math.prod(spread.shape),
-    )
+    spread = Spread(x.shape, padding[::2], padding[1::2], steps)
+    sliding = Sliding(spread.shape, option_list(op, "window_dimensions", x.rank), strides, dilations)
+
+    def view(x: Array, initial: Array) -> Array:
+        return sliding(spread.apply(x, initial))
+
+    return _reduction(op, combine, view, sliding.positions, sliding.sizes, held=math.prod(spread.shape))
 
 
 @operator("STABLEHLO_REDUCE", types=_REDUCIBLE, outputs=None)
