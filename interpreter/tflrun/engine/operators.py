@@ -97,7 +97,8 @@ def _results(node: Node) -> list[Constant]:
     op, ignores_values = node.op, node.kernel.ignores_values
     sources = [] if ignores_values else [x.constant for x in node.inputs if x and x.constant]
     shapes = tuple(x and (x.shape, x.tensor.shape) for x in (*node.inputs, *node.outputs))
-    key = "folded", op.identity(() if ignores_values else node.inputs), shapes
+    stored = tuple(x and op.tensor(x.index).is_constant for x in node.inputs)  # a target may go by that
+    key = "folded", op.identity(() if ignores_values else node.inputs), shapes, stored
     results = op.runtime.weights.get(key, lambda: Constant(lambda *_: _evaluate(node), sources))
     constants = [
         op.runtime.weights.get((results, position), partial(Constant, itemgetter(position), [results]))

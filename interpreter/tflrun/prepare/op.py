@@ -148,7 +148,7 @@ class Op:
         positions = {index: position for position, index in enumerate(operator.inputs)}
         indices = *operator.inputs, None, *operator.outputs, None, *operator.intermediates
         return (
-            (self.name, repr(operator.options), bytes(operator.custom_options)),
+            (self.name, operator.options_type, repr(operator.options), bytes(operator.custom_options)),
             tuple(index is not None and _number_format(tensors, index) for index in indices),
             tuple(x and x.constant and (x.constant, x.shape, positions.get(x.index)) for x in operands),
         )

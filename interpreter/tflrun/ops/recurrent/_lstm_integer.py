@@ -30,6 +30,7 @@ from tflrun.prepare.checks import require, same_type
 
 _GATE_SCALE = np.float32(2**-12)
 _HIDDEN = 4  # among the intermediates, after those of the four gates
+
 Squash = Callable[[Array], Array]  # from int16 values, in any integer type, to Q0.15 in int64
 
 
