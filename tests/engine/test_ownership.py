@@ -43,6 +43,12 @@ def stateful():
     return b.build()
 
 
+def quantized_gelu():
+    b = Builder()
+    b.output(b.add("GELU", b.input([1], "INT8", scale=0.1)))
+    return b.build()
+
+
 MODELS = {
     "network": lambda: tflparse.parse(DIGITS),
     "loop": lambda: hostile.loop(hostile.chain("ADD", 2, [1.0]), rounds=3),
@@ -50,6 +56,7 @@ MODELS = {
     "branches": lambda: hostile.call_tree(2, call=hostile.branch),
     "late shapes": lambda: hostile.many(1, lambda b, x: hostile.sized_by_data(b, x, 4)),
     "folded": lambda: hostile.many(1, lambda b, x: b.add("ADD", x, hostile.ones(b, [1 << 16]))),
+    "a table from the C library": quantized_gelu,
     "state, a custom operator and an error": stateful,
 }
 

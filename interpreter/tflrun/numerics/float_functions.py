@@ -1,5 +1,6 @@
 """Float functions that NumPy lacks. Each keeps its argument's dtype and returns a fresh array."""
 
+import functools
 import math
 import sys
 from collections.abc import Callable
@@ -19,6 +20,7 @@ def correctly_rounded(function: Callable[[Array], Array]) -> Callable[[Array], A
     return lambda x: function(x.astype(np.float64)).astype(x.dtype)
 
 
+@functools.cache  # ctypes makes new classes each time, which only the collector frees
 def from_c_library(name: str) -> Callable[[Array], Array]:
     """This platform's float32 function of that name, for tables that LiteRT fills by calling it."""
     import ctypes

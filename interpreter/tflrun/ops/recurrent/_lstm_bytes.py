@@ -11,14 +11,7 @@ from tflrun.numerics.float_functions import correctly_rounded, logistic
 from tflrun.numerics.requantize import round_narrow
 from tflrun.ops.recurrent._lstm_integer import FixedPointCell, cell_exponent, intermediates, squash_table
 from tflrun.ops.recurrent._lstm_operands import OUTPUT, LstmOperands
-from tflrun.ops.recurrent._products import (
-    LinearMap,
-    Scaler,
-    Values,
-    check_quantized,
-    integer_product,
-    scales,
-)
+from tflrun.ops.recurrent._products import LinearMap, Scaler, Values, check_quantized, integer_product, scales
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.checks import require
 

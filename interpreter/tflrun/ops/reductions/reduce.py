@@ -1,4 +1,4 @@
-"""Sums, means, extremes and their positions, products and quantifiers along axes."""
+"""Sums, running sums, means, extremes and their positions, products and quantifiers along axes."""
 
 import functools
 import math
@@ -12,7 +12,13 @@ from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import truncating_divide, wrap_int32
 from tflrun.numerics.requantize import Requantization, round_narrow
 from tflrun.ops.common.quantization import is_quantized, same_quantization
-from tflrun.ops.common.quantized_kernels import requantization, scale_ratio, wide_cost
+from tflrun.ops.common.quantized_kernels import (
+    requantization,
+    scale_ratio,
+    through_floats,
+    total_requantization,
+    wide_cost,
+)
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import normalize_axis, require, same_type
 from tflrun.prepare.target import overridable
@@ -162,3 +168,26 @@ def arg_extreme(op: Op, x: Operand, axis: Operand) -> Kernel:
 
     form = ArgExtreme("max" if is_max else "min", along) if x.type in ("FLOAT32", *BYTES, "INT16") else None
     return op.result(run, shape, form=form)
+
+
+@operator("CUMSUM", types=(*NUMBERS, *COMPLEX), widens=True)
+def cumsum(op: Op, x: Operand, axis: Operand) -> Kernel:
+    same_type(x, op.output)
+    along, exclusive = normalize_axis(axis.integer(), x.rank), op.options.exclusive
+    direction = -1 if op.options.reverse else 1
+
+    def running(x: Array, _: Array | None = None) -> Array:
+        result = np.zeros(x.shape, x.dtype)
+        terms, sums = (array.swapaxes(0, along)[::direction] for array in (x, result))
+        np.cumsum(terms[:-1] if exclusive else terms, 0, x.dtype, sums[1:] if exclusive else sums)
+        return result
+
+    if not is_quantized(x):
+        return op.result(running, x.shape)
+    if x.type not in BYTES:
+        kernel = through_floats(op, running, x.shape, x)
+        return kernel._replace(run=lambda x, _: kernel.run(x))
+    finish, zero_point = total_requantization(op, x), x.zero_point
+    return op.result(
+        lambda x, _: finish(running(np.subtract(x, zero_point, dtype=np.int64))), x.shape, **wide_cost(x.size)
+    )
