@@ -63,6 +63,19 @@ def test_an_edit_stays_in_the_subgraph_that_it_is_given():
         edit.rename_tensor(two_subgraphs(), "out", "new", subgraph=1)
 
 
+@pytest.mark.parametrize("key", ["#3", 3, np.uint8(3), np.array(3), np.float32(3)])
+@pytest.mark.parametrize("subgraph", [0, 1])
+def test_an_edit_takes_an_index_before_a_name_that_looks_like_one(key, subgraph):
+    model = two_subgraphs()
+    model.subgraphs[subgraph].tensors[1].name = "#3"
+    assert edit.rename_tensor(model, key, "new").subgraphs[0].tensors[3].name == "new"
+    assert TensorNames(model).resolve("#3") == (subgraph, 1)
+
+
+def test_declaring_no_shapes_needs_no_subgraph():
+    assert edit.declare_shapes(ir.Model(), {}) == ir.Model()
+
+
 def test_names_do_not_keep_the_model():
     model = two_subgraphs()
     names, parts = TensorNames(model), [weakref.ref(model), weakref.ref(model.subgraphs[0].tensors[0])]

@@ -35,7 +35,7 @@ def extract(model: Model, inputs: Keys = None, outputs: Keys = None, *, subgraph
     subgraph, *others = sorted({number for number, _ in starts + ends}) or [subgraph]
     if others:
         raise InputError(f"the tensors must be in one subgraph, not in {subgraph} and {others[0]}")
-    graph = part.subgraphs[subgraph]
+    graph = indices.find_subgraph(part, subgraph)
     fed = graph.inputs if inputs is None else tuple(index for _, index in starts)
     if len(set(fed)) < len(fed) and inputs is not None:
         raise InputError("the same tensor is given twice as an input")

@@ -1,8 +1,10 @@
 """Copying a model, and keeping its indices right while parts of it come and go."""
 
 import copy
+import re
 from collections.abc import Iterable
 from dataclasses import replace
+from numbers import Real
 
 from tflparse.errors import InputError, UnsupportedError, ValidationError
 from tflparse.ir import Model, Operator, Subgraph, Tensor
@@ -47,15 +49,25 @@ def find_subgraph(model: Model, subgraph: int) -> Subgraph:
 
 def find_tensors(model: Model, subgraph: int, keys: Iterable[TensorKey]) -> list[TensorId]:
     """From subgraph 0, the default, a key may lead anywhere. Any other subgraph must hold them all."""
-    find_subgraph(model, subgraph)
-    names = TensorNames(model, subgraph)
-    tensors = [names.resolve(key) for key in keys]
-    for tensor in tensors:
+    names, tensors = TensorNames(model, subgraph), []
+    for key in keys:
+        find_subgraph(model, subgraph)
+        tensor = _resolve(names, key)
         if subgraph not in (0, tensor[0]):
             raise InputError(
                 f"tensor {names.label(tensor)} {names.name(tensor)!r} is not in subgraph {subgraph}"
             )
+        tensors.append(tensor)
     return tensors
+
+
+def _resolve(names: TensorNames, key: TensorKey) -> TensorId:
+    """In an edit any number is an index, and so is "#12", even if another tensor has that for its name."""
+    if isinstance(key, Real) or (isinstance(key, str) and re.fullmatch(r"#[0-9]{1,18}", key)):
+        tensor = names.entry, int(key[1:] if isinstance(key, str) else key)
+        if tensor in names.by_id:
+            return tensor
+    return names.resolve(key)
 
 
 def _check_references(model: Model) -> None:
