@@ -61,9 +61,8 @@ def c_source(arrays: Iterable[tuple[str, np.ndarray | bytes | memoryview]]) -> I
         while {symbol, f"{symbol}_len"} & taken:
             symbol += f"_{position}"
         taken |= {symbol, f"{symbol}_len"}
-        yield from _definition(
-            symbol, array if isinstance(array, np.ndarray) else np.frombuffer(array, np.uint8)
-        )
+        values = array if isinstance(array, np.ndarray) else np.frombuffer(array, np.uint8)
+        yield from _definition(symbol, values)
     yield _CLOSING
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tflparse.errors import ParseError
-from tflparse.formats.binary.reader import read_document
+from tflparse.formats.binary.reader import BinaryReader
 from tflparse.formats.containers.archive import Archive
 from tflparse.formats.schema import load_schema
 from tflparse.ir import Model
@@ -23,10 +23,11 @@ def read_metadata(model: Model, limits: Limits = DEFAULT_LIMITS) -> dict[str, An
     data = entry(model, "TFLITE_METADATA")
     if not data:
         return None
-    if data[4:8] != load_schema("metadata").identifier:
+    schema = load_schema("metadata")
+    if data[4:8] != schema.identifier:
         raise ParseError("TFLITE_METADATA does not hold model metadata: its identifier is not M001")
     try:
-        return read_document(data, "metadata", limits)
+        return BinaryReader(data, schema, limits, len(data)).root()
     except ParseError as error:
         raise ParseError(f"TFLITE_METADATA: {error}") from None
 

@@ -30,9 +30,8 @@ def _tables_by_operator(format: str) -> dict[str, str]:
     tables = {table.upper(): table for table in schema.tables}
     operators = schema.enums["BuiltinOperator"][1].values()
     named_alike = {name: tables.get(name.replace("_", "") + "OPTIONS", "") for name in operators}
-    return named_alike | {
-        name: table for table, names in _OPERATORS_OF_TABLE.items() for name in names.split()
-    }
+    named_otherwise = {name: table for table, names in _OPERATORS_OF_TABLE.items() for name in names.split()}
+    return named_alike | named_otherwise
 
 
 def options_type(operator_name: str) -> str:

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tflparse import dtypes, ir
-from tflparse.builder.operators import check_enum, make_operator, option_names
+from tflparse.builder.operators import check_enum, make_operator
 from tflparse.errors import InputError
 from tflparse.formats.lowering import VERSIONS
+from tflparse.options import default_options, options_type
 from tflparse.values import encode_constant
 from tflparse.versions import required_version
 
@@ -122,17 +123,15 @@ class Builder:
         drops that quantisation. The keywords `shape`, `type`, `name`, `scale` and `zero_point` describe
         the output, unless the operator has an option of that name. All others are options.
         """
-        taken = option_names(name)
+        taken = default_options(options_type(name))
         details = {key: keywords.pop(key) for key in _OUTPUT_KEYWORDS if key in keywords and key not in taken}
         details = {key: value for key, value in details.items() if value is not None}
         operands = [self._operand(operand) for operand in inputs]
-        template = self._template(next(iter(operands), -1) if like is None else like)
+        like = next(iter(operands), -1) if like is None else like
+        template = self._graph.tensors[like] if 0 <= like < len(self._graph.tensors) else ir.Tensor()
         details["type"] = _schema_type(details.get("type", template.type))
-        if (
-            (inherited := template.quantization)
-            and details["type"] == template.type
-            and "scale" not in details
-        ):
+        inherited = template.quantization
+        if inherited and details["type"] == template.type and "scale" not in details:
             details = {"zero_point": inherited.zero_point, **details}
             details.update(scale=inherited.scale, axis=inherited.quantized_dimension)
         output = self.tensor(**details)
@@ -173,9 +172,6 @@ class Builder:
         if operand is None:
             return -1
         return int(operand) if isinstance(operand, int | np.integer) else self.constant(operand)
-
-    def _template(self, index: int) -> ir.Tensor:
-        return self._graph.tensors[index] if 0 <= index < len(self._graph.tensors) else ir.Tensor()
 
 
 def _schema_type(type: DTypeLike) -> str:

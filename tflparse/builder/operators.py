@@ -24,10 +24,6 @@ def check_enum(enum: str, name: str, what: str) -> str:
     return name
 
 
-def option_names(name: str) -> Collection[str]:
-    return default_options(options_type(name)).keys()
-
-
 def make_operator(name: str, options: Mapping[str, Any], format: str) -> Operator:
     """An operator without operands, with its options as `parse` would give them."""
     if name.startswith(_CUSTOM_PREFIX):

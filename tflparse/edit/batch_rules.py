@@ -112,11 +112,8 @@ def _matmul(walk: BatchWalk) -> None:
     if len(walk.output.shape) > 2:
         _broadcast(walk)
     else:
-        _require(
-            walk.operator.inputs[1:]
-            and walk.operator.inputs[1] not in walk.batched
-            and not walk.options["adj_x"]
-        )
+        inputs = walk.operator.inputs
+        _require(inputs[1:] and inputs[1] not in walk.batched and not walk.options["adj_x"])
 
 
 def _join(walk: BatchWalk) -> None:
@@ -160,15 +157,12 @@ def _slice(walk: BatchWalk) -> None:
 
 
 def _strided_slice(walk: BatchWalk) -> None:
-    first = {
-        name: walk.options[f"{name}_mask"] & 1
-        for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
-    }
+    masks = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
+    first = {name: walk.options[f"{name}_mask"] & 1 for name in masks}
     _require(walk.operand(0).shape[:1] == walk.output.shape[:1])
     if first["ellipsis"]:
-        _require(
-            len(walk.constant(1)) - walk.options["new_axis_mask"].bit_count() <= len(walk.operand(0).shape)
-        )
+        sliced_axes = len(walk.constant(1)) - walk.options["new_axis_mask"].bit_count()
+        _require(sliced_axes <= len(walk.operand(0).shape))
         return
     _require(not first["new_axis"] and not first["shrink_axis"] and walk.constant(3)[:1] == [1])
     _require(first["begin"] or walk.constant(1)[:1] == [0])
@@ -185,10 +179,9 @@ def _squeeze(walk: BatchWalk) -> None:
 def _recurrent(walk: BatchWalk) -> None:
     _require(not walk.options.get("time_major"), "its first axis is time")
     for index in present(walk.operator.inputs):
-        if walk.graph.tensors[index].is_variable:
-            _require(
-                walk.graph.tensors[index].shape[:1] == walk.output.shape[:1], "its state has no batch axis"
-            )
+        tensor = walk.graph.tensors[index]
+        if tensor.is_variable:
+            _require(tensor.shape[:1] == walk.output.shape[:1], "its state has no batch axis")
             walk.batched.add(index)
 
 

@@ -14,19 +14,12 @@ from tflparse.references import callee_options, callees, reachable
 _TENSOR_DETAILS = ("scales", "zero_points")  # blockwise quantisation keeps these in tensors
 
 
-def clone(model: Model) -> Model:
-    """A copy that shares only read-only bytes with the original."""
-    stored = [*model.buffers, model.packed_files, model.bytecode]
-    stored += [operator.custom_options for graph in model.subgraphs for operator in graph.operators]
-    return copy.deepcopy(model, {id(data): data for data in stored})
-
-
 def tidy_copy(model: Model) -> Model:
     """A copy whose indices can all be followed, and in which buffer 0 alone means "no data"."""
     _check_references(model)
     if any(entry.name == "COMPRESSION_METADATA" for entry in model.metadata):
         raise UnsupportedError("a model compressed for TFLite Micro cannot be edited; edit its original")
-    tidy = clone(model)
+    tidy = copy.deepcopy(model)  # which shares the weights
     drop_unused_buffers(tidy)
     return tidy
 
@@ -97,14 +90,11 @@ def _companions(tensor: Tensor) -> dict[str, int]:
     return {name: details[name] for name in _TENSOR_DETAILS if details.get(name, -1) != -1}
 
 
-def _renumbering(kept: Iterable[int]) -> dict[int, int]:
-    return {old: new for new, old in enumerate(sorted(kept))}
-
-
 def drop_unused_tensors(model: Model, subgraph: int) -> None:
     graph = model.subgraphs[subgraph]
     used = [*graph.inputs, *graph.outputs, *(i for operator in graph.operators for i in tensors_of(operator))]
-    numbers = _renumbering(reachable(used, lambda index: _companions(graph.tensors[index]).values()))
+    kept = reachable(used, lambda index: _companions(graph.tensors[index]).values())
+    numbers = {old: new for new, old in enumerate(sorted(kept))}
 
     def renumber(indices: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(numbers.get(index, -1) for index in indices)
@@ -137,9 +127,8 @@ def drop_unused_subgraphs(model: Model, entry: int) -> None:
     ]
     for operator in (operator for graph in model.subgraphs for operator in graph.operators):
         for name, value in callee_options(operator).items():
-            operator.options[name] = (
-                tuple(numbers[n] for n in value) if isinstance(value, tuple) else numbers[value]
-            )
+            moved = tuple(numbers[n] for n in value) if isinstance(value, tuple) else numbers[value]
+            operator.options[name] = moved
 
 
 def drop_unused_buffers(model: Model) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tflparse.dtypes import numpy_dtype
-from tflparse.edit.indices import clone, describe, drop_unused_buffers, find_tensors, store, tidy_copy
+from tflparse.edit.indices import describe, drop_unused_buffers, find_tensors, store, tidy_copy
 from tflparse.errors import InputError, UnsupportedError
 from tflparse.ir import Model, Subgraph, Tensor
 from tflparse.names import TensorKey
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 def rename_tensor(model: Model, tensor: TensorKey, name: str, *, subgraph: int = 0) -> Model:
     """The model with a tensor renamed. Signatures keep their own names for it."""
     [(subgraph, index)] = find_tensors(model, subgraph, [tensor])
-    edited = clone(model)
+    edited = copy.deepcopy(model)
     tensors = edited.subgraphs[subgraph].tensors
     for other, found in enumerate(tensors):
         if name and found.name == name and other != index:
@@ -32,7 +33,7 @@ def rename_tensor(model: Model, tensor: TensorKey, name: str, *, subgraph: int =
 
 def declare_shapes(model: Model, shapes: Mapping[TensorKey, Iterable[int]], *, subgraph: int = 0) -> Model:
     """The model with these shapes written into it, such as those that `infer_shapes` found."""
-    edited = clone(model)
+    edited = copy.deepcopy(model)
     for (number, index), shape in zip(find_tensors(model, subgraph, shapes), shapes.values(), strict=True):
         tensor = edited.subgraphs[number].tensors[index]
         sizes = tuple(map(int, shape))

@@ -3,19 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from tflparse import ir
 from tflparse.errors import ParseError
 from tflparse.formats.schema import Document, Schema
-from tflparse.ir import (
-    Metadata,
-    Model,
-    Operator,
-    Quantization,
-    Signature,
-    SparseDimension,
-    Sparsity,
-    Subgraph,
-    Tensor,
-)
 from tflparse.options import CIRCLE_FIELD_NAMES, OPTIONS_UNIONS
 
 UNKNOWN_PREFIX = "UNKNOWN_"
@@ -25,7 +15,7 @@ GREATER_OPCODE = 127  # in the one-byte opcode field: see the four-byte one
 Span = Callable[[int, int, str], memoryview]
 
 
-def lift(document: Document, schema: Schema, span: Span) -> Model:
+def lift(document: Document, schema: Schema, span: Span) -> ir.Model:
     """The IR of a model's document, which is used up."""
     return _Lifter(schema, span).model(document)
 
@@ -46,7 +36,7 @@ def _take_union(values: Document, name: str) -> tuple[str, Document]:
     return ("", {}) if table is None else (_name(member), _detached(table))
 
 
-def _quantization(values: Document | None) -> Quantization | None:
+def _quantization(values: Document | None) -> ir.Quantization | None:
     if values is None:
         return None
     scale, zero_point = values["scale"] or (), values["zero_point"] or ()
@@ -55,10 +45,10 @@ def _quantization(values: Document | None) -> Quantization | None:
     axis = values["quantized_dimension"]
     if not (scale or zero_point or low or high or details_type or axis):
         return None  # converters give every tensor an empty table
-    return Quantization(scale, zero_point, axis, low, high, details_type, details)
+    return ir.Quantization(scale, zero_point, axis, low, high, details_type, details)
 
 
-def _sparsity(values: Document | None) -> Sparsity | None:
+def _sparsity(values: Document | None) -> ir.Sparsity | None:
     if values is None:
         return None
 
@@ -66,7 +56,7 @@ def _sparsity(values: Document | None) -> Sparsity | None:
         return tuple((vector or {}).get("values") or ())
 
     dimensions = tuple(
-        SparseDimension(
+        ir.SparseDimension(
             _name(entry["format"]),
             entry["dense_size"],
             indices(entry["array_segments"]),
@@ -74,7 +64,7 @@ def _sparsity(values: Document | None) -> Sparsity | None:
         )
         for entry in values["dim_metadata"] or ()
     )
-    return Sparsity(values["traversal_order"] or (), values["block_map"] or (), dimensions)
+    return ir.Sparsity(values["traversal_order"] or (), values["block_map"] or (), dimensions)
 
 
 def _aliases(tensor_maps: list[Document] | None) -> dict[str, int]:
@@ -99,10 +89,10 @@ class _Lifter:
         # An offset of 1 is the converter's placeholder.
         return inline or (self.span(offset, size, what) if offset > 1 else b"")
 
-    def model(self, values: Document) -> Model:
+    def model(self, values: Document) -> ir.Model:
         take = values.pop
         self.opcodes = [(self.operator_name(code), code) for code in take("operator_codes") or ()]
-        return Model(
+        return ir.Model(
             format=self.schema.name,
             version=take("version"),
             subgraphs=[self.subgraph(subgraph) for subgraph in take("subgraphs") or ()],
@@ -111,7 +101,7 @@ class _Lifter:
                 for index, buffer in enumerate(take("buffers") or ())
             ],
             signatures=[self.signature(signature) for signature in take("signature_defs") or ()],
-            metadata=[Metadata(entry["name"] or "", entry["buffer"]) for entry in take("metadata") or ()],
+            metadata=[ir.Metadata(entry["name"] or "", entry["buffer"]) for entry in take("metadata") or ()],
             description=take("description") or "",
             extra=self.extra("Model", values),
         )
@@ -126,9 +116,9 @@ class _Lifter:
             number = full if short in (0, GREATER_OPCODE) else short
         return _name(self.schema.enums["BuiltinOperator"][1].get(number, number))
 
-    def signature(self, values: Document) -> Signature:
+    def signature(self, values: Document) -> ir.Signature:
         take = values.pop
-        return Signature(
+        return ir.Signature(
             key=take("signature_key") or "",
             subgraph=take("subgraph_index"),
             inputs=_aliases(take("inputs")),
@@ -136,9 +126,9 @@ class _Lifter:
             extra=self.extra("SignatureDef", values),
         )
 
-    def subgraph(self, values: Document) -> Subgraph:
+    def subgraph(self, values: Document) -> ir.Subgraph:
         take = values.pop
-        return Subgraph(
+        return ir.Subgraph(
             tensors=[self.tensor(tensor) for tensor in take("tensors") or ()],
             operators=[self.operator(*numbered) for numbered in enumerate(take("operators") or ())],
             inputs=take("inputs") or (),
@@ -147,9 +137,9 @@ class _Lifter:
             extra=self.extra("SubGraph", values),
         )
 
-    def tensor(self, values: Document) -> Tensor:
+    def tensor(self, values: Document) -> ir.Tensor:
         take = values.pop
-        return Tensor(
+        return ir.Tensor(
             name=take("name") or "",
             type=_name(take("type")),
             shape=take("shape") or (),
@@ -162,7 +152,7 @@ class _Lifter:
             extra=self.extra("Tensor", values),
         )
 
-    def operator(self, index: int, values: Document) -> Operator:
+    def operator(self, index: int, values: Document) -> ir.Operator:
         take = values.pop
         opcode = take("opcode_index")
         if opcode >= len(self.opcodes):
@@ -171,7 +161,7 @@ class _Lifter:
             )
         name, code = self.opcodes[opcode]
         options_type, options = self.options(values)
-        return Operator(
+        return ir.Operator(
             name=name,
             inputs=take("inputs") or (),
             outputs=take("outputs") or (),

@@ -60,27 +60,25 @@ def _model_in_zip(data: memoryview, limits: Limits) -> memoryview:
     from tflparse.formats.containers import nnpackage
 
     try:
-        model = nnpackage.model_in_zip(bytes(data), limits)
+        model = memoryview(nnpackage.model_in_zip(bytes(data), limits))
     except ParseError:
         foreign.refuse_known_kind(data)
         raise
-    if not _binary_format(memoryview(model)):
-        foreign.refuse_known_kind(memoryview(model))
+    if not _binary_format(model):
+        foreign.refuse_known_kind(model)
         raise ParseError("the model in this zipped nnpackage is not a binary TFLite or Circle file")
-    return memoryview(model)
+    return model
 
 
 def _parse(data: memoryview, path: str | None, format: str | None, limits: Limits) -> Model:
     source_bytes = len(data)
     if data[:2] == b"PK" and not _binary_format(data):
         data = _model_in_zip(data, limits)
-    free_bytes = min(len(data), _USUAL_COMPRESSION * source_bytes)
-    identified = _binary_format(data)
-    model = (
-        _parse_binary(data, identified, limits, free_bytes)
-        if identified
-        else _parse_text(data, format, limits)
-    )
+    if identified := _binary_format(data):
+        free_bytes = min(len(data), _USUAL_COMPRESSION * source_bytes)
+        model = _parse_binary(data, identified, limits, free_bytes)
+    else:
+        model = _parse_text(data, format, limits)
     model.path, model.source_bytes = path, source_bytes
     padding = model.bytecode_offset - len(data)
     enforce("expanded_bytes", padding, limits.expanded_bytes, "bytes before the NPU bytecode")

@@ -87,9 +87,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
-            _say(
-                "error", f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
-            )
+            cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+            _say("error", cause or error)
         _drop_unwritten_output()
     return 1
 

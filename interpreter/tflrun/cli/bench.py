@@ -41,21 +41,12 @@ def _duration(seconds: float) -> str:
 
 def _print(result: Benchmark) -> None:
     total = sum(row.seconds for row in result.operators) or 1.0
-    print_table(
-        ["#", "operator", "output", "backend", "time", "share"],
-        (
-            [
-                f"{row.subgraph}:{row.index}" if row.subgraph else row.index,
-                row.operator,
-                list(row.shape),
-                row.backend,
-                _duration(row.seconds),
-                f"{row.seconds / total:.1%}",
-            ]
-            for row in result.operators
-        ),
-        right=("#", "time", "share"),
-    )
+    rows = []
+    for row in result.operators:
+        place = f"{row.subgraph}:{row.index}" if row.subgraph else row.index
+        share = f"{row.seconds / total:.1%}"
+        rows.append([place, row.operator, list(row.shape), row.backend, _duration(row.seconds), share])
+    print_table(["#", "operator", "output", "backend", "time", "share"], rows, right=("#", "time", "share"))
     print("Each operator is timed alone. A whole run fuses compiled ones, and takes less than their sum.\n")
     spread = f"best {_duration(result.best)}, 10% to 90%: {_duration(result.p10)} to {_duration(result.p90)}"
     print(f"load         {_duration(result.load)}")

@@ -34,15 +34,10 @@ def main(args: argparse.Namespace) -> int:
 
 def _print_needs(report: CheckReport) -> None:
     if report.runtime == "nnapi":
-        rows = [
-            [
-                f"{each.subgraph}:" * bool(each.subgraph) + str(each.index),
-                each.name,
-                each.level or "refused",
-                each.reason,
-            ]
-            for each in report.operators
-        ]
+        rows = []
+        for each in report.operators:
+            place = f"{each.subgraph}:{each.index}" if each.subgraph else each.index
+            rows.append([place, each.name, each.level or "refused", each.reason])
         print_table(["", "operator", "level", "because of"], rows, right=[""])
     elif report.resolver is not None:
         print("\n".join(report.resolver))
@@ -55,9 +50,8 @@ def _print_needs(report: CheckReport) -> None:
 def _conclusion(report: CheckReport) -> str:
     errors = sum(problem.severity == "error" for problem in report.problems)
     counts = [(errors, "error"), (len(report.problems) - errors, "warning")]
-    tally = (
-        ", ".join(f"{count} {word}{'s' * (count > 1)}" for count, word in counts if count) or "no problems"
-    )
+    counted = [f"{count} {word}{'s' * (count > 1)}" for count, word in counts if count]
+    tally = ", ".join(counted) or "no problems"
     if report.runtime is None:
         return tally
     title = {"nnapi": "NNAPI", "micro": "TFLite Micro", "litert": "LiteRT"}[report.runtime]

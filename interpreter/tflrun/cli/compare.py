@@ -15,9 +15,8 @@ from tflrun.cli.output import print_json, print_table, printable, shortened
 from tflrun.prepare import Array
 from tflrun.targets import TARGETS
 from tflrun.tools.comparison.compare import compare
-from tflrun.tools.comparison.page import render_page
+from tflrun.tools.comparison.page import COLUMNS, figures, render_page
 from tflrun.tools.comparison.runner import is_coarser
-from tflrun.tools.comparison.table import COLUMNS, figures
 from tflrun.tools.comparison.verdict import Comparison, Layer
 from tflrun.tools.io.traces.dumps import is_dump
 
@@ -85,11 +84,7 @@ def main(args: argparse.Namespace) -> int:
         require("jinja2", extra="html")
 
     options = load_options(args)
-    bounds: dict[str, Any] = {
-        "tolerance": args.tolerance,
-        "min_snr": args.min_snr,
-        "signature": args.signature,
-    }
+    bounds = {name: getattr(args, name) for name in ("tolerance", "min_snr", "signature")}
     paths = args.model, dump or args.other or args.model
     if dump:
         model = load_model(args.model, **options)
@@ -132,14 +127,11 @@ def _shared_inputs(args: argparse.Namespace, model: Model, other: Model) -> tupl
 
 
 def _print(comparison: Comparison) -> None:
-    print_table(
-        ["tensor", "operator", "name", *COLUMNS, ""],
-        (
-            [layer.label, layer.step, shortened(layer.name, 28), *figures(layer), _mark(layer, comparison)]
-            for layer in comparison.layers
-        ),
-        right=COLUMNS,
-    )
+    rows = [
+        [layer.label, layer.step, shortened(layer.name, 28), *figures(layer), _mark(layer, comparison)]
+        for layer in comparison.layers
+    ]
+    print_table(["tensor", "operator", "name", *COLUMNS, ""], rows, right=COLUMNS)
     lines = [f"scale fault: {layer.label}: {layer.fault}" for layer in comparison.layers if layer.fault]
     if unpaired := comparison.unpaired:
         more = f" and {len(unpaired) - 10} more" if unpaired[10:] else ""

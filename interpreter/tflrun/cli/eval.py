@@ -10,6 +10,7 @@ from tflrun.cli import inputs, options
 from tflrun.cli.output import print_json, print_table
 from tflrun.tools.evaluation.evaluate import Evaluation, evaluate
 from tflrun.tools.io.inputs.matching import FileArgument
+from tflrun.tools.io.inputs.preparation import Preparation
 
 EXAMPLES = """
   tflrun eval model.tflite test.npz
@@ -69,6 +70,7 @@ def main(args: argparse.Namespace) -> int:
     if truth is None and labels and FileArgument.parse(labels).path.lower().endswith((".npy", ".npz")):
         truth, labels = labels, None  # "labels" means both things
     loading = options.load_options(args)
+    passed_on = ("top", "predictions", "jobs", "scheduler", "signature", "scores", *Preparation._fields)
     result = evaluate(
         load_model(args.model, **loading),
         data,
@@ -76,11 +78,7 @@ def main(args: argparse.Namespace) -> int:
         labels=labels,
         against=args.against and load_model(args.against, **loading),
         progress=_shows_progress(args),
-        **{
-            name: getattr(args, name)
-            for name in ("top", "predictions", "jobs", "scheduler", "signature", "scores")
-        },
-        **inputs.preparation(args)._asdict(),
+        **{name: getattr(args, name) for name in passed_on},
     )
     for note in result.notes:
         inputs.note(note)

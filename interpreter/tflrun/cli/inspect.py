@@ -94,26 +94,17 @@ def _print_subgraph(subgraph: SubgraphSummary, is_titled: bool, all_tensors: boo
     if is_titled:
         peak = wording.memory_text(subgraph.memory)
         print(f"\nsubgraph {subgraph.index} {subgraph.name!r}: activations peak at {peak}")
-    listed = [("input", tensor) for tensor in subgraph.inputs] + [
-        ("output", tensor) for tensor in subgraph.outputs
-    ]
+    listed = [("input", tensor) for tensor in subgraph.inputs]
+    listed += [("output", tensor) for tensor in subgraph.outputs]
     if all_tensors:
         ends = {tensor.index for _, tensor in listed}
         listed += [(tensor.kind, tensor) for tensor in subgraph.tensors if tensor.index not in ends]
+    rows = []
+    for role, tensor in listed:
+        name, type = shortened(tensor.name, _WIDEST_CELL), shortened(wording.type_text(tensor), _WIDEST_CELL)
+        rows.append([role, f"#{tensor.index}", name, type, wording.quantization_text(tensor)])
     print()
-    print_table(
-        ["", "tensor", "name", "type", "quantisation"],
-        [
-            [
-                role,
-                f"#{each.index}",
-                shortened(each.name, _WIDEST_CELL),
-                shortened(wording.type_text(each), _WIDEST_CELL),
-                wording.quantization_text(each),
-            ]
-            for role, each in listed
-        ],
-    )
+    print_table(["", "tensor", "name", "type", "quantisation"], rows)
     print()
     print_table(
         ["", "operator", "inputs", "outputs", "parameters", "MACs", "alive", "options"],

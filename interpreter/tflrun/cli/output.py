@@ -28,11 +28,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: 
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = zip(line, widths, header, strict=True)
-        print(
-            "  ".join(
-                cell.rjust(width) if name in right else cell.ljust(width) for cell, width, name in cells
-            ).rstrip()
-        )
+        padded = [cell.rjust(width) if name in right else cell.ljust(width) for cell, width, name in cells]
+        print("  ".join(padded).rstrip())
 
 
 def print_json(data: Any) -> None:

@@ -99,9 +99,7 @@ def main(args: argparse.Namespace) -> int:
             for port, array in zip(ports, shown, strict=True)
         ]
         extras = {"detections": detections, "passed": passed if args.expect else None}
-        print_json(
-            {"outputs": described} | {key: value for key, value in extras.items() if value is not None}
-        )
+        print_json(_without_none({"outputs": described} | extras))
         return int(not passed)
     if detections is not None:
         _print_classes(detections)
@@ -161,7 +159,11 @@ def _describe(
         "top": ranking,
         "expect": verdict,
     }
-    return {key: value for key, value in described.items() if value is not None}
+    return _without_none(described)
+
+
+def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def _title(port: Port) -> str:

@@ -104,7 +104,7 @@ def _read_override(path: str, entry: EntryPoint) -> Array:
 
 
 def _describe(record: Record, trace: Trace) -> dict[str, Any]:
-    value = record.value
+    value, internals = record.value, trace.internals(record.tensor)
     numbers = widened(value) if value.size and value.dtype.kind not in "Oc" else None
     return {
         "subgraph": record.tensor[0],
@@ -118,22 +118,15 @@ def _describe(record: Record, trace: Trace) -> dict[str, Any]:
         "min": None if numbers is None else numbers.min(),
         "max": None if numbers is None else numbers.max(),
         "count": len(trace.history(record.tensor)),
-        "internals": {
-            name: _span(array) for name, array in trace.internals(record.tensor).items() if array.size
-        },
+        "internals": {name: {"min": x.min(), "max": x.max()} for name, x in internals.items() if x.size},
     }
-
-
-def _span(array: Array) -> dict[str, Any]:
-    return {"min": array.min(), "max": array.max()}
 
 
 def _range(span: dict[str, Any] | None) -> str:
     if span is None or span["min"] is None:
         return ""
-    low, high = (
-        f"{end:.5g}" if isinstance(end, np.floating) else str(end) for end in (span["min"], span["max"])
-    )
+    ends = span["min"], span["max"]
+    low, high = (f"{end:.5g}" if isinstance(end, np.floating) else str(end) for end in ends)
     return low if low == high else f"{low} to {high}"
 
 

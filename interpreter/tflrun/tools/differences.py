@@ -28,7 +28,9 @@ def measure(got: Array, want: Array, quantization: Quantization | None = None) -
         raise InputError(f"shape {list(got.shape)} cannot be compared with shape {list(want.shape)}")
     if {got.dtype.kind, want.dtype.kind} & set("OSU"):
         share = float(np.mean(got.astype(object) != want.astype(object))) if got.size else 0.0
-        return _incomparable(share) if share else Difference(0.0, None, 0.0, math.inf, 1.0, None)
+        if share:
+            return Difference(math.inf, None, share, -math.inf, 0.0, None)
+        return Difference(0.0, None, 0.0, math.inf, 1.0, None)
     integers = [array for array in (got, want) if array.dtype.kind in "iub"]
     quantization = quantization if integers else None
     step = _per_element(quantization.scale, quantization.axis, got) if quantization else 1.0
@@ -84,10 +86,6 @@ def _per_element(column: Array, axis: int, array: Array) -> Array:
     if not 0 <= axis < array.ndim or array.shape[axis] != column.size:
         raise InputError(f"{column.size} scales along axis {axis} do not suit shape {list(array.shape)}")
     return column.reshape((-1,) + (1,) * (array.ndim - axis - 1)).astype(np.float64)
-
-
-def _incomparable(share: float) -> Difference:
-    return Difference(math.inf, None, share, -math.inf, 0.0, None)
 
 
 def _largest(values: Array) -> float:

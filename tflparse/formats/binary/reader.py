@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 from tflparse.errors import ParseError
-from tflparse.formats.schema import Document, Field, Schema, comparable, load_schema
-from tflparse.limits import DEFAULT_LIMITS, FREE_EXPANSION, TABLE_BYTES, Limits, enforce
+from tflparse.formats.schema import Document, Field, Schema, comparable
+from tflparse.limits import FREE_EXPANSION, TABLE_BYTES, Limits, enforce
 
 _SCALARS = {code: struct.Struct(f"<{code}").unpack_from for code in "?bBhHiIqQf"}
 _OFFSET, _SIGNED_OFFSET, _VTABLE_BYTES = _SCALARS["I"], _SCALARS["i"], _SCALARS["H"]
@@ -25,11 +25,6 @@ _Layout = list[tuple[Field, int, _Read]]
 @lru_cache(256)
 def _vector_format(code: str, count: int) -> struct.Struct:
     return struct.Struct(f"<{count}{code}")
-
-
-def read_document(data: bytes | memoryview, schema: str, limits: Limits = DEFAULT_LIMITS) -> Document:
-    """The root table of a flatbuffer of the named schema, as plain dicts (see `tflparse.formats.schema`)."""
-    return BinaryReader(data, load_schema(schema), limits, len(data)).root()
 
 
 class _OutOfBounds(Exception):
@@ -60,6 +55,7 @@ class BinaryReader:
         self._table_bytes = -FREE_EXPANSION * free_bytes
 
     def root(self) -> Document:
+        """The root table, as plain dicts (see `tflparse.formats.schema`)."""
         try:
             return self._table(self.schema.root, self._follow(0))
         except _OVERRUNS as error:

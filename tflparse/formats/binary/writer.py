@@ -54,15 +54,10 @@ class _BinaryWriter:
 
     def table(self, table: str, values: Document) -> int:
         present = present_fields(self.schema, table, values)
-        cells = [
-            (
-                field,
-                pack(self.schema, field, [value])
-                if field.kind == "scalar" and not field.vector
-                else bytes(4),
-            )
-            for field, value in present
-        ]
+        cells = []
+        for field, value in present:
+            is_inline = field.kind == "scalar" and not field.vector
+            cells.append((field, pack(self.schema, field, [value]) if is_inline else bytes(4)))
         cells.sort(key=lambda cell: -len(cell[1]))  # widest first, which aligns them all
         offsets = [0] * max((field.slot + 1 for field, _ in cells), default=0)
         body = b""

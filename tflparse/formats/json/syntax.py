@@ -168,9 +168,8 @@ class _Scanner:
             value = _ESCAPE.sub(self.unescape, raw).decode("utf-8", "surrogateescape")
         if value.isascii():
             return value
-        return (
-            value.translate(_TO_BYTES).encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")
-        )
+        stored = value.translate(_TO_BYTES).encode("utf-8", "surrogateescape")
+        return stored.decode("utf-8", "surrogateescape")
 
     def unescape(self, escape: re.Match[bytes]) -> bytes:
         byte, units, letter = escape.groups()
@@ -178,11 +177,8 @@ class _Scanner:
             return bytes.fromhex(byte.decode())
         if units:
             try:
-                return (
-                    bytes.fromhex(units.decode().replace("\\", "").replace("u", ""))
-                    .decode("utf-16-be")
-                    .encode()
-                )
+                digits = units.decode().replace("\\", "").replace("u", "")
+                return bytes.fromhex(digits).decode("utf-16-be").encode()
             except UnicodeDecodeError:
                 raise self.error("this string has half of a surrogate pair") from None
         if letter[0] not in _ESCAPED:

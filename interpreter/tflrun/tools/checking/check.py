@@ -7,18 +7,12 @@ from typing import NamedTuple
 from tflparse import InputError, Limits
 from tflparse.limits import DEFAULT_LIMITS
 from tflrun.model import Model, Source
+from tflrun.tools.checking import structure
 from tflrun.tools.checking.quantization import quantization_problems
 from tflrun.tools.checking.runtimes import litert, micro, nnapi
 from tflrun.tools.checking.runtimes.kernel_rules import Refusal
-from tflrun.tools.checking.structure import (
-    misdeclared_shapes,
-    read_too_early,
-    shape_problems,
-    structure_problems,
-)
-from tflrun.tools.survey.extras import read_extras
 from tflrun.tools.survey.parts import OperatorView, Problem, problem
-from tflrun.tools.survey.survey import Survey, read_model, survey
+from tflrun.tools.survey.survey import Survey, read_extras, read_model, survey
 
 
 class OperatorVerdict(NamedTuple):
@@ -66,7 +60,7 @@ def check_model(
 
 def _own_problems(found: Survey, is_strict: bool) -> list[Problem]:
     """Unless `is_strict`, a breach of the specification is an error only if the operator cannot work."""
-    structural = [*structure_problems(found), *shape_problems(found)]
+    structural = list(structure.problems(found))
     quantization = list(quantization_problems(found))
     # Preparing an operator stops at its first problem, which the thorough checks may have told already.
     told = {(each.subgraph, each.message) for each in structural}
@@ -94,9 +88,8 @@ def _for_nnapi(found: Survey) -> CheckReport:
         reason = "; ".join(dict.fromkeys(need.reason for need in needs))
         verdicts.append(OperatorVerdict(op.subgraph, op.index, op.name, level is not None, reason, level))
         if level is None:
-            problems += [
-                problem("error", "nnapi", f"NNAPI refuses it: {n.reason}", op, n.value) for n in needs
-            ]
+            for need in needs:
+                problems.append(problem("error", "nnapi", f"NNAPI refuses it: {need.reason}", op, need.value))
         elif op.name == "WHILE" and not all(value and value.operand for value in op.outputs):
             message = "a loop whose values change size runs in NNAPI's runtime, but not in a driver"
             problems.append(problem("warning", "nnapi", message, op))
@@ -108,7 +101,7 @@ def _for_nnapi(found: Survey) -> CheckReport:
 def _for_micro(found: Survey) -> CheckReport:
     verdicts, problems = _judge(found, "micro", micro.refusals)
     for graph in found.graphs:
-        for op, value in misdeclared_shapes(graph):
+        for op, value in structure.misdeclared_shapes(graph):
             declared = value._replace(shape=value.tensor.shape[:64])
             if declared.size != value.size:
                 message = f"TFLite Micro infers no shapes, so it must be declared {list(value.shape or ())}"
@@ -153,7 +146,7 @@ def _unloadable(found: Survey, runtime: str) -> Iterator[Problem]:
     if model.format != "tflite":
         yield problem("error", runtime, "it is a Circle model; `tflrun convert` makes a .tflite of it")
     for graph in found.graphs:
-        for op, value in read_too_early(graph):
+        for op, value in structure.read_too_early(graph):
             yield problem("error", runtime, "operators run as listed, so this is not yet written", op, value)
         for value in graph.values:
             if value.tensor.buffer >= max(len(model.buffers), 1):

@@ -58,10 +58,8 @@ def quantization_problems(found: Survey) -> Iterator[Problem]:
                     broken.add(value.index)
         excused = broken | _shared_zero_biases(graph)
         for op in graph.operators:
-            for severity, message, value in (
-                *_layer_flaws(op, is_tflite, excused),
-                *_output_flaws(op, broken),
-            ):
+            flaws = [*_layer_flaws(op, is_tflite, excused), *_output_flaws(op, broken)]
+            for severity, message, value in flaws:
                 yield problem(severity, "quantization", message, op, value)
     yield from _six_decimals(found)
 
@@ -90,17 +88,11 @@ def _tensor_flaws(value: TensorView) -> Iterator[tuple[str, str]]:
         yield "error", f"its zero point {outside[0]} is outside {value.type}'s range, {low} to {high}"
     elif value.type == "INT16" and any(zero_points) and zero_points != (low,):  # that is SOFTMAX's
         yield "warning", f"INT16 is symmetric, but its zero point is {max(zero_points, key=abs)}"
-    if (
-        len(scales) > 1
-        and value.shape is not None
-        and (value.shape[value.axis :][:1] != (len(scales),) or value.axis < 0)
-    ):
+    shape, axis = value.shape, value.axis
+    if len(scales) > 1 and shape is not None and (shape[axis:][:1] != (len(scales),) or axis < 0):
         # Early converters gave a depthwise layer's bias the axis of its weights.
-        severity = "warning" if value.shape == (len(scales),) else "error"
-        yield (
-            severity,
-            f"it has {len(scales)} scales along axis {value.axis}, but its shape is {list(value.shape)}",
-        )
+        severity = "warning" if shape == (len(scales),) else "error"
+        yield severity, f"it has {len(scales)} scales along axis {axis}, but its shape is {list(shape)}"
 
 
 def _layer_flaws(op: OperatorView, is_tflite: bool, broken: set[int]) -> Iterator[Flaw]:
@@ -109,24 +101,16 @@ def _layer_flaws(op: OperatorView, is_tflite: bool, broken: set[int]) -> Iterato
     x, weights, bias, _ = op.layer
     axis = CHANNEL_AXIS[op.name]
     if len(weights.scales) > 1 and weights.axis != axis and weights.index not in broken:
-        yield (
-            "error",
-            f"its scales lie along axis {weights.axis}, but the output channels along {axis}",
-            weights,
-        )
+        message = f"its scales lie along axis {weights.axis}, but the output channels along {axis}"
+        yield "error", message, weights
         return
     if is_tflite and weights.type in ("INT8", "INT4", "INT2") and any(weights.zero_points):
         point = max(weights.zero_points, key=abs)
         yield "error", f"{weights.type} weights must have the zero point 0, not {point}", weights
     if is_tflite and weights.type == "UINT8" and len(weights.scales) > 1:
-        yield (
-            "error",
-            "UINT8 weights must have one scale; only signed ones may have one for each channel",
-            weights,
-        )
-    if not (bias and bias.scales and x.scales and weights.scales) or not broken.isdisjoint(
-        (bias.index, weights.index)
-    ):
+        message = "UINT8 weights must have one scale; only signed ones may have one for each channel"
+        yield "error", message, weights
+    if not (bias and bias.scales and x.scales and weights.scales) or broken & {bias.index, weights.index}:
         return
     if any(bias.zero_points):
         yield "error", f"a bias must have the zero point 0, not {max(bias.zero_points, key=abs)}", bias
@@ -142,13 +126,11 @@ def _bias_scale_flaws(x: TensorView, weights: TensorView, bias: TensorView) -> I
     wrong = np.flatnonzero(abs(stored - wanted) > _BIAS_TOLERANCE * wanted + np.finfo(np.float32).tiny)
     if wrong.size:
         have, want = float(stored[wrong[0]]), float(wanted[wrong[0]])
-        channels = (
-            f" (channel {wrong[0]}; {wrong.size} of {wanted.size} are wrong)" if wanted.size > 1 else ""
-        )
-        message = (
-            f"the bias's scale is {value_text(have)}, but input scale x weight scale is {value_text(want)}"
-        )
-        yield "error", message + channels + _cause(have, want), bias
+        message = f"the bias's scale is {value_text(have)}, "
+        message += f"but input scale x weight scale is {value_text(want)}"
+        if wanted.size > 1:
+            message += f" (channel {wrong[0]}; {wrong.size} of {wanted.size} are wrong)"
+        yield "error", message + _cause(have, want), bias
 
 
 def _output_flaws(op: OperatorView, broken: set[int]) -> Iterator[Flaw]:
@@ -171,11 +153,7 @@ def _output_flaws(op: OperatorView, broken: set[int]) -> Iterator[Flaw]:
             if x.zero_point != y.zero_point or not math.isclose(x.scale, y.scale, rel_tol=1e-3):
                 difference = f"has {describe(y)}, but the input {x} has {describe(x)}"
                 if op.name in _COPYING:
-                    yield (
-                        _COPYING[op.name],
-                        f"the operator does not rescale, and its output {difference}",
-                        y,
-                    )
+                    yield _COPYING[op.name], f"the operator does not rescale, and its output {difference}", y
                 else:
                     yield "warning", f"tflrun rescales, but other runtimes refuse: the output {difference}", y
 

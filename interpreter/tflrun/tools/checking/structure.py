@@ -10,7 +10,7 @@ from tflrun.tools.survey.parts import OperatorView, Problem, TensorView, problem
 from tflrun.tools.survey.survey import Survey, SurveyedGraph
 
 
-def structure_problems(found: Survey) -> Iterator[Problem]:
+def problems(found: Survey) -> Iterator[Problem]:
     model = found.model
     if not model.subgraphs:
         yield problem("error", "structure", "the model has no subgraph")
@@ -32,6 +32,7 @@ def structure_problems(found: Survey) -> Iterator[Problem]:
         for op, value in read_too_early(graph):
             message = "it is listed before the operator that writes this tensor; most runtimes keep the order"
             yield problem("warning", "structure", message, op, value)
+        yield from _shapes(graph)
 
 
 def first_uses(graph: SurveyedGraph) -> list[tuple[TensorView, OperatorView | int]]:
@@ -62,14 +63,13 @@ def misdeclared_shapes(graph: SurveyedGraph) -> Iterator[tuple[OperatorView, Ten
                 yield op, value
 
 
-def shape_problems(found: Survey) -> Iterator[Problem]:
-    for graph in found.graphs:
-        for op, value in misdeclared_shapes(graph):
-            declared, inferred = value.tensor.shape_signature or value.tensor.shape, value.shape or ()
-            pairs = zip(declared, inferred, strict=False)
-            if declared and (len(declared) != len(inferred) or any(0 <= a != b for a, b in pairs)):
-                message = f"it is declared {list(declared)}, but its shape is {list(inferred)}"
-                yield problem("warning", "structure", message, op, value)
+def _shapes(graph: SurveyedGraph) -> Iterator[Problem]:
+    for op, value in misdeclared_shapes(graph):
+        declared, inferred = value.tensor.shape_signature or value.tensor.shape, value.shape or ()
+        pairs = zip(declared, inferred, strict=False)
+        if declared and (len(declared) != len(inferred) or any(0 <= a != b for a, b in pairs)):
+            message = f"it is declared {list(declared)}, but its shape is {list(inferred)}"
+            yield problem("warning", "structure", message, op, value)
 
 
 def _signatures(model: ir.Model) -> Iterator[Problem]:
@@ -79,9 +79,8 @@ def _signatures(model: ir.Model) -> Iterator[Problem]:
     for signature in model.signatures:
         title = f"signature {signature.key!r}"
         if not 0 <= signature.subgraph < len(model.subgraphs):
-            yield problem(
-                "error", "structure", f"{title} is for subgraph {signature.subgraph}, which does not exist"
-            )
+            message = f"{title} is for subgraph {signature.subgraph}, which does not exist"
+            yield problem("error", "structure", message)
             continue
         subgraph = model.subgraphs[signature.subgraph]
         for side, named, ends in (
@@ -117,18 +116,15 @@ def _operator(graph: SurveyedGraph, op: OperatorView) -> Iterator[Problem]:
 
 def _tensor(model: ir.Model, value: TensorView, where: OperatorView | int) -> Iterator[Problem]:
     tensor = value.tensor
-    if tensor.shape_signature and len(tensor.shape_signature) != len(tensor.shape):
-        message = (
-            f"its shape is {list(tensor.shape)}, but its shape signature is {list(tensor.shape_signature)}"
-        )
+    if (signature := tensor.shape_signature) and len(signature) != len(tensor.shape):
+        message = f"its shape is {list(tensor.shape)}, but its shape signature is {list(signature)}"
         yield problem("warning", "structure", message, where, value)
     if value.kind == "constant":
         try:
             check_constant(model, tensor)
+        except ValidationError as error:
+            yield problem("error", "structure", str(error), where, value)
         except TflError as error:
-            verdict = (
-                ("error", "structure") if isinstance(error, ValidationError) else ("warning", "unsupported")
-            )
-            yield problem(*verdict, str(error), where, value)
+            yield problem("warning", "unsupported", str(error), where, value)
     elif value.kind in ("computed", "folded") and model.data(tensor):
         yield problem("warning", "structure", "it has stored data, but an operator writes it", where, value)

@@ -8,7 +8,7 @@ from tflparse import InputError
 from tflparse.names import TensorId
 from tflrun.model import Model, Source, loaded
 from tflrun.prepare import Array
-from tflrun.tools.comparison.pairing import pair_tensors
+from tflrun.tools.comparison.pairing import Pairing
 from tflrun.tools.comparison.pairs import Pair, measure_layers
 from tflrun.tools.comparison.runner import Feed, Runner, is_coarser, number_formats, shared_feeds, twin_inputs
 from tflrun.tools.comparison.scales import scale_faults
@@ -68,16 +68,14 @@ def _pair_models(
     want, got = reference.trace(feed), subject.trace(subject_feed)
     if subject.model.ir.subgraphs == reference.model.ir.subgraphs:
         return _pair_by_index(reference, want, dump_of(got))
-    ours, theirs = (
-        Side(subject.model.ir, subject.subgraph, got),
-        Side(reference.model.ir, reference.subgraph, want),
-    )
+    ours = Side(subject.model.ir, subject.subgraph, got)
+    theirs = Side(reference.model.ir, reference.subgraph, want)
     inputs = {
         one.index: other.index
         for one, other in twin_inputs(subject, reference)
         if one.index in subject_feed and other.index in feed
     }
-    twins = pair_tensors(ours, theirs, inputs)
+    twins = Pairing(ours, theirs, inputs).twins
     # Inputs that are scaled differently have no twins, nor do the weights that make up for it.
     unlike = set() if same_inputs else set(inputs.values())
     twins = {index: twin for index, twin in twins.items() if twin not in unlike}

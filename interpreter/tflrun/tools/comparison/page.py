@@ -1,4 +1,4 @@
-"""A comparison as one HTML page, with plots drawn in SVG and no script."""
+"""A comparison as one HTML page, with plots drawn in SVG and no script. The terminal shares its table."""
 
 import math
 import statistics
@@ -7,10 +7,10 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from tflparse.extras import require
-from tflrun.tools.comparison.table import COLUMNS, figures
 from tflrun.tools.comparison.verdict import Comparison, Layer
 from tflrun.tools.differences import Difference
 
+COLUMNS = ("error", "steps", "SNR dB", "cosine", "own steps", "own SNR dB", "own cosine", "saturated")
 _FLOOR_DB = -60.0
 
 
@@ -36,6 +36,20 @@ def render_page(comparison: Comparison, title: str) -> str:
     return page.encode(errors="backslashreplace").decode()  # names need not be UTF-8
 
 
+def figures(layer: Layer) -> list[str]:
+    """One for each column. The first four are accumulated; "own" ones are of the layer in isolation."""
+    total = layer.accumulated
+    own = _measures(layer.isolated) if layer.isolated else ["-"] * 3
+    saturated = "-" if total.saturated is None else f"{total.saturated:.1%}"
+    return [f"{total.max_error:.3g}", *_measures(total), *own, saturated]
+
+
+def _measures(difference: Difference) -> list[str]:
+    steps = "-" if difference.max_steps is None else f"{difference.max_steps:.1f}"
+    snr = f"{difference.snr_db:.1f}" if difference.max_error else "equal"
+    return [steps, snr, f"{difference.cosine:.4f}"]
+
+
 def _plot(
     title: str,
     layers: Sequence[Layer],
@@ -52,9 +66,8 @@ def _measured(layers: Sequence[Layer]) -> list[Difference]:
 
 def _noise_plot(layers: Sequence[Layer]) -> Plot:
     """Upside down, so that the worst layer is the tallest."""
-    finite = [max(found.snr_db, _FLOOR_DB) for found in _measured(layers) if math.isfinite(found.snr_db)] or [
-        40
-    ]
+    levels = [found.snr_db for found in _measured(layers)]
+    finite = [max(level, _FLOOR_DB) for level in levels if math.isfinite(level)] or [40]
     # Layers that only copy are all but exact, and would flatten the rest.
     shown = [level for level in finite if level < statistics.median_low(finite) + 40]
     step = 20 if max(shown) - min(shown) < 100 else 60

@@ -13,17 +13,12 @@ _COMMUTATIVE = frozenset({"ADD", "MUL", "MAXIMUM", "MINIMUM"})
 _MOST_CANDIDATES = 64  # bounds the search on graphs of thousands of like operators
 
 
-def pair_tensors(subject: Side, reference: Side, inputs: dict[int, int]) -> dict[int, int]:
-    """The reference's tensor for each of the subject's that has one, given those of the inputs."""
-    return _Pairing(subject, reference, inputs).twins
-
-
-class _Pairing:
+class Pairing:
     """Walks the subject in order. A name counts where the graph allows it, since converters reuse names."""
 
     def __init__(self, subject: Side, reference: Side, inputs: dict[int, int]) -> None:
         self._subject, self._reference = subject, reference
-        self.twins: dict[int, int] = {}
+        self.twins: dict[int, int] = {}  # the reference's tensor for each of the subject's that has one
         self._taken: set[int] = set()
         self._roots: dict[int, int] = {}  # of the reference's tensors, past QUANTIZE and DEQUANTIZE
         self._by_operands: dict[object, list[int]] = {}
@@ -64,11 +59,8 @@ class _Pairing:
     def _free(self, index: int, candidates: list[int]) -> list[int]:
         while candidates and candidates[0] in self._taken:
             del candidates[0]
-        return [
-            twin
-            for twin in candidates[:_MOST_CANDIDATES]
-            if twin not in self._taken and self._fits(index, twin)
-        ]
+        untaken = (twin for twin in candidates[:_MOST_CANDIDATES] if twin not in self._taken)
+        return [twin for twin in untaken if self._fits(index, twin)]
 
     def _visit(self, index: int, operator: ir.Operator) -> None:
         operands = [self.twins.get(operand, -1) for operand in self._subject.activations(operator)]
@@ -81,11 +73,9 @@ class _Pairing:
         elif named and (not candidates or named[0] in candidates):
             self._pair(index, named[0])
         elif candidates := candidates or self._found_by_weights(index):
-            twin = (
-                max(candidates, key=lambda twin: self._likeness(index, twin))
-                if candidates[1:]
-                else candidates[0]
-            )
+            twin = candidates[0]
+            if len(candidates) > 1:
+                twin = max(candidates, key=lambda twin: self._likeness(index, twin))
             if _fused(operator) != _fused(self._reference.writers[twin]):
                 index, twin = _activated(self._subject, index), _activated(self._reference, twin)
             self._pair(index, twin)

@@ -41,11 +41,9 @@ class Layer(NamedTuple):
         return max(self.accumulated.snr_db, (self.isolated or self.accumulated).snr_db)
 
     def __str__(self) -> str:
-        operator = (
-            self.operator
-            if self.operator_index is None
-            else f"operator {self.operator_index} ({self.operator})"
-        )
+        operator = self.operator
+        if self.operator_index is not None:
+            operator = f"operator {self.operator_index} ({operator})"
         iteration = "" if self.iteration is None else f", iteration {self.iteration}"
         return f"{operator}, tensor {self.label} {self.name!r}{iteration}"
 

@@ -94,9 +94,7 @@ def open_dataset(data: Data | Mapping[Any, Data], truth: Any, inputs: Ports, cla
             raise InputError("a folder suits a model of one input, and its subfolders give the true classes")
         with naming(data):
             return _folder(os.fspath(data), classes)
-    given = (
-        {inputs.find(name): x for name, x in data.items()} if isinstance(data, Mapping) else {needed[0]: data}
-    )
+    given = {needed[0]: data} if not isinstance(data, Mapping) else {inputs.find(x): data[x] for x in data}
     stacks: dict[Port, Stack] = {}
     truths = None if truth is None else _truths(truth, inputs)
     for port, source in given.items():
@@ -106,13 +104,11 @@ def open_dataset(data: Data | Mapping[Any, Data], truth: Any, inputs: Ports, cla
     if missing := [port for port in needed if port not in stacks]:
         raise InputError(f"there are no samples for {', '.join(map(str, missing))}")
     columns = [stacks[port] for port in needed]
+    first = columns[0]
     for stack in [*columns, *filter(None, [truths])]:
-        if stack.shape[0] != columns[0].shape[0]:
-            raise InputError(
-                f"{columns[0].source} has {columns[0].shape[0]:,} rows, "
-                f"and {stack.source} has {stack.shape[0]:,}"
-            )
-    return Dataset(columns[0].shape[0], _stacked_samples(columns, truths, classes))
+        if stack.size != first.size:
+            raise InputError(f"{first.source} has {first.size:,} rows, and {stack.source} has {stack.size:,}")
+    return Dataset(first.size, _stacked_samples(columns, truths, classes))
 
 
 def _archive(source: FileArgument) -> Npz | None:
@@ -157,11 +153,8 @@ def _truths(truth: Any, inputs: Ports) -> Stack:
         return array_stack(np.asarray(truth), "the list of true classes")
     source = FileArgument.parse(os.fspath(truth))
     if archive := _archive(source):
-        key = (
-            source.key
-            or _usual_key(archive, _TRUTH_KEYS)
-            or (archive.keys[0] if len(archive.keys) == 1 else "y")
-        )
+        fallback = archive.keys[0] if len(archive.keys) == 1 else "y"
+        key = source.key or _usual_key(archive, _TRUTH_KEYS) or fallback
         return npz_stack(archive, source.path, key, inputs.limits)
     if source.path.lower().endswith(".npy"):
         return npy_stack(source.path, inputs.limits)
@@ -173,7 +166,7 @@ def _truths(truth: Any, inputs: Ports) -> Stack:
 def _stacked_samples(columns: Sequence[Stack], truths: Stack | None, classes: Classes) -> Iterator[Sample]:
     readers = [stack.rows() for stack in columns]
     truth_rows: Iterator[Array | None] = truths.rows() if truths else repeat(None)
-    count = columns[0].shape[0]
+    count = columns[0].size
     for number in range(count):
         try:
             rows, truth = [next(reader) for reader in readers], next(truth_rows)

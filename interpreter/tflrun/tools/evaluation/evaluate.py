@@ -58,13 +58,8 @@ def evaluate(
     names = labels_for(first.port, first.classes, labels)
     dataset = open_dataset(data, truth, first.inputs, Classes(first.classes, names))
     top = min(top, first.classes)
-    job = Job(
-        [(pinned.ir, pinned.options) for pinned in models],
-        signature,
-        scores,
-        top,
-        Preparation(**preparation),
-    )
+    recipes = [(pinned.ir, pinned.options) for pinned in models]
+    job = Job(recipes, signature, scores, top, Preparation(**preparation))
     result = Evaluation(dataset.size, first.classes, names, top, models[0].options["backend"])
     result.notes += dataset.notes
     with (

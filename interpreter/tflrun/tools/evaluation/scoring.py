@@ -98,18 +98,12 @@ class Scorer:
         """An array is meant for the first model's input, `lead`; here it comes to suit `port`."""
         array, how, tensor = _reshaped(reading.array, port), self._job.how, port.tensor
         if not reading.steps and array.dtype.kind in "iuf":
-            takes_no_pixels = (
-                tensor.type == "INT8" or port.processing("NormalizationOptions")
-                if array.dtype == np.uint8
-                else False
-            )
-            if how.normalizes or (takes_no_pixels and tensor.type != "UINT8"):
+            are_pixels = array.dtype == np.uint8 and tensor.type != "UINT8"
+            needs_scaling = are_pixels and (tensor.type == "INT8" or port.processing("NormalizationOptions"))
+            if how.normalizes or needs_scaling:
                 return normalized(array, port, how)
-            if (
-                port is not lead
-                and array.dtype.kind != "f"
-                and (tensor.quantization or tensor.dtype.kind == "f")
-            ):
+            takes_reals = tensor.quantization or tensor.dtype.kind == "f"
+            if port is not lead and array.dtype.kind != "f" and takes_reals:
                 array = dequantized(array, lead.tensor)
         return Reading(as_input(array, port, quantize=True), reading.steps)
 
@@ -120,11 +114,8 @@ def _reshaped(array: Array, port: Port) -> Array:
         return array
     shape = tuple(map(abs, port.shape))
     sizes = [size for size in array.shape if size != 1]
-    return (
-        array.reshape(shape)
-        if sizes in ([size for size in shape if size != 1], [math.prod(shape)])
-        else array
-    )
+    fits = sizes in ([size for size in shape if size != 1], [math.prod(shape)])
+    return array.reshape(shape) if fits else array
 
 
 def score_batch(token: str, job: Job | None, samples: Sequence[Sample]) -> list[Prediction] | None:

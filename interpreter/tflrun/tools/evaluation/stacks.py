@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -22,16 +22,13 @@ _BLOCK_BYTES = 1 << 16
 
 class Stack(NamedTuple):
     source: str  # for messages
-    shape: Shape
-    dtype: np.dtype[Any]
+    size: int  # in rows
     rows: Callable[[], Iterator[Array]]
 
 
 def array_stack(array: Array, source: str = "the array") -> Stack:
     _require_rows(array.shape)
-    return Stack(
-        source, array.shape, array.dtype, lambda: (npy.native(array[at, ...]) for at in range(len(array)))
-    )
+    return Stack(source, len(array), lambda: (npy.native(array[at, ...]) for at in range(len(array))))
 
 
 def npy_stack(path: str, limits: Limits) -> Stack:
@@ -83,4 +80,4 @@ def _streamed(
                         f"the file is truncated: it has {start + present:,} of {count:,} samples"
                     )
 
-    return Stack(source, header.shape, header.dtype, rows)
+    return Stack(source, count, rows)

@@ -19,9 +19,8 @@ from tflrun.tools.inspection.summary import (
     SubgraphSummary,
     TensorSummary,
 )
-from tflrun.tools.survey.extras import read_extras
 from tflrun.tools.survey.parts import OperatorView, TensorView
-from tflrun.tools.survey.survey import SurveyedGraph, read_model, survey
+from tflrun.tools.survey.survey import SurveyedGraph, read_extras, read_model, survey
 
 
 class Inspection(ModelSummary):
@@ -76,10 +75,9 @@ def inspect_model(
 def _input(model: ir.Model, key: TensorKey) -> TensorId:
     """An input of subgraph 0, or else of another signature."""
     entries = [each for each in model.signatures if 0 <= each.subgraph < len(model.subgraphs)]
+    entries += [ir.Signature()] if model.subgraphs else []
     names, refusals = TensorNames(model).by_id, []
-    for entry in sorted(
-        entries + [ir.Signature()] * bool(model.subgraphs), key=lambda each: each.subgraph != 0
-    ):
+    for entry in sorted(entries, key=lambda each: each.subgraph != 0):
         subgraph = model.subgraphs[entry.subgraph]
         inputs = [(entry.subgraph, index) for index in subgraph.inputs if 0 <= index < len(subgraph.tensors)]
         try:
@@ -121,18 +119,9 @@ def _subgraph(model: ir.Model, graph: SurveyedGraph) -> SubgraphSummary:
         [tensors[index] for index in indices if 0 <= index < len(tensors)]
         for indices in (graph.subgraph.inputs, graph.subgraph.outputs)
     )
-    macs = sum(op.macs or 0 for op in graph.operators)
-    return SubgraphSummary(
-        graph.index,
-        graph.subgraph.name,
-        inputs,
-        outputs,
-        operators,
-        tensors,
-        _parameters(graph.operators),
-        macs,
-        memory,
-    )
+    parameters, macs = _parameters(graph.operators), sum(op.macs or 0 for op in graph.operators)
+    name = graph.subgraph.name
+    return SubgraphSummary(graph.index, name, inputs, outputs, operators, tensors, parameters, macs, memory)
 
 
 def _tensor(model: ir.Model, value: TensorView) -> TensorSummary:
@@ -172,9 +161,8 @@ def _memory(graph: SurveyedGraph) -> tuple[Memory, dict[int, int]]:
     activations = [value for value in graph.values if value.kind in ("input", "computed")]
     sizes = {value.index: value.nbytes or 0 for value in activations}
     operators = [graph.subgraph.operators[index] for index in graph.order]
-    lives = lifetimes(
-        graph.subgraph.inputs, [x.inputs + x.outputs for x in operators], graph.subgraph.outputs
-    )
+    steps = [each.inputs + each.outputs for each in operators]
+    lives = lifetimes(graph.subgraph.inputs, steps, graph.subgraph.outputs)
     totals = live_bytes(lives, lambda index: sizes.get(index, 0), len(operators))
     live = dict(zip(graph.order, totals, strict=True))
     busiest = max(live, key=live.__getitem__, default=None)

@@ -22,9 +22,8 @@ def shape_text(shape: Shape | None) -> str:
 
 
 def type_text(tensor: TensorSummary) -> str:
-    dynamic = (
-        f", declared {shape_text(tensor.shape_signature)}" if -1 in (tensor.shape_signature or ()) else ""
-    )
+    declared = tensor.shape_signature or ()
+    dynamic = f", declared {shape_text(declared)}" if -1 in declared else ""
     return f"{tensor.type.lower()} {shape_text(tensor.shape)}{dynamic}" + ", sparse" * tensor.sparse
 
 

@@ -104,17 +104,12 @@ def rank_outputs(
             continue
         rows = dequantized(array, port.tensor).reshape(-1, classes)
         rankings[port.position] = [
-            [
-                Ranked(index, labels.get(index), float(row[index]))
-                for index in best_classes(row, count).tolist()
-            ]
+            [Ranked(at, labels.get(at), float(row[at])) for at in best_classes(row, count).tolist()]
             for row in rows
         ]
-    if not rankings:
-        shapes = ", ".join(str(list(array.shape)) for array in arrays)
-        raise (
-            misfits[0]
-            if misfits
-            else InputError(f"no output is a row of class scores: their shapes are {shapes}")
-        )
-    return rankings
+    if rankings:
+        return rankings
+    if misfits:
+        raise misfits[0]
+    shapes = ", ".join(str(list(array.shape)) for array in arrays)
+    raise InputError(f"no output is a row of class scores: their shapes are {shapes}")

@@ -9,12 +9,12 @@ import numpy as np
 
 from tflparse import InputError, Limits
 from tflparse.limits import enforce
+from tflrun.engine.costs import MAX_RANK
 from tflrun.prepare import Array, Shape
 from tflrun.tools.io.files import refuse_other_kind
 
 MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 10_000  # NumPy's own bound
-_MAX_RANK = 32
 # A header is a Python literal, and NumPy passes on what evaluating it raises.
 _BAD_HEADER = (ValueError, TypeError, IndexError, SyntaxError, RecursionError, tokenize.TokenError)
 
@@ -41,11 +41,10 @@ def read_header(file: IO[bytes]) -> Header:
         raise InputError(f"this is not a .npy array: it starts with {head[:16]!r}")
     stream = io.BytesIO(head)
     try:
-        is_first_version = np.lib.format.read_magic(stream) == (1, 0)
-        read = (
-            np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-        )
-        shape, is_fortran, dtype = read(stream)
+        if np.lib.format.read_magic(stream) == (1, 0):
+            shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+        else:
+            shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(stream)
     except _BAD_HEADER as error:
         raise InputError(f"the .npy header is truncated or damaged: {str(error)[:200]}") from None
     if dtype.hasobject:
@@ -56,7 +55,7 @@ def read_header(file: IO[bytes]) -> Header:
     if dtype.kind not in "biufcSUV" or dtype.names is not None or dtype.shape or not dtype.itemsize:
         raise InputError(f"the array has dtype {dtype}, which no tensor holds")
     extent = math.prod(size or 1 for size in shape) * dtype.itemsize
-    if len(shape) > _MAX_RANK or min(shape, default=0) < 0 or extent >> 63:
+    if len(shape) > MAX_RANK or min(shape, default=0) < 0 or extent >> 63:
         raise InputError(f"the .npy header declares the impossible shape {list(shape)}")
     return Header(tuple(map(int, shape)), is_fortran, dtype, stream.tell())
 

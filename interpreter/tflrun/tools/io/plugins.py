@@ -39,6 +39,5 @@ def load_plugin(path: str) -> dict[str, Callable[..., Any]]:
     functions = names.get("custom_ops", names.get("CUSTOM_OPS", public))
     if not isinstance(functions, Mapping) or not functions or not all(map(callable, functions.values())):
         raise InputError(f"plugin {path} must define functions, or a dictionary of them named custom_ops")
-    return {
-        name: _PluginFunction(os.path.abspath(path), name, function) for name, function in functions.items()
-    }
+    path = os.path.abspath(path)
+    return {name: _PluginFunction(path, name, function) for name, function in functions.items()}

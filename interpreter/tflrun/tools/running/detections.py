@@ -47,18 +47,14 @@ class Detector(NamedTuple):
 
         def is_like_scores(port: Port) -> tuple[bool, bool]:
             values = dequantized(arrays[port.position], port.tensor).astype(np.float64)
-            return "score" in f"{port.name} {port.metadata.get('name')}".lower(), bool(
-                (values != np.floor(values)).any()
-            )
+            is_named_so = "score" in f"{port.name} {port.metadata.get('name')}".lower()
+            return is_named_so, bool((values != np.floor(values)).any())
 
         if any(array.dtype.kind not in "iuf" for array in arrays):
             return None
         for port, array in zip(ports, arrays, strict=True):
-            if (
-                array.ndim == 3
-                and array.shape[::2] == (1, 4)
-                and len(rows := with_shape(*array.shape[:2])) == 2
-            ):
+            holds_boxes = array.ndim == 3 and array.shape[::2] == (1, 4)
+            if holds_boxes and len(rows := with_shape(*array.shape[:2])) == 2:
                 classes, scores = sorted(rows, key=is_like_scores)
                 return Detector(port, classes, scores, next(iter(with_shape(1)), None))
         return None
@@ -67,24 +63,20 @@ class Detector(NamedTuple):
         self, arrays: Sequence[Array], image: Port, threshold: float, labels_path: str | None = None
     ) -> list[Detection]:
         """Those that score at least `threshold`, best first. `image` is the model's input."""
-        boxes, classes, scores, count = (
-            dequantized(arrays[port.position], port.tensor)[0].astype(np.float64)
-            if port
-            else np.array(np.inf)
-            for port in self
-        )
+
+        def values(port: Port) -> Array:
+            return dequantized(arrays[port.position], port.tensor)[0].astype(np.float64)
+
         labels = labels_for(self.classes, None, labels_path)
-        boxes, classes = self._corners(boxes, image), np.rint(classes)
-        is_kept = (
-            (scores >= threshold) & (np.arange(len(scores)) < count) & np.isfinite(boxes.sum(1) + classes)
-        )
-        return [
-            Detection(
-                int(classes[at]), labels.get(int(classes[at])), float(scores[at]), tuple(boxes[at].tolist())
-            )
-            for at in np.argsort(-scores, kind="stable")
-            if is_kept[at]
-        ]
+        boxes = self._corners(values(self.boxes), image)
+        classes, scores = np.rint(values(self.classes)), values(self.scores)
+        count = values(self.found) if self.found else np.inf
+        found = []
+        for at in np.argsort(-scores, kind="stable"):
+            if scores[at] >= threshold and at < count and np.isfinite(boxes[at].sum() + classes[at]):
+                index, box = int(classes[at]), tuple(boxes[at].tolist())
+                found.append(Detection(index, labels.get(index), float(scores[at]), box))
+        return found
 
     def _corners(self, boxes: Array, image: Port) -> Array:
         stated = self.boxes.content("BoundingBoxProperties")
@@ -96,9 +88,8 @@ class Detector(NamedTuple):
             end = start + end
         elif stated.get("type") == "CENTER":
             start, end = start - end / 2, start + end / 2
-        size = (
-            picture.frame_of(image, (1, 1), None)[:2] if stated.get("coordinate_type") == "PIXEL" else (1, 1)
-        )
+        is_in_pixels = stated.get("coordinate_type") == "PIXEL"
+        size = picture.frame_of(image, (1, 1), None)[:2] if is_in_pixels else (1, 1)
         return np.hstack([start / size, end / size])
 
 
@@ -110,9 +101,8 @@ def draw_detections(
     if format is None:
         raise InputError(f"{destination}: a picture's name must end in one of {', '.join(_DRAWN_FORMATS)}")
     canvas = picture.in_mode(picture.open_picture(read_file(source), image.limits)[0], "RGB")
-    left, top, right, bottom = picture.region(
-        canvas.size, picture.frame_of(image, canvas.size, how.layout), how.resize
-    )
+    frame = picture.frame_of(image, canvas.size, how.layout)
+    left, top, right, bottom = picture.region(canvas.size, frame, how.resize)
     pen = require("PIL.ImageDraw", extra="images").Draw(canvas)
     stroke = max(max(canvas.size) // 300, 2)
     font = require("PIL.ImageFont", extra="images").load_default(max(7 * stroke, 12))

@@ -26,9 +26,8 @@ def summarize(array: Array) -> list[str]:
         ends = _row(flat[:_SHOWN_AT_EACH_END]), _row(flat[-_SHOWN_AT_EACH_END:])
         lines = ["[{} ... {}]".format(*ends)]
     else:
-        rows = (
-            flat.reshape(-1, array.shape[-1]) if array.ndim and flat.size and array.shape[-1] > 1 else [flat]
-        )
+        has_rows = array.ndim and flat.size and array.shape[-1] > 1
+        rows = flat.reshape(-1, array.shape[-1]) if has_rows else [flat]
         lines = [f"[{_row(row)}]" for row in rows]
     return [*lines, _statistics(flat)] if flat.size > 1 and flat.dtype.kind in "biuf" else lines
 
@@ -71,7 +70,6 @@ def check_destination(path: str, ports: Sequence[Port]) -> None:
 
 def save_outputs(path: str, ports: Sequence[Port], arrays: Sequence[Array]) -> None:
     """In a .npz archive an output goes by its name, or by "#index" if that is missing, shared or unsafe."""
-    check_destination(path, ports)
     with atomic_write(path) as file:
         if path.lower().endswith(".npy"):
             file.write(npy_bytes(arrays[0]))

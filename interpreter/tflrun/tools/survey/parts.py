@@ -40,12 +40,10 @@ class TensorView(NamedTuple):
     @property
     def nbytes(self) -> int | None:
         """None for an unknown shape, and for types without a fixed size."""
+        if self.shape is None:
+            return None
         try:
-            return (
-                None
-                if self.shape is None or not byte_size(self.type, (1,))
-                else byte_size(self.type, self.shape)
-            )
+            return byte_size(self.type, self.shape) if byte_size(self.type, (1,)) else None
         except TflError:
             return None
 
@@ -118,9 +116,8 @@ class OperatorView(NamedTuple):
     def data(self) -> list[TensorView]:
         """The main input and those that are like it, as opposed to indices, sizes and weights."""
         positions = range(len(self.inputs)) if self.name in _JOINS else _DATA_INPUTS.get(self.name)
-        return [
-            value for value in ([self.main] if positions is None else map(self.input, positions)) if value
-        ]
+        values = [self.main] if positions is None else map(self.input, positions)
+        return [value for value in values if value]
 
     @property
     def layer(self) -> tuple[TensorView, TensorView, TensorView | None, TensorView] | None:
@@ -183,9 +180,8 @@ class Problem(NamedTuple):
         if self.operator is not None:
             places.append(f"operator {self.operator} ({self.operator_name})")
         if self.tensor is not None:
-            places.append(
-                f"tensor {TensorView(self.tensor, ir.Tensor(self.tensor_name or ''), None, 'empty')}"
-            )
+            tensor = TensorView(self.tensor, ir.Tensor(self.tensor_name or ""), None, "empty")
+            places.append(f"tensor {tensor}")
         return ": ".join(filter(None, [self.severity, ", ".join(places), self.message]))
 
 
@@ -197,9 +193,7 @@ def problem(
     value: TensorView | None = None,
 ) -> Problem:
     """`where` is an operator or a subgraph's index."""
-    place = (
-        (where.subgraph, where.index, where.name) if isinstance(where, OperatorView) else (where, None, None)
-    )
-    return Problem(
-        severity, kind, message, *place, *((value.index, value.tensor.name) if value else (None, None))
-    )
+    tensor = (value.index, value.tensor.name) if value else (None, None)
+    if isinstance(where, OperatorView):
+        return Problem(severity, kind, message, where.subgraph, where.index, where.name, *tensor)
+    return Problem(severity, kind, message, where, None, None, *tensor)

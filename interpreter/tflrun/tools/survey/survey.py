@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import tflparse
-from tflparse import LimitError, Limits, TflError, UnsupportedError, ValidationError, ir
+from tflparse import LimitError, Limits, TflError, UnsupportedError, ValidationError, ir, metadata
 from tflparse.dtypes import numpy_dtype
 from tflparse.limits import check_limits
 from tflparse.names import TensorId
@@ -46,6 +46,22 @@ def read_model(source: Model | Source, format: str | None, limits: Limits) -> ir
     if isinstance(source, Model):
         return source.ir
     return source if isinstance(source, ir.Model) else tflparse.parse(source, format=format, limits=limits)
+
+
+def read_extras(
+    model: ir.Model, limits: Limits
+) -> tuple[dict[str, Any] | None, dict[str, int], list[Problem]]:
+    """The metadata, the packed files' sizes, and what is damaged in them. A model runs without either."""
+    described, files, damage = None, {}, []
+    try:
+        described = metadata.read_metadata(model, limits)
+    except TflError as error:
+        damage.append(problem("warning", "structure", str(error)))
+    try:
+        files = metadata.packed_files(model)
+    except TflError as error:
+        damage.append(problem("warning", "structure", str(error)))
+    return described, files, damage
 
 
 def survey(model: ir.Model, limits: Limits, shapes: Mapping[TensorId, Shape] | None = None) -> Survey:

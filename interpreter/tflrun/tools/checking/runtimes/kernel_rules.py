@@ -35,10 +35,6 @@ def shared_refusals(op: OperatorView) -> Iterator[Refusal]:
     if op.layer:
         x, weights, bias, y = op.layer
         is_checked = x.type == "UINT8" or (op.name == "FULLY_CONNECTED" and len(weights.scales) == 1)
-        if (
-            is_checked
-            and bias
-            and x.scales
-            and abs(x.scale * weights.scale - bias.scale) > _BIAS_STEPS * y.scale
-        ):
+        allowed = _BIAS_STEPS * y.scale
+        if is_checked and bias and x.scales and abs(x.scale * weights.scale - bias.scale) > allowed:
             yield "the bias's scale must be input scale x weight scale", bias

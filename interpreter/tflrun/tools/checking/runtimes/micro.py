@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from tflrun.tools.checking.runtimes.kernel_rules import SHORT_TYPES, Refusal, shared_refusals, type_refusals
 from tflrun.tools.survey.parts import CHANNEL_AXIS, OperatorView, TensorView, by_name
 
-_SIGNAL = (
-    "Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSquareRoot FilterBankSpectralSubtraction "
-)
-_SIGNAL += "Framer Irfft OverlapAdd PCAN Rfft Stacker Window"
+_SIGNAL = """
+    Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSquareRoot FilterBankSpectralSubtraction
+    Framer Irfft OverlapAdd PCAN Rfft Stacker Window
+"""
 # MicroMutableOpResolver's methods are named after their operators, except for these.
 _METHODS = {f"CUSTOM:Signal{name}": name for name in _SIGNAL.split()} | {
     "BATCH_MATMUL": "BatchMatMul",

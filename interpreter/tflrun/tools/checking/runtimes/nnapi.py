@@ -223,12 +223,8 @@ def _crops(op: OperatorView, x: TensorView, y: TensorView) -> Needs:
 def _cast(op: OperatorView, x: TensorView, y: TensorView) -> Needs:
     yield from _typed(y, "the output", *(_PLAIN if x.type in _PLAIN else [x.type]))
     declared = y.tensor.shape
-    if (
-        x.shape is not None
-        and declared
-        and -1 not in (y.tensor.shape_signature or declared)
-        and declared != x.shape
-    ):
+    is_fixed = declared and -1 not in (y.tensor.shape_signature or declared)
+    if is_fixed and x.shape not in (None, declared):
         yield Need(None, "the output must have the input's shape", y)
 
 

@@ -46,11 +46,8 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
     samples, rate = _decode(data)
     steps = [f"{len(samples):,} samples at {rate} Hz"]
     stated = port.content("AudioProperties")
-    sizes = [
-        size
-        for size in (port.shape[1:] if port.shape[:1] == (-1,) and port.shape[1:] else port.shape)
-        if size != 1
-    ]
+    has_dynamic_batch = len(port.shape) > 1 and port.shape[0] == -1
+    sizes = [size for size in (port.shape[1:] if has_dynamic_batch else port.shape) if size != 1]
     channels = stated.get("channels") or 1
     if len(sizes) == 2 and sizes[1] in (2, channels, samples.shape[1]):
         channels, sizes = sizes[1], [sizes[0] * sizes[1]]
@@ -60,9 +57,8 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
         )
     rate_wanted = stated.get("sample_rate") or rate
     count = max(len(samples) * rate_wanted // rate, 1)
-    enforce(
-        "expanded_bytes", 8 * max(count * channels, sizes[0]), port.limits.expanded_bytes, "bytes of sound"
-    )
+    needed = 8 * max(count * channels, sizes[0])
+    enforce("expanded_bytes", needed, port.limits.expanded_bytes, "bytes of sound")
     if samples.shape[1] != channels:
         steps.append(f"mixed from {samples.shape[1]} channels to {channels}")
         samples = samples.mean(axis=1, keepdims=True).repeat(channels, axis=1)

@@ -9,7 +9,7 @@ from tflparse import InputError
 from tflparse.dtypes import integer_range
 from tflparse.limits import enforce
 from tflrun.entry import EntryPoint
-from tflrun.prepare import Array
+from tflrun.prepare import Array, Shape
 from tflrun.tools.io.ports import Port, Ports
 
 
@@ -23,30 +23,23 @@ def random_inputs(entry_point: EntryPoint, seed: int = 0, *, given: Container[in
     if seed < 0:
         raise InputError(f"the seed must not be negative, as {seed} is")
     ports = Ports(entry_point, "input")
-    shapes = {
-        port: tuple(
-            max(size, int(opened < 0)) for size, opened in zip(port.tensor.shape, port.shape, strict=True)
-        )
-        for port in ports.required
-        if port.index not in given
-    }
+    shapes = {port: _shape(port) for port in ports.required if port.index not in given}
     sizes = [math.prod(shape) * port.tensor.dtype.itemsize for port, shape in shapes.items()]
     enforce("tensor_bytes", max(sizes, default=0), ports.limits.tensor_bytes, "bytes for a random input")
     enforce("total_bytes", sum(sizes), ports.limits.total_bytes, "bytes for the random inputs")
-    return {
-        port.index: _values(port, math.prod(shape), np.random.default_rng([seed, port.position])).reshape(
-            shape
-        )
-        for port, shape in shapes.items()
-    }
+    return {port.index: _values(port, shape, seed).reshape(shape) for port, shape in shapes.items()}
 
 
-def _values(port: Port, count: int, generator: np.random.Generator) -> Array:
-    tensor = port.tensor
+def _shape(port: Port) -> Shape:
+    sizes = zip(port.tensor.shape, port.shape, strict=True)
+    return tuple(max(size, 1 if declared < 0 else 0) for size, declared in sizes)
+
+
+def _values(port: Port, shape: Shape, seed: int) -> Array:
+    tensor, count, generator = port.tensor, math.prod(shape), np.random.default_rng([seed, port.position])
     if tensor.type == "STRING":
-        return np.array([b"alpha", b"beta", b"gamma"], object)[
-            generator.integers(3, size=count, dtype=np.uint8)
-        ]
+        words = np.array([b"alpha", b"beta", b"gamma"], object)
+        return words[generator.integers(len(words), size=count, dtype=np.uint8)]
     if tensor.dtype == object:
         raise InputError(f"{port} cannot be given random values")
     if tensor.dtype.kind in "iub":

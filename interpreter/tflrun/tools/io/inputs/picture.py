@@ -39,12 +39,8 @@ def open_picture(data: bytes | memoryview, limits: Limits) -> tuple[Any, list[st
             warnings.simplefilter("ignore", pillow.DecompressionBombWarning)  # our own limit follows
             image = pillow.open(io.BytesIO(data), formats=_FORMATS)
         size = f"{image.width}x{image.height}"
-        enforce(
-            "expanded_bytes",
-            image.width * image.height * 3,
-            limits.expanded_bytes,
-            f"bytes for {size} pixels",
-        )
+        needed = image.width * image.height * 3
+        enforce("expanded_bytes", needed, limits.expanded_bytes, f"bytes for {size} pixels")
         image.load()
         steps = [f"{size} {image.mode} picture"]
         if image.getexif().get(0x0112) in range(2, 9):
@@ -88,9 +84,8 @@ def frame_of(port: Port, size: tuple[int, int], layout: str | None) -> Frame:
         is_planar = layout == "nchw" if layout else shape[2] not in _MODES and shape[0] in _MODES
         height, width, channels = [*shape[1:], shape[0]] if is_planar else shape
         if channels in (*_MODES, -1) and height and width:
-            width, height = (
-                own if fixed < 0 else fixed for own, fixed in zip(size, (width, height), strict=True)
-            )
+            width = size[0] if width < 0 else width
+            height = size[1] if height < 0 else height
             return Frame(width, height, 3 if channels < 0 else channels, is_planar)
     raise InputError(f"this is a picture, and {port} is not shaped like one of 1, 3 or 4 channels")
 
@@ -130,9 +125,8 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
     mode = _MODES[frame.channels]
     if image.mode != mode:
         drops_alpha = mode != "RGBA" and (image.mode.endswith("A") or "transparency" in image.info)
-        steps.append(
-            f"converted to {'grey' if mode == 'L' else mode}{', ignoring transparency' * drops_alpha}"
-        )
+        colours = "grey" if mode == "L" else mode
+        steps.append(f"converted to {colours}{', ignoring transparency' * drops_alpha}")
     if image.mode.startswith("I") and mode != "RGBA":
         image = require("PIL.Image", extra="images").fromarray(_deep_values(image))
         steps.append("16-bit values scaled to 0..255")
@@ -170,10 +164,8 @@ def normalized(pixels: Array, port: Port, how: Preparation) -> Reading:
         # By convention such an input's own scale does the normalising.
         offset = 128 if tensor.type == "INT8" else 0
         whole = np.rint(pixels.astype(np.float32)).astype(np.int16) - offset
-        return Reading(
-            as_input(whole, port, False).reshape(pixels.shape),
-            ["values minus 128" if offset else "values kept as 0..255"],
-        )
+        step = "values minus 128" if offset else "values kept as 0..255"
+        return Reading(as_input(whole, port, False).reshape(pixels.shape), [step])
     elif stated:
         mean, std, source = stated["mean"] or 0, stated["std"] or 1, "from the model's metadata"
     else:

@@ -28,9 +28,8 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
     if port.tensor.type == "STRING":
         return Reading(shaped(np.array(text.removesuffix("\n").split("\n"), object), port))
     rows, steps = _without_headings(_rows(text))
-    table = _numbers(
-        rows, whole=port.tensor.dtype.kind in "iub" and not (how.quantize and port.tensor.quantization)
-    )
+    takes_integers = port.tensor.dtype.kind in "iub" and not (how.quantize and port.tensor.quantization)
+    table = _numbers(rows, whole=takes_integers)
     return Reading(_fitted(table, port), [f"{table.shape[0]:,} x {table.shape[1]:,} numbers", *steps])
 
 
@@ -70,12 +69,8 @@ def _without_headings(rows: list[_Row]) -> tuple[list[_Row], list[str]]:
 
 
 def _is_heading(row: _Row, last: _Row) -> bool:
-    if (
-        row is not last
-        and not row.cells[0]
-        and last.cells[0]
-        and row.cells[1:] == list(map(str, range(len(row.cells) - 1)))
-    ):
+    is_counting = row.cells == ["", *map(str, range(len(row.cells) - 1))]
+    if is_counting and last.cells[0]:
         return True  # pandas numbers the columns that have no names
     is_number = [bool(_NUMBER.fullmatch(cell)) for cell in row.cells]
     return not any(is_number) or (not is_number[0] and len(row.cells) != len(last.cells))

@@ -17,11 +17,7 @@ from tflrun.prepare import Array
 from tflrun.tools.io.files import naming
 from tflrun.tools.io.npz import write_npz
 from tflrun.tools.io.traces.loading import ArrayStore, is_plain
-from tflrun.tools.io.traces.manifest import (
-    FOLDER_NAME,
-    NPZ_KEY,
-    encode_manifest,
-)
+from tflrun.tools.io.traces.manifest import FOLDER_NAME, NPZ_KEY, encode_manifest
 from tflrun.tracing import Trace
 
 _C_SUFFIXES = (".c", ".cc", ".cpp", ".h", ".hpp")
@@ -46,9 +42,8 @@ def save_trace(trace: Trace, path: FilePath) -> None:
 
 
 def _as_bytes(array: Array) -> Array:
-    return np.frombuffer(
-        encode_constant(array, "STRING") if array.dtype == object else array.tobytes(), np.uint8
-    )
+    stored = encode_constant(array, "STRING") if array.dtype == object else array.tobytes()
+    return np.frombuffer(stored, np.uint8)
 
 
 def _write_folder(path: FilePath, manifest: bytes, arrays: Mapping[str, Array]) -> None:
