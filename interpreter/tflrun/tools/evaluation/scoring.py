@@ -112,7 +112,7 @@ def _reshaped(array: Array, port: Port) -> Array:
     """Samples are often stored flat, or without their axes of size 1."""
     if min(port.shape, default=0) < 0 and min(port.shape[1:], default=-1) < 0:
         return array
-    shape = tuple(map(abs, port.shape))
+    shape = [abs(size) for size in port.shape]
     sizes = [size for size in array.shape if size != 1]
     fits = sizes in ([size for size in shape if size != 1], [math.prod(shape)])
     return array.reshape(shape) if fits else array
