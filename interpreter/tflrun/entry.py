@@ -103,7 +103,7 @@ class EntryPoint:
         varies = is_dynamic(runtime, self._declared_key)
         if declared and varies:
             with runtime.budget.request(), suppress(TflError):
-                probed = runtime.prepare(
+                probed = runtime.graph_for_call(
                     declared_key(runtime, subgraph, _PROBE_SIZE)._replace(compiled=False)
                 )
         infos, aliases = [], _first_aliases(self.signature.outputs)
@@ -206,7 +206,8 @@ class EntryPoint:
         if self._refusal:
             raise UnsupportedError(self._refusal)
         try:
-            return runtime.graph_for_call(GraphKey(subgraph, tuple(shapes.items()), compiled=True))
+            trusting = runtime.state.has_usual_shapes()
+            return runtime.graph_for_call(GraphKey(subgraph, tuple(shapes.items()), True, (), trusting))
         except ValidationError as error:
             changed = [
                 f"{tensor} has shape {list(shape or ())} where the model declares {list(open_shape(tensor))}"

@@ -14,9 +14,10 @@ import tflparse
 from tflparse import InputError, Limits, ir
 from tflparse.limits import DEFAULT_LIMITS, check_limits
 from tflrun.engine.backend import BACKENDS
+from tflrun.engine.calls import needed_subgraphs
 from tflrun.engine.loading import load
 from tflrun.engine.runtime import Runtime
-from tflrun.engine.support import needed_subgraphs, unmatched_operators
+from tflrun.engine.support import unmatched_operators
 from tflrun.entry import EntryPoint
 from tflrun.state import StateSnapshot, restore_state
 from tflrun.targets import TARGETS

@@ -13,6 +13,7 @@ from tflrun.engine.observers import Event
 from tflrun.engine.runtime import Runtime
 from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.graph import Graph
+from tflrun.prepare.node import Node
 from tflrun.prepare.operand import Quantization
 from tflrun.tensors import TensorId, TensorKey, TensorNames, TensorTable, UnknownTensor
 
@@ -92,6 +93,7 @@ class Recorder:
         self._last = None if stop_at is None else names.resolve(stop_at)
         self._check_finite = check_finite
         self._recorded_once: set[TensorId] = set()
+        self._folded: set[TensorId] = set()
         self._bytes = 0
 
     def override(self, values: Mapping[TensorKey, Any], graph: Graph, quantize: bool) -> None:
@@ -131,14 +133,28 @@ class Recorder:
                 self._keep_constant(subgraph, tensor)
             elif value is not None and tensor.index not in written and node.op.definition.stateful:
                 self._keep(subgraph, tensor, value, "variable")  # as the operator has updated it
+        if is_folded := event.backend == "folded" and self._folds_alone(node):
+            self._folded.update((subgraph, index) for index in written)
         for tensor, value in zip(node.outputs, event.outputs, strict=True):
-            self._keep(subgraph, tensor, value, "folded" if event.backend == "folded" else "operator", event)
+            self._keep(subgraph, tensor, value, "folded" if is_folded else "operator", event)
             if (override := self.overrides.get((subgraph, tensor.index))) is not None:
                 _check_override(tensor, override, value.shape)
                 self._keep(subgraph, tensor, override, "override")
             elif self._check_finite and _not_finite(value).any():
                 raise _not_finite_error(event, tensor, value)
         self._stop_after(subgraph, [*node.outputs, *(tensor for tensor, _ in operands)])
+
+    def _folds_alone(self, node: Node) -> bool:
+        """From its own subgraph's constants. Those that a call hands over are inputs and results there."""
+        subgraph = node.op.key.subgraph
+        return node.kernel.ignores_values or all(
+            (subgraph, x.index) in self._folded or self._is_stored(subgraph, x.index) or not x.size
+            for x in node.operands
+        )
+
+    def _is_stored(self, subgraph: int, index: int) -> bool:
+        is_input = index in self._runtime.subgraph(subgraph).inputs
+        return self._runtime.tensor(subgraph, index).is_constant and not is_input
 
     def _stop_after(self, subgraph: int, tensors: list[Operand]) -> None:
         if self._last and any((subgraph, tensor.index) == self._last for tensor in tensors):
@@ -150,7 +166,7 @@ class Recorder:
             return
         self._recorded_once.add(key)
         stored = self._runtime.tensor(*key)
-        if stored.is_constant and tensor.index not in self._runtime.subgraph(subgraph).inputs:
+        if self._is_stored(*key):
             if key in self.overrides:
                 self._keep(subgraph, stored, self.overrides[key], "override")
             elif self._constants and self._wants(key):

@@ -1,5 +1,6 @@
 """`auto` chooses by the shapes alone, and compiles only in a shape's first call."""
 
+import time
 from unittest import mock
 
 import numpy as np
@@ -7,9 +8,12 @@ import pytest
 
 import tflparse
 import tflrun
+from tests.support import hostile
+from tests.support.corpus import FIXTURES
 from tests.support.native import backends_used
 from tflparse import Builder
 from tflrun import load_model
+from tflrun.native.codegen import toolchain
 from tflrun.native.compiler import Compiler
 
 VALUES = np.random.default_rng(0).normal(size=(64, 100)).astype(np.float32)
@@ -51,13 +55,27 @@ def test_the_bits_depend_neither_on_earlier_calls_nor_on_the_cache():
     assert bits(sizes[::-1]) == cold
 
 
-def test_a_shape_never_waits_twice(compiles):
+def test_changing_shapes_neither_compile_nor_push_out_compiled_ones(compiles):
     b = Builder()
     b.output(b.add("TANH", b.input([-1])))
-    model, sizes = load_model(b.build()), [*range(1, 40), *(1 << n for n in range(12))]
-    for size in sizes * 2:
+    model = load_model(b.build())
+    for size in [*range(1, 100)] * 2:
         model.invoke(np.zeros(size, np.float32))
-    assert compiles.call_count == 12
+    assert compiles.call_count == 7
+
+
+def test_a_shape_never_waits_for_llvm_twice(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TFLRUN_CACHE", str(tmp_path / "file"))  # nothing can be cached
+    b = Builder()
+    b.output(b.add("TANH", b.input([-1])))
+    model, counts = load_model(b.build()), []
+    with mock.patch.object(toolchain, "compile_text", wraps=toolchain.compile_text) as llvm:
+        for _ in range(2):
+            for power in range(12):
+                model.invoke(np.zeros(1 << power, np.float32))
+            counts.append(llvm.call_count)
+    assert counts[0] == counts[1] >= 12
 
 
 def test_branches_and_loops_are_compiled_with_their_caller(compiles):
@@ -107,3 +125,31 @@ def test_the_drop_in_compiles_when_it_allocates(compiles, preserve):
         interpreter.set_tensor(0, VALUES[:rows])
         interpreter.invoke()
         assert compiles.call_count == count
+
+
+def test_a_few_other_shapes_are_compiled_where_no_bit_can_show_it():
+    model, digit = load_model(FIXTURES / "digits_int8.tflite"), np.load(FIXTURES / "digit_int8.npy")
+    sizes = [10, 3, 4, 7, 9, 11, 12, 10]
+    compiled = [n for n in sizes if backends_used(model, np.repeat(digit, n, 0)) == ["native"]]
+    assert compiled == [10, 3, 4, 7, 9, 10]
+
+
+def test_a_slow_compiler_fails_no_call(monkeypatch):
+    now, compile = [0], Compiler.compile
+
+    def slowly(*arguments):
+        now[0] += 100
+        return compile(*arguments)
+
+    monkeypatch.setattr(time, "thread_time", lambda: now[0])
+    monkeypatch.setattr(Compiler, "compile", slowly)
+    model = load_model(hostile.call_tree(2, call=hostile.branch))
+    assert model.invoke([3])[0] == -3 and now[0] >= 300
+
+
+def test_a_small_file_cannot_ask_for_many_functions(compiles):
+    tree = hostile.call_tree(
+        5, 3, lambda b, x, n: b.add("PAD", x, [[0, n * 3**b.index]]), call=hostile.branch
+    )
+    assert load_model(tree).invoke([1])[0][0] == -1
+    assert compiles.call_count == 0

@@ -1,12 +1,15 @@
 import copy
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from tests.support import hostile
 from tests.support.oracle import assert_calls_match_litert, rounds
 from tflparse import Builder, ExecutionError, InputError, ValidationError
 from tflrun import load_model
+from tflrun.engine import runtime
 
 BACKENDS = ["numpy", "native"]
 
@@ -277,3 +280,84 @@ def test_a_variable_passed_through_a_branch_keeps_the_value_that_it_had(backend)
     b.operator("ADD", [total, [1.0]], [total])
     model = load_model(b.build(), backend=backend)
     assert [model.invoke()[0] for _ in range(3)] == [0, 1, 2]
+
+
+def handle(graph, name="v"):
+    return graph.add("VAR_HANDLE", type="RESOURCE", shared_name=name)
+
+
+def read(graph, name="v"):
+    return graph.add("READ_VARIABLE", handle(graph, name), type="FLOAT32")
+
+
+def assign(graph, value, name="v"):
+    graph.operator("ASSIGN_VARIABLE", [handle(graph, name), value], [])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("late", [False, True])
+def test_a_call_may_suit_only_the_shape_that_a_variable_has_now(backend, late):
+    b = Builder()
+    join, body = b.subgraph(), b.subgraph()
+    assign(b, b.input([-1, 2]))
+    body.output(body.add("CONCATENATION", read(body), body.input([-1, 2]), axis=1))
+    x = join.input([-1, 2])
+    x = join.add("CUSTOM:Same", x) if late else x
+    join.output(y := join.add("CALL", x, subgraph=body.index))
+    join.signature("join", {}, {"y": y})
+    model = load_model(b.build(), backend=backend, custom_ops={"Same": lambda x: x})
+    for rows in (1, 3, 1):
+        model.invoke(np.ones((rows, 2)))
+        assert model.signatures["join"].invoke(np.zeros((rows, 2)))[0].tolist() == [[1, 1, 0, 0]] * rows
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_loop_whose_shapes_change_may_reshape_a_variable(backend):
+    ir = hostile.loop(lambda b, x: (assign(b, x), b.add("CONCATENATION", x, x))[1], rounds=3)
+    b = Builder()
+    b.output(read(b))
+    (main, *_), (reader,) = ir.subgraphs, b.build().subgraphs
+    first = len(main.tensors)
+    for operator in reader.operators:
+        operator.inputs, operator.outputs = (
+            tuple(first + x for x in side) for side in (operator.inputs, operator.outputs)
+        )
+    main.tensors += reader.tensors
+    main.operators += reader.operators
+    main.outputs = (first + reader.outputs[0],)
+    model = load_model(ir, backend=backend)
+    for _ in range(2):
+        assert model.invoke([5])[0].tolist() == [5] * 4
+        model.reset()
+
+
+def test_a_variable_that_only_a_late_call_assigns_is_restored_after_a_reset():
+    b = Builder()
+    body = b.subgraph()
+    assign(body, body.input([1]))
+    b.operator("CALL", [b.add("CUSTOM:Same", b.input([1]))], [], subgraph=body.index)
+    model = load_model(b.build(), custom_ops={"Same": lambda x: x})
+    model.invoke([3])
+    saved = model.state
+    model.reset()
+    model.state = saved
+    assert model.state["v"] == 3
+
+
+def test_a_chain_of_variables_is_prepared_only_a_few_times():
+    b = Builder()
+    value = b.input([1])
+    for name in map(str, range(30)):
+        assign(b, value, name)
+        value = read(b, name)
+    b.output(value)
+    with mock.patch.object(runtime, "prepare_graph", wraps=runtime.prepare_graph) as prepare:
+        assert load_model(b.build(), backend="numpy").invoke([7])[0] == 7
+    assert prepare.call_count <= 5
+
+
+def test_a_trace_has_both_values_of_an_input_that_a_constant_overwrites():
+    b = Builder()
+    b.operator("NEG", [[7.0]], [x := b.input([1])])
+    b.output(x)
+    assert [y.item() for y in load_model(b.build()).trace([1]).history(x)] == [1, -7]

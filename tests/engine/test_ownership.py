@@ -3,6 +3,7 @@
 import gc
 import tracemalloc
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
@@ -199,5 +200,15 @@ def test_a_long_chain_of_folded_constants_is_freed(no_collector):
     model = load_model(b.build(), backend="numpy")
     alive = weakref.ref(model.runtime.tensor(0, 1).constant)
     assert model.invoke([1])[0] == 2
+    del model
+    assert alive() is None
+
+
+def test_a_refused_shape_leaves_no_cycle(no_collector):
+    model = load_model(DIGITS, backend="numpy")
+    with suppress(InputError):
+        model.invoke(np.zeros((1, 8, 8, 2), np.int8))
+        pytest.fail("two channels do not suit the model")
+    alive = weakref.ref(model.runtime)
     del model
     assert alive() is None

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import tflrun
-from tests.support import hostile
 from tests.support.graphs import operators, prepared
 from tests.support.hostile import call
 from tests.support.native import backends_used, plan_used
@@ -136,9 +135,33 @@ def test_a_body_with_a_variable_stays_a_call():
     assert [model.invoke([1])[0] for _ in range(2)] == [2, 6]
 
 
-def test_a_tree_of_calls_is_inlined_only_so_far(monkeypatch):
-    monkeypatch.setattr("tflrun.passes.inlining._MOST_REPEATED", 40)
-    model = load_model(hostile.call_tree(8), backend="numpy")
-    inlined = operators(inline_calls(model.runtime.declared[0]))
-    assert "STABLEHLO_COMPOSITE" in inlined and 8 < len(inlined) < 80
-    assert model.invoke([3])[0] == -3
+@pytest.mark.parametrize(("depth", "inlined"), [(6, True), (12, False)])
+def test_a_tree_of_calls_is_inlined_only_if_it_stays_modest(depth, inlined):
+    """Each call has its own constant, and so would have its own body."""
+    b = Builder()
+    for graph in [b, *(b.subgraph() for _ in range(depth))]:
+        x, number = graph.input([1]), graph.input([1]) if graph.index else graph.constant([1.0])
+        for branch in range(2 * (graph.index < depth)):
+            x = graph.add("CALL", x, graph.add("ADD", number, [float(branch)]), subgraph=graph.index + 1)
+        graph.output(graph.add("NEG", x))
+    graph = prepared(b)
+    assert ("CALL" not in operators(inline_calls(graph))) == inlined
+    assert graph.model.invoke([3])[0] == -3
+
+
+def test_constants_that_a_body_refuses_matter_only_if_it_runs():
+    b = Builder()
+    fine, bad, pick = b.subgraph(), b.subgraph(), b.subgraph()
+    pick.output(pick.add("GATHER", [1.0], pick.input([1], "INT32")))
+    for branch, index in ((fine, 0), (bad, 5)):
+        branch.output(branch.add("CALL", [index], type="FLOAT32", subgraph=pick.index))
+    b.output(b.add("IF", b.input([1], "BOOL"), type="FLOAT32", then_subgraph_index=1, else_subgraph_index=2))
+    model = load_model(b.build())
+    assert model.invoke([True])[0] == 1 and tflrun.check_model(model).ok
+    with pytest.raises(ExecutionError, match="index 5 is out of range"):
+        model.invoke([False])
+
+
+def test_a_trace_calls_folded_only_what_its_own_subgraph_folds():
+    trace = load_model(layers(wrapped=True), backend="numpy").trace(WEIGHTS[:4], constants=False)
+    assert [x.origin for x in trace.records if x.tensor[0] == 2] == ["input", "operator"] * 3

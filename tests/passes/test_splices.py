@@ -36,3 +36,13 @@ def test_other_bounds_are_left_alone():
     model = prepared(b).model
     assert model.infer_shapes()[y] is None
     assert model.invoke([1, 2, 3], [9], [0])[0].tolist() == [9, 3]
+
+
+def test_a_long_chain_of_splices_is_revealed_only_so_far():
+    b = Builder()
+    x, row, i = b.input([3]), b.input([1]), b.input([1], "INT32")
+    for _ in range(30):
+        x = spliced(b, x, row, i)
+    graph = prepared(b, x)
+    assert sum(node.kernel.in_place is not None for node in graph.nodes) == 8
+    assert graph.model.invoke([1, 2, 3], [9], [1])[0].tolist() == [1, 9, 3]

@@ -23,7 +23,7 @@ def prepared(builder, *outputs):
 
 
 def compiler(threads=1):
-    return Compiler(host_cpu(), threads, State(lambda *_: None), Limits(), WeightStore())
+    return Compiler(host_cpu(), threads, State(lambda *_: None), Limits(), WeightStore(), {})
 
 
 def operators(graph):

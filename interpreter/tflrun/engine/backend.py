@@ -1,19 +1,31 @@
-"""Decides which graphs are compiled, and for what."""
+"""Decides which graphs are compiled, and has them compiled."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
-from tflparse import UnsupportedError
+from tflparse import LimitError, UnsupportedError
 from tflparse.extras import require
+from tflrun.engine.budget import Budget
+from tflrun.engine.costs import COMPILE_WORK
+from tflrun.forms.pointwise import Dequantize, Quantize
 from tflrun.prepare import Shape
+from tflrun.prepare.graph import Graph, all_graphs
+from tflrun.prepare.kernel import GraphKey
+from tflrun.prepare.node import Node
+from tflrun.prepare.state import State
+from tflrun.prepare.types import FLOATS
+from tflrun.prepare.weights import WeightStore
 
 if TYPE_CHECKING:
     from tflrun.native.cpu import Cpu
 
 BACKENDS = ("auto", "numpy", "native")
+_IRREGULAR_GRAPHS = 4
 
 
 def cpu_for(backend: str) -> Cpu | None:
@@ -41,16 +53,71 @@ def _usable_cpu() -> Cpu | None:
     return cpu if cpu and allows_executable_memory() else None
 
 
-def compiles(backend: str, shapes: Iterable[tuple[Shape, Shape | None]], is_foreseen: bool) -> bool:
-    """Whether to compile a graph, given each input's declared and actual shape.
+class CompiledBackend:
+    """`auto` goes by the shapes, never by the cache or the clock, so the same inputs give the same bits."""
 
-    Nothing else counts, neither earlier calls nor the cache, so the same inputs always give the same bits.
-    Few shapes are regular, so those that keep changing seldom cost a compile. A subgraph's are not foreseen
-    if only the data decides them; there `auto` would stall in mid-stream.
-    """
-    is_regular = all(
-        shape is not None and (size == usual or size & (size - 1) == 0)
-        for declared, shape in shapes
-        for usual, size in zip_longest(declared, shape or (), fillvalue=0)
-    )
-    return (is_foreseen or is_regular) if backend == "native" else (is_foreseen and is_regular)
+    def __init__(
+        self, is_auto: bool, cpu: Cpu, threads: int, state: State, weights: WeightStore, budget: Budget
+    ) -> None:
+        self._is_auto, self._cpu, self._threads = is_auto, cpu, min(threads, os.cpu_count() or 1)
+        self._state, self._weights, self._budget = state, weights, budget
+        self._irregular: set[object] = set()
+        self._code: dict[str, bytes] = {}  # so that a shape which comes back never waits for LLVM again
+
+    def choose(
+        self,
+        key: GraphKey,
+        declared: Iterable[Shape],
+        is_foreseen: bool,
+        prepare: Callable[[GraphKey], Graph],
+    ) -> Graph:
+        """The graph for NumPy or the one to compile. Shapes are not foreseen if the data has decided them."""
+        plain = key._replace(compiled=False)
+        is_regular = all(map(_is_regular, declared, (shape for _, shape in key.shapes)))
+        if not self._is_auto:
+            return prepare(key if is_foreseen or is_regular else plain)
+        if not is_foreseen:  # compiling would stall a stream
+            return prepare(plain)
+        if not is_regular and (key.subgraph, key.shapes) not in self._irregular:
+            # Where the backend cannot show in the bits, the order of the calls may decide.
+            graph = prepare(plain)
+            if len(self._irregular) >= _IRREGULAR_GRAPHS or not all(map(_is_exact, _offered(graph))):
+                return graph
+            self._irregular.add((key.subgraph, key.shapes))
+        graph = prepare(key)
+        functions = {(node.op.place, *(x.shape for x in node.operands)) for node in _offered(graph)}
+        return graph if len(functions) * COMPILE_WORK <= self._budget.work_for_a_call else prepare(plain)
+
+    def compile(self, graph: Graph, observed: bool) -> Graph | None:
+        """None where `auto` leaves it to NumPy, since compiling would pass a limit."""
+        from tflrun.engine.partition import compile_each, compile_graph
+        from tflrun.native.compiler import Compiler
+
+        budget = self._budget
+        budget.read_clock()
+        code = self._code if self._is_auto else {}
+        compiler = Compiler(self._cpu, self._threads, self._state, budget.limits, self._weights, code)
+        try:
+            with budget.off_the_clock() if self._is_auto else nullcontext():
+                return (compile_each if observed else compile_graph)(graph, compiler, budget)
+        except LimitError:
+            if not self._is_auto:
+                raise
+        return None
+
+
+def _is_regular(declared: Shape, shape: Shape | None) -> bool:
+    """Each size is the declared one or a power of two. Shapes that keep changing seldom are."""
+    sizes = zip_longest(declared, shape or (), fillvalue=0)
+    return all(size == usual or size & (size - 1) == 0 for usual, size in sizes)
+
+
+def _offered(graph: Graph) -> list[Node]:
+    """The nodes that compiled code may take, in its callees too."""
+    nodes = (node for each in all_graphs([graph]) for node in each.nodes)
+    return [node for node in nodes if node.form and not node.is_folded and not node.kernel.callees]
+
+
+def _is_exact(node: Node) -> bool:
+    tensors = *node.operands, *node.outputs
+    return isinstance(node.form, Quantize | Dequantize) or not any(x.type in FLOATS for x in tensors)

@@ -52,7 +52,7 @@ class Budget(_local):
     ) -> None:
         """`make_room` is a weak method that lets go of the memory which is kept only to save time."""
         self.limits = limits
-        self._work_for_a_call = limits.work * max(size, _SMALL_MODEL_BYTES) // _SMALL_MODEL_BYTES
+        self.work_for_a_call = limits.work * max(size, _SMALL_MODEL_BYTES) // _SMALL_MODEL_BYTES
         self._allowed_bytes = limits.total_bytes + _MEMORY_PER_BYTE * size
         self._make_room, self._held, self._held_bytes = make_room, held, held_bytes
 
@@ -105,11 +105,13 @@ class Budget(_local):
 
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:
-        """For the user's own code, which may take as long as it likes."""
+        """For the user's own code, which may take as long as it likes, and for what is bounded otherwise."""
         started = time.thread_time()
-        yield
-        if self._deadline is not None:
-            self._deadline += time.thread_time() - started
+        try:
+            yield
+        finally:
+            if self._deadline is not None:
+                self._deadline += time.thread_time() - started
 
     def __enter__(self) -> None:
         """The context for preparing or running a subgraph."""
@@ -129,7 +131,7 @@ class Budget(_local):
         """
         outer = self._allowed_work, self.observer
         if not self._allowed_work:
-            allowed = self._work_for_a_call + self.limits.work * added // _SMALL_INPUT
+            allowed = self.work_for_a_call + self.limits.work * added // _SMALL_INPUT
             self._allowed_work = allowed = max(allowed if runs else allowed // 4, 1)
             self._work, self._next_reading, self._deadline = 0, min(_STEPS_PER_READING, allowed), None
         self.observer = observer

@@ -12,6 +12,7 @@ from tflrun.prepare.node import Node
 MAX_RANK = 32
 CALL_WORK = 400  # Python's overhead for one operator or one subgraph
 PREPARE_WORK = 20_000
+COMPILE_WORK = 10_000_000  # for one operator
 MACS_PER_STEP = 64
 # Steps for an element, where one is too few: strings are objects, and NumPy converts float16 in software.
 _ELEMENT_WORK = {"STRING": 8, "FLOAT16": 5, "COMPLEX64": 4, "COMPLEX128": 4}

@@ -74,7 +74,7 @@ def analyze(
                 fed[index] = shapes[number, index]
             elif 0 <= index < len(subgraph.tensors) and not model.data(x := subgraph.tensors[index]):
                 fed[index] = stand_in(Operand(index, x, x.type, x.shape, None), dynamic_size)
-        return runtime.prepare(GraphKey(number, tuple(fed.items())))
+        return runtime.graph_for_call(GraphKey(number, tuple(fed.items())))
 
     def every_subgraph() -> dict[int, Graph]:
         # Entry points go first: the subgraphs that they call take their shapes from the call.

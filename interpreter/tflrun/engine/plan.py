@@ -1,6 +1,6 @@
 """A graph made ready to run, and the loop that runs it."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -11,7 +11,7 @@ from tflrun.engine.budget import Budget
 from tflrun.engine.costs import CALL_WORK, peak_bytes, work_of
 from tflrun.engine.steps import careful, explained, needs_care, watched
 from tflrun.forms.control import Compiled
-from tflrun.prepare import Array, Operand, Shape
+from tflrun.prepare import Array, Operand
 from tflrun.prepare.graph import Graph, callees
 from tflrun.prepare.node import Node
 from tflrun.prepare.state import State
@@ -20,13 +20,12 @@ from tflrun.prepare.state import State
 class Plan:
     """Each value has a slot in a list, which is emptied after its last use. Slot 0 stays None."""
 
-    def __init__(self, graph: Graph, budget: Budget, observed: bool) -> None:
-        self.nodes = graph.nodes
+    def __init__(self, graph: Graph, budget: Budget, observed: bool, is_compiled: bool) -> None:
+        self.nodes, self.is_compiled = graph.nodes, is_compiled
         self.callees = [callee for node in graph.nodes for callee in callees(node) if callee.key.compiled]
         self.work = CALL_WORK + sum(work_of(node) for node in graph.nodes if not node.is_folded)
         self.bytes = peak_bytes(graph)
         self.epoch = -1  # of the state, when that was last seen to be ready for this plan
-        self.trusted_shapes: Mapping[Hashable, Shape] = {}  # of variables
         budget.spend(bytes=self.bytes)
 
         self._budget, self.subgraph = budget, graph.key.subgraph
@@ -75,7 +74,8 @@ class Plan:
                 state.assign(key, values[slot])
             values[slot] = state.variables[key]
         if observer := self._budget.observer:
-            present = {self._indices[slot]: x for slot, x in enumerate(values) if x is not None}
+            # Backwards, since the first of a tensor's values is the one that it starts with.
+            present = {self._indices[slot]: x for slot, x in [*enumerate(values)][::-1] if x is not None}
             observer.enter(self.subgraph, dict(sorted(present.items())))
 
         steps = self._steps

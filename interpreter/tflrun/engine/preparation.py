@@ -1,12 +1,11 @@
 """Makes the graph of a subgraph for given inputs: validation, shape inference and folding in one walk."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from itertools import count
 
 import numpy as np
 
-from tflparse import TflError, ValidationError
+from tflparse import TflError, ValidationError, ir
 from tflrun.engine.costs import PREPARE_WORK, check_size
 from tflrun.engine.feeds import declared_shape
 from tflrun.engine.operators import folded, operand_indices, prepare_node
@@ -19,19 +18,24 @@ from tflrun.prepare.node import INVALID, LATE, Node
 from tflrun.prepare.op import Services
 from tflrun.prepare.operand import Constant, NeedsValue
 
-Report = Callable[[TflError], None]  # raises a problem, or notes it so that the walk goes on
+_ROUNDS_OF_SHAPING = 8  # each walks the whole graph
 
 
-def prepare_graph(runtime: Services, key: GraphKey, report: Report) -> Graph:
+def prepare_graph(runtime: Services, key: GraphKey, problems: list[TflError] | None) -> Graph:
+    """It raises the first problem; or, given a list of them, adds to that and goes on."""
     with np.errstate(all="ignore"):
-        graph = _walk(runtime, key, report, {})
+        graph = _walk(runtime, key, problems, {})
         # A pass that reveals a shape lets the operators after it be prepared too.
-        while (shaped := apply(SHAPING, graph)) is not graph:
-            graph = _walk(runtime, key, report, {x.op.place[1]: x for x in shaped.nodes if not x.is_late})
+        for _ in range(_ROUNDS_OF_SHAPING):
+            if (shaped := apply(SHAPING, graph)) is graph:
+                break
+            graph = _walk(runtime, key, problems, {x.op.place[1]: x for x in shaped.nodes if not x.is_late})
     return graph
 
 
-def _walk(runtime: Services, key: GraphKey, report: Report, ready: Mapping[int, Node]) -> Graph:
+def _walk(
+    runtime: Services, key: GraphKey, problems: list[TflError] | None, ready: Mapping[int, Node]
+) -> Graph:
     """`ready` has the nodes that an earlier walk prepared, by position."""
     subgraph = runtime.subgraph(key.subgraph)
     fed, known = dict(key.shapes), dict(key.constants)
@@ -42,9 +46,11 @@ def _walk(runtime: Services, key: GraphKey, report: Report, ready: Mapping[int, 
 
     def read(index: int) -> Operand:
         if index not in values:
+            values[index] = _unknown(subgraph, index)  # it stays so if it is bad, which is reported once
             x = runtime.tensor(key.subgraph, index)
-            values[index] = x.renamed(index, is_dynamic=True)  # stays so if it is bad, which is reported once
-            if (shape := fed.get(index, x.shape)) is not None:
+            if (shape := fed.get(index, x.shape)) is None:
+                values[index] = x.renamed(index, is_dynamic=True)
+            else:
                 if index in fed or not x.is_constant:
                     x = x.bound(shape, None if x.is_variable else known.get(index))
                     check_size(x, runtime.limits)
@@ -52,12 +58,16 @@ def _walk(runtime: Services, key: GraphKey, report: Report, ready: Mapping[int, 
                 values[index] = x if has_value else _without_data(runtime, x, index in produced)
         return values[index]
 
-    def read_all(indices: Iterable[int]) -> list[Operand]:
-        found = []
+    def read_all(indices: Collection[int]) -> list[Operand]:
         for index in indices:
-            with _reported(report, key.subgraph, index if 0 <= index < len(subgraph.tensors) else None):
-                found.append(read(index))
-        return found
+            try:
+                read(index)
+            except TflError as error:
+                error.at(key.subgraph, None, index if 0 <= index < len(subgraph.tensors) else None)
+                if problems is None:
+                    raise
+                problems.append(error.with_traceback(None))
+        return [values[index] for index in indices]
 
     def outputs_of(op: Op) -> list[Operand]:
         outputs: dict[int, Operand] = {}
@@ -78,15 +88,17 @@ def _walk(runtime: Services, key: GraphKey, report: Report, ready: Mapping[int, 
             outputs = outputs_of(op)
             return ready.get(position) or _node(op, inputs, outputs)
         except (TflError, MemoryError) as error:
-            problem = op.explain(error, [x if x and not x.is_dynamic else None for x in inputs])
-        report(problem)
+            known_inputs = [x if x and not x.is_dynamic else None for x in inputs]
+            if problems is None:
+                raise op.explain(error, known_inputs) from None
+            problems.append(op.explain(error, known_inputs))
         new = [
             op.tensor(x) for x in op.operator.outputs if 0 <= x < len(subgraph.tensors) and x not in values
         ]
         return Node(op, inputs, [x.renamed(x.id, is_dynamic=declared_shape(x) is None) for x in new], INVALID)
 
     graph_inputs = read_all(fed)
-    read_all(index for index, tensor in enumerate(subgraph.tensors) if tensor.is_variable)
+    read_all([index for index, tensor in enumerate(subgraph.tensors) if tensor.is_variable])
     nodes = []
     for position in execution_order(subgraph):
         nodes.append(visit(position))
@@ -119,9 +131,6 @@ def _without_data(runtime: Services, x: Operand, is_produced: bool) -> Operand:
     return x.bound(x.shape, Constant(lambda: np.empty(x.shape, x.dtype)))
 
 
-@contextmanager
-def _reported(report: Report, subgraph: int, tensor: int | None) -> Iterator[None]:
-    try:
-        yield
-    except TflError as error:
-        report(error.at(subgraph, None, tensor, str(error)))
+def _unknown(subgraph: ir.Subgraph, index: int) -> Operand:
+    tensor = subgraph.tensors[index] if 0 <= index < len(subgraph.tensors) else ir.Tensor()
+    return Operand(index, tensor, tensor.type, tensor.shape, None, is_dynamic=True)

@@ -1,17 +1,17 @@
 """A loaded model: it owns the graphs, plans, weights and state, and runs the graphs."""
 
-import os
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-from tflparse import LimitError, Limits, TflError, ValidationError, ir
+from tflparse import Limits, TflError, ValidationError, ir
 from tflparse.limits import DEFAULT_LIMITS
 from tflrun.engine import variables
-from tflrun.engine.backend import compiles, cpu_for
+from tflrun.engine.backend import CompiledBackend, cpu_for
 from tflrun.engine.budget import Budget, size_of
+from tflrun.engine.calls import is_worth_inlining
 from tflrun.engine.constants import stored_constant
 from tflrun.engine.costs import check_size, tensor_bytes
 from tflrun.engine.plan import Plan
@@ -24,7 +24,8 @@ from tflrun.prepare.operand import Quantization
 from tflrun.prepare.state import State
 from tflrun.prepare.weights import WeightStore
 
-CACHED_GRAPHS = 8  # for each subgraph
+CACHED_GRAPHS = 8  # for each subgraph and backend
+_ROUNDS_OF_LEARNING = 3  # one does, unless a variable starts from another
 
 
 class Runtime:
@@ -49,8 +50,11 @@ class Runtime:
         self.state = State(self.budget.hold)
         self.weights = WeightStore()
         self.declared: dict[int, Graph] = {}  # each entry point's graph for its declared shapes
-        self._backend, self._cpu = backend, cpu_for(backend)
-        self._threads = min(threads, os.cpu_count() or 1)
+        self._backend = None
+        if cpu := cpu_for(backend):
+            self._backend = CompiledBackend(
+                backend == "auto", cpu, threads, self.state, self.weights, self.budget
+            )
         self._custom: dict[str, registry.Definition] = {}
         if custom_ops:
             from tflrun.engine.custom import custom_definitions
@@ -59,12 +63,9 @@ class Runtime:
         self._tensors: dict[tuple[int, int], Operand] = {}
         self._ends: dict[int, tuple[list[Operand], list[Operand]]] = {}
         self._produced: dict[int, set[int]] = {}
-        self._is_declaring = False
-        # A graph is found for as long as its caller, or one of the two below, holds it; and a plan with it.
+        # A graph is found for as long as its caller, `declared` or `_recent` holds it; and its plans with it.
         self._graphs: weakref.WeakValueDictionary[GraphKey, Graph] = weakref.WeakValueDictionary()
         self._recent: dict[int, dict[Hashable, Graph]] = {}  # by subgraph, the last used at the end
-        self._lasting: set[Graph] = set()
-        self._too_large: weakref.WeakSet[Graph] = weakref.WeakSet()  # to compile within the limits
         self._plans: weakref.WeakKeyDictionary[Graph, dict[bool, Plan]] = weakref.WeakKeyDictionary()
 
     # The file's parts
@@ -100,89 +101,78 @@ class Runtime:
 
     # Graphs
 
+    @cached_property
+    def inlines_calls(self) -> bool:
+        """The tools describe each subgraph once, so they need no body for each call."""
+        return self.problems is None and is_worth_inlining(self.model, size_of(self.model))
+
     def declare(self, prepare_entry_points: Callable[[], dict[int, Graph]]) -> None:
-        """Prepare the entry points, again and again while that tells more about the variables."""
-        self._is_declaring = True
-        while True:
-            self.declared = prepare_entry_points()
+        """Prepare the entry points, and again if that has told more about the variables."""
+        self.declared = prepare_entry_points()
+        for _ in range(_ROUNDS_OF_LEARNING):
             if not variables.learn(self.state, list(self.declared.values())):
                 break
-            self._graphs.clear()
-            self._recent.clear()
-            if self.problems:
-                self.problems.clear()
-        self._is_declaring = False
+            for found in (self._graphs, self._recent, self.problems or []):
+                found.clear()
+            self.declared = prepare_entry_points()
 
     def graph_for_call(self, key: GraphKey, is_foreseen: bool = True) -> Graph:
         """For the shapes that a call brings. They decide whether it is compiled, if `key` allows that."""
 
+        def chosen(key: GraphKey) -> Graph:
+            if not (key.compiled and self._backend):
+                return self.prepare(key._replace(compiled=False))
+            declared = [self.tensor(key.subgraph, index).shape for index, _ in key.shapes]
+            return self._backend.choose(key, declared, is_foreseen, self.prepare)
+
         def prepared() -> Graph:
-            shapes = ((self.tensor(key.subgraph, index).shape, shape) for index, shape in key.shapes)
-            is_compiled = bool(key.compiled and self._cpu) and compiles(self._backend, shapes, is_foreseen)
-            return self.prepare(key._replace(compiled=is_compiled))
+            graph = chosen(key)
+            is_sound = not key.trusting or variables.keeps_shapes(self.model, self.state, graph)
+            return graph if is_sound else chosen(key._replace(trusting=False))
 
         return self._recently(key.subgraph, (key, is_foreseen), prepared)
 
     def prepare(self, key: GraphKey) -> Graph:
         if (graph := self._graphs.get(key)) is None:
             with self.budget:
-                graph = prepare_graph(weakref.proxy(self), key, self._report)
-            if key.trusting and not self._is_declaring and not variables.keeps_shapes(self.state, graph):
-                graph = self.prepare(key._replace(trusting=False))
-            self._graphs[key] = graph
+                graph = self._graphs[key] = prepare_graph(weakref.proxy(self), key, self.problems)
         return graph
-
-    def _report(self, problem: TflError) -> None:
-        if self.problems is None:
-            raise problem from None
-        self.problems.append(problem.with_traceback(None))
 
     def _recently(self, subgraph: int, request: Hashable, prepare: Callable[[], Graph]) -> Graph:
         recent = self._recent.setdefault(subgraph, {})
-        recent[request] = graph = recent.pop(request, None) or prepare()
-        if len(recent) > CACHED_GRAPHS:
-            for old in list(recent)[:-CACHED_GRAPHS]:  # from a copy, since other threads may be here too
+        if (graph := recent.pop(request, None)) is None:
+            graph = prepare()
+            # Graphs for NumPy never push out compiled ones. From a copy, since other threads may be here too.
+            alike = [x for x, other in list(recent.items()) if other.key.compiled == graph.key.compiled]
+            for old in alike[: 1 - CACHED_GRAPHS]:
                 recent.pop(old, None)
+        recent[request] = graph
         return graph
 
     # Plans
 
     def plan(self, graph: Graph, observed: bool = False) -> Plan:
         """An observed plan skips the passes. It has the same backend, so that watching changes no result."""
-        plans = self._plans.get(graph) or self._plans.setdefault(graph, {})
+        plans = self._plans.get(graph, {})
         if (plan := plans.get(observed)) is None:
-            compiled = self._compiled(graph, observed)
-            plan = Plan(compiled or (graph if observed else apply(OPTIMIZING, graph)), self.budget, observed)
-            plan.trusted_shapes = variables.trusted_shapes(self.state, graph)
+            if problem := next((x for x in self.problems or () if x.subgraph == graph.key.subgraph), None):
+                raise type(problem)(str(problem))
+            compiled = None
+            fell_back = False in plans and not plans[False].is_compiled
+            if self._backend and graph.key.compiled and not fell_back:
+                compiled = self._backend.compile(graph, observed)
+            ready = compiled or (graph if observed else apply(OPTIMIZING, graph))
+            plan = Plan(ready, self.budget, observed, is_compiled=compiled is not None)
             for callee in plan.callees if compiled else ():
                 # Now, lest a later call wait for it. If that fails, so does the call that reaches it.
                 with suppress(TflError), self.budget:
                     self.plan(callee, observed)
-            if compiled and not observed and self._backend == "auto":
-                self._lasting.add(graph)  # it would have to be compiled again, and such shapes are few
-            self._plans.setdefault(graph, plans)[observed] = plan
+            self._plans.setdefault(graph, {})[observed] = plan
         return plan
 
-    def _compiled(self, graph: Graph, observed: bool) -> Graph | None:
-        if not (self._cpu and graph.key.compiled) or graph in self._too_large:
-            return None
-        from tflrun.engine.partition import compile_each, compile_graph
-        from tflrun.native.compiler import Compiler
-
-        self.budget.read_clock()
-        compiler = Compiler(self._cpu, self._threads, self.state, self.limits, self.weights)
-        try:
-            return (compile_each if observed else compile_graph)(graph, compiler, self.budget)
-        except LimitError:
-            if self._backend == "native":
-                raise
-        if not observed:
-            self._too_large.add(graph)
-        return None
-
     def _forget_plans(self) -> None:
-        for cache in (self._plans, self._recent, self._lasting):
-            cache.clear()
+        self._plans.clear()
+        self._recent.clear()
 
     def close(self) -> None:
         self.is_closed, self.model = True, ir.Model()
@@ -197,7 +187,7 @@ class Runtime:
         return self.run(subgraph, dict(zip(inputs, arrays, strict=True)), recycled)[1]
 
     def run(self, graph: Graph, fed: dict[int, Array], recycled: bool = False) -> tuple[Plan, list[Array]]:
-        """Run the graph, or the one like it that suits these arrays, the observer and the state."""
+        """Run the graph, or the one like it that suits these arrays and the observer."""
         budget, state, observer = self.budget, self.state, self.budget.observer
         if (shapes := _shapes(fed)) != graph.key.shapes:
             graph = self.graph_for_call(graph.key._replace(shapes=shapes, constants=()), is_foreseen=False)
@@ -208,9 +198,6 @@ class Runtime:
             if plan.epoch != state.epoch:
                 self.initialize(graph)
                 variables.check_shapes(state, graph)
-                if not state.has_shapes(plan.trusted_shapes):
-                    graph = self.graph_for_call(graph.key._replace(trusting=False), is_foreseen=False)
-                    plan = self.plan(graph, observer is not None)
                 plan.epoch = state.epoch
             budget.spend(plan.work, plan.bytes)
             budget.running_bytes += plan.bytes
@@ -227,7 +214,7 @@ class Runtime:
         key = key._replace(
             shapes=_shapes(fed | own),
             constants=tuple(pair for pair in key.constants if pair[0] not in own),
-            trusting=key.trusting and len(own) == len(overrides),  # the others may be in a callee
+            overrides_callees=len(own) < len(overrides),
         )
         return self._recently(key.subgraph, key, partial(self.prepare, key)), fed | own
 

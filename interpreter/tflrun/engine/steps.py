@@ -130,9 +130,9 @@ def _prepared_late(late: Node, needed: set[int], nodes: dict[Hashable, Node], ar
             needed.add(need.index)
             continue
         if key is not None:
-            if len(nodes) >= _LATE_NODES:
-                nodes.clear()
             nodes[key] = node
+            for old in list(nodes)[:-_LATE_NODES]:
+                nodes.pop(old, None)
         return node
 
 

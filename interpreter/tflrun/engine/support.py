@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tflparse import TflError, UnsupportedError, ir
 from tflparse.dtypes import numpy_dtype
-from tflparse.references import callees, reachable
+from tflrun.engine.calls import needed_subgraphs
 from tflrun.engine.runtime import Runtime
 from tflrun.prepare.operand import Quantization
 from tflrun.prepare.types import FLOATS
@@ -24,20 +24,6 @@ _ADVICE = {
     "UNKNOWN_": f"it is newer than our schema tables: upgrade tflrun, or {_SUPPLY}",
     "": _SUPPLY,
 }
-
-
-def needed_subgraphs(model: ir.Model, entry_points: Iterable[int]) -> list[int]:
-    """The entry points, and whatever they may call. What does not exist is left for preparing to report."""
-
-    def existing(indices: Iterable[int]) -> list[int]:
-        return [index for index in indices if 0 <= index < len(model.subgraphs)]
-
-    def called(index: int) -> list[int]:
-        return existing(
-            callee for operator in model.subgraphs[index].operators for callee in callees(operator)
-        )
-
-    return sorted(reachable(existing(entry_points), called))
 
 
 def _operators(model: ir.Model, entry_points: Iterable[int]) -> list[tuple[ir.Subgraph, ir.Operator]]:

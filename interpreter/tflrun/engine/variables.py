@@ -5,8 +5,9 @@ from collections.abc import Hashable, Iterator, Sequence
 import numpy as np
 
 from tflparse import InputError, Limits, ir
+from tflparse.references import callees
 from tflparse.values import read_constant
-from tflrun.forms.movement import AssignVariable, ReadVariable
+from tflrun.engine.calls import needed_subgraphs
 from tflrun.ops.control.variables import known_key
 from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.graph import Graph, all_graphs
@@ -16,20 +17,20 @@ from tflrun.prepare.state import State
 _ACCESSES = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 
 
-def _accesses(graphs: Sequence[Graph]) -> Iterator[tuple[Node, str, Operand | None]]:
-    """Each node that names a resource variable, with the name, and the value that it reads or assigns."""
-    for node in (node for graph in all_graphs(graphs) for node in graph.nodes if node.op.name in _ACCESSES):
-        tensors = [*node.operands, *node.outputs]
-        if tensors and (key := known_key(tensors[0])) is not None:
-            yield node, key, tensors[1] if tensors[1:] else None
+def _nodes(graphs: Sequence[Graph]) -> list[Node]:
+    return [node for graph in all_graphs(graphs) for node in graph.nodes]
 
 
-def _assigned(graphs: Sequence[Graph]) -> list[tuple[str, Shape | None]]:
-    return [
-        (key, None if value.is_dynamic else value.shape)
-        for node, key, value in _accesses(graphs)
-        if value and not node.outputs
-    ]
+def _accesses(nodes: Sequence[Node]) -> Iterator[tuple[Node, str | None, Operand | None]]:
+    """Each node with a resource variable's handle, its name if known, and what it reads or assigns."""
+    for node in nodes:
+        if node.op.name in _ACCESSES and (tensors := [*node.operands, *node.outputs]):
+            yield node, known_key(tensors[0]), tensors[1] if tensors[1:] else None
+
+
+def _assigned(nodes: Sequence[Node]) -> list[tuple[str | None, Shape | None]]:
+    assignments = ((key, value) for node, key, value in _accesses(nodes) if value and not node.outputs)
+    return [(key, None if value.is_dynamic else value.shape) for key, value in assignments]
 
 
 def learn(state: State, graphs: Sequence[Graph]) -> bool:
@@ -37,30 +38,35 @@ def learn(state: State, graphs: Sequence[Graph]) -> bool:
 
     A shape that awaits the run may only be waiting for another variable's, so it counts last.
     """
-    for _, key, value in _accesses(graphs):
-        state.types[key] = value.type if value else state.types.get(key)
-    usual, assigned = state.usual_shapes, _assigned(graphs)
-    news: dict[Hashable, Shape | None] = {key: x for key, x in assigned if x is not None and key not in usual}
+    nodes, usual = _nodes(graphs), state.usual_shapes
+    for _, key, value in _accesses(nodes):
+        if key is not None:
+            state.types[key] = value.type if value else state.types.get(key)
+    news: dict[Hashable, Shape | None] = {
+        key: shape for key, shape in _assigned(nodes) if None not in (key, shape) and key not in usual
+    }
     if not news:
-        settled = [graph for graph in graphs if not any(x.is_dynamic for x in graph.inputs)]
-        news = {key: None for key, x in _assigned(settled) if usual.get(key) not in (None, x)}
+        settled = _nodes([graph for graph in graphs if not any(x.is_dynamic for x in graph.inputs)])
+        news = {key: None for key, shape in _assigned(settled) if usual.get(key) not in (None, shape)}
     usual.update(news)
     return bool(news)
 
 
-def keeps_shapes(state: State, graph: Graph) -> bool:
-    """Whether the graph assigns its variables only in their usual shapes."""
-    usual = state.usual_shapes
-    return not usual or all(usual.get(key) in (None, shape) for key, shape in _assigned([graph]))
-
-
-def trusted_shapes(state: State, graph: Graph) -> dict[Hashable, Shape]:
-    """The variables that must have these shapes for the graph to run."""
-    return {
-        key: value.shape
-        for node, key, value in (_accesses([graph]) if state.usual_shapes else ())
-        if value and not value.is_dynamic and isinstance(node.form, ReadVariable | AssignVariable)
-    }
+def keeps_shapes(model: ir.Model, state: State, graph: Graph) -> bool:
+    """Whether running the graph is sure to leave each variable its usual shape."""
+    usual = {key: shape for key, shape in state.usual_shapes.items() if shape is not None}
+    if not usual:
+        return True
+    nodes, shapes = _nodes([graph]), set(usual.values())
+    for key, shape in _assigned(nodes):
+        if (shapes != {shape}) if key is None else (usual.get(key, shape) != shape):
+            return False
+    # What these call is prepared only in the run, or again for other shapes.
+    unforeseen = (node for node in nodes if node.is_late or any(x.is_dynamic for x in node.outputs))
+    called = needed_subgraphs(model, (x for node in unforeseen for x in callees(node.op.operator)))
+    return all(
+        operator.name != "ASSIGN_VARIABLE" for x in called for operator in model.subgraphs[x].operators
+    )
 
 
 def check_shapes(state: State, graph: Graph) -> None:

@@ -4,7 +4,7 @@ from tflrun.prepare import Form
 
 
 class Call(Form):
-    """The one callee, on the operands."""
+    """The one callee, on the operands. It was prepared for this call's shapes and constants."""
 
 
 class Loop(Form):

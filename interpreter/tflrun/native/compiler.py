@@ -33,8 +33,16 @@ def may_fault(node: Node) -> bool:
 class Compiler:
     """For the runs of one plan, which share functions and limits. It takes graphs whose nodes all compile."""
 
-    def __init__(self, cpu: Cpu, threads: int, state: State, limits: Limits, weights: WeightStore) -> None:
-        self._code = CodeSource(cpu, limits)
+    def __init__(
+        self,
+        cpu: Cpu,
+        threads: int,
+        state: State,
+        limits: Limits,
+        weights: WeightStore,
+        known: dict[str, bytes],
+    ) -> None:
+        self._code = CodeSource(cpu, limits, known)
         self._threads = threads
         self._state = state
         self._weights = weights

@@ -24,11 +24,14 @@ def update_in_place(graph: Graph) -> Graph:
     for position, node in enumerate(graph.nodes):
         if node.kernel.in_place and not any(x.is_variable for x in node.outputs):
             x, *others = node.operands
-            around = [each for each in (graph.producer(x), *graph.consumers(x)) if each and each is not node]
             is_dead = graph.lifetimes[x.id][1] == position and all(other.id != x.id for other in others)
-            if is_dead and not (x.is_constant or x.is_variable) and all(map(_can_give_own_array, around)):
-                updates.append(node)
-                neighbours += around
+            if is_dead and not (x.is_constant or x.is_variable):
+                around = [
+                    each for each in (graph.producer(x), *graph.consumers(x)) if each and each is not node
+                ]
+                if all(map(_can_give_own_array, around)):
+                    updates.append(node)
+                    neighbours += around
     changes = {node: _unshared(node) for node in neighbours} | {node: _overwriting(node) for node in updates}
     return graph.replace({old: [new] for old, new in changes.items()})
 

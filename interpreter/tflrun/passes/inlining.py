@@ -17,31 +17,24 @@ from tflrun.prepare import Form, Kernel, Operand
 from tflrun.prepare.graph import Graph, callees
 from tflrun.prepare.node import Node
 
-# Nodes of bodies that were inlined before. A small tree of calls can stand for any number of them.
-_MOST_REPEATED = 1 << 13
-
 
 def inline_calls(graph: Graph) -> Graph:
-    changes: dict[Node, list[Node]] = {node: [] for node in graph.nodes if isinstance(node.form, Call)}
+    changes: dict[Node, list[Node]] = {node: [] for node in graph.nodes if _can_inline(node)}
     spare_ids = count(max(graph.lifetimes, default=0) + 1 if changes else 0)
-    seen: set[Graph] = set()
-    room = _MOST_REPEATED
     for call, nodes in changes.items():
         pending = [call]
         while pending:
-            node = pending.pop()
-            body = callees(node)[0] if isinstance(node.form, Call) else None
-            cost = len(body.nodes) + len(body.outputs) if body and body in seen else 0
-            if body and cost <= room and _can_inline(node, body):
-                seen.add(body)
-                room -= cost
-                pending += reversed(list(_body_of(node, body, spare_ids)))
+            if _can_inline(node := pending.pop()):
+                pending += reversed(list(_body_of(node, spare_ids)))
             else:
                 nodes.append(node)
-    return graph.replace({call: nodes for call, nodes in changes.items() if nodes != [call]})
+    return graph.replace(changes)
 
 
-def _can_inline(call: Node, body: Graph) -> bool:
+def _can_inline(call: Node) -> bool:
+    if not isinstance(call.form, Call):
+        return False
+    (body,) = callees(call)
     ends = [*call.operands, *call.outputs, *body.inputs, *body.outputs]
     inner = (x for node in body.nodes for x in (*node.operands, *node.outputs))
     return (
@@ -51,7 +44,8 @@ def _can_inline(call: Node, body: Graph) -> bool:
     )
 
 
-def _body_of(call: Node, body: Graph, spare_ids: Iterator[int]) -> Iterator[Node]:
+def _body_of(call: Node, spare_ids: Iterator[int]) -> Iterator[Node]:
+    (body,) = callees(call)
     ids: dict[int, int] = defaultdict(spare_ids.__next__)
     ids.update((inner.id, outer.id) for inner, outer in zip(body.inputs, call.operands, strict=True))
     handed_on = []  # inputs, constants, and results that are given twice

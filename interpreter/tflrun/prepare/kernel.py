@@ -14,7 +14,8 @@ class GraphKey(NamedTuple):
     shapes: tuple[tuple[int, Shape | None], ...]  # of the tensors that are fed, by index; None for any
     compiled: bool = False
     constants: tuple[tuple[int, Constant], ...] = ()  # the inputs whose values the caller knows
-    trusting: bool = True  # it counts on the variables' usual shapes, and on its callees' constant results
+    trusting: bool = True  # it counts on the resource variables' usual shapes
+    overrides_callees: bool = False  # an observer may, so that their results are no constants
 
 
 class Callee(Protocol):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tflparse import TflError, ValidationError
+from tflparse import TflError
 from tflrun.prepare.form import Form
 from tflrun.prepare.kernel import Kernel
 from tflrun.prepare.op import Op
@@ -16,12 +16,8 @@ def _unprepared(*_: object) -> None:
     raise RuntimeError("a bug in tflrun: a node ran that has no NumPy kernel")
 
 
-def _invalid(*_: object) -> None:
-    raise ValidationError("it is invalid")
-
-
 LATE = Kernel(_unprepared, (), True)  # of an operator that can be prepared only when the run reaches it
-INVALID = Kernel(_invalid, (), True)  # of one that cannot be prepared, where a tool carries on past it
+INVALID = Kernel(_unprepared, (), True)  # of one that cannot be prepared, where a tool carries on past it
 
 
 class Node:

@@ -28,6 +28,9 @@ class Services(Protocol):
     state: State
     weights: WeightStore
 
+    @property
+    def inlines_calls(self) -> bool: ...
+
     def definition(self, name: str) -> Definition | None: ...
 
     def subgraph(self, index: int) -> ir.Subgraph: ...
@@ -111,7 +114,9 @@ class Op:
             raise ValidationError(f"subgraph {index} has {len(inputs)} inputs, not {len(shapes)}")
         known = tuple((x, value) for x, value in dict(zip(inputs, constants, strict=False)).items() if value)
         fed = tuple(dict(zip(inputs, shapes, strict=True)).items())
-        key = GraphKey(index, fed, hot and self.key.compiled, known, self.key.trusting)
+        key = self.key._replace(
+            subgraph=index, shapes=fed, compiled=hot and self.key.compiled, constants=known
+        )
         self.callees.append(
             self.runtime.prepare(key) if self.is_foreseen else self.runtime.graph_for_call(key, False)
         )

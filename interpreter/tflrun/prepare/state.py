@@ -40,9 +40,9 @@ class State:
             return self.usual_shapes.get(key)
         return self.variables[key].shape
 
-    def has_shapes(self, shapes: Mapping[Hashable, Shape]) -> bool:
-        """Whether those of these variables that exist are shaped so."""
-        return all(self.variables[key].shape == shapes[key] for key in shapes if key in self.variables)
+    def has_usual_shapes(self) -> bool:
+        usual = self.usual_shapes
+        return not usual or all(usual.get(key) in (None, x.shape) for key, x in self.variables.items())
 
     def assign(self, key: Hashable, value: Array) -> None:
         """Store a copy, in place where possible, since compiled code holds the address."""
@@ -55,6 +55,8 @@ class State:
         stored[...] = value
         if self.shape(key) not in (None, value.shape):
             self.reshaped.add(key)
+        if isinstance(key, str):
+            self.types.setdefault(key, None)
         self.variables[key] = stored
         self.epoch += 1
 

@@ -17,11 +17,12 @@ _OFFLOADED_FROM = 16  # functions; fewer are not worth starting a process
 class CodeSource:
     """Gives each distinct function once, and holds their total size to the limit."""
 
-    def __init__(self, cpu: Cpu, limits: Limits) -> None:
+    def __init__(self, cpu: Cpu, limits: Limits, known: dict[str, bytes]) -> None:
+        """`known` is looked in before the cache, and added to."""
         self.cpu = cpu
         self._cpu_text = repr(cpu)
         self._limits = limits
-        self._cache = CodeCache()
+        self._cache, self._known = CodeCache(), known
         self._codes: dict[str, bytes] = {}
         self._size = 0
 
@@ -32,7 +33,7 @@ class CodeSource:
         missing = {}
         for key, function in dict(zip(keys, functions, strict=True)).items():
             if key not in self._codes:
-                if (code := self._cache.get(key)) is None:
+                if (code := self._known.get(key) or self._cache.get(key)) is None:
                     missing[key] = function
                 else:
                     self._keep(key, code)
@@ -48,7 +49,7 @@ class CodeSource:
     def _keep(self, key: str, code: bytes) -> None:
         self._size += len(code)
         enforce("code_bytes", self._size, self._limits.code_bytes, "bytes of generated code")
-        self._codes[key] = code
+        self._codes[key] = self._known[key] = code
 
     def _compile(
         self, functions: dict[str, tuple[Generator, Hashable]], offload: Callable[[str, Cpu], bytes | None]

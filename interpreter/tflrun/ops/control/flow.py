@@ -1,8 +1,10 @@
 """Calls, branches and loops."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
 
-from tflparse import ExecutionError
+from tflparse import ExecutionError, ValidationError
 from tflparse.limits import enforce
 from tflrun.forms.control import Call, Loop
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
@@ -35,12 +37,18 @@ def _shapes(subgraph: Callee) -> list[Shape | None]:
 def call(op: Op, *operands: Operand) -> Kernel:
     index = op.options.subgraph if op.name == "CALL" else op.options.decomposition_subgraph_index
     _check(op, index, operands, op.outputs)
-    # Weights stay constants on their way in and out, as if there were no call.
-    body = op.subgraph(index, [x.shape for x in operands], [x.constant for x in operands])
-    constants = [x.constant for x in body.outputs if op.key.trusting]
-    return op.results(
-        lambda *arrays: op.runtime.call(body, arrays), _shapes(body), form=Call(), constants=constants
-    )
+    shapes = [x.shape for x in operands]
+
+    def kernel(body: Callee, **facts: Any) -> Kernel:
+        return op.results(lambda *arrays: op.runtime.call(body, arrays), _shapes(body), **facts)
+
+    if op.runtime.inlines_calls:
+        # Weights stay constants on their way in and out, as if there were no call.
+        with suppress(ValidationError):  # constants that the body refuses matter only if a run gets there
+            body = op.subgraph(index, shapes, [x.constant for x in operands])
+            results = [] if op.key.overrides_callees else [x.constant for x in body.outputs]
+            return kernel(body, form=Call(), constants=results)
+    return kernel(op.subgraph(index, shapes))
 
 
 @operator("CALL_ONCE", outputs=0, stateful=True)
