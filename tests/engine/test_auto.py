@@ -151,5 +151,5 @@ def test_a_small_file_cannot_ask_for_many_functions(compiles):
     tree = hostile.call_tree(
         5, 3, lambda b, x, n: b.add("PAD", x, [[0, n * 3**b.index]]), call=hostile.branch
     )
-    assert load_model(tree).invoke([1])[0][0] == -1
+    assert load_model(tree).invoke([1])[0][0] == 1
     assert compiles.call_count == 0

@@ -8,7 +8,7 @@ import pytest
 from tests.support import hostile
 from tests.support.oracle import assert_calls_match_litert, rounds
 from tflparse import Builder, ExecutionError, InputError, ValidationError
-from tflrun import load_model
+from tflrun import check_model, load_model
 from tflrun.engine import runtime
 
 BACKENDS = ["numpy", "native"]
@@ -361,3 +361,12 @@ def test_a_trace_has_both_values_of_an_input_that_a_constant_overwrites():
     b.operator("NEG", [[7.0]], [x := b.input([1])])
     b.output(x)
     assert [y.item() for y in load_model(b.build()).trace([1]).history(x)] == [1, -7]
+
+
+def test_check_and_loading_agree_on_a_variable_that_starts_in_an_unsuitable_shape():
+    ir = accumulator(shape=(2, 2), update="CONCATENATION")
+    start = ir.subgraphs[1]
+    start.tensors[start.operators[-1].inputs[1]].shape = (4,)
+    with pytest.raises(ValidationError, match="CONCATENATION"):
+        load_model(ir)
+    assert not check_model(ir).ok

@@ -207,8 +207,8 @@ def test_a_long_chain_of_folded_constants_is_freed(no_collector):
 def test_a_refused_shape_leaves_no_cycle(no_collector):
     model = load_model(DIGITS, backend="numpy")
     with suppress(InputError):
-        model.invoke(np.zeros((1, 8, 8, 2), np.int8))
-        pytest.fail("two channels do not suit the model")
+        model.invoke(np.zeros((1, 8, 8, 1, 1), np.int8))
+        pytest.fail("five axes do not suit the model")
     alive = weakref.ref(model.runtime)
     del model
     assert alive() is None

@@ -112,8 +112,8 @@ class Runtime:
         for _ in range(_ROUNDS_OF_LEARNING):
             if not variables.learn(self.state, list(self.declared.values())):
                 break
-            for found in (self._graphs, self._recent, self.problems or []):
-                found.clear()
+            self._graphs.clear()
+            self._recent.clear()
             self.declared = prepare_entry_points()
 
     def graph_for_call(self, key: GraphKey, is_foreseen: bool = True) -> Graph:
