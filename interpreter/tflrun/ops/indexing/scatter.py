@@ -8,7 +8,7 @@ from tflrun.forms.movement import Overwrite
 from tflrun.ops.common.indices import addressed_axes, check_window, clamped_window, flat_positions
 from tflrun.ops.common.views import require_single, sizes_in
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
-from tflrun.prepare.checks import same_type
+from tflrun.prepare.checks import normalize_axis, require, same_type
 from tflrun.prepare.types import ANY, COMPLEX, INTEGERS, NUMBERS
 
 
@@ -58,3 +58,21 @@ def dynamic_update_slice(op: Op, x: Operand, update: Operand, *starts: Operand) 
 
     form = Overwrite(clamps=True) if len(starts) == 1 else None
     return op.result(lambda x, *others: write(x.copy(), *others), x.shape, form=form, in_place=write)
+
+
+@operator("ONE_HOT", types=ANY, typed=2)
+def one_hot(op: Op, indices: Operand, depth: Operand, on: Operand, off: Operand) -> Kernel:
+    indices.require_type(*INTEGERS)
+    same_type(on, off, op.output)
+    require_single(on, off)
+    axis = normalize_axis(op.options.axis, indices.rank + 1)
+    count = depth.integer()
+    require(count >= 0, f"the depth {count} must not be negative")
+    shape = (*indices.shape[:axis], count, *indices.shape[axis:])
+    classes_shape = (-1, *[1] * (indices.rank - axis))
+
+    def run(indices: Array, _: Array, on: Array, off: Array) -> Array:
+        hot = np.expand_dims(indices, axis) == np.arange(count).reshape(classes_shape)
+        return np.where(hot, on.reshape(()), off.reshape(()))
+
+    return op.result(run, shape, scratch_bytes=8 * count)

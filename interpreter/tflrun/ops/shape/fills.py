@@ -9,7 +9,7 @@ from tflrun.forms.movement import Views
 from tflrun.ops.common.quantization import same_quantization
 from tflrun.ops.common.views import broadcast_view, per_axis, require_single, sizes_in, zero_of
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
-from tflrun.prepare.checks import broadcast_shape, normalize_axis, require, same_type
+from tflrun.prepare.checks import broadcast_shape, require, same_type
 from tflrun.prepare.types import ANY, INDICES, INTEGERS, NUMBERS
 
 
@@ -82,21 +82,3 @@ def tile(op: Op, x: Operand, multiples: Operand) -> Kernel:
         return op.result(lambda *_: np.empty(shape, x.dtype), shape)
     view = broadcast_view(tuple(chain(*((1, size) for size in x.shape))), tuple(chain(*axes)))
     return op.result(lambda x, _: np.tile(x, counts), shape, form=Views(0, (view,)))
-
-
-@operator("ONE_HOT", types=ANY, typed=2)
-def one_hot(op: Op, indices: Operand, depth: Operand, on: Operand, off: Operand) -> Kernel:
-    indices.require_type(*INTEGERS)
-    same_type(on, off, op.output)
-    require_single(on, off)
-    axis = normalize_axis(op.options.axis, indices.rank + 1)
-    count = depth.integer()
-    require(count >= 0, f"the depth {count} must not be negative")
-    shape = (*indices.shape[:axis], count, *indices.shape[axis:])
-    classes_shape = (-1, *[1] * (indices.rank - axis))
-
-    def run(indices: Array, _: Array, on: Array, off: Array) -> Array:
-        hot = np.expand_dims(indices, axis) == np.arange(count).reshape(classes_shape)
-        return np.where(hot, on.reshape(()), off.reshape(()))
-
-    return op.result(run, shape, scratch_bytes=8 * count)
