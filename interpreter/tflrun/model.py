@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,6 @@ from tflrun.engine.runtime import Runtime
 from tflrun.engine.support import unmatched_operators
 from tflrun.entry import EntryPoint
 from tflrun.state import StateSnapshot, restore_state
-from tflrun.targets import TARGETS
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | ir.Model
 
@@ -105,9 +104,11 @@ def load_model(
     custom_ops: operators by name, as functions `f(*arrays, **options)`.
     format:     "tflite" or "circle", for JSON, which does not say.
     """
-    for option, value, choices in (("backend", backend, BACKENDS), ("target", target, TARGETS)):
-        if value not in choices:
-            raise InputError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
+    _check_choice("backend", backend, BACKENDS)
+    if target != "reference":
+        from tflrun.targets import TARGETS
+
+        _check_choice("target", target, TARGETS)
     if not isinstance(threads, int | np.integer) or threads < 1:
         raise InputError(f"threads must be a whole number from 1, not {threads!r}")
     if not isinstance(custom_ops, Mapping | None):
@@ -138,6 +139,11 @@ def load_model(
 
 def loaded(source: Model | Source) -> Model:
     return source if isinstance(source, Model) else load_model(source)
+
+
+def _check_choice(option: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
 
 
 def _detached(model: ir.Model) -> ir.Model:

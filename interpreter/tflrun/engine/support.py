@@ -9,7 +9,6 @@ from tflrun.engine.calls import needed_subgraphs
 from tflrun.engine.runtime import Runtime
 from tflrun.prepare.operand import Quantization
 from tflrun.prepare.types import FLOATS
-from tflrun.targets import is_matched
 
 _SUPPLY = "supply a Python function for it with custom_ops= or --plugin"
 _UNCOMPILED = "run the model as it was before it was compiled for"
@@ -56,6 +55,8 @@ def require_support(runtime: Runtime, entry_points: Iterable[int]) -> None:
 
 def unmatched_operators(runtime: Runtime) -> list[str]:
     """The operators on quantised data whose results are not known to equal the target's."""
+    from tflrun.targets import is_matched
+
     unmatched = {}
     for subgraph, operator in _operators(runtime.model, runtime.declared):
         kind = _quantized_kind(runtime, subgraph, operator)

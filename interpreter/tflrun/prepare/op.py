@@ -149,14 +149,36 @@ class Op:
 
     def identity(self, operands: Sequence[Operand | None]) -> Hashable:
         """Equal for operators that do the same to these operands' constants, shapes apart."""
-        operator, tensors = self.operator, self.runtime.subgraph(self.key.subgraph).tensors
+        operator = self.operator
         positions = {index: position for position, index in enumerate(operator.inputs)}
         indices = *operator.inputs, None, *operator.outputs, None, *operator.intermediates
         return (
             (self.name, operator.options_type, repr(operator.options), bytes(operator.custom_options)),
-            tuple(index is not None and _number_format(tensors, index) for index in indices),
+            tuple(index is not None and self._number_format(index) for index in indices),
             tuple(x and x.constant and (x.constant, x.shape, positions.get(x.index)) for x in operands),
         )
+
+    def _number_format(self, index: int) -> Hashable:
+        """A tensor's type and quantisation, in terms that do not depend on its subgraph."""
+        tensors = self.runtime.subgraph(self.key.subgraph).tensors
+        if not 0 <= index < len(tensors):
+            return None
+        x, stored = self.tensor(index), tensors[index].quantization or ir.Quantization()
+        details = dict(stored.details)
+        for name in details.keys() & {"scales", "zero_points"}:  # those of blocks are tensors
+            if 0 <= details[name] < len(tensors):
+                held = tensors[details[name]]
+                details[name] = held.buffer, held.type, held.shape, held.extra
+        if x.quantization is None:
+            return (
+                x.type,
+                tuple(stored.scale),
+                tuple(stored.zero_point),
+                stored.quantized_dimension,
+                repr(details),
+            )
+        scale, zero_point, axis = x.quantization
+        return x.type, scale.tobytes(), zero_point.tobytes(), axis, repr(details)
 
     def explain(self, error: TflError | MemoryError, inputs: Sequence[Operand | None] = ()) -> TflError:
         """The error again, naming this operator and its operands."""
@@ -187,27 +209,6 @@ def decode_custom_options(operator: ir.Operator) -> Any:
         return decode_flexbuffer(operator.custom_options) if operator.custom_options else {}
     except ParseError:
         return bytes(operator.custom_options)
-
-
-def _number_format(tensors: Sequence[ir.Tensor], index: int) -> Hashable:
-    """A tensor's type and quantisation, in terms that do not depend on its subgraph."""
-    if not 0 <= index < len(tensors):
-        return None
-    tensor, stored = tensors[index], tensors[index].quantization
-    if stored is None:
-        return tensor.type
-    details = dict(stored.details)
-    for name in details.keys() & {"scales", "zero_points"}:  # those of blocks are tensors
-        if 0 <= details[name] < len(tensors):
-            held = tensors[details[name]]
-            details[name] = held.buffer, held.type, held.shape, held.extra
-    return (
-        tensor.type,
-        tuple(stored.scale),
-        tuple(stored.zero_point),
-        stored.quantized_dimension,
-        repr(details),
-    )
 
 
 def _as_shape(shape: Sequence[int] | None) -> Shape | None:

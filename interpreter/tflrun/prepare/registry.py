@@ -1,7 +1,6 @@
 """Operator definitions by name."""
 
 import importlib
-import pkgutil
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -13,7 +12,7 @@ _PACKAGE = "tflrun.ops"
 _MOST_USED = """
     matmul convolution shape.reshape activations.softmax pooling elementwise.arithmetic quantization
     reductions.reduce shape.padding shape.joins activations.sigmoids activations.rectifiers shape.slices
-    resize elementwise.unary indexing.gather
+    resize elementwise.unary control.flow indexing.gather detection.postprocess
 """
 _VARIADIC = 0x04  # the code flag of a function with *arguments
 
@@ -83,5 +82,7 @@ def definitions() -> dict[str, Definition]:
 
 def _modules() -> Iterator[str]:
     yield from (f"{_PACKAGE}.{name}" for name in _MOST_USED.split())
+    import pkgutil
+
     folders = importlib.import_module(_PACKAGE).__path__
     yield from (module.name for module in pkgutil.walk_packages(folders, f"{_PACKAGE}."))
