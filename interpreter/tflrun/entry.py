@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tflparse import InputError, Limits, TflError, UnsupportedError, ValidationError, ir
-from tflrun.engine.feeds import convert, dequantized, open_shape, with_batch_axis
+from tflrun.engine.feeds import convert, dequantized, open_shape, plain_dtype, with_batch_axis
 from tflrun.engine.loading import declared_key, is_dynamic
 from tflrun.engine.observers import Observer
 from tflrun.engine.plan import Plan
@@ -150,11 +150,10 @@ class EntryPoint:
         added = max(sum([array.size for array in fed.values()]) - self._declared_elements, 0)
         with runtime.budget.request(observer, runs=True, added=added):
             plan, results = runtime.run(self._graph({index: x.shape for index, x in fed.items()}), fed)
-            # Packed types, such as INT4, need their values checked on every call.
             if (
                 plan.direct
                 and len(fed) == len(takers)
-                and all(x.type.lower() == x.dtype.name for x in takers)
+                and all(plain_dtype(x.type) is not None for x in takers)
             ):
                 self._last = [(x.shape, x.dtype) for x in fed.values()], weakref.ref(plan)
             runtime.spend(bytes=sum([x.nbytes for x in results]))

@@ -1,11 +1,12 @@
 """Turns what a caller passes into the arrays that a model takes."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from tflparse import InputError
-from tflparse.dtypes import integer_range
+from tflparse.dtypes import integer_range, numpy_dtype
 from tflrun.numerics import affine
 from tflrun.ops.common.quantization import channel_parameters
 from tflrun.prepare import Array, Operand, Shape
@@ -49,8 +50,18 @@ def to_strings(array: Array) -> Array | None:
     return np.array(encoded, object).reshape(array.shape)
 
 
+@cache
+def plain_dtype(type: str) -> np.dtype[Any] | None:
+    """The dtype of a type that takes all its values; None where they need checking, as INT4's do."""
+    dtype = numpy_dtype(type)
+    return dtype if dtype.name == type.lower() else None
+
+
 def convert(value: Any, tensor: Operand, quantize: bool = False) -> Array:
     """The value in the tensor's type, if nothing is lost but float precision."""
+    is_ready = type(value) is np.ndarray and value.dtype is plain_dtype(tensor.type)
+    if is_ready and value.ndim == tensor.rank and value.flags.c_contiguous:
+        return value
     try:
         array = np.asarray(value, object if tensor.type == "STRING" else None)
     except ValueError as error:
@@ -81,9 +92,8 @@ def _numbers(array: Array, tensor: Operand) -> Array | None:
     is_float = dtype.kind == "f" or tensor.type in HALVES + FLOAT8
     if dtype.kind in "iub" and given in "iub" and array.size:
         low, high = (0, 1) if tensor.type == "BOOL" else integer_range(tensor.type)
-        if (array.dtype != dtype or tensor.type.lower() != dtype.name) and not low <= int(array.min()) <= int(
-            array.max()
-        ) <= high:
+        may_not_fit = array.dtype != dtype or plain_dtype(tensor.type) is None
+        if may_not_fit and not low <= int(array.min()) <= int(array.max()) <= high:
             raise InputError(
                 f"tensor {tensor} is {tensor.type}, and values from {array.min()} to {array.max()} do not fit"
             )

@@ -132,18 +132,19 @@ class Op:
         """
         if not all(operand is None or operand.is_constant for operand in operands):
             return derive
-        held: list[Constant] = []
+        held: list[Any] = []  # the result, and the store's entry, which lasts while it is held
 
         def compute(arrays: Sequence[Array | None]) -> Constant:
             result = derive(*arrays)
             self.runtime.keep(result if isinstance(result, tuple | list) else [result], arrays)
-            return Constant(lambda: [result])
+            return Constant(lambda: result)
 
         def derived(*arrays: Array | None) -> T:
             if not held:
                 layout = getattr(derive, "__code__", derive), key, self.identity(operands or self.inputs)
-                held.append(self.runtime.weights.get(layout, lambda: compute(arrays)))
-            return held[0].get()[0]
+                entry = self.runtime.weights.get(layout, lambda: compute(arrays))
+                held.extend([entry.get(), entry])
+            return held[0]
 
         return derived
 
