@@ -39,9 +39,8 @@ class EntryPoint:
         self._runtime, self._refusal = runtime, refusal
         # The last call's shapes and types, and its plan, if another such call may go straight to that.
         self._last: tuple[list[Any] | None, Callable[[], Plan | None]] = _NO_CALL
-        for index in (*signature.inputs.values(), *signature.outputs.values()):
+        for index in () if refusal else (*signature.inputs.values(), *signature.outputs.values()):
             runtime.tensor(signature.subgraph, index)
-        self._output_positions = self._position_outputs()
 
     @property
     def runtime(self) -> Runtime:
@@ -73,7 +72,8 @@ class EntryPoint:
     def _input_names(self) -> TensorNames:
         return TensorNames(self.names.by_id, self.signature.subgraph, self.signature.inputs)
 
-    def _position_outputs(self) -> dict[str, int | None]:
+    @cached_property
+    def _output_positions(self) -> dict[str, int | None]:
         outputs = self.output_operands
         indices: dict[str, set[int]] = {}
         for tensor in outputs:
@@ -205,8 +205,8 @@ class EntryPoint:
         if self._refusal:
             raise UnsupportedError(self._refusal)
         try:
-            trusting = runtime.state.has_usual_shapes()
-            return runtime.graph_for_call(GraphKey(subgraph, tuple(shapes.items()), True, (), trusting))
+            unsteady = runtime.state.unusually_shaped()
+            return runtime.graph_for_call(GraphKey(subgraph, tuple(shapes.items()), True, (), unsteady))
         except ValidationError as error:
             changed = [
                 f"{tensor} has shape {list(shape or ())} where the model declares {list(open_shape(tensor))}"

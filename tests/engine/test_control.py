@@ -370,3 +370,52 @@ def test_check_and_loading_agree_on_a_variable_that_starts_in_an_unsuitable_shap
     with pytest.raises(ValidationError, match="CONCATENATION"):
         load_model(ir)
     assert not check_model(ir).ok
+
+
+def with_two_variables():
+    b = Builder()
+    start = b.subgraph()
+    assign(start, np.ones((1, 2), np.float32), "wide")
+    assign(start, [1.0], "narrow")
+    b.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
+    return b
+
+
+def test_a_reshaped_variable_leaves_the_others_their_shapes():
+    b = with_two_variables()
+    assign(b, b.input([-1, 2]), "wide")
+    b.output(narrow := read(b, "narrow"), wide := read(b, "wide"))
+    model = load_model(b.build())
+    for _ in range(2):
+        shapes = model.infer_shapes((3, 2))
+        assert (shapes[narrow], shapes[wide]) == ((1,), None)
+        assert model.invoke(np.ones((3, 2)))[1].shape == (3, 2)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", ["IF", "WHILE"])
+def test_a_handle_that_is_passed_to_a_subgraph_keeps_the_shapes_static(name, backend):
+    b = with_two_variables()
+    body, condition = b.subgraph(), b.subgraph()
+    passed, goes_on = body.input([], "RESOURCE"), body.input([1], "BOOL")
+    doubled = body.add("MUL", body.add("READ_VARIABLE", passed, type="FLOAT32"), [2.0])
+    body.operator("ASSIGN_VARIABLE", [passed, doubled], [])
+    body.output(passed, body.add("LOGICAL_NOT", goes_on))
+    condition.input([], "RESOURCE")
+    condition.output(condition.input([1], "BOOL"))
+    operands, results = (
+        [handle(b, "narrow"), b.input([1], "BOOL")],
+        [b.tensor([], "RESOURCE"), b.tensor([1], "BOOL")],
+    )
+    if name == "IF":
+        b.operator(
+            name, [[True], *operands], results, then_subgraph_index=body.index, else_subgraph_index=body.index
+        )
+    else:
+        b.operator(
+            name, operands, results, body_subgraph_index=body.index, cond_subgraph_index=condition.index
+        )
+    b.output(y := b.add("ADD", read(b, "wide"), read(b, "narrow")))
+    model = load_model(b.build(), backend=backend)
+    assert model.infer_shapes()[y] == (1, 2)
+    assert [model.invoke([True])[0].tolist() for _ in range(2)] == [[[3, 3]], [[5, 5]]]

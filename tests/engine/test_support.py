@@ -79,3 +79,18 @@ def test_an_invalid_signature_is_refused_at_load_and_the_error_has_its_place():
         load_model(ir)
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.subgraph, error.operator, error.tensor) == (3, 0, 1)
+
+
+def test_what_an_unsupported_signature_does_to_a_variable_or_gives_spoils_no_other():
+    b = Builder()
+    start, train = b.subgraph(), b.subgraph()
+    handles = [graph.add("VAR_HANDLE", type="RESOURCE", shared_name="w") for graph in (b, start, train)]
+    start.operator("ASSIGN_VARIABLE", [handles[1], np.ones((3, 4), np.float32)], [])
+    b.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
+    weights = b.add("READ_VARIABLE", handles[0], type="FLOAT32")
+    b.output(b.add("FULLY_CONNECTED", b.input([1, 4]), weights, None))
+    train.operator("ASSIGN_VARIABLE", [handles[2], train.add(FLEX, train.input([1]))], [])
+    train.output(odd := train.tensor([1], "VARIANT", data=b"1234"))
+    train.signature("train", {}, {"odd": odd})
+    assert load_model(b.build()).invoke([[1, 1, 1, 1]])[0].tolist() == [[4, 4, 4]]
+    assert tflrun.inspect_model(b.build()).subgraphs[0].operators[-1].macs == 12

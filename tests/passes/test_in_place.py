@@ -116,3 +116,14 @@ def test_a_numpy_loop_copies_its_buffer_once():
         assert tracemalloc.get_traced_memory()[1] < 1.1 * x.nbytes
     finally:
         tracemalloc.stop()
+
+
+def test_the_result_is_laid_out_as_a_copy_would_be():
+    b = Builder()
+    columns = b.add("NEG", b.add("TRANSPOSE", b.input([300, 50]), [1, 0]))
+    updated = b.add("DYNAMIC_UPDATE_SLICE", columns, np.ones((1, 1), np.float32), [0, 0])
+    b.output(y := b.add("SUM", updated, [1]))
+    assert in_place(b) == [True]
+    model = load_model(b.build(), backend="numpy")
+    x = np.random.default_rng(0).standard_normal((300, 50), np.float32)
+    assert_same(model.invoke(x)[0], model.trace(x)[y], 0, 0)

@@ -12,7 +12,6 @@ from tflparse import LimitError, UnsupportedError
 from tflparse.extras import require
 from tflrun.engine.budget import Budget
 from tflrun.engine.costs import COMPILE_WORK
-from tflrun.forms.pointwise import Dequantize, Quantize
 from tflrun.prepare import Shape
 from tflrun.prepare.graph import Graph, all_graphs
 from tflrun.prepare.kernel import GraphKey
@@ -81,11 +80,13 @@ class CompiledBackend:
         if not is_regular and (key.subgraph, key.shapes) not in self._irregular:
             # Where the backend cannot show in the bits, the order of the calls may decide.
             graph = prepare(plain)
-            if len(self._irregular) >= _IRREGULAR_GRAPHS or not all(map(_is_exact, _offered(graph))):
+            if len(self._irregular) >= _IRREGULAR_GRAPHS or not all(map(_is_exact, _nodes(graph))):
                 return graph
             self._irregular.add((key.subgraph, key.shapes))
         graph = prepare(key)
-        functions = {(node.op.place, *(x.shape for x in node.operands)) for node in _offered(graph)}
+        functions = {
+            (node.op.place, *(x.shape for x in node.operands)) for node in _nodes(graph) if node.form
+        }
         return graph if len(functions) * COMPILE_WORK <= self._budget.work_for_a_call else prepare(plain)
 
     def compile(self, graph: Graph, observed: bool) -> Graph | None:
@@ -112,12 +113,12 @@ def _is_regular(declared: Shape, shape: Shape | None) -> bool:
     return all(size == usual or size & (size - 1) == 0 for usual, size in sizes)
 
 
-def _offered(graph: Graph) -> list[Node]:
-    """The nodes that compiled code may take, in its callees too."""
+def _nodes(graph: Graph) -> list[Node]:
+    """Those that compute something in a run, in its callees too."""
     nodes = (node for each in all_graphs([graph]) for node in each.nodes)
-    return [node for node in nodes if node.form and not node.is_folded and not node.kernel.callees]
+    return [node for node in nodes if not node.is_folded and not node.kernel.callees]
 
 
 def _is_exact(node: Node) -> bool:
-    tensors = *node.operands, *node.outputs
-    return isinstance(node.form, Quantize | Dequantize) or not any(x.type in FLOATS for x in tensors)
+    """Even NumPy's float sums are not: their order follows the layout that the node before gave."""
+    return node.op.name == "QUANTIZE" or not any(x.type in FLOATS for x in node.operands)

@@ -24,7 +24,7 @@ from tflrun.prepare.operand import Quantization
 from tflrun.prepare.state import State
 from tflrun.prepare.weights import WeightStore
 
-CACHED_GRAPHS = 8  # for each subgraph and backend
+_KEPT_GRAPHS = {False: 8, True: 16}  # for each subgraph, by whether they are compiled
 _ROUNDS_OF_LEARNING = 3  # one does, unless a variable starts from another
 
 
@@ -127,8 +127,11 @@ class Runtime:
 
         def prepared() -> Graph:
             graph = chosen(key)
-            is_sound = not key.trusting or variables.keeps_shapes(self.model, self.state, graph)
-            return graph if is_sound else chosen(key._replace(trusting=False))
+            if at_risk := variables.at_risk(self.model, self.state, graph):
+                graph = chosen(key._replace(unsteady=key.unsteady | at_risk))
+                if variables.at_risk(self.model, self.state, graph):  # those that follow from them
+                    graph = chosen(key._replace(unsteady=frozenset(self.state.usual_shapes)))
+            return graph
 
         return self._recently(key.subgraph, (key, is_foreseen), prepared)
 
@@ -144,7 +147,7 @@ class Runtime:
             graph = prepare()
             # Graphs for NumPy never push out compiled ones. From a copy, since other threads may be here too.
             alike = [x for x, other in list(recent.items()) if other.key.compiled == graph.key.compiled]
-            for old in alike[: 1 - CACHED_GRAPHS]:
+            for old in alike[: 1 - _KEPT_GRAPHS[graph.key.compiled]]:
                 recent.pop(old, None)
         recent[request] = graph
         return graph

@@ -46,27 +46,35 @@ def learn(state: State, graphs: Sequence[Graph]) -> bool:
         key: shape for key, shape in _assigned(nodes) if None not in (key, shape) and key not in usual
     }
     if not news:
-        settled = _nodes([graph for graph in graphs if not any(x.is_dynamic for x in graph.inputs)])
+        settled = _nodes([graph for graph in graphs if _is_settled(graph)])
         news = {key: None for key, shape in _assigned(settled) if usual.get(key) not in (None, shape)}
     usual.update(news)
     return bool(news)
 
 
-def keeps_shapes(model: ir.Model, state: State, graph: Graph) -> bool:
-    """Whether running the graph is sure to leave each variable its usual shape."""
-    usual = {key: shape for key, shape in state.usual_shapes.items() if shape is not None}
+def _is_settled(graph: Graph) -> bool:
+    """Whether what it leaves open is the data's doing, not that of unknown inputs or an invalid operator."""
+    is_valid = all(node.is_prepared or node.is_late for node in _nodes([graph]))
+    return is_valid and not any(x.is_dynamic for x in graph.inputs)
+
+
+def at_risk(model: ir.Model, state: State, graph: Graph) -> set[Hashable]:
+    """The variables whose usual shapes the graph counts on, though running it might change them."""
+    usual = {
+        key: x for key, x in state.usual_shapes.items() if x is not None and key not in graph.key.unsteady
+    }
     if not usual:
-        return True
-    nodes, shapes = _nodes([graph]), set(usual.values())
-    for key, shape in _assigned(nodes):
-        if (shapes != {shape}) if key is None else (usual.get(key, shape) != shape):
-            return False
+        return set()
+    nodes = _nodes([graph])
     # What these call is prepared only in the run, or again for other shapes.
     unforeseen = (node for node in nodes if node.is_late or any(x.is_dynamic for x in node.outputs))
     called = needed_subgraphs(model, (x for node in unforeseen for x in callees(node.op.operator)))
-    return all(
-        operator.name != "ASSIGN_VARIABLE" for x in called for operator in model.subgraphs[x].operators
-    )
+    if any(operator.name == "ASSIGN_VARIABLE" for x in called for operator in model.subgraphs[x].operators):
+        return set(usual)
+    found: set[Hashable] = set()
+    for key, shape in set(_assigned(nodes)):
+        found.update(x for x in (usual if key is None else [key]) if usual.get(x, shape) != shape)
+    return found
 
 
 def check_shapes(state: State, graph: Graph) -> None:

@@ -54,10 +54,15 @@ def _own_result(run: Callable[..., Array], *arrays: Array | None) -> Array:
     is_shared = not result.flags.writeable or any(
         x is not None and np.may_share_memory(result, x) for x in arrays
     )
-    return result.copy() if is_shared else result
+    return result.copy(order="K") if is_shared else result
 
 
 def _overwriting(node: Node) -> Node:
-    assert node.kernel.in_place
+    write = node.kernel.in_place
+    assert write
+
+    def run(x: Array, *others: Array) -> Array:
+        return write(np.asarray(x, order="C"), *others)  # as a copy is, since later sums follow the layout
+
     form = node.form.replace(in_place=True) if isinstance(node.form, Overwrite) else node.form
-    return node.replace(kernel=node.kernel._replace(run=node.kernel.in_place, form=form))
+    return node.replace(kernel=node.kernel._replace(run=run, in_place=run, form=form))

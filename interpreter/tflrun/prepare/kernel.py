@@ -1,6 +1,6 @@
 """What preparing an operator yields."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from tflrun.prepare.form import Form
@@ -14,7 +14,7 @@ class GraphKey(NamedTuple):
     shapes: tuple[tuple[int, Shape | None], ...]  # of the tensors that are fed, by index; None for any
     compiled: bool = False
     constants: tuple[tuple[int, Constant], ...] = ()  # the inputs whose values the caller knows
-    trusting: bool = True  # it counts on the resource variables' usual shapes
+    unsteady: frozenset[Hashable] = frozenset()  # the resource variables that may lack their usual shapes
     overrides_callees: bool = False  # an observer may, so that their results are no constants
 
 

@@ -40,9 +40,11 @@ class State:
             return self.usual_shapes.get(key)
         return self.variables[key].shape
 
-    def has_usual_shapes(self) -> bool:
-        usual = self.usual_shapes
-        return not usual or all(usual.get(key) in (None, x.shape) for key, x in self.variables.items())
+    def unusually_shaped(self) -> frozenset[Hashable]:
+        usual, variables = self.usual_shapes, self.variables
+        return frozenset(
+            [key for key in usual if key in variables and usual[key] not in (None, variables[key].shape)]
+        )
 
     def assign(self, key: Hashable, value: Array) -> None:
         """Store a copy, in place where possible, since compiled code holds the address."""

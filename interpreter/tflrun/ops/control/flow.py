@@ -10,8 +10,10 @@ from tflrun.forms.control import Call, Loop
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.kernel import Callee
+from tflrun.prepare.operand import Constant
 
 Repeat = Callable[[Sequence[Array], int], tuple[list[Array], int, bool]]
+Handles = list[Constant | None]
 
 
 def _check(op: Op, index: int, operands: Sequence[Operand], outputs: Sequence[Operand] | None) -> None:
@@ -24,9 +26,16 @@ def _check(op: Op, index: int, operands: Sequence[Operand], outputs: Sequence[Op
                 same_type(our, op.runtime.tensor(index, their))
 
 
-def _callee(op: Op, index: int, operands: Sequence[Operand], outputs: Sequence[Operand] | None) -> Callee:
+def _callee(
+    op: Op, index: int, operands: Sequence[Operand], outputs: Sequence[Operand] | None, handles: Handles
+) -> Callee:
     _check(op, index, operands, outputs)
-    return op.subgraph(index, [x.shape for x in operands])
+    return op.subgraph(index, [x.shape for x in operands], handles)
+
+
+def _handles(operands: Sequence[Operand]) -> Handles:
+    """A callee is told which variables it is given, so that it can count on their shapes."""
+    return [x.constant if x.type == "RESOURCE" else None for x in operands]
 
 
 def _shapes(subgraph: Callee) -> list[Shape | None]:
@@ -48,7 +57,7 @@ def call(op: Op, *operands: Operand) -> Kernel:
             body = op.subgraph(index, shapes, [x.constant for x in operands])
             results = [] if op.key.overrides_callees else [x.constant for x in body.outputs]
             return kernel(body, form=Call(), constants=results)
-    return kernel(op.subgraph(index, shapes))
+    return kernel(op.subgraph(index, shapes, _handles(operands)))
 
 
 @operator("CALL_ONCE", outputs=0, stateful=True)
@@ -90,7 +99,7 @@ def _branch(
     choose: Callable[[int], int],
 ) -> Kernel:
     require(selector.size == 1, f"tensor {selector} must hold one value, not shape {list(selector.shape)}")
-    branches = [_callee(op, index, operands, op.outputs) for index in indices]
+    branches = [_callee(op, index, operands, op.outputs, _handles(operands)) for index in indices]
     shapes = [each[0] if len(set(each)) == 1 else None for each in zip(*map(_shapes, branches), strict=True)]
     return op.results(
         lambda selector, *arrays: op.runtime.call(branches[choose(selector.item())], arrays), shapes
@@ -102,8 +111,12 @@ def while_(op: Op, *operands: Operand) -> Kernel:
     require(len(op.outputs) == len(operands), f"it has {len(operands)} inputs but {len(op.outputs)} outputs")
     for operand, output in zip(operands, op.outputs, strict=True):
         same_type(operand, output)
-    body = _callee(op, op.options.body_subgraph_index, operands, operands)
-    condition = _callee(op, op.options.cond_subgraph_index, operands, None)
+    listed = op.runtime.subgraph(op.options.body_subgraph_index)
+    written = {index for each in listed.operators for index in each.outputs}
+    ends = zip(_handles(operands), listed.inputs, listed.outputs, strict=False)
+    handles = [handle if taken == given and taken not in written else None for handle, taken, given in ends]
+    body = _callee(op, op.options.body_subgraph_index, operands, operands, handles)
+    condition = _callee(op, op.options.cond_subgraph_index, operands, None, handles)
     require([x.type for x in condition.outputs] == ["BOOL"], "its condition must give one BOOL tensor")
     (verdict,) = _shapes(condition)
     require(set(verdict or ()) <= {1}, f"its condition must give one value, not shape {list(verdict or ())}")
@@ -131,4 +144,6 @@ def while_(op: Op, *operands: Operand) -> Kernel:
     # One value that changes shape can change the others' in a later iteration.
     shapes = [operand.shape for operand in operands]
     keeps_shapes = _shapes(body) == shapes
-    return op.results(run, shapes, form=Loop()) if keeps_shapes else op.results(run, [None] * len(shapes))
+    if not keeps_shapes:
+        return op.results(run, [None] * len(shapes))
+    return op.results(run, shapes, form=Loop(), constants=handles)

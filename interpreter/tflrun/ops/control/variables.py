@@ -20,7 +20,7 @@ def known_key(handle: Operand) -> str | None:
 
 
 def _trusted_shape(op: Op, key: str | None) -> Shape | None:
-    return op.runtime.state.usual_shapes.get(key) if op.key.trusting else None
+    return None if key in op.key.unsteady else op.runtime.state.usual_shapes.get(key)
 
 
 @operator("VAR_HANDLE")
