@@ -33,6 +33,8 @@ NEEDED = {
     "read later": lambda b, x: [update(b, x, 9, 0), b.add("NEG", x)],
     "viewed": lambda b, x: [b.add("RESHAPE", x, [2, 2]), update(b, x, 9, 0)],
     "a view": lambda b, x: [update(b, b.add("RESHAPE", x, [4]), 9, 0), b.add("NEG", x)],
+    "a part that is viewed": lambda b, x: [b.add("SLICE", x, [0], [2]), update(b, x, 9, 0)],
+    "a view as its update": lambda b, x: [b.add("DYNAMIC_UPDATE_SLICE", x, b.add("REVERSE_V2", x, [0]), [0])],
     "its own update": lambda b, x: [b.add("DYNAMIC_UPDATE_SLICE", x, x, [0])],
     "a constant": lambda b, x: [b.add("DYNAMIC_UPDATE_SLICE", np.zeros(9, np.float32), x, [1])],
     "a variable": lambda b, x: [b.add("DYNAMIC_UPDATE_SLICE", b.variable([9]), x, [1])],
@@ -44,6 +46,23 @@ def test_a_value_that_is_still_needed_is_copied(kind):
     b = Builder()
     b.output(*NEEDED[kind](b, b.input([4])))
     assert in_place(b) == [False]
+
+
+DEAD = {
+    "reshaped": lambda b, x: [update(b, b.add("RESHAPE", x, [4]), 9, 0)],
+    "sliced": lambda b, x: [update(b, b.add("SLICE", x, [0], [3]), 9, 0)],
+    "joined": lambda b, x: [update(b, b.add("CONCATENATION", x, x), 9, 0)],
+    "read through a slice": lambda b, x: [
+        b.add("DYNAMIC_UPDATE_SLICE", x, b.add("NEG", b.add("SLICE", x, [1], [2])), [0])
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", DEAD)
+def test_views_that_are_dead_too_do_not_prevent_it(kind):
+    b = Builder()
+    b.output(*DEAD[kind](b, b.input([4])))
+    assert in_place(b) == [True]
 
 
 @on_both_backends
@@ -58,13 +77,18 @@ def test_random_graphs_equal_their_traces_and_leave_the_inputs_alone(backend):
         lambda b, x, _: b.add("REVERSE_V2", x, [0]),
         lambda b, x, _: b.add("SUM", x, np.zeros(0, np.int32)),
         lambda b, x, _: b.add("PAD", x, [[0, 0]]),
+        lambda b, x, _: b.add("CONCATENATION", x),
+        lambda b, x, _: b.add("SLICE", b.add("CONCATENATION", x, x), [2], [6]),
+        lambda b, x, _: b.add("BROADCAST_TO", b.add("SLICE", x, [3], [1]), [6]),
+        lambda b, x, _: b.add("BROADCAST_TO", x, [6]),
+        lambda b, x, _: b.add("DYNAMIC_UPDATE_SLICE", x, b.add("NEG", b.add("SLICE", x, [1], [3])), [0]),
     ]
     for rng in rounds("in place"):
         for _ in range(5):
             b = Builder()
             values = [b.input([6])]
-            for _ in range(7):
-                values.append(steps[rng.integers(len(steps))](b, int(rng.choice(values[-2:])), rng))
+            for _ in range(9):
+                values.append(steps[rng.integers(len(steps))](b, int(rng.choice(values[-3:])), rng))
             b.output(values[-1], int(rng.choice(values)))
             model, x = load_model(b.build(), backend=backend), np.arange(6, dtype=np.float32)
             trace = model.trace(x)
@@ -127,3 +151,18 @@ def test_the_result_is_laid_out_as_a_copy_would_be():
     model = load_model(b.build(), backend="numpy")
     x = np.random.default_rng(0).standard_normal((300, 50), np.float32)
     assert_same(model.invoke(x)[0], model.trace(x)[y], 0, 0)
+
+
+def test_an_input_keeps_its_layout_until_it_is_updated():
+    b = Builder()
+    branch = b.subgraph()
+    x = branch.input([50, 300])
+    sums = branch.add("SUM", x, [1])
+    branch.output(sums, branch.add("DYNAMIC_UPDATE_SLICE", x, np.ones((1, 1), np.float32), [0, 0]))
+    operands = [b.input([1], "BOOL"), b.add("TRANSPOSE", b.input([300, 50]), [1, 0])]
+    outputs = [b.tensor([50]), b.tensor([50, 300])]
+    b.operator("IF", operands, outputs, then_subgraph_index=1, else_subgraph_index=1)
+    b.output(*outputs)
+    model = load_model(b.build(), backend="numpy")
+    x = np.random.default_rng(0).standard_normal((300, 50), np.float32)
+    assert_same(model.invoke([True], x)[0], model.trace([True], x)[outputs[0]], 0, 0)

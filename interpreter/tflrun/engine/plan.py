@@ -46,7 +46,7 @@ class Plan:
         # The first run checks every result, so that a kernel which breaks its promise is found out.
         self._steps = _steps(graph, slots, lambda node: (watched(node, budget), True, None))
         self._later_steps = self._steps if observed else _steps(graph, slots, _bare)
-        self._overwritten = {} if observed else _overwritten_inputs(graph)
+        self._lent = _lent_inputs(graph)
         # The positions of the results that may be views of inputs, constants, state or each other.
         firsts = {x.id: position for position, x in reversed(list(enumerate(graph.outputs)))}
         self.borrowed = [
@@ -65,10 +65,11 @@ class Plan:
         values = self._constants.copy()
         for slot, array in zip(self._inputs, arrays, strict=True):
             values[slot] = array
-        for position, comes_back in self._overwritten.items():
+        for position, comes_back in self._lent.items():
             x = arrays[position]
             if not (recycled and comes_back and sum(np.may_share_memory(x, y) for y in arrays) == 1):
-                values[self._inputs[position]] = x.copy()
+                values[self._inputs[position]] = view = x.view()
+                view.flags.writeable = False
         for slot, key in self._variables:
             if values[slot] is not None:  # it is an input too
                 state.assign(key, values[slot])
@@ -129,18 +130,16 @@ def _gather(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
     return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
 
 
-def _overwritten_inputs(graph: Graph) -> dict[int, bool]:
-    """The positions of the inputs that NumPy updates in place, and whether it gives such a result there."""
+def _lent_inputs(graph: Graph) -> dict[int, bool]:
+    """If NumPy updates anything in place: each input's position, and whether it gives such a result there."""
 
     def updates(node: Node | None) -> bool:
         return node is not None and node.kernel.run is node.kernel.in_place
 
+    if not any(map(updates, graph.nodes)):
+        return {}
     results = dict(enumerate(map(graph.producer, graph.outputs)))
-    return {
-        position: updates(results.get(position))
-        for position, x in enumerate(graph.inputs)
-        if any(updates(node) and node.operands[0].id == x.id for node in graph.consumers(x))
-    }
+    return {position: updates(results.get(position)) for position in range(len(graph.inputs))}
 
 
 def _is_compiled(node: Node | None) -> bool:

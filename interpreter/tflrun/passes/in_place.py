@@ -2,8 +2,9 @@
 
     y = DYNAMIC_UPDATE_SLICE(x, row, at), a copy of x    ->    the same, where y takes the memory of x
 
-Precondition: nothing needs `x` afterwards, and no other value shares its memory. An input of the graph is
-copied once, by the plan. NumPy kernels may give views, so those around `x` are made to give their own arrays.
+Precondition: nothing needs `x` afterwards, nor a value that is a view of the same memory. Any NumPy kernel
+may give a view, so the others around `x` are made to give their own arrays. The plan lends the graph's inputs
+read-only, so the first update copies them.
 """
 
 from collections.abc import Callable
@@ -12,32 +13,55 @@ from functools import partial
 import numpy as np
 
 from tflrun.forms.movement import Alias, Concatenate, Overwrite, ReadVariable, Regroup, Views
-from tflrun.prepare import Array
+from tflrun.prepare import Array, Operand
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.node import Node
 
-_VIEWS = (Alias, Views, Regroup, Concatenate)  # compiled code may give these their operand's buffer
-
 
 def update_in_place(graph: Graph) -> Graph:
+    if not any(node.kernel.in_place for node in graph.nodes):
+        return graph
     updates, neighbours = [], []
-    for position, node in enumerate(graph.nodes):
-        if node.kernel.in_place and not any(x.is_variable for x in node.outputs):
-            x, *others = node.operands
-            is_dead = graph.lifetimes[x.id][1] == position and all(other.id != x.id for other in others)
-            if is_dead and not (x.is_constant or x.is_variable):
-                around = [
-                    each for each in (graph.producer(x), *graph.consumers(x)) if each and each is not node
-                ]
-                if all(map(_can_give_own_array, around)):
-                    updates.append(node)
-                    neighbours += around
+    for owner, *views in _sharing_memory(graph):
+        values = {x.id: x for x in (owner, *views)}
+        last = max(graph.lifetimes[value][1] for value in values)
+        if not 0 <= last < len(graph.nodes) or not (node := graph.nodes[last]).kernel.in_place:
+            continue
+        readers = (each for x in values.values() for each in graph.consumers(x) if each is not node)
+        around = [each for each in (graph.producer(owner), *readers) if each and not _viewed(each)]
+        if (
+            [x.id in values for x in node.operands] == [True] + [False] * (len(node.operands) - 1)
+            and not any(x.is_constant or x.is_variable for x in (*values.values(), *node.outputs))
+            and all(map(_can_give_own_array, around))
+        ):
+            updates.append(node)
+            neighbours += around
     changes = {node: _unshared(node) for node in neighbours} | {node: _overwriting(node) for node in updates}
     return graph.replace({old: [new] for old, new in changes.items()})
 
 
+def _viewed(node: Node) -> Operand | None:
+    """The operand whose memory the node's form may give to its outputs."""
+    if isinstance(node.form, Views):
+        return node.operands[node.form.position]
+    is_lone_part = isinstance(node.form, Concatenate) and len(node.operands) == 1
+    return node.operands[0] if is_lone_part or isinstance(node.form, Alias | Regroup) else None
+
+
+def _sharing_memory(graph: Graph) -> list[list[Operand]]:
+    """Each value that has memory of its own, followed by its views."""
+    groups: dict[int, list[Operand]] = {}
+    for node in graph.nodes:
+        for x in node.operands:
+            groups.setdefault(x.id, [x])
+        if viewed := _viewed(node):
+            groups[viewed.id] += node.outputs
+            groups.update((x.id, groups[viewed.id]) for x in node.outputs)
+    return [group for value, group in groups.items() if group[0].id == value]
+
+
 def _can_give_own_array(node: Node) -> bool:
-    if node.is_late or node.kernel.returns_sequence or isinstance(node.form, _VIEWS):
+    if node.is_late or node.kernel.returns_sequence:
         return False
     is_pure = isinstance(node.form, ReadVariable) or not node.op.definition.stateful
     return is_pure and not node.outputs[0].is_variable
@@ -62,7 +86,7 @@ def _overwriting(node: Node) -> Node:
     assert write
 
     def run(x: Array, *others: Array) -> Array:
-        return write(np.asarray(x, order="C"), *others)  # as a copy is, since later sums follow the layout
+        return write(np.require(x, requirements="CW"), *others)  # as a copy is: later sums follow the layout
 
     form = node.form.replace(in_place=True) if isinstance(node.form, Overwrite) else node.form
     return node.replace(kernel=node.kernel._replace(run=run, in_place=run, form=form))
