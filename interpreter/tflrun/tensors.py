@@ -27,6 +27,12 @@ class TensorTable(Mapping[TensorId, V]):
         self.names = names
         self._values = values
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_names" in state:  # as release 5db0477 pickled it
+            old = vars(state.pop("_names"))
+            state["names"] = TensorNames(old["model"], old["entry"], old["_aliases"])
+        vars(self).update(state)
+
     def __getitem__(self, key: TensorKey) -> V:
         tensor = self.names.resolve(key)
         if tensor not in self._values:
