@@ -86,7 +86,8 @@ def _overwriting(node: Node) -> Node:
     assert write
 
     def run(x: Array, *others: Array) -> Array:
-        return write(np.require(x, requirements="CW"), *others)  # as a copy is: later sums follow the layout
+        own = np.require(x, requirements=("C", "W"))  # in order, as a copy is, since sums follow the layout
+        return write(own, *others)
 
     form = node.form.replace(in_place=True) if isinstance(node.form, Overwrite) else node.form
     return node.replace(kernel=node.kernel._replace(run=run, in_place=run, form=form))
