@@ -50,8 +50,10 @@ class Runtime:
         self.state = State(self.budget.hold)
         self.weights = WeightStore()
         self.declared: dict[int, Graph] = {}  # each entry point's graph for its declared shapes
-        self._backend = None
-        if cpu := cpu_for(backend):
+        self.last_calls: dict[int, list[Any]] = {}  # by subgraph, which its entry points share
+        self._backend, cpu = None, cpu_for(backend)
+        self.compiles = cpu is not None
+        if cpu:
             self._backend = CompiledBackend(
                 backend == "auto", cpu, threads, self.state, self.weights, self.budget
             )
@@ -180,6 +182,7 @@ class Runtime:
     def close(self) -> None:
         self.is_closed, self.model = True, ir.Model()
         self._forget_plans()
+        self.state.epoch += 1  # a traceback may still hold a plan, which must not run again
         for part in (self.declared, self._tensors, self._ends, self._custom, self.state):
             part.clear()
 

@@ -27,6 +27,7 @@ class Services(Protocol):
     limits: Limits
     state: State
     weights: WeightStore
+    compiles: bool  # some graphs, if not all
 
     @property
     def inlines_calls(self) -> bool: ...

@@ -18,6 +18,8 @@ from tflrun.prepare import Array, Shape
 _CACHED_ELEMENTS = 1 << 15
 _MATRIX_ROWS = 256  # BLAS repacks the weights for each product, which takes this many rows to repay
 _PATCH_ELEMENTS = 1 << 20
+_WIDENED_ELEMENTS = 1 << 17
+_WIDENED_UNITS = 64  # fewer at a time would slow BLAS down
 
 Block = tuple[slice, ...]
 
@@ -37,6 +39,30 @@ class Contraction(NamedTuple):
     macs: int | None = None  # unless it is `depth` for each output
     work: int = 0
     scratch_elements: int = 0
+
+    @property
+    def takes_matrix(self) -> bool:
+        return self.arrange is _as_matrix
+
+
+class NarrowMatrix:
+    """Serves as the arranged `weights - zero_point` in `dtype`, but widens them anew for each product."""
+
+    __array_ufunc__ = None  # so that `@` comes here
+
+    def __init__(self, weights: Array, zero_point: Array, dtype: type) -> None:
+        self._rows, self.dtype = weights.reshape(len(weights), -1), np.dtype(dtype)
+        self._zero_points: Array = np.broadcast_to(zero_point.astype(dtype), len(weights))[:, None]
+
+    def __rmatmul__(self, x: Array) -> Array:
+        units, depth = self._rows.shape
+        sums = np.empty((len(x), units), self.dtype)
+        for (part,) in _blocks((units,), (max(_WIDENED_ELEMENTS // depth, _WIDENED_UNITS),)):
+            wide = self._rows[part].astype(self.dtype)
+            if self._zero_points[part].any():
+                wide -= self._zero_points[part]
+            np.matmul(x, wide.T, out=sums[:, part])
+        return sums
 
 
 def _block_shape(shape: Shape, positions: int) -> Shape:
@@ -70,13 +96,18 @@ def _as_matrix(weights: Array) -> Array:
     return weights.reshape(len(weights), -1).T
 
 
+def _product(x: Array, weights: Array | NarrowMatrix) -> Array:
+    return x.dot(weights) if isinstance(weights, np.ndarray) else x @ weights  # `dot` is the cheaper call
+
+
 def dense(shape: Shape, depth: int) -> Contraction:
     """The input, read as rows of `depth` elements, times weights [units, depth]."""
     rows, units = math.prod(shape[:-1]), shape[-1]
     block = _block_shape((rows,), max(_CACHED_ELEMENTS // max(units, 1), _MATRIX_ROWS))
 
     def whole(x: Array, weights: Array, _: int, finish: Epilogue) -> Array:
-        return finish(x.astype(weights.dtype, copy=False).reshape(rows, depth).dot(weights)).reshape(shape)
+        x = x.astype(weights.dtype, copy=False).reshape(rows, depth)
+        return finish(_product(x, weights)).reshape(shape)
 
     def in_blocks(x: Array, weights: Array, _: int, finish: Epilogue) -> Array:
         x = x.reshape(rows, depth)
@@ -147,7 +178,7 @@ def convolution(source: Shape, window: Window, channels: int, groups: int = 1) -
         positions = patches.shape[: len(shape) - 1]
         rows = math.prod(positions)
         if groups == 1:
-            sums = np.ascontiguousarray(patches).reshape(rows, depth).dot(weights)
+            sums = _product(np.ascontiguousarray(patches).reshape(rows, depth), weights)
         else:
             by_group = patches.reshape(rows, taps, groups, group_depth).transpose(2, 0, 1, 3)
             matrices = np.ascontiguousarray(by_group).reshape(groups, rows, depth)

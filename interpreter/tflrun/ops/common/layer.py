@@ -14,7 +14,7 @@ from tflrun.numerics.activation import BOUNDS
 from tflrun.numerics.epilogue import Epilogue, float_epilogue, integer_epilogue
 from tflrun.numerics.hybrid import quantize_rows
 from tflrun.numerics.requantize import Rounding
-from tflrun.ops.common.contractions import Contraction
+from tflrun.ops.common.contractions import Contraction, NarrowMatrix
 from tflrun.ops.common.layer_formats import dequantizer, integer_math
 from tflrun.ops.common.quantization import channel_quantization, is_blockwise
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
@@ -23,6 +23,7 @@ from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES, FLOATS, PACKED, QUANTIZED
 
 LAYER_TYPES = (*FLOATS, *QUANTIZED)
+_FEW_WEIGHTS = 1 << 16
 
 
 class DynamicRange(NamedTuple):
@@ -67,7 +68,14 @@ class WeightedLayer(NamedTuple):
 
     def packed(self, pack: Callable[..., Any], rounding: Rounding | None = None) -> Callable[..., Any]:
         """Shapes can decide a target's rounding, so that is in the key."""
-        return self.op.precompute(pack, self.weights, self.bias, key=(self.contraction.layout, rounding))
+        key = self.contraction.layout, rounding, self.keeps_weights_narrow
+        return self.op.precompute(pack, self.weights, self.bias, key=key)
+
+    @property
+    def keeps_weights_narrow(self) -> bool:
+        """Where other shapes are compiled, NumPy holds no second copy, which costs it some time."""
+        is_fallback = self.op.runtime.compiles and not self.op.key.compiled
+        return is_fallback and self.contraction.takes_matrix and self.weights.size > _FEW_WEIGHTS
 
     def channels_first(self, weights: Array) -> Array:
         if self.unshuffle:
@@ -130,12 +138,19 @@ def _float(layer: WeightedLayer) -> LayerArithmetic:
     return LayerArithmetic(run, FloatMath(*bounds) if bounds and layer.weights.dtype.kind == "f" else None)
 
 
-def _exact_matrix(contraction: Contraction, weights: Array, input_reach: int) -> tuple[Array, int]:
-    """Whole weights, arranged in the narrowest float type that sums them exactly; and the largest sum."""
-    magnitudes = np.abs(weights, dtype=np.float32).reshape(len(weights), -1)
-    reach = input_reach * int(greatest(magnitudes.sum(1, np.float64)))
+def _exact_matrix(
+    layer: WeightedLayer, weights: Array, zero_point: Array, input_reach: int
+) -> tuple[Any, int]:
+    """Whole weights less their zero point, arranged in the narrowest float type that sums them exactly;
+    and the largest sum."""
+    wide = weights.astype(np.float32)
+    if np.count_nonzero(zero_point):
+        np.subtract(wide.T, zero_point.astype(np.float32), out=wide.T)
+    reach = input_reach * int(greatest(np.abs(wide).reshape(len(wide), -1).sum(1, np.float64)))
     dtype = np.float32 if reach <= 1 << 24 else np.float64
-    return contraction.arrange(weights.astype(dtype, copy=False)), reach
+    if layer.keeps_weights_narrow:
+        return NarrowMatrix(weights, zero_point, dtype), reach
+    return layer.contraction.arrange(wide.astype(dtype, copy=False)), reach
 
 
 def _integer(layer: WeightedLayer) -> LayerArithmetic:
@@ -149,13 +164,12 @@ def _integer(layer: WeightedLayer) -> LayerArithmetic:
     input_reach = max(abs(zero), *(abs(end - subtracted) for end in integer_range(x.type)))
 
     def pack(weights: Array, bias: Array | None) -> tuple[Array, Epilogue, Array]:
-        weights = layer.channels_first(weights).astype(np.float32)
-        if np.count_nonzero(weight_zero_point):
-            np.subtract(weights.T, weight_zero_point.astype(np.float32), out=weights.T)
+        weights = layer.channels_first(weights)
         offset = np.zeros(len(weights), np.int64) if bias is None else bias.ravel().astype(np.int64)
         if zero:
-            offset -= zero * weights.reshape(len(weights), -1).sum(1, np.float64).astype(np.int64)
-        matrix, reach = _exact_matrix(contraction, weights, input_reach)
+            rows = weights.reshape(len(weights), -1)
+            offset -= zero * (rows.sum(1, np.int64) - rows.shape[1] * weight_zero_point.astype(np.int64))
+        matrix, reach = _exact_matrix(layer, weights, weight_zero_point, input_reach)
         return matrix, integer_epilogue(requantization, offset, reach, x.dtype.itemsize == 1), offset
 
     packed, multiply = layer.packed(pack, requantization.rounding), contraction.multiply
@@ -191,7 +205,7 @@ def hybrid_arithmetic(op: Op, x: Operand, layer: WeightedLayer) -> LayerArithmet
         if real:
             return contraction.arrange(real(layer.channels_first(weights))), epilogue(bias)
         signed = layer.channels_first(weights).view(np.int8)  # early converters labelled them UINT8
-        return _exact_matrix(contraction, signed, 255 if asymmetric else 127)[0], epilogue(bias)
+        return _exact_matrix(layer, signed, np.zeros(1), 255 if asymmetric else 127)[0], epilogue(bias)
 
     packed = layer.packed(pack)
 
