@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,6 @@ from tflparse import InputError, Limits, TflError, UnsupportedError, ValidationE
 from tflrun.engine.feeds import convert, dequantized, open_shape, plain_dtype, with_batch_axis
 from tflrun.engine.loading import declared_key, is_dynamic
 from tflrun.engine.observers import Observer
-from tflrun.engine.plan import Plan
 from tflrun.engine.runtime import Runtime
 from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.graph import Graph
@@ -37,8 +36,8 @@ class EntryPoint:
         """`refusal` says why it is not supported, if so."""
         self.signature = signature
         self._runtime, self._refusal = runtime, refusal
-        # The last call's shapes and types, and its plan, if another such call may go straight to that.
-        self._last: tuple[list[Any] | None, Callable[[], Plan | None]] = _NO_CALL
+        # The subgraph's last call: its shapes and types, and its plan, if another such may go straight there.
+        self._last = runtime.last_calls.setdefault(signature.subgraph, [*_NO_CALL])
         for index in () if refusal else (*signature.inputs.values(), *signature.outputs.values()):
             runtime.tensor(signature.subgraph, index)
 
@@ -145,7 +144,7 @@ class EntryPoint:
         self, inputs: Sequence[Any], observer: Observer | None, quantize: bool = False
     ) -> list[Array]:
         """Run the model, and show each operator to the observer."""
-        runtime, takers, self._last = self.runtime, self.input_operands, _NO_CALL
+        runtime, takers, self._last[:] = self.runtime, self.input_operands, _NO_CALL
         fed = {tensor.index: convert(value, tensor, quantize) for tensor, value in self.match(inputs)}
         added = max(sum([array.size for array in fed.values()]) - self._declared_elements, 0)
         with runtime.budget.request(observer, runs=True, added=added):
@@ -155,7 +154,7 @@ class EntryPoint:
                 and len(fed) == len(takers)
                 and all(plain_dtype(x.type) is not None for x in takers)
             ):
-                self._last = [(x.shape, x.dtype) for x in fed.values()], weakref.ref(plan)
+                self._last[:] = [(x.shape, x.dtype) for x in fed.values()], weakref.ref(plan)
             runtime.spend(bytes=sum([x.nbytes for x in results]))
             for position in plan.borrowed:
                 results[position] = np.array(results[position], order="C")

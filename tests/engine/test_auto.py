@@ -10,11 +10,15 @@ import tflparse
 import tflrun
 from tests.support import hostile
 from tests.support.corpus import FIXTURES
+from tests.support.layers import random_layer
 from tests.support.native import backends_used
+from tests.support.oracle import assert_same
 from tflparse import Builder
 from tflrun import load_model
+from tflrun.engine.backend import CompiledBackend
 from tflrun.native.codegen import toolchain
 from tflrun.native.compiler import Compiler
+from tflrun.ops.common import contractions, layer
 
 VALUES = np.random.default_rng(0).normal(size=(64, 100)).astype(np.float32)
 
@@ -162,3 +166,38 @@ def test_a_float_tail_in_numpy_keeps_an_integer_model_to_regular_shapes():
     model = load_model(b.build())
     assert backends_used(model, np.ones((8, 8), np.int8)) == ["native", "numpy"]
     assert set(backends_used(model, np.ones((9, 8), np.int8))) == {"numpy"}
+
+
+def test_inferring_shapes_leaves_those_few_to_the_calls():
+    model, digit = load_model(FIXTURES / "digits_int8.tflite"), np.load(FIXTURES / "digit_int8.npy")
+    for rows in 3, 5, 6, 7:
+        model.infer_shapes((rows, *digit.shape[1:]))
+    assert backends_used(model, np.repeat(digit, 10, 0)) == ["native"]
+
+
+def test_how_an_input_lies_in_memory_changes_no_bit():
+    b = Builder()
+    b.output(b.add("SUM", b.input([-1, 300]), [0, 1]))
+    model, x = load_model(b.build()), np.random.default_rng(0).standard_normal((301, 300), np.float32)
+    unaligned = np.frombuffer(b"00" + x.tobytes(), np.float32, offset=2).reshape(x.shape)
+    twins = [unaligned, np.asfortranarray(x), np.asfortranarray(x, np.float64)]
+    assert [model.invoke(twin)[0] for twin in twins] == [model.invoke(x)[0]] * 3
+
+
+@pytest.mark.parametrize("format", ["int8_per_tensor", "uint8", "int16_per_tensor", "hybrid"])
+@pytest.mark.parametrize("kind", ["FULLY_CONNECTED", "CONV_2D", "BATCH_MATMUL"])
+def test_weights_that_stay_narrow_give_the_same_bits(kind, format, monkeypatch):
+    def leave_to_numpy(backend, key, declared, is_foreseen, prepare):
+        return prepare(key._replace(compiled=False))
+
+    monkeypatch.setattr(CompiledBackend, "choose", leave_to_numpy)
+    monkeypatch.setattr(layer, "_FEW_WEIGHTS", 0)
+    monkeypatch.setattr(contractions, "_WIDENED_ELEMENTS", 1)
+    monkeypatch.setattr(contractions, "_WIDENED_UNITS", 3)
+    monkeypatch.setattr(layer, "NarrowMatrix", spy := mock.Mock(wraps=layer.NarrowMatrix))
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        ir, inputs = random_layer(rng, kind, format)
+        got, want = (load_model(ir, backend=name).invoke(*inputs)[0] for name in ("auto", "numpy"))
+        assert_same(got, want, 0, 0)
+    assert spy.called

@@ -82,6 +82,26 @@ def test_a_dropped_model_leaves_no_cycle(kind, backend, no_collector):
     assert gc.collect() == 0
 
 
+TOOLS = {
+    "random_inputs": tflrun.random_inputs,
+    "read_input": lambda model: tflrun.read_input(model, FIXTURES / "digit.png"),
+    "benchmark": lambda model: tflrun.benchmark(model.ir, runs=1),
+    "evaluate": lambda model: tflrun.evaluate(model, DIGIT, [6]),
+    "compare": lambda model: tflrun.compare(model, model, DIGIT),
+    "inspect_model": tflrun.inspect_model,
+    "check_model": tflrun.check_model,
+}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_tool_keeps_no_model_alive(tool, no_collector):
+    model = load_model(DIGITS)
+    TOOLS[tool](model)
+    alive = weakref.ref(model.ir)
+    del model
+    assert alive() is None
+
+
 def is_mapped(path):
     return str(path) in Path("/proc/self/maps").read_text()
 
@@ -119,6 +139,17 @@ def test_a_closed_model_says_so():
             use(DIGIT)
 
 
+def test_a_model_is_closed_though_a_traceback_holds_its_plan():
+    b = Builder()
+    b.output(b.add("GATHER", [1.0, 2.0], b.input([1], "INT32")))
+    with pytest.raises(ExecutionError) as caught, load_model(b.build(), backend="native") as model:
+        model.invoke(np.int32([1]))
+        model.invoke(np.int32([2]))
+    with pytest.raises(InputError, match="has been closed"):
+        model.invoke(np.int32([1]))
+    assert caught.value.operator == 0
+
+
 def test_a_signature_outlives_its_model(no_collector):
     (signature,) = load_model(DIGITS).signatures.values()
     assert signature.invoke(np.repeat(DIGIT, 3, 0))[0].argmax(1).tolist() == [6] * 3
@@ -145,7 +176,7 @@ def two_signatures(kind):
     return ir
 
 
-@on_both_backends
+@pytest.mark.parametrize("backend", ["numpy", "native", "auto"])
 @pytest.mark.parametrize("kind", ["FLOAT32", "FLOAT16", "INT8", "DYNAMIC"])
 def test_weights_are_held_once_for_all_shapes_and_signatures(kind, backend, traced_bytes):
     def call_all(model, sizes):
@@ -192,6 +223,18 @@ def test_the_graphs_that_were_used_last_are_kept():
         for size, count in ((29 - 6, 28), (1, 28), (3, 29)):
             model.invoke(np.ones(size))
             assert prepare.call_count == count
+
+
+def test_a_hot_plan_is_kept_while_another_entry_point_sees_new_shapes():
+    b = Builder()
+    b.output(y := b.add("NEG", x := b.input([1])))
+    b.signature("other", {"x": x}, {"y": y})
+    model = load_model(b.build(), backend="native")
+    with mock.patch.object(runtime, "prepare_graph", wraps=runtime.prepare_graph) as prepare:
+        for size in range(3, 23):
+            model.invoke(np.ones(2, np.float32))
+            model.signatures["other"].invoke(np.ones(size, np.float32))
+    assert prepare.call_count == 1 + 20
 
 
 def test_a_long_chain_of_folded_constants_is_freed(no_collector):

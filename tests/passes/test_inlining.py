@@ -31,6 +31,13 @@ def test_before_and_after():
     ]
 
 
+def test_a_subgraph_that_nothing_calls_does_not_prevent_it():
+    b = absolute_then_negated()
+    unused = b.subgraph()
+    unused.operator("CALL", [], [], subgraph=unused.index)
+    assert "CALL" not in repr(inline_calls(prepared(b)))
+
+
 def layers(wrapped):
     """Three layers. A composite takes its weights as an operand, and another expands them from float16."""
     b = Builder()

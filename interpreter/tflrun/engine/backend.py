@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from itertools import zip_longest
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 from tflparse import LimitError, UnsupportedError
 from tflparse.extras import require
@@ -60,7 +61,8 @@ class CompiledBackend:
     ) -> None:
         self._is_auto, self._cpu, self._threads = is_auto, cpu, min(threads, os.cpu_count() or 1)
         self._state, self._weights, self._budget = state, weights, budget
-        self._irregular: set[object] = set()
+        self._irregular: set[object] = set()  # the shapes of those among `_offered` that were compiled
+        self._offered: WeakSet[Graph] = WeakSet()
         self._code: dict[str, bytes] = {}  # so that a shape which comes back never waits for LLVM again
 
     def choose(
@@ -82,8 +84,9 @@ class CompiledBackend:
             graph = prepare(plain)
             if len(self._irregular) >= _IRREGULAR_GRAPHS or not all(map(_is_exact, _nodes(graph))):
                 return graph
-            self._irregular.add((key.subgraph, key.shapes))
         graph = prepare(key)
+        if not is_regular:
+            self._offered.add(graph)
         functions = {
             (node.op.place, *(x.shape for x in node.operands)) for node in _nodes(graph) if node.form
         }
@@ -94,6 +97,8 @@ class CompiledBackend:
         from tflrun.engine.partition import compile_each, compile_graph
         from tflrun.native.compiler import Compiler
 
+        if graph in self._offered:
+            self._irregular.add((graph.key.subgraph, graph.key.shapes))
         budget = self._budget
         budget.read_clock()
         code = self._code if self._is_auto else {}

@@ -11,6 +11,10 @@ _ADDED_OPERATORS = 4096
 _BYTES_FOR_AN_OPERATOR = 64
 
 
+def entry_points(model: ir.Model) -> list[int]:
+    return sorted({0, *(signature.subgraph for signature in model.signatures)})
+
+
 def needed_subgraphs(model: ir.Model, roots: Iterable[int]) -> list[int]:
     """These, and whatever they may call. What does not exist is left for preparing to report."""
 
@@ -26,10 +30,11 @@ def is_worth_inlining(model: ir.Model, size: int) -> bool:
     """Whether each call may have a body of its own. A small tree of calls can stand for any number."""
     import graphlib
 
-    calls = {
-        index: _existing(model, (x for op in subgraph.operators if op.name in _INLINED for x in callees(op)))
-        for index, subgraph in enumerate(model.subgraphs)
-    }
+    def inlined_into(index: int) -> list[int]:
+        operators = model.subgraphs[index].operators
+        return _existing(model, (x for op in operators if op.name in _INLINED for x in callees(op)))
+
+    calls = {index: inlined_into(index) for index in needed_subgraphs(model, entry_points(model))}
     allowed = _ADDED_OPERATORS + size // _BYTES_FOR_AN_OPERATOR
     added: dict[int, int] = {}
     try:

@@ -60,7 +60,7 @@ def plain_dtype(type: str) -> np.dtype[Any] | None:
 def convert(value: Any, tensor: Operand, quantize: bool = False) -> Array:
     """The value in the tensor's type, if nothing is lost but float precision."""
     is_ready = type(value) is np.ndarray and value.dtype is plain_dtype(tensor.type)
-    if is_ready and value.ndim == tensor.rank and value.flags.c_contiguous:
+    if is_ready and value.ndim == tensor.rank and value.flags.c_contiguous and value.flags.aligned:
         return value
     try:
         array = np.asarray(value, object if tensor.type == "STRING" else None)
@@ -82,7 +82,7 @@ def convert(value: Any, tensor: Operand, quantize: bool = False) -> Array:
         raise InputError(
             f"tensor {tensor} is {tensor.type}, and {array.dtype} does not convert to it safely{hint}"
         )
-    return converted
+    return np.require(converted, requirements=("C", "A"))  # the order of NumPy's sums follows the layout
 
 
 def _numbers(array: Array, tensor: Operand) -> Array | None:
@@ -112,17 +112,16 @@ def _numbers(array: Array, tensor: Operand) -> Array | None:
                 f"tensor {tensor} is {tensor.type}, and the value {array[~fits][0]} does not fit"
             )
         return converted
-    return array.astype(dtype, order="C", copy=False) if array.size else np.empty(array.shape, dtype)
+    return array.astype(dtype, copy=False) if array.size else np.empty(array.shape, dtype)
 
 
 def _quantized(array: Array, tensor: Operand) -> Array:
     if np.isnan(array).any():
         raise InputError(f"the value for {tensor} holds NaN, which cannot be quantised")
     with np.errstate(all="ignore"):
-        steps = affine.quantize(
+        return affine.quantize(
             array.astype(np.float32), *channel_parameters(tensor, array.shape), tensor.type
         )
-    return np.asarray(steps, order="C")
 
 
 def dequantized(array: Array, tensor: Operand) -> Array:

@@ -3,16 +3,13 @@
 from collections.abc import Hashable, Mapping
 
 from tflparse import Limits, TflError, UnsupportedError, ValidationError, ir
+from tflrun.engine.calls import entry_points
 from tflrun.engine.feeds import open_shape, stand_in
 from tflrun.engine.runtime import Runtime
 from tflrun.engine.support import require_support
 from tflrun.prepare import Operand, Shape
 from tflrun.prepare.graph import Graph, all_graphs
 from tflrun.prepare.kernel import GraphKey
-
-
-def entry_points(model: ir.Model) -> list[int]:
-    return sorted({0, *(signature.subgraph for signature in model.signatures)})
 
 
 def declared_key(runtime: Runtime, subgraph: int, dynamic_size: int | None = None) -> GraphKey:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from functools import cached_property
+from functools import cache, partial
 from typing import Any
 
-from tflparse import ParseError
+from tflparse import Limits, ParseError, ir
 from tflparse.names import TensorKey, TensorNames
 from tflrun.engine.feeds import open_shape
 from tflrun.entry import EntryPoint
@@ -14,7 +14,7 @@ from tflrun.entry import EntryPoint
 
 class Port:
     def __init__(self, ports: Ports, position: int) -> None:
-        self._ports = ports
+        self._side, self._described = ports.side, ports.described  # not `ports`, which would be a cycle
         self.position = position
         self.tensor = ports.tensors[position]
         self.index = self.tensor.index
@@ -25,9 +25,7 @@ class Port:
         self.is_optional = self.tensor.is_constant or self.tensor.is_variable
 
     def __str__(self) -> str:
-        return (
-            f"{self._ports.side} #{self.index} {self.name!r} ({self.tensor.type.lower()} {list(self.shape)})"
-        )
+        return f"{self._side} #{self.index} {self.name!r} ({self.tensor.type.lower()} {list(self.shape)})"
 
     @property
     def is_plain_integer(self) -> bool:
@@ -35,7 +33,7 @@ class Port:
 
     @property
     def metadata(self) -> dict[str, Any]:
-        described = self._ports.metadata
+        described = self._described()
         return described[self.position] if self.position < len(described) else {}
 
     def content(self, kind: str) -> dict[str, Any]:
@@ -59,6 +57,7 @@ class Ports:
         self.aliases: dict[str, int] = getattr(entry.signature, f"{side}s")
         self._subgraph = entry.signature.subgraph
         self._names = TensorNames(entry.names.by_id, self._subgraph, self.aliases)
+        self.described = cache(partial(_described, self.model, self.limits, self._subgraph, side))
         self.all = [Port(self, position) for position in range(len(self.tensors))]
         self.required = [port for port in self.all if not port.is_optional]
 
@@ -66,14 +65,14 @@ class Ports:
         _, index = self._names.resolve(key, [(self._subgraph, port.index) for port in self.all])
         return next(port for port in self.all if port.index == index)
 
-    @cached_property
-    def metadata(self) -> list[dict[str, Any]]:
-        from tflparse.metadata import read_metadata
 
-        try:
-            subgraphs = (read_metadata(self.model, self.limits) or {}).get("subgraph_metadata") or ()
-        except ParseError as error:  # the model itself still runs
-            warnings.warn(f"the metadata is ignored: {error}", stacklevel=2)
-            return []
-        described = subgraphs[self._subgraph] if self._subgraph < len(subgraphs) else {}
-        return list(described.get(f"{self.side}_tensor_metadata") or ())
+def _described(model: ir.Model, limits: Limits, subgraph: int, side: str) -> list[dict[str, Any]]:
+    from tflparse.metadata import read_metadata
+
+    try:
+        subgraphs = (read_metadata(model, limits) or {}).get("subgraph_metadata") or ()
+    except ParseError as error:  # the model itself still runs
+        warnings.warn(f"the metadata is ignored: {error}", stacklevel=2)
+        return []
+    described = subgraphs[subgraph] if subgraph < len(subgraphs) else {}
+    return list(described.get(f"{side}_tensor_metadata") or ())

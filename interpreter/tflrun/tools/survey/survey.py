@@ -9,9 +9,10 @@ from tflparse.dtypes import numpy_dtype
 from tflparse.limits import check_limits
 from tflparse.names import TensorId
 from tflparse.options import options_of
+from tflrun.engine.calls import entry_points
 from tflrun.engine.costs import MAX_RANK
 from tflrun.engine.feeds import declared_shape, open_shape
-from tflrun.engine.loading import analyze, entry_points
+from tflrun.engine.loading import analyze
 from tflrun.engine.runtime import Runtime
 from tflrun.model import Model, Source
 from tflrun.prepare import Operand, Shape
