@@ -36,8 +36,6 @@ class EntryPoint:
         """`refusal` says why it is not supported, if so."""
         self.signature = signature
         self._runtime, self._refusal = runtime, refusal
-        # The subgraph's last call: its shapes and types, and its plan, if another such may go straight there.
-        self._last = runtime.last_calls.setdefault(signature.subgraph, [*_NO_CALL])
         for index in () if refusal else (*signature.inputs.values(), *signature.outputs.values()):
             runtime.tensor(signature.subgraph, index)
 
@@ -124,7 +122,7 @@ class EntryPoint:
         With `quantize`, quantised inputs may be given as floats, and quantised outputs come as floats.
         """
         # On the smallest models, anything more than these checks would show in the time of a call.
-        kinds, last_plan = self._last
+        kinds, last_plan = self._runtime.last_calls.get(self.signature.subgraph, _NO_CALL)
         plan = last_plan()
         if (
             plan
@@ -144,7 +142,8 @@ class EntryPoint:
         self, inputs: Sequence[Any], observer: Observer | None, quantize: bool = False
     ) -> list[Array]:
         """Run the model, and show each operator to the observer."""
-        runtime, takers, self._last[:] = self.runtime, self.input_operands, _NO_CALL
+        runtime, takers, subgraph = self.runtime, self.input_operands, self.signature.subgraph
+        runtime.last_calls.pop(subgraph, None)
         fed = {tensor.index: convert(value, tensor, quantize) for tensor, value in self.match(inputs)}
         added = max(sum([array.size for array in fed.values()]) - self._declared_elements, 0)
         with runtime.budget.request(observer, runs=True, added=added):
@@ -154,7 +153,7 @@ class EntryPoint:
                 and len(fed) == len(takers)
                 and all(plain_dtype(x.type) is not None for x in takers)
             ):
-                self._last[:] = [(x.shape, x.dtype) for x in fed.values()], weakref.ref(plan)
+                runtime.last_calls[subgraph] = [(x.shape, x.dtype) for x in fed.values()], weakref.ref(plan)
             runtime.spend(bytes=sum([x.nbytes for x in results]))
             for position in plan.borrowed:
                 results[position] = np.array(results[position], order="C")

@@ -50,10 +50,10 @@ class Runtime:
         self.state = State(self.budget.hold)
         self.weights = WeightStore()
         self.declared: dict[int, Graph] = {}  # each entry point's graph for its declared shapes
-        self.last_calls: dict[int, list[Any]] = {}  # by subgraph, which its entry points share
-        self._backend, cpu = None, cpu_for(backend)
-        self.compiles = cpu is not None
-        if cpu:
+        # A subgraph's last shapes and types, and their plan, if another such call may go straight to that.
+        self.last_calls: dict[int, tuple[list[Any], weakref.ref[Plan]]] = {}
+        self._backend = None
+        if cpu := cpu_for(backend):
             self._backend = CompiledBackend(
                 backend == "auto", cpu, threads, self.state, self.weights, self.budget
             )
@@ -102,6 +102,10 @@ class Runtime:
         return self._ends[subgraph]
 
     # Graphs
+
+    @property
+    def compiles(self) -> bool:
+        return self._backend is not None
 
     @cached_property
     def inlines_calls(self) -> bool:
@@ -182,8 +186,7 @@ class Runtime:
     def close(self) -> None:
         self.is_closed, self.model = True, ir.Model()
         self._forget_plans()
-        self.state.epoch += 1  # a traceback may still hold a plan, which must not run again
-        for part in (self.declared, self._tensors, self._ends, self._custom, self.state):
+        for part in (self.declared, self.last_calls, self._tensors, self._ends, self._custom, self.state):
             part.clear()
 
     # Running

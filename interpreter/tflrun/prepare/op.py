@@ -27,7 +27,10 @@ class Services(Protocol):
     limits: Limits
     state: State
     weights: WeightStore
-    compiles: bool  # some graphs, if not all
+
+    @property
+    def compiles(self) -> bool:
+        """Some graphs, if not all."""
 
     @property
     def inlines_calls(self) -> bool: ...
