@@ -75,7 +75,8 @@ class WeightedLayer(NamedTuple):
     def keeps_weights_narrow(self) -> bool:
         """Where other shapes are compiled, NumPy holds no second copy, which costs it some time."""
         is_fallback = self.op.runtime.compiles and not self.op.key.compiled
-        return is_fallback and self.contraction.takes_matrix and self.weights.size > _FEW_WEIGHTS
+        is_large = self.weights.is_constant and self.weights.size > _FEW_WEIGHTS
+        return is_fallback and is_large and self.contraction.takes_matrix
 
     def channels_first(self, weights: Array) -> Array:
         if self.unshuffle:
