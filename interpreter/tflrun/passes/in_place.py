@@ -22,16 +22,18 @@ def update_in_place(graph: Graph) -> Graph:
     if not any(node.kernel.in_place for node in graph.nodes):
         return graph
     updates, neighbours = [], []
-    for owner, *views in _sharing_memory(graph):
-        values = {x.id: x for x in (owner, *views)}
+    for group in _sharing_memory(graph):
+        values = {x.id: x for x in group}
         last = max(graph.lifetimes[value][1] for value in values)
         if not 0 <= last < len(graph.nodes) or not (node := graph.nodes[last]).kernel.in_place:
             continue
-        readers = (each for x in values.values() for each in graph.consumers(x) if each is not node)
-        around = [each for each in (graph.producer(owner), *readers) if each and not _viewed(each)]
+        readers = (each for x in group for each in graph.consumers(x) if each is not node)
+        around = [each for each in (graph.producer(group[0]), *readers) if each and not _viewed(each)]
+        updated, *others = node.operands
         if (
-            [x.id in values for x in node.operands] == [True] + [False] * (len(node.operands) - 1)
-            and not any(x.is_constant or x.is_variable for x in (*values.values(), *node.outputs))
+            updated.id in values
+            and not any(x.id in values for x in others)
+            and not any(x.is_constant or x.is_variable for x in (*group, *node.outputs))
             and all(map(_can_give_own_array, around))
         ):
             updates.append(node)
@@ -86,8 +88,8 @@ def _overwriting(node: Node) -> Node:
     assert write
 
     def run(x: Array, *others: Array) -> Array:
-        own = np.require(x, requirements=("C", "W"))  # in order, as a copy is, since sums follow the layout
-        return write(own, *others)
+        # Writeable, and in C order as a copy is, since later sums follow the layout.
+        return write(x if x.flags.carray else x.copy(), *others)
 
     form = node.form.replace(in_place=True) if isinstance(node.form, Overwrite) else node.form
     return node.replace(kernel=node.kernel._replace(run=run, in_place=run, form=form))
