@@ -5,7 +5,8 @@
 Only the data decides the shapes of the two slices, but the result has the shape of `x`. Knowing that gives
 static shapes to the loop's body, and to all that follows the loop. The slices stay, for traces.
 
-Precondition: the bounds are exactly those, and no tensor is quantised or a variable.
+Precondition: the bounds are exactly those, no tensor is quantised or a variable, and `i` is a counter of the
+loop, and so not negative. With -1 the slices would be longer; past the end, both ways refuse it.
 """
 
 from tflrun.forms.movement import Alias, Concatenate, Overwrite
@@ -38,7 +39,9 @@ def _as_update(graph: Graph, join: Node) -> Node | None:
     ):
         return None
     counter = head[2][0][0]
-    if counter is None or row.is_dynamic or row.shape != (1, *x.shape[1:]):
+    if counter is None or counter.id not in graph.key.counters:
+        return None
+    if row.is_dynamic or row.shape != (1, *x.shape[1:]):
         return None
     bounds = [[(root and root.id, number) for root, number in terms] for terms in (*head[1:], *tail[1:])]
     start, to_end = [(None, 0)] * x.rank, [(None, -1)] * x.rank

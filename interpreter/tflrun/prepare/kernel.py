@@ -16,6 +16,7 @@ class GraphKey(NamedTuple):
     constants: tuple[tuple[int, Constant], ...] = ()  # the inputs whose values the caller knows
     unsteady: frozenset[Hashable] = frozenset()  # the resource variables that may lack their usual shapes
     overrides_callees: bool = False  # an observer may, so that their results are no constants
+    counters: frozenset[int] = frozenset()  # the inputs that the caller knows to be never negative
 
 
 class Callee(Protocol):

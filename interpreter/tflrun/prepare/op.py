@@ -110,7 +110,12 @@ class Op:
         return Kernel(run, tuple(map(_as_shape, shapes)), True, callees=self.callees, **facts)
 
     def subgraph(
-        self, index: int, shapes: Sequence[Shape], constants: Sequence[Constant | None] = (), hot: bool = True
+        self,
+        index: int,
+        shapes: Sequence[Shape],
+        constants: Sequence[Constant | None] = (),
+        hot: bool = True,
+        counters: frozenset[int] = frozenset(),
     ) -> Callee:
         """A subgraph, prepared for inputs of these shapes and values. Unless `hot` it is never compiled."""
         inputs = self.runtime.subgraph(index).inputs
@@ -119,7 +124,7 @@ class Op:
         known = tuple((x, value) for x, value in dict(zip(inputs, constants, strict=False)).items() if value)
         fed = tuple(dict(zip(inputs, shapes, strict=True)).items())
         key = self.key._replace(
-            subgraph=index, shapes=fed, compiled=hot and self.key.compiled, constants=known
+            subgraph=index, shapes=fed, compiled=hot and self.key.compiled, constants=known, counters=counters
         )
         self.callees.append(
             self.runtime.prepare(key) if self.is_foreseen else self.runtime.graph_for_call(key, False)

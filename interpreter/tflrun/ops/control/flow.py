@@ -7,10 +7,11 @@ from typing import Any
 from tflparse import ExecutionError, ValidationError
 from tflparse.limits import enforce
 from tflrun.forms.control import Call, Loop
-from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
+from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator, registry
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.kernel import Callee
 from tflrun.prepare.operand import Constant
+from tflrun.prepare.types import INDICES
 
 Repeat = Callable[[Sequence[Array], int], tuple[list[Array], int, bool]]
 Handles = list[Constant | None]
@@ -106,16 +107,40 @@ def _branch(
     )
 
 
+def _counters(op: Op, body: int, operands: Sequence[Operand]) -> frozenset[int]:
+    """The body's inputs that start from a constant and gain one in each round, neither of them negative."""
+    listed = op.runtime.subgraph(body)
+    producers = {index: each for each in listed.operators for index in each.outputs}
+    is_plain_sum = op.runtime.definition("ADD") is registry.find("ADD")  # not the user's own
+
+    def is_natural(x: Operand) -> bool:
+        return x.is_constant and x.type in INDICES and x.size == 1 and x.integers()[0] >= 0
+
+    def counts_up(taken: int, given: int) -> bool:
+        step = producers.get(given)
+        if step is None or step.name != "ADD" or taken not in step.inputs or taken in producers:
+            return False
+        if listed.inputs.count(taken) > 1 or any(listed.tensors[x].is_variable for x in (taken, given)):
+            return False
+        return any(is_natural(op.runtime.tensor(body, x)) for x in step.inputs if x not in listed.inputs)
+
+    ends = zip(operands, listed.inputs, listed.outputs, strict=True)
+    return frozenset(x for start, x, y in ends if is_plain_sum and is_natural(start) and counts_up(x, y))
+
+
 @operator("WHILE", "STABLEHLO_WHILE", outputs=None, stateful=True)
 def while_(op: Op, *operands: Operand) -> Kernel:
     require(len(op.outputs) == len(operands), f"it has {len(operands)} inputs but {len(op.outputs)} outputs")
     for operand, output in zip(operands, op.outputs, strict=True):
         same_type(operand, output)
-    listed = op.runtime.subgraph(op.options.body_subgraph_index)
+    index = op.options.body_subgraph_index
+    _check(op, index, operands, operands)
+    listed = op.runtime.subgraph(index)
     written = {index for each in listed.operators for index in each.outputs}
     ends = zip(_handles(operands), listed.inputs, listed.outputs, strict=False)
     handles = [handle if taken == given and taken not in written else None for handle, taken, given in ends]
-    body = _callee(op, op.options.body_subgraph_index, operands, operands, handles)
+    shapes = [operand.shape for operand in operands]
+    body = op.subgraph(index, shapes, handles, counters=_counters(op, index, operands))
     condition = _callee(op, op.options.cond_subgraph_index, operands, None, handles)
     require([x.type for x in condition.outputs] == ["BOOL"], "its condition must give one BOOL tensor")
     (verdict,) = _shapes(condition)
@@ -142,7 +167,6 @@ def while_(op: Op, *operands: Operand) -> Kernel:
         return values
 
     # One value that changes shape can change the others' in a later iteration.
-    shapes = [operand.shape for operand in operands]
     keeps_shapes = _shapes(body) == shapes
     if not keeps_shapes:
         return op.results(run, [None] * len(shapes))
