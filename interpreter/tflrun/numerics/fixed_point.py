@@ -58,8 +58,11 @@ def rounding_shift(x: Any, shift: Any) -> Any:
 
 
 def multiply(x: Any, multiplier: Any, shift: Any) -> Any:
-    """MultiplyByQuantizedMultiplier, which rounds twice."""
-    shifted = wrap_int32(np.left_shift(x, np.maximum(shift, 0), dtype=np.int64))
+    """MultiplyByQuantizedMultiplier, which rounds twice.
+
+    The scale of a dead range asks for a left shift past 31, which x86-64 and AArch64 take modulo 32.
+    """
+    shifted = wrap_int32(np.left_shift(x, np.maximum(shift, 0) & 31, dtype=np.int64))
     return rounding_shift(high_multiply(shifted, multiplier), np.maximum(-shift, 0))
 
 

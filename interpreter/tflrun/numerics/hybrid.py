@@ -4,6 +4,11 @@ import numpy as np
 
 from tflrun.numerics.fixed_point import Array, round_half_away
 
+# Below these, the inverse of the scale overflows: a row that has decayed further only gets fewer levels.
+LEAST_REACH, LEAST_SCALE = (
+    float(np.nextafter(x / np.finfo(np.float32).max, np.float32(1))) for x in (127, 1)
+)
+
 
 def quantize_rows(x: Array, asymmetric: bool) -> tuple[Array, Array, Array]:
     """BatchQuantizeFloats over the last axis: `(q, scale, zero_point)`, with `x ~ scale * (q - zero_point)`.
@@ -17,8 +22,7 @@ def quantize_rows(x: Array, asymmetric: bool) -> tuple[Array, Array, Array]:
         scale, zero_point = _affine(low, high)
         q = x * (1 / scale)
     else:
-        reach = np.maximum(high, -low)
-        reach[reach == 0] = 127
+        reach = np.where(low == high, 127, np.maximum(np.maximum(high, -low), LEAST_REACH))
         scale, zero_point = reach / 127, np.zeros_like(reach)
         q = x * (127 / reach)
     _round(q)
@@ -42,7 +46,7 @@ def _round(x: Array) -> None:
 def _affine(low: Array, high: Array) -> tuple[Array, Array]:
     """The width of the range is a float32 difference in LiteRT 2.4; all else is float64."""
     flat = low == high
-    scale = np.where(flat, 1, (high - low).astype(np.float64) / 255)
+    scale = np.where(flat, 1, np.maximum((high - low).astype(np.float64) / 255, LEAST_SCALE))
     below, above = low / scale, high / scale
     # The zero point is measured from the end of the range that loses less precision.
     zero_point = np.where(128 - below < 127 + above, -128 - below, 127 - above)

@@ -29,10 +29,10 @@ def conv_2d(op: Op, x: Operand, weights: Operand, bias: Operand | None = None) -
     groups, left_over = divmod(x.shape[3], depth)
     require(groups and not left_over, f"the input has {x.shape[3]} channels, but the filter takes {depth}")
     require(channels % groups == 0, f"{channels} output channels do not divide into {groups} groups")
-    # LiteRT has two dynamic-range kernels, and takes the asymmetric one only if the scales differ.
+    # LiteRT has two dynamic-range kernels, and takes the asymmetric one for groups, or if the scales differ.
     scale = weights.quantization and weights.quantization.scale
-    varied = scale is not None and least(scale) != greatest(scale)
-    dynamic_range = DynamicRange(asymmetric=varied, weight_scale_first=varied)
+    by_channel = groups > 1 or (scale is not None and least(scale) != greatest(scale))
+    dynamic_range = DynamicRange(asymmetric=by_channel, weight_scale_first=by_channel)
     contraction = contractions.convolution(x.shape, window, channels, groups)
     layer = WeightedLayer(
         op, x, weights, bias, contraction, op.options.fused_activation_function, 0, dynamic_range

@@ -155,6 +155,8 @@ class Operand:
     def scale(self) -> np.float32:
         """The one scale, kept as float32 because the width of each product decides the last bit."""
         scale = self._per_tensor().scale[0]
+        if scale == 0 and self.is_constant:  # as old converters wrote for one that is all zeros
+            return np.finfo(np.float32).smallest_subnormal
         if not 0 < float(scale) < math.inf:
             raise ValidationError(f"tensor {self} has the scale {scale}; it must be positive and finite")
         return scale

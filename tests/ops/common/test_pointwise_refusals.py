@@ -17,7 +17,7 @@ INVALID = {
     "must be FLOAT32 like": ("MUL", [FLOATS, INTS], {}),
     "TANH does not apply to INT32": ("ADD", [INTS, INTS], {"fused_activation_function": "TANH"}),
     "TANH has no quantised form": ("SUB", [BYTES, BYTES], {**SCALED, "fused_activation_function": "TANH"}),
-    "out of all proportion": ("MUL", [BYTES, BYTES], {"inputs": [{"scale": 1e30}] * 2}),
+    "positive and finite": ("MUL", [BYTES, BYTES], {"inputs": [{"scale": 0.0}] * 2}),
     "no quantisation scale": ("TANH", [BYTES], {}),
     "digits cut short": ("LOGISTIC", [BYTES], {**SCALED, "output": {"scale": 0.003906}}),
     "zero point -128": ("SOFTMAX", [BYTES], {**SCALED, "output": {"scale": 1 / 256}, "beta": 1.0}),

@@ -40,7 +40,6 @@ def scale_ratio(x: Operand, output: Operand, factor: Any = 1.0) -> Any:
 
 def requantization(output: Operand, scale: Any, activation: str = "NONE") -> Requantization:
     """From an accumulator whose unit is `scale` steps of the output."""
-    require(scale < 2**31, f"the scale of tensor {output} is out of all proportion to its inputs'")
     low, high = quantized_bounds(activation, output.type, output.scale, output.zero_point)
     return Requantization.of(round_twice, scale, output.zero_point, low, high, output.dtype)
 

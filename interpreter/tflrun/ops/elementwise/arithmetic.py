@@ -16,7 +16,7 @@ from tflrun.numerics.fixed_point import (
     rounding_shift,
     truncating_divide,
 )
-from tflrun.numerics.requantize import Requantization
+from tflrun.numerics.requantize import Requantization, round_in_float64
 from tflrun.ops.common.elementwise import activated, binary_shape, mapped, refusing_zero, with_remainder_cost
 from tflrun.ops.common.quantization import is_quantized, quantized_differently
 from tflrun.ops.common.quantized_kernels import (
@@ -59,6 +59,8 @@ def quantized_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
 def sum_form(op: Op, a: Operand, b: Operand) -> QuantizedSum:
     scales = _CommonScale(a, b, 20 if a.type in BYTES else 15)
     finish = _finish(op, scales.unit / op.output.scale)
+    if finish.shift[0] > 31:  # a dead range, where LiteRT has no result to follow
+        finish = finish._replace(rounding=round_in_float64)
     sign, zero_points = 1 if op.name == "ADD" else -1, (a.zero_point, b.zero_point)
     return QuantizedSum(sign, scales.left_shift, zero_points, scales.multipliers, scales.shifts, finish)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tflrun.native.codegen.emit import Function, Pointer, Value
 from tflrun.native.codegen.requantize import round_half_away
 from tflrun.native.lower import Buffer, Program
+from tflrun.numerics.hybrid import LEAST_REACH, LEAST_SCALE
 from tflrun.prepare import Operand
 
 _GROUP = 8  # whole groups of this many elements round in a simpler way
@@ -65,15 +66,20 @@ def _fold(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
     return x
 
 
+def _at_least(x: Value, floor: float) -> Value:
+    """A NaN stays one."""
+    return x.compare("olt", floor).select(x.like(floor), x)
+
+
 def _symmetric(low: Value, high: Value) -> tuple[Value, Value, Value]:
     reach = high.max(0 - low)
-    reach = reach.compare("une", 0).select(reach, 127)
+    reach = reach.compare("une", 0).select(_at_least(reach, LEAST_REACH), 127)
     return reach / 127, 127 / reach, reach.f.constant("i32", 0)
 
 
 def _affine(low: Value, high: Value) -> tuple[Value, Value, Value]:
     varied = low.compare("une", high)
-    scale = varied.select((high - low).to("double") / 255, 1)
+    scale = varied.select(_at_least((high - low).to("double") / 255, LEAST_SCALE), 1)
     below, above = low.to("double") / scale, high.to("double") / scale
     zero_point = round_half_away((128 - below).compare("olt", 127 + above).select(-128 - below, 127 - above))
     zero_point = varied.select(scale.like(127).min(scale.like(-128).max(zero_point)), 0)
