@@ -8,8 +8,8 @@ from tflparse.errors import InputError, LimitError
 class Limits(NamedTuple):
     """Resource limits. Each is checked before the resource is spent; docs/limits.md explains them."""
 
-    tensor_bytes: int = 1 << 30
-    total_bytes: int = 2 << 30
+    tensor_bytes: int = 4 << 30
+    total_bytes: int = 8 << 30
     expanded_bytes: int = 1 << 28
     json_depth: int = 64
     subgraph_depth: int = 32
@@ -32,4 +32,10 @@ def check_limits(limits: object) -> None:
 def enforce(limit: str, needed: int, allowed: int, what: str) -> None:
     """Refuse `what` if it needs more than the limit of that name allows."""
     if needed > allowed:
-        raise LimitError(f"{what}: {needed:,} is over the limit of {allowed:,} (Limits.{limit})")
+        raise exceeded(limit, f"{what}: {needed:,} is over the limit of {allowed:,}")
+
+
+def exceeded(limit: str, problem: str) -> LimitError:
+    return LimitError(
+        f"{problem} (Limits.{limit}); raise it with limits=Limits({limit}=N) or --limit {limit}=N"
+    )

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tflparse import InputError, Limits, TflError, UnsupportedError, ValidationError, ir
+from tflrun.engine.budget import added_elements
 from tflrun.engine.feeds import convert, dequantized, open_shape, plain_dtype, with_batch_axis
-from tflrun.engine.loading import declared_key, is_dynamic
+from tflrun.engine.loading import LoadedRuntime, declared_key, is_dynamic
 from tflrun.engine.observers import Observer
-from tflrun.engine.runtime import Runtime
 from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.kernel import GraphKey
@@ -32,15 +32,18 @@ _NO_CALL = None, lambda: None
 class EntryPoint:
     """The members that the manual does not list are for the tools and the drop-in, and may change."""
 
-    def __init__(self, runtime: Runtime, signature: ir.Signature, refusal: str | None) -> None:
-        """`refusal` says why it is not supported, if so."""
+    def __init__(self, runtime: LoadedRuntime, signature: ir.Signature) -> None:
         self.signature = signature
-        self._runtime, self._refusal = runtime, refusal
-        for index in () if refusal else (*signature.inputs.values(), *signature.outputs.values()):
+        self._runtime, self._refusal = runtime, runtime.refusals.get(signature.subgraph)
+        for index in () if self._refusal else (*signature.inputs.values(), *signature.outputs.values()):
             runtime.tensor(signature.subgraph, index)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Entry points that are pickled together go on sharing their state."""
+        return EntryPoint, (self.runtime, self.signature)
+
     @property
-    def runtime(self) -> Runtime:
+    def runtime(self) -> LoadedRuntime:
         if self._runtime.is_closed:
             raise InputError("the model has been closed")
         return self._runtime
@@ -121,6 +124,12 @@ class EntryPoint:
 
         With `quantize`, quantised inputs may be given as floats, and quantised outputs come as floats.
         """
+        if not (state := self._runtime.state).has_lock:
+            return self._invoke(inputs, quantize)
+        with state.lock:
+            return self._invoke(inputs, quantize)
+
+    def _invoke(self, inputs: Sequence[Any], quantize: bool) -> Outputs:
         # On the smallest models, anything more than these checks would show in the time of a call.
         kinds, last_plan = self._runtime.last_calls.get(self.signature.subgraph, _NO_CALL)
         plan = last_plan()
@@ -145,8 +154,8 @@ class EntryPoint:
         runtime, takers, subgraph = self.runtime, self.input_operands, self.signature.subgraph
         runtime.last_calls.pop(subgraph, None)
         fed = {tensor.index: convert(value, tensor, quantize) for tensor, value in self.match(inputs)}
-        added = max(sum([array.size for array in fed.values()]) - self._declared_elements, 0)
-        with runtime.budget.request(observer, runs=True, added=added):
+        added = added_elements(sum([array.size for array in fed.values()]), self._declared_elements)
+        with runtime.state.lock, runtime.budget.request(observer, runs=True, added=added):
             plan, results = runtime.run(self._graph({index: x.shape for index, x in fed.items()}), fed)
             if (
                 plan.direct

@@ -15,10 +15,10 @@ from tflparse import InputError, Limits, ir
 from tflparse.limits import DEFAULT_LIMITS, check_limits
 from tflrun.engine.backend import BACKENDS
 from tflrun.engine.calls import needed_subgraphs
-from tflrun.engine.loading import load
-from tflrun.engine.runtime import Runtime
+from tflrun.engine.loading import LoadedRuntime
 from tflrun.engine.support import unmatched_operators
 from tflrun.entry import EntryPoint
+from tflrun.prepare.state import Checkpoint
 from tflrun.state import StateSnapshot, restore_state
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | ir.Model
@@ -36,38 +36,40 @@ class Signatures(dict[str, EntryPoint]):
 class Model(EntryPoint):
     """A loaded model. Its own `invoke` runs subgraph 0; `signatures` has the named entry points."""
 
-    def __init__(self, model: ir.Model, options: dict[str, Any]) -> None:
+    def __init__(
+        self, model: ir.Model, options: dict[str, Any], runtime: LoadedRuntime | None = None
+    ) -> None:
         self.options = options
-        runtime = Runtime(model, **options)
-        refusals = load(runtime)
+        runtime = runtime or LoadedRuntime(model, options)
         main = next((s for s in model.signatures if s.subgraph == 0), ir.Signature())
-        super().__init__(runtime, main, refusals.get(0))
-        self.signatures = Signatures(
-            {s.key: EntryPoint(runtime, s, refusals.get(s.subgraph)) for s in model.signatures}
-        )
+        super().__init__(runtime, main)
+        self.signatures = Signatures({s.key: EntryPoint(runtime, s) for s in model.signatures})
 
     @property
     def state(self) -> StateSnapshot:
         """A copy of the state. Assign one back to return to it, or assign to its items to set variables."""
         runtime = self.runtime
-        with runtime.budget.request(runs=True):
+        with runtime.state.lock, runtime.budget.request(runs=True):
             for subgraph in needed_subgraphs(runtime.model, runtime.declared):
                 runtime.create_variables(subgraph)
             for graph in runtime.declared.values():
                 runtime.initialize(graph)
-        return StateSnapshot(runtime.state, self.names)
+            return StateSnapshot(runtime.state, self.names)
 
     @state.setter
     def state(self, values: Mapping[Any, Any]) -> None:
-        restore_state(self.state, values)
+        with self.runtime.state.lock:
+            restore_state(self.state, values)
 
     def reset(self) -> None:
         """Return to the state of a model just loaded."""
-        self.runtime.state.clear()
+        with self.runtime.state.lock:
+            self.runtime.state.clear()
 
     def close(self) -> None:
         """Free the model's memory and files now, for its signatures too. Dropping it does the same."""
-        self._runtime.close()
+        with self._runtime.state.lock:
+            self._runtime.close()
 
     def __enter__(self) -> Model:
         return self
@@ -79,10 +81,13 @@ class Model(EntryPoint):
         return self if signature is None else self.signatures[signature]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = self.runtime.state
-        return Model, (self.ir, self.options), (state.variables, state.objects)
+        return Model, (self.ir, self.options, self.runtime)
 
-    def __setstate__(self, saved: tuple[dict[Any, Any], dict[Any, Any]]) -> None:
+    def __copy__(self) -> Model:
+        return Model(self.ir, self.options, copy.copy(self.runtime))
+
+    def __setstate__(self, saved: Checkpoint) -> None:
+        """For the first release's pickles, which hold no runtime."""
         self.runtime.state.restore(*saved)
 
 

@@ -56,12 +56,13 @@ class StateSnapshot(Mapping[str, Array]):
 
     def update(self, values: Mapping[Any, Any]) -> None:
         """Set several variables, or none if one does not fit."""
-        checked = {self._resolve(key): self._checked(key, value) for key, value in values.items()}
-        for key, value in checked.items():
-            if key not in self._variables:
-                self._keys[str(key)] = key
-            self._variables[key] = value.copy()
-            self._state.assign(key, value)
+        with self._state.lock:
+            checked = {self._resolve(key): self._checked(key, value) for key, value in values.items()}
+            for key, value in checked.items():
+                if key not in self._variables:
+                    self._keys[str(key)] = key
+                self._variables[key] = value.copy()
+                self._state.assign(key, value)
 
     def _checked(self, key: Any, value: Any) -> Array:
         variable = self._resolve(key)

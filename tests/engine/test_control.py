@@ -238,7 +238,8 @@ def test_asking_about_other_shapes_leaves_a_variable_its_own():
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_preparing_writes_no_state(backend):
     model = load_model(accumulator(shape=(1, 2)), backend=backend)
-    before = copy.deepcopy({name: x for name, x in vars(model.runtime.state).items() if not callable(x)})
+    parts = vars(model.runtime.state).items()
+    before = copy.deepcopy({name: x for name, x in parts if name not in ("_hold", "lock")})
     model.infer_shapes((3, 2))
     model.warm_up({model.inputs[0].index: (4, 2)}, traced=False)
     assert before.items() <= vars(model.runtime.state).items() and before["variables"] == {}

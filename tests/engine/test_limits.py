@@ -12,7 +12,7 @@ from tests.support import hostile
 from tests.support.documents import binary
 from tests.support.hostile import chain, loop
 from tflparse import Builder, LimitError, Limits
-from tflrun import load_model
+from tflrun import Interpreter, load_model
 
 MIB = 1 << 20
 on_both_backends = pytest.mark.parametrize("backend", ["numpy", "native"])
@@ -25,7 +25,7 @@ def run(source, backend="numpy", **limits):
 
 
 def refused(limit, problem=""):
-    return pytest.raises(LimitError, match=rf"{problem}.*\(Limits\.{limit}\)")
+    return pytest.raises(LimitError, match=rf"{problem}.*\(Limits\.{limit}\); raise it .*--limit {limit}=")
 
 
 @pytest.fixture
@@ -57,14 +57,14 @@ def test_a_huge_tensor_is_refused_at_load(shape, kind):
 @on_both_backends
 def test_a_size_from_the_data_is_checked_before_allocating(backend, peak_bytes):
     with refused("tensor_bytes"):
-        run(hostile.many(1, lambda b, x: hostile.sized_by_data(b, x, 2**29)), backend)
+        run(hostile.many(1, lambda b, x: hostile.sized_by_data(b, x, 2**30 + 1)), backend)
     assert peak_bytes() < 64 * MIB
 
 
 @on_both_backends
 def test_total_bytes_are_checked_before_allocating(backend, peak_bytes):
     with refused("total_bytes"):
-        run(hostile.many(3, lambda b, x: hostile.spread(b, x, 250 * MIB)), backend)
+        run(hostile.many(3, lambda b, x: hostile.spread(b, x, 1000 * MIB)), backend)
     assert peak_bytes() < 64 * MIB
 
 
@@ -221,14 +221,35 @@ def test_a_larger_model_may_work_more_but_not_by_sharing_its_bytes():
 
 @on_both_backends
 def test_a_larger_input_may_work_more(backend):
-    def model(size):
+    def call(declared, given, length):
         b = Builder()
-        b.output(chain("NEG", 2)(b, b.input([size])))
-        return load_model(b.build(), backend=backend, limits=Limits(work=10_000_000))
+        b.output(chain("NEG", length)(b, b.input([declared], "INT8")))
+        model = load_model(b.build(), backend=backend, limits=Limits(work=10_000_000))
+        return model.invoke(np.ones(given, np.int8))[0][-1]
 
-    assert model(1).invoke(np.ones(8 * MIB, np.float32))[0][-1] == 1
-    with refused("work"):
-        model(8 * MIB).invoke(np.ones(8 * MIB, np.float32))
+    assert call(1, 8 * MIB, 2) == 1
+    assert call(8 * MIB, 8 * MIB, 1) == -1
+    for size, length in (
+        (8 * MIB, 2),
+        (64 * MIB, 1),
+    ):  # what the file itself declares earns less, and only so far
+        with refused("work"):
+            call(size, size, length)
+
+
+def test_the_defaults_admit_a_4k_frame_and_a_large_vocabulary():
+    b, options = Builder(), {"stride_h": 1, "stride_w": 1, "padding": "SAME"}
+    x = b.add("CONV_2D", b.input([1, 2160, 3840, 1]), np.ones([64, 3, 3, 1], np.float32), None, **options)
+    table = b.add("DEQUANTIZE", b.input([262144, 2560], "INT8", scale=0.5), type="FLOAT32")
+    b.output(x, b.add("FULLY_CONNECTED", b.input([1, 2560]), table, None))
+    assert [y.shape for y in load_model(b.build()).outputs] == [(1, 2160, 3840, 64), (1, 262144)]
+
+
+def test_the_drop_in_takes_limits():
+    content = tflparse.serialize(hostile.many(1, lambda b, x: hostile.spread(b, x, MIB)))
+    Interpreter(model_content=content).allocate_tensors()
+    with refused("tensor_bytes"):
+        Interpreter(model_content=content, limits=Limits(tensor_bytes=MIB)).allocate_tensors()
 
 
 def test_a_long_loop_runs():

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tests.support.oracle import assert_matches_litert, random_values, rounds
-from tflparse import Builder, ExecutionError, LimitError, Limits, ValidationError
-from tflrun import load_model
+from tflparse import Builder, ExecutionError, LimitError, Limits, ValidationError, serialize
+from tflrun import Interpreter, load_model
 
 
 def strings(*texts):
@@ -126,3 +126,18 @@ def test_exponentially_many_grams_are_refused():
     )
     with pytest.raises(LimitError):
         model.invoke(strings("a " * 100))
+
+
+@pytest.mark.parametrize("text", [b"ab\0\0", b"\0a", b""])
+@pytest.mark.parametrize("wrap", [bytes, np.bytes_, np.array])
+def test_a_lone_string_keeps_its_zero_bytes(text, wrap):
+    b = Builder()
+    b.output(x := b.input([], "STRING"), b.add("CUSTOM:Made", x))
+    model = load_model(b.build(), custom_ops={"Made": lambda _: wrap(text)})
+    assert [y.item() for y in model.invoke(wrap(text))] == [text, text]
+    b = Builder()
+    b.output(b.input([], "STRING"))
+    interpreter = Interpreter(model_content=serialize(b.build()))
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(0, wrap(text))
+    assert interpreter.get_tensor(0).item() == text

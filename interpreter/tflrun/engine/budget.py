@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from tflparse import LimitError, Limits, ir
-from tflparse.limits import enforce
+from tflparse.limits import enforce, exceeded
 from tflrun.engine.observers import Observer
 from tflrun.prepare import Array
 
 _SMALL_MODEL_BYTES = 4096  # `Limits.work` is for a model of this size; larger ones get more, in proportion
 _SMALL_INPUT = 1 << 20  # and as much again for this many input elements beyond those that the model declares
+# Those that it declares count a quarter, up to a 4K frame: the file can ask for them, as with random inputs.
+_DECLARED_SHARE, _MOST_DECLARED = 4, 1 << 25
 _MEMORY_PER_BYTE = 64  # on top of `Limits.total_bytes`, for expanded weights
 _OPERATOR_BYTES = 100  # what an operator and its output take in a file
 _LARGE_BYTES = 1 << 14  # smaller arrays are not worth counting
@@ -98,9 +100,9 @@ class Budget(_local):
             if start and self._allowed_work:
                 self._deadline = time.thread_time() + seconds
         elif self._allowed_work and time.thread_time() > self._deadline:
-            raise LimitError(
-                f"one call is over the {seconds:.1f} s of CPU time that its limit of "
-                f"{self._allowed_work:,} steps of work stands for (Limits.work)"
+            limit = f"its limit of {self._allowed_work:,} steps of work"
+            raise exceeded(
+                "work", f"one call is over the {seconds:.1f} s of CPU time that {limit} stands for"
             )
 
     @contextmanager
@@ -116,7 +118,7 @@ class Budget(_local):
     def __enter__(self) -> None:
         """The context for preparing or running a subgraph."""
         if self._depth > (allowed := min(self.limits.subgraph_depth, _DEEPEST)):
-            enforce("subgraph_depth", self._depth, allowed, "depth of subgraph calls")
+            enforce("subgraph_depth", self._depth, allowed, f"depth of subgraph calls, never over {_DEEPEST}")
         self._depth += 1
 
     def __exit__(self, *_: object) -> None:
@@ -127,7 +129,7 @@ class Budget(_local):
         """The context of a request from outside, with IEEE arithmetic and no warnings.
 
         Unless it is part of another it has a fresh budget: a quarter if it only prepares, and more if it
-        `runs` on `added` elements beyond the declared inputs.
+        `runs` on `added` elements.
         """
         outer = self._allowed_work, self.observer
         if not self._allowed_work:
@@ -142,6 +144,11 @@ class Budget(_local):
             raise LimitError("the process ran out of memory") from None
         finally:
             self._allowed_work, self.observer = outer
+
+
+def added_elements(fed: int, declared: int) -> int:
+    """How many of a call's input elements earn it more work."""
+    return max(fed - declared, 0) + min(fed, declared, _MOST_DECLARED) // _DECLARED_SHARE
 
 
 def size_of(model: ir.Model) -> int:

@@ -71,7 +71,7 @@ def _converted(result: Any, output: Operand) -> Array:
         array = np.asarray(result)
     except ValueError as error:
         raise ExecutionError(f"your function's result is not an array: {error}") from None
-    if output.type == "STRING" and (strings := to_strings(array)) is not None:
+    if output.type == "STRING" and (strings := to_strings(result)) is not None:
         return strings
     is_integer = array.dtype.kind in "iu" and output.dtype.kind in "iu"
     if output.type == "STRING" or not (is_integer or np.can_cast(array.dtype, output.dtype, "same_kind")):

@@ -1,15 +1,18 @@
 """Checks a model's entry points: strictly, to run them, or tolerantly, for the tools."""
 
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 from tflparse import Limits, TflError, UnsupportedError, ValidationError, ir
-from tflrun.engine.calls import entry_points
+from tflparse.references import callee_options
+from tflrun.engine.calls import entry_points, needed_subgraphs
 from tflrun.engine.feeds import open_shape, stand_in
 from tflrun.engine.runtime import Runtime
 from tflrun.engine.support import require_support
-from tflrun.prepare import Operand, Shape
+from tflrun.prepare import Operand, Shape, registry
 from tflrun.prepare.graph import Graph, all_graphs
 from tflrun.prepare.kernel import GraphKey
+from tflrun.prepare.state import Checkpoint
 
 
 def declared_key(runtime: Runtime, subgraph: int, dynamic_size: int | None = None) -> GraphKey:
@@ -22,26 +25,45 @@ def is_dynamic(runtime: Runtime, key: GraphKey) -> bool:
     return any(min(open_shape(runtime.tensor(key.subgraph, x)), default=0) < 0 for x, _ in key.shapes)
 
 
-def load(runtime: Runtime) -> dict[int, str]:
-    """Validate the entry points. Gives why each that cannot run is unsupported; raises that if none can."""
-    subgraphs, refusals = entry_points(runtime.model), {}
+class LoadedRuntime(Runtime):
+    """Its entry points are validated. It pickles as the way to load it again, and its state."""
 
-    def supported() -> dict[int, Graph]:
-        graphs = {}
+    def __init__(self, model: ir.Model, options: dict[str, Any]) -> None:
+        """It raises an UnsupportedError only if no entry point can run."""
+        super().__init__(model, **options)
+        self.options = options
+        self.refusals: dict[int, str] = {}  # by subgraph: why it cannot run
+        with self.budget.request():  # one budget, however many signatures there are
+            self.declare(self._supported)
+        if self._keeps_state():
+            self.state.use_lock()
+
+    def _supported(self) -> dict[int, Graph]:
+        subgraphs, graphs = entry_points(self.model), {}
         for subgraph in subgraphs:
             try:
-                require_support(runtime, [subgraph])
-                graphs[subgraph] = _validated(runtime, declared_key(runtime, subgraph))
+                require_support(self, [subgraph])
+                graphs[subgraph] = _validated(self, declared_key(self, subgraph))
             except UnsupportedError as error:
-                refusals[subgraph] = str(error)
-                if len(refusals) == len(subgraphs):
-                    require_support(runtime, subgraphs)
+                self.refusals[subgraph] = str(error)
+                if len(self.refusals) == len(subgraphs):
+                    require_support(self, subgraphs)
                     raise
         return graphs
 
-    with runtime.budget.request():  # one budget, however many signatures there are
-        runtime.declare(supported)
-    return refusals
+    def _keeps_state(self) -> bool:
+        """Control flow only passes state on, and what the user's own operators keep is theirs to guard."""
+        subgraphs = [self.model.subgraphs[index] for index in needed_subgraphs(self.model, self.declared)]
+        names = {x.label for subgraph in subgraphs for x in subgraph.operators if not callee_options(x)}
+        has_variables = any(x.is_variable for subgraph in subgraphs for x in subgraph.tensors)
+        return has_variables or any(x and x.stateful for x in map(registry.find, names - self._custom.keys()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self.state.lock:
+            return LoadedRuntime, (self.model, self.options), self.state.checkpoint()
+
+    def __setstate__(self, saved: Checkpoint) -> None:
+        self.state.restore(*saved)
 
 
 def _validated(runtime: Runtime, key: GraphKey) -> Graph:

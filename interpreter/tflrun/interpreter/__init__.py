@@ -12,7 +12,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 import tflparse
-from tflparse import ir
+from tflparse import Limits, ir
+from tflparse.limits import DEFAULT_LIMITS
 from tflrun.interpreter._calls import Caller
 from tflrun.interpreter._details import Details, integers, shown_type, tensor_details
 from tflrun.interpreter._errors import DelegateError, error_as, raised_as
@@ -63,6 +64,7 @@ class Interpreter:
         experimental_force_delegate_node_profiling: bool = False,
         *,
         backend: str = "auto",
+        limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         # By name, so that LiteRT's own enum works too.
         target = _TARGETS.get(getattr(experimental_op_resolver_type, "name", ""))
@@ -73,10 +75,9 @@ class Interpreter:
             raise error_as(ValueError, f"num_threads should be an int >= 1, not {num_threads!r}")
         if experimental_delegates:
             raise DelegateError(_NO_DELEGATES)
-        self._ir = _parse(model_path, model_content)
-        caller = Caller(
-            self._ir, experimental_preserve_all_tensors, backend=backend, threads=threads, target=target
-        )
+        self._ir = _parse(model_path, model_content, limits)
+        options = {"backend": backend, "threads": threads, "target": target}
+        caller = Caller(self._ir, experimental_preserve_all_tensors, limits, **options)
         self._subgraphs = [SubgraphMemory(caller, number) for number in range(len(self._ir.subgraphs))]
         self._main = self._subgraph(0)
         self._signatures = {signature.key: signature for signature in self._ir.signatures}
@@ -220,12 +221,12 @@ class SignatureRunner:
         return {name: self._interpreter._get_tensor_details(x, self._number) for name, x in tensors.items()}
 
 
-def _parse(path: str | os.PathLike[str] | None, content: bytes | None) -> ir.Model:
+def _parse(path: str | os.PathLike[str] | None, content: bytes | None, limits: Limits) -> ir.Model:
     source = os.fsdecode(path) if path else content
     if not source or (path and content):
         raise error_as(ValueError, "Exactly one of `model_path` and `model_content` must be specified")
     with raised_as(ValueError):
-        return tflparse.parse(source)
+        return tflparse.parse(source, limits=limits)
 
 
 def _unwrapped(array: Array) -> Any:

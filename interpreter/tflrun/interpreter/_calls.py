@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from tflparse import ir
+from tflparse import Limits, ir
 from tflrun.entry import EntryPoint
 from tflrun.model import Model, load_model
 from tflrun.prepare import Array
@@ -39,8 +39,8 @@ class PastCall:
 class Caller:
     """The model that an interpreter's subgraphs share. As in LiteRT, only allocation checks it."""
 
-    def __init__(self, parsed: ir.Model, preserves: bool, **options: Any) -> None:
-        self.ir = parsed
+    def __init__(self, parsed: ir.Model, preserves: bool, limits: Limits, **options: Any) -> None:
+        self.ir, self.limits = parsed, limits
         self._options = options
         self.traces_at_once = preserves or any(
             operator.name in _UNREPEATABLE for subgraph in parsed.subgraphs for operator in subgraph.operators
@@ -49,7 +49,7 @@ class Caller:
 
     @cached_property
     def model(self) -> Model:
-        return load_model(self.ir, **self._options)
+        return load_model(self.ir, limits=self.limits, **self._options)
 
     def entry(self, subgraph: int) -> EntryPoint:
         entries = self.model, *self.model.signatures.values()

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tflparse import TflError, ir
 from tflparse.dtypes import numpy_dtype
-from tflparse.limits import DEFAULT_LIMITS, enforce
+from tflparse.limits import enforce
 from tflparse.values import read_constant
 from tflrun.engine.feeds import to_strings
 from tflrun.entry import EntryPoint
@@ -112,7 +112,7 @@ class SubgraphMemory:
         dtype, shape = numpy_dtype(self.tensors[index].type), self.shape(index)
         # No operator vouches for the declared shape of a tensor that nothing computes.
         size = np.prod(np.maximum(shape, 1), dtype=object) * dtype.itemsize
-        enforce("tensor_bytes", size, DEFAULT_LIMITS.tensor_bytes, f"bytes of {self._label(index)}")
+        enforce("tensor_bytes", size, self._caller.limits.tensor_bytes, f"bytes of {self._label(index)}")
         shape = tuple(max(size, 0) for size in shape)
         return np.full(shape, b"", object) if dtype.hasobject else np.zeros(shape, dtype)
 
@@ -153,7 +153,7 @@ class SubgraphMemory:
         tensor = self.tensors[index]
         if self._is_constant(index):
             with raised_as(ValueError):
-                return read_constant(self._caller.ir, tensor)
+                return read_constant(self._caller.ir, tensor, self._caller.limits)
         if tensor.is_variable and self._entry:
             return self._entry.runtime.state.variables[self._number, index]
         if index not in self._resized and (value := self._result(index)) is not None:
@@ -192,7 +192,7 @@ class SubgraphMemory:
         except ValueError as error:
             raise error_as(ValueError, f"Cannot set tensor: the value is not an array: {error}") from None
         with raised_as(ValueError):
-            array = _typed(given, tensor.type)
+            array = to_strings(value) if tensor.type == "STRING" else _typed(given, tensor.type)
         if array is None:
             raise error_as(
                 ValueError,
@@ -230,8 +230,6 @@ class SubgraphMemory:
 
 def _typed(array: Array, type: str) -> Array | None:
     """The array as the tensor holds it; None if it is of another type."""
-    if type == "STRING":
-        return to_strings(array)
     dtype = numpy_dtype(type)
     if type in FLOAT8 and array.dtype in (np.int8, np.uint8):
         return array.view(dtype)

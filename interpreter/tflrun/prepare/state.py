@@ -1,8 +1,11 @@
 """What a model remembers between calls."""
 
 import copy
+import os
+import weakref
+from _thread import RLock  # threading.RLock, without the time that importing threading takes
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -31,6 +34,13 @@ class State:
         self.types: dict[Hashable, str | None] = {}
         self.reshaped: set[Hashable] = set()  # the variables that have had several shapes
         self.epoch = 0  # rises when a variable's array is replaced, not just written to
+        # Held for a whole call, or a whole look at the state. A model that keeps none makes no thread wait.
+        self.lock: AbstractContextManager[Any] = nullcontext()
+        self.has_lock = False
+
+    def use_lock(self) -> None:
+        self.lock, self.has_lock = RLock(), True
+        _WITH_LOCKS.add(self)
 
     def shape(self, key: Hashable) -> Shape | None:
         """The one shape that a variable may have, if there is such."""
@@ -41,7 +51,7 @@ class State:
         return self.variables[key].shape
 
     def unusually_shaped(self) -> frozenset[Hashable]:
-        usual, variables = self.usual_shapes, self.variables
+        usual, variables = self.usual_shapes, self.variables.copy()  # another thread may reset them
         return frozenset(
             [key for key in usual if key in variables and usual[key] not in (None, variables[key].shape)]
         )
@@ -98,3 +108,14 @@ class State:
             self.variables.update(variables)
             self.objects.update(objects)
             self.epoch += 1
+
+
+def _renew_locks() -> None:
+    """After a fork, the threads that held them are gone."""
+    for state in list(_WITH_LOCKS):
+        state.use_lock()
+
+
+_WITH_LOCKS: weakref.WeakSet[State] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)

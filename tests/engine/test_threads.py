@@ -1,0 +1,138 @@
+"""Threads, forks and pickles that share a model's state."""
+
+import copy
+import os
+import pickle
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tflparse import Builder
+from tflrun import load_model
+
+SIZE, CALLS = 20_000, 400
+ONES = np.ones(SIZE, np.float32)
+on_both_backends = pytest.mark.parametrize("backend", ["numpy", "native"])
+
+
+def with_tensor(step="NEG"):
+    b = Builder()
+    total, x = b.variable([SIZE], name="total"), b.input([SIZE])
+    b.operator("SUB", [total, b.add(step, x, shape=[SIZE])], [total])
+    b.output(total)
+    b.signature("add", {"x": x}, {"total": total})
+    return b.build()
+
+
+def with_resource():
+    """Two signatures add to one variable, which a third subgraph starts."""
+    b = Builder()
+    other, start = b.subgraph(), b.subgraph()
+
+    def handle(graph):
+        return graph.add("VAR_HANDLE", type="RESOURCE", shared_name="total", container="")
+
+    start.operator("ASSIGN_VARIABLE", [handle(start), 0 * ONES], [])
+    for key, graph in ("add", b), ("also", other):
+        graph.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
+        x, name = graph.input([SIZE]), handle(graph)
+        total = graph.add("ADD", graph.add("READ_VARIABLE", name, type="FLOAT32", shape=[SIZE]), x)
+        graph.operator("ASSIGN_VARIABLE", [name, total], [])
+        graph.output(total)
+        graph.signature(key, {"x": x}, {"total": total})
+    return b.build()
+
+
+@pytest.fixture(autouse=True)
+def frequent_switches():
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(usual)
+
+
+def on_threads(*actions):
+    """Each action's results. All are on threads of their own, or the barrier would break."""
+    barrier = threading.Barrier(len(actions), timeout=60)
+
+    def repeat(action):
+        barrier.wait()
+        return [action() for _ in range(CALLS // len(actions))]
+
+    with ThreadPoolExecutor(len(actions)) as pool:
+        return [result for results in pool.map(repeat, actions) for result in results]
+
+
+def level(array):
+    assert array.min() == array.max()
+    return array[0]
+
+
+@on_both_backends
+@pytest.mark.parametrize("make", [with_tensor, with_resource])
+def test_each_call_sees_all_those_before_it(make, backend):
+    model = load_model(make(), backend=backend)
+    last = list(model.signatures.values())[-1]
+    calls = [lambda: level(model.invoke(ONES)[0]), lambda: level(last.invoke(ONES)[0])]
+    assert sorted(on_threads(*calls * 2)) == list(range(1, CALLS + 1))
+
+
+@on_both_backends
+@pytest.mark.parametrize("make", [with_tensor, with_resource])
+def test_the_state_is_read_and_set_between_calls(make, backend):
+    model = load_model(make(), backend=backend)
+    on_threads(
+        lambda: level(model.invoke(ONES)[0]),
+        lambda: level(model.trace(ONES)["total"]),
+        lambda: level(model.state["total"]),
+        lambda: level(copy.copy(model).state["total"]),
+        lambda: model.state.update({"total": 7 * ONES}),
+        lambda: setattr(model, "state", model.state),
+        model.infer_shapes,
+        model.reset,
+    )
+
+
+def test_a_model_without_state_makes_no_thread_wait():
+    barrier, b = threading.Barrier(2, timeout=60), Builder()
+    b.output(b.add("CUSTOM:Meet", b.input([1])))
+    model = load_model(b.build(), custom_ops={"Meet": lambda x: x * barrier.wait()})
+    assert sum(on_threads(*[lambda: model.invoke([1.0])[0][0]] * 2)) == CALLS / 2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_during_a_call_can_call():
+    parent, entered, forked = os.getpid(), threading.Event(), threading.Event()
+
+    def wait(x):
+        entered.set()
+        assert os.getpid() != parent or forked.wait(60)
+        return -x
+
+    model = load_model(with_tensor("CUSTOM:Wait"), backend="numpy", custom_ops={"Wait": wait})
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(model.invoke, ONES)
+        assert entered.wait(60)
+        if not (child := os.fork()):
+            try:
+                signal.alarm(30)
+                os._exit(int(model.invoke(ONES)[0][0]) + 10)
+            finally:
+                os._exit(1)
+        forked.set()
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 11
+        assert level(call.result()[0]) == 1
+
+
+def test_what_is_pickled_together_shares_its_state():
+    model = load_model(with_resource())
+    model.invoke(ONES)
+    twin, signatures = pickle.loads(pickle.dumps((model, model.signatures)))
+    alone = pickle.loads(pickle.dumps(model.signatures["also"]))
+    entries = signatures["add"], signatures["also"], twin, alone, copy.copy(model), model
+    assert [level(entry.invoke(ONES)[0]) for entry in entries] == [2, 3, 4, 2, 2, 2]
