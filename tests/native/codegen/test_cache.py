@@ -1,4 +1,4 @@
-"""The code cache, and the child process that fills it."""
+"""The code cache."""
 
 import os
 import subprocess
@@ -8,14 +8,13 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import pytest
 
 import tflparse
 import tflrun
 from tests.support.corpus import FIXTURES
 from tests.support.oracle import assert_same
 from tflrun import load_model
-from tflrun.native.codegen import cache, code, toolchain
+from tflrun.native.codegen import cache, toolchain
 from tflrun.native.cpu import host_cpu
 
 DIGITS, DIGIT = FIXTURES / "digits_int8.tflite", np.load(FIXTURES / "digit_int8.npy")
@@ -40,23 +39,22 @@ def test_the_cache_serves_a_second_load_and_survives_damage(folder):
 
 def test_the_cache_is_keyed_by_the_generators_and_the_cpu(folder, monkeypatch):
     first = compilations()
-    monkeypatch.setattr(cache, "_generator_version", lambda: b"newer")
+    monkeypatch.setattr(cache, "generator_version", lambda: b"newer")
     assert compilations() == first
     if host_cpu().name != "portable":
         monkeypatch.setenv("TFLRUN_ISA", "portable")
         assert compilations() > 0
 
 
-@pytest.mark.parametrize(
-    ("executable", "offloads"), [(sys.executable, True), ("/missing/python", False), ("", False)]
-)
-def test_a_child_process_compiles_where_it_can(folder, monkeypatch, executable, offloads):
-    monkeypatch.setattr(code, "_OFFLOADED_FROM", 1)
-    monkeypatch.setattr(sys, "executable", executable)
-    monkeypatch.setattr("tflrun.native.codegen.toolchain", toolchain)
-    monkeypatch.delitem(sys.modules, toolchain.__name__)
-    assert_same(load_model(DIGITS, backend="native").invoke(DIGIT), SCORES)
-    assert (toolchain.__name__ not in sys.modules) == offloads
+def test_without_sources_the_cache_is_keyed_by_the_program(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_sources", lambda _: ())
+    monkeypatch.setattr(sys, "executable", str(program := tmp_path / "frozen"))
+    version = cache.generator_version.__wrapped__
+    assert version() != version()
+    program.write_text("first")
+    assert (first := version()) == version()
+    program.write_text("second")
+    assert version() != first
 
 
 def test_an_unwritable_cache_costs_only_time(folder):

@@ -13,14 +13,16 @@ FOLDER_SETTING = "TFLRUN_CACHE"
 CAPACITY = 64 << 20
 _BLOCK = 4096  # the least that a file takes on disk
 _SUFFIX = ".code"
+_FORMAT = b"2"  # entries without it may hold code that answers another request
 
 
 @cache
-def _generator_version() -> bytes:
+def generator_version() -> bytes:
     """Changes with LLVM, and with any source that generators draw on."""
     import llvmlite
 
     sources = b"".join(_sources(os.path.dirname(os.path.dirname(os.path.dirname(__file__)))))
+    sources = sources or _program_stamp()
     return f"{llvmlite.__version__} {sys.version_info[:2]} {len(sources)} ".encode() + _checksum(sources)
 
 
@@ -34,6 +36,14 @@ def _sources(package: str) -> Iterator[bytes]:
             for name in sorted(name for name in names if name.endswith((".py", ".pyc"))):
                 with open(os.path.join(folder, name), "rb", buffering=0) as source:
                     yield source.read()
+
+
+def _program_stamp() -> bytes:
+    """A frozen program holds its modules itself. If it cannot be found, no other process matches."""
+    with suppress(OSError):
+        status = os.stat(sys.executable or "")
+        return f"{sys.executable!r} {status.st_size} {status.st_mtime_ns}".encode()
+    return os.urandom(16)
 
 
 def _checksum(data: bytes) -> bytes:
@@ -56,7 +66,7 @@ class CodeCache:
 
     def _locate(self, key: str) -> tuple[str, bytes]:
         """The entry's file, and the header that it must have."""
-        header = b"%s %s\0" % (_generator_version(), key.encode())
+        header = b"%s %s %s\0" % (_FORMAT, generator_version(), key.encode())
         return os.path.join(self.folder, _checksum(header).decode() + _SUFFIX), header
 
     def get(self, key: str) -> bytes | None:

@@ -1,0 +1,117 @@
+"""Whatever the compiler's child process does, the code that is kept answers its own request."""
+
+import os
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from tests.support.corpus import FIXTURES
+from tests.support.oracle import assert_same
+from tflrun import load_model
+from tflrun.native.codegen import code, offload, toolchain
+from tflrun.native.codegen.emit import Function
+from tflrun.native.cpu import host_cpu
+
+DIGITS, DIGIT = FIXTURES / "digits_int8.tflite", np.load(FIXTURES / "digit_int8.npy")
+
+
+def text_of(number):
+    f = Function(host_cpu())
+    f.argument("i64").store(f.index(number))
+    return f.text()
+
+
+TEXTS = [text_of(number) for number in range(3)]
+CODES = [toolchain.compile_text(text, host_cpu()) for text in TEXTS]
+
+
+def answers():
+    with offload.child_compiler() as compile_text:
+        return [compile_text(text, host_cpu()) for text in TEXTS]
+
+
+@pytest.fixture
+def wrapper(tmp_path, monkeypatch):
+    """Puts a shell script in Python's place. Its third argument is the socket."""
+
+    def install(script):
+        path = tmp_path / "python"
+        path.write_text(f"#!/bin/bash\nPYTHON='{sys.executable}'\n{script}\n")
+        path.chmod(0o700)
+        monkeypatch.setattr(sys, "executable", str(path))
+
+    return install
+
+
+def test_a_model_is_compiled_without_loading_llvm(folder, monkeypatch):
+    monkeypatch.setattr(code, "_OFFLOADED_FROM", 1)
+    monkeypatch.delitem(sys.modules, toolchain.__name__)
+    got, want = (load_model(DIGITS, backend=name).invoke(DIGIT)[0] for name in ("native", "numpy"))
+    assert_same(got, want)
+    assert toolchain.__name__ not in sys.modules
+
+
+def test_printing_disturbs_nothing(tmp_path, monkeypatch, wrapper):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "def shout(*_): os.write(1, b'ok\\n' * 30_000), os.write(2, b'Welcome\\n')\n"
+        "shout(), sys.stdin.read(), sys.addaudithook(lambda event, _: event == 'marshal.loads' and shout())"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    wrapper('echo ok; echo warning >&2; "$PYTHON" "$@"')
+    assert answers() == CODES
+
+
+@pytest.mark.parametrize(
+    ("change", "answered"),
+    [
+        ("import llvmlite; llvmlite.__version__ += '.1'", 0),
+        ("cache._sources = lambda _: [b'another tflrun']", 0),
+        ("offload._send = lambda c, m: send(c, m if b'define' in m else m[::-1])", 0),
+        (
+            "offload._send = lambda c, m: send(c, m) if b'define' in m else sys.exit(c.send(b'9\\0\\0\\0a'))",
+            0,
+        ),
+        ("offload._receive = functools.cache(offload._receive)", 1),
+    ],
+    ids=["other llvmlite", "other tflrun", "damaged code", "dies half way", "repeats itself"],
+)
+def test_a_child_that_errs_is_given_up(monkeypatch, change, answered):
+    imports = "import functools; from tflrun.native.codegen import cache, offload; send = offload._send"
+    start, call = offload._SCRIPT.rsplit("; ", 1)
+    monkeypatch.setattr(offload, "_SCRIPT", "; ".join([start, imports, change, call]))
+    assert answers() == CODES[:answered] + [None] * (3 - answered)
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["echo usage", "exec sleep 600", 'exec cat <&"$3" >&"$3"', 'echo Welcome >&"$3"; exec "$PYTHON" "$@"'],
+    ids=["ends", "is silent", "echoes", "writes to the socket"],
+)
+def test_a_program_that_is_no_python_is_given_up(wrapper, monkeypatch, script):
+    monkeypatch.setattr(offload, "_PATIENCE", 0.2)
+    wrapper(script)
+    assert answers() == [None] * 3
+
+
+@pytest.mark.parametrize("executable", ["/missing/python", "", None])
+def test_a_model_compiles_without_a_child(folder, monkeypatch, executable):
+    monkeypatch.setattr(code, "_OFFLOADED_FROM", 1)
+    monkeypatch.setattr(sys, "executable", executable)
+    monkeypatch.setattr("tflrun.native.codegen.toolchain", toolchain)
+    monkeypatch.delitem(sys.modules, toolchain.__name__)
+    got, want = (load_model(DIGITS, backend=name).invoke(DIGIT)[0] for name in ("native", "numpy"))
+    assert_same(got, want)
+    assert toolchain.__name__ in sys.modules
+
+
+def test_the_answer_to_an_interrupted_request_serves_no_other():
+    with offload.child_compiler() as compile_text:
+        with (
+            mock.patch.object(offload, "_receive", side_effect=KeyboardInterrupt),
+            pytest.raises(KeyboardInterrupt),
+        ):
+            compile_text(TEXTS[0], host_cpu())
+        assert compile_text(TEXTS[1], host_cpu()) is None
