@@ -47,7 +47,7 @@ def test_a_dense_layer_is_packed_once_for_every_batch_size(cpu, format):
 
 @pytest.mark.parametrize(
     ("name", "shape", "layouts"),
-    [("CONV_2D", (40, 5, 5, 24), 1), ("CONV_2D", (40, 3, 3, 24), 2), ("DEPTHWISE_CONV_2D", (1, 3, 3, 24), 1)],
+    [("CONV_2D", (40, 5, 5, 24), 1), ("CONV_2D", (40, 3, 3, 24), 3), ("DEPTHWISE_CONV_2D", (1, 3, 3, 24), 1)],
     ids=["direct", "winograd", "depthwise"],
 )
 def test_a_convolution_is_packed_once_for_each_algorithm(name, shape, layouts):
@@ -55,6 +55,14 @@ def test_a_convolution_is_packed_once_for_each_algorithm(name, shape, layouts):
     b.output(convolve(b, b.input([1, 3, 3, 24]), shape, name))
     runs = run_at(b, [(1, 3, 3, 24), (2, 4, 5, 24), (1, 12, 12, 24), (3, 20, 9, 24)])
     assert len({buffer for run in runs for buffer in run.shared}) == layouts + 1  # and the biases
+
+
+def test_winograd_keeps_no_copy_of_the_plain_filters():
+    b = Builder()
+    b.output(convolve(b, b.input([1, 12, 12, 24]), (40, 3, 3, 24), "CONV_2D"))
+    graph = prepared(b)
+    filters = graph.nodes[0].form.weights.value
+    assert sum(np.shares_memory(x.data, filters) for x in compiler().compile(graph).shared) == 1
 
 
 def test_layers_share_weights_but_not_what_their_scales_and_biases_decide():

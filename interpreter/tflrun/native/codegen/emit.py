@@ -90,6 +90,10 @@ class Value:
         kind = "fcmp" if self.is_real else "icmp"
         return self.f.assign("i1", self.lanes, f"{kind} {predicate} {self}, {self.like(other).name}")
 
+    def any(self) -> Value:
+        """Whether a comparison holds in some lane."""
+        return self.reinterpret(f"i{self.lanes}").compare("ne", 0)
+
     def select(self, if_true: Value, if_false: Number) -> Value:
         return self.f.assign(
             if_true.element, if_true.lanes, f"select {self}, {if_true}, {if_true.like(if_false)}"

@@ -4,6 +4,8 @@ import itertools
 import math
 from functools import partial
 
+import numpy as np
+
 from tflrun.forms.linear import Convolution, Depthwise, TransposedConvolution
 from tflrun.native.codegen.emit import bits, element_of
 from tflrun.native.codegen.loops import ceil_div
@@ -89,8 +91,10 @@ def depthwise_kernel(program: Program, form: Depthwise) -> LayerKernel:
 
 
 def _accepts_transposed(node: Node, form: TransposedConvolution) -> bool:
-    window = form.window
-    return max(window.dilation) == 1 and math.prod(window.stride) <= _MOST_PHASES and _can_pack(node, form)
+    """Its phases are padded with zeros that the operator lacks: an infinite weight would make them NaN."""
+    window, weights = form.window, form.weights
+    fits = max(window.dilation) == 1 and math.prod(window.stride) <= _MOST_PHASES and _can_pack(node, form)
+    return fits and (weights.dtype.kind != "f" or bool(np.isfinite(weights.value).all()))
 
 
 @lowers(TransposedConvolution, accepts=_accepts_transposed)

@@ -118,7 +118,7 @@ class LayerLowering:
         sums_input = off_centre and words.element == "i8"
         direct = GemmShape(words, (BatchAxis(images),), rows, columns, channels, units, groups, sums_input)
         # A dynamic-range layer pads each image in its own way, which the transform does not provide for.
-        matrix = None if isinstance(self.math, HybridMath) else as_matrix(direct)
+        matrix = None if isinstance(self.math, HybridMath) else as_matrix(direct, array)
         shape, is_narrow = matrix or direct, array.itemsize == 1 and not (off_centre or matrix)
         tiling = choose_tiling(program.cpu, shape, program.threads, is_narrow)
 
@@ -129,6 +129,9 @@ class LayerLowering:
         layout = words.element, tiling.weight_element, shape.run_length, groups
         packed = program.shared(pack, "winograd" if matrix else "gemm", weights.key, zero_point, *layout)
         epilogue, buffers = self.epilogue(images * direct.pixels, len(array), weights)
+        if matrix and words.depth == 1:
+            plain = np.ascontiguousarray(array)  # as a rule the model's own, which are read without slack
+            buffers.insert(0, program.shared(lambda: Buffer(plain.nbytes, plain), "filters", weights.key))
         kernel = self.gemm(GemmSpec(shape, tiling, epilogue), packed, *buffers)
         if matrix:
             spec = WinogradSpec(GemmSpec(shape, tiling, epilogue), rows, columns)

@@ -3,9 +3,14 @@
 Each square's 4x4 inputs are transformed into one row of a matrix. Its 16 positions are multiplied by the
 transformed weights separately, and the sums are transformed back. Integers stay exact: the weights'
 transform is doubled along each axis, which clears its fractions, and the results are divided by four.
+
+In float the transforms subtract, which would make NaN of infinities and of whatever overflows. So a square
+with an extreme input is summed directly, and a layer with an extreme weight does not come here.
 """
 
 from collections.abc import Callable
+from functools import reduce
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +26,10 @@ from tflrun.prepare import Array
 POSITIONS = 16
 _LEAST_CHANNELS, _LEAST_SQUARES = 16, 9
 _MOST_INTEGER_CHANNELS = 900  # so that four times a sum fits int32
-_SKEW = 32  # elements after each row of the matrix, lest the rows compete for the same sets of the cache
+# Elements after each row of the matrix, lest the rows compete for the same sets of the cache. In float they
+# begin with its energy: a vector of sums of its squared inputs, which is finite only if all are below 2**64.
+_SKEW = 32
+_MOST_WEIGHT = 2.0**58  # of a filter in all. No value exceeds 16 times this times an input, so none overflows
 
 
 class WinogradSpec(NamedTuple):
@@ -46,7 +54,7 @@ class WinogradSpec(NamedTuple):
         return padding, sums, sums + tiling.band * self.pitch * shape.words.itemsize
 
 
-def as_matrix(shape: GemmShape) -> GemmShape | None:
+def as_matrix(shape: GemmShape, weights: Array) -> GemmShape | None:
     """The product that stands in for a convolution, if it is one that gains."""
     rows, columns, channels, words = shape.rows, shape.columns, shape.channels, shape.words
     squares = ceil_div(rows.output, 2) * ceil_div(columns.output, 2)
@@ -54,6 +62,9 @@ def as_matrix(shape: GemmShape) -> GemmShape | None:
     gains = min(channels, shape.units) >= _LEAST_CHANNELS and _LEAST_SQUARES <= squares <= shape.pixels // 3
     fits_words = words.depth == 1 or (words.depth == 2 and channels <= _MOST_INTEGER_CHANNELS)
     if not (is_3x3 and gains and fits_words) or shape.groups > 1 or channels % words.depth:
+        return None
+    most = _MOST_WEIGHT / weights[0].size
+    if words.depth == 1 and not -most < weights.min() <= weights.max() < most:
         return None
     matrix_rows = WindowAxis(squares * shape.images, squares * shape.images)
     return GemmShape(words, (), matrix_rows, WindowAxis(1, 1), POSITIONS * channels, shape.units)
@@ -69,6 +80,7 @@ def transform_weights(weights: Array) -> Array:
 def winograd(f: Function, spec: WinogradSpec) -> None:
     shape, tiling, epilogue = spec.matrix
     source, target, weights = map(f.argument, (shape.words.source, "i8", tiling.weight_element))
+    filters = f.argument("float") if shape.words.depth == 1 else None  # as the model has them
     panels, squares = ceil_div(shape.units, tiling.width), shape.pixels
     inputs = (f.scratch + spec.scratch[1]).view(shape.words.element)
     with writing(f, epilogue, target) as writer:
@@ -85,8 +97,12 @@ def winograd(f: Function, spec: WinogradSpec) -> None:
                     sums = _multiply(spec, inputs + at * spec.pitch, panel, ahead)
                     with f.loop(0, tiling.pixels) as square:
                         own = sums + square * (POSITIONS * tiling.width)
-                        channel = index * tiling.width
-                        _write_square(spec, writer, own, first + at + square, channel, panel.units)
+                        place = first + at + square, index * tiling.width, panel.units
+                        if filters:
+                            energy = inputs + (at + square) * spec.pitch + shape.channels
+                            with f.when(energy.load(f.cpu.lanes).compare("uge", np.inf).any()):
+                                _sum_directly(spec, source, filters, own, *place)
+                        _write_square(spec, writer, own, *place)
 
 
 def _locate(spec: WinogradSpec, square: Value) -> tuple[Value, Value, Value]:
@@ -111,12 +127,18 @@ def _transform_inputs(spec: WinogradSpec, source: Pointer, square: Value, target
     lanes = min(f.cpu.lanes * words.depth, 1 << channels.bit_length() - 1)
 
     def transform(pixels: list[Pointer]) -> None:
-        with f.loop(0, channels, lanes) as start:
+        energy = [f.constant("float", 0, lanes)] if words.depth == 1 else []
+        with f.loop(0, channels, lanes, energy) as start:
             at = start.min(channels - lanes)
             values = [words.convert((pixel + at).load(lanes)) for pixel in pixels]
+            energy[:] = [
+                total + _sum_of_squares(values[:8]) + _sum_of_squares(values[8:]) for total in energy
+            ]
             values = _along_both_axes(lambda a, b, c, d: [a - c, b + c, c - b, b - d], values)
             for position, value in enumerate(values):
                 (target + at + position * channels).store(value)
+        for total in energy:
+            (target + POSITIONS * channels).store(total)
 
     places = [divmod(position, 4) for position in range(POSITIONS)]
     pixels = [origin + (down * columns.input + across) * channels for down, across in places]
@@ -126,6 +148,10 @@ def _transform_inputs(spec: WinogradSpec, source: Pointer, square: Value, target
     with f.when(inside ^ 1):
         checks = [rows.holds(top + down) & columns.holds(left + across) for down, across in places]
         transform([pixel.only_if(check, padding) for pixel, check in zip(pixels, checks, strict=True)])
+
+
+def _sum_of_squares(values: list[Value]) -> Value:
+    return reduce(lambda total, x: x.multiply_add(x, total), values[1:], values[0] * values[0])
 
 
 def _multiply(spec: WinogradSpec, inputs: Pointer, panel: Panel, ahead: Pointer) -> Pointer:
@@ -143,6 +169,42 @@ def _multiply(spec: WinogradSpec, inputs: Pointer, panel: Panel, ahead: Pointer)
                 place = square * POSITIONS * tiling.width + at * tiling.lanes
                 (sums + position * tiling.width + place).store(vector)
     return sums
+
+
+def _sum_directly(
+    spec: WinogradSpec,
+    source: Pointer,
+    filters: Pointer,
+    sums: Pointer,
+    square: Value,
+    channel: Value,
+    units: int,
+) -> None:
+    """Replace a square's sums. A corner reaches just one output, whose direct sum goes there, amid zeros."""
+    f, rows, columns, channels = source.f, spec.rows, spec.columns, spec.channels
+    (shape, tiling, _), (image, row, column) = spec.matrix, _locate(spec, square)
+    corners, zero = list(product((0, 1), (0, 1))), f.constant("float", 0, tiling.lanes)
+
+    def pixel(y: Value, x: Value) -> Pointer:
+        inside = source + ((image * rows.input + y) * columns.input + x) * channels
+        return inside.only_if(rows.holds(y) & columns.holds(x), f.scratch)
+
+    with f.loop(0, units, tiling.lanes) as at:
+        # The last vector's spare lanes repeat the last filter.
+        starts = [(channel + at + lane).min(shape.units - 1) * (9 * channels) for lane in range(tiling.lanes)]
+        totals = [zero] * len(corners)
+        with f.loop(0, 9, carry=totals) as tap:
+            top, left = row - rows.before + tap // 3, column - columns.before + tap % 3
+            pixels = [pixel(top + down, left + across) for down, across in corners]
+            with f.loop(0, channels, carry=totals) as depth:
+                taps = filters + (tap * channels + depth)
+                weights = f.vector([(taps + start).load() for start in starts])
+                totals[:] = map(weights.multiply_add, [(x + depth).load() for x in pixels], totals)
+        with f.loop(0, POSITIONS) as position:
+            (sums + position * tiling.width + at).store(zero)
+        for (down, across), total in zip(corners, totals, strict=True):
+            corner = sums + (12 * down + 3 * across) * tiling.width + at
+            corner.store(total if down == across else 0 - total)
 
 
 def _write_square(

@@ -133,4 +133,4 @@ def _fields(record: Pointer, count: int) -> list[Value]:
 def _any_negative(x: Value) -> Value:
     while x.lanes > x.f.cpu.lanes:
         x = x.first(x.lanes // 2) | x.shuffle(range(x.lanes // 2, x.lanes))
-    return x.compare("slt", 0).reinterpret(f"i{x.lanes}").compare("ne", 0)
+    return x.compare("slt", 0).any()
