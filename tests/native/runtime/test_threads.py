@@ -1,6 +1,8 @@
 """Sharing kernels among threads changes no bit."""
 
+import ctypes
 import os
+import threading
 
 import numpy as np
 import pytest
@@ -12,8 +14,38 @@ from tflparse import Builder
 from tflrun.native.runtime import run as native_run
 
 
+class SharedCall:
+    """Stands before a kernel. The first thread to take a share of it waits there for a second."""
+
+    def __init__(self, address):
+        self.kernel, self.threads, self.met = native_run._Kernel(address), set(), threading.Event()
+        self.callback = native_run._Kernel(self)
+
+    def __call__(self, *arguments):
+        self.threads.add(threading.get_ident())
+        if len(self.threads) > 1 or not self.met.wait(20):  # only a failing test waits that long
+            self.met.set()
+        self.kernel(*arguments)
+
+
+@pytest.fixture
+def shared_calls(monkeypatch):
+    """Gains the calls that threads may share."""
+    calls, start = [], native_run._Team.__init__
+
+    def watch(team, run, table, scratch):
+        for row in np.flatnonzero(table[:, 3] < table[:, 2]):
+            calls.append(SharedCall(int(table[row, 0])))
+            table[row, 0] = ctypes.cast(calls[-1].callback, ctypes.c_void_p).value
+        start(team, run, table, scratch)
+
+    monkeypatch.setattr(native_run._Team, "__init__", watch)
+    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    return calls
+
+
 @pytest.mark.parametrize("type", ["FLOAT32", "INT8"])
-def test_kernels_that_multiply_no_matrices(type, monkeypatch):
+def test_kernels_that_multiply_no_matrices(type, shared_calls, monkeypatch):
     monkeypatch.setattr(native_run, "_SHARED_CALL", 0)
     monkeypatch.setattr(native_run, "_SHARED_RUN", 0)
     b, shape = Builder(), (1, 13, 11, 21)
@@ -36,10 +68,10 @@ def test_kernels_that_multiply_no_matrices(type, monkeypatch):
         list(tflrun.load_model(b.build(), backend="native", threads=count).invoke(values)) for count in (1, 3)
     )
     assert_same(together, alone)
+    assert len(shared_calls) >= 10 and all(len(call.threads) > 1 for call in shared_calls)
 
 
-def test_layers(monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+def test_layers(shared_calls):
     rng = np.random.default_rng(0)
     b = Builder()
     x = b.input([1, 73, 41, 24])
@@ -60,3 +92,4 @@ def test_layers(monkeypatch):
                 assert_same(model.invoke(image), want)
         assert [run.threads for run in runs] == [threads]
     assert_native_matches_numpy(b.build(), image, threads=2)
+    assert shared_calls and all(len(call.threads) > 1 for call in shared_calls)
