@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from itertools import zip_longest
@@ -13,6 +14,7 @@ from tflparse import LimitError, UnsupportedError
 from tflparse.extras import require
 from tflrun.engine.budget import Budget
 from tflrun.engine.costs import COMPILE_WORK
+from tflrun.native.forks import forks_postponed
 from tflrun.prepare import Shape
 from tflrun.prepare.graph import Graph, all_graphs
 from tflrun.prepare.kernel import GraphKey
@@ -26,31 +28,38 @@ if TYPE_CHECKING:
 
 BACKENDS = ("auto", "numpy", "native")
 _IRREGULAR_GRAPHS = 4
+_LEAST_LLVMLITE = [0, 45]  # as the extra asks, but numba may hold an older one in place
 
 
 def cpu_for(backend: str) -> Cpu | None:
     """What to compile for; None to use NumPy alone."""
-    if backend == "native":
-        require("llvmlite", extra="fast")
-    cpu = None if backend == "numpy" else _usable_cpu()
-    if backend == "native" and cpu is None:
-        raise UnsupportedError(
-            "the compiled backend needs x86-64 or AArch64, a Unix-like system, and leave to map "
-            "executable memory; use the numpy backend here"
-        )
-    return cpu
-
-
-def _usable_cpu() -> Cpu | None:
     try:
-        import llvmlite  # noqa: F401
-    except ImportError:
-        return None
-    from tflrun.native.cpu import host_cpu
+        return None if backend == "numpy" else _usable_cpu()
+    except UnsupportedError:
+        if backend == "native":
+            raise
+    return None
+
+
+@forks_postponed()
+def _usable_cpu() -> Cpu | None:
+    """Raises what stands in the way. Whether LLVM itself loads shows only when the cache misses."""
+    from tflrun.native.cpu import available_cpus, host_cpu
+
+    if not available_cpus():
+        raise _needs("a 64-bit Python for x86-64 or AArch64, on a Unix-like system")
+    version = getattr(require("llvmlite", extra="fast"), "__version__", "one without a version")
+    if [int(number) for number in re.findall(r"\d+", version)[:2]] < _LEAST_LLVMLITE:
+        raise _needs("llvmlite {}.{} or later, not {}".format(*_LEAST_LLVMLITE, version))
     from tflrun.native.runtime.memory import allows_executable_memory
 
-    cpu = host_cpu()
-    return cpu if cpu and allows_executable_memory() else None
+    if not allows_executable_memory():
+        raise _needs("leave to map executable memory")
+    return host_cpu()
+
+
+def _needs(what: str) -> UnsupportedError:
+    return UnsupportedError(f"the compiled backend needs {what}; use the numpy backend here")
 
 
 class CompiledBackend:
@@ -92,8 +101,9 @@ class CompiledBackend:
         }
         return graph if len(functions) * COMPILE_WORK <= self._budget.work_for_a_call else prepare(plain)
 
+    @forks_postponed()
     def compile(self, graph: Graph, observed: bool) -> Graph | None:
-        """None where `auto` leaves it to NumPy, since compiling would pass a limit."""
+        """None where `auto` leaves it to NumPy, since compiling would pass a limit or LLVM does not load."""
         from tflrun.engine.partition import compile_each, compile_graph
         from tflrun.native.compiler import Compiler
 
@@ -106,7 +116,7 @@ class CompiledBackend:
         try:
             with budget.off_the_clock() if self._is_auto else nullcontext():
                 return (compile_each if observed else compile_graph)(graph, compiler, budget)
-        except LimitError:
+        except (LimitError, UnsupportedError):
             if not self._is_auto:
                 raise
         return None

@@ -1,6 +1,7 @@
 """The little that code generation needs to know about a CPU."""
 
 import os
+import sys
 from typing import NamedTuple
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
@@ -38,7 +39,7 @@ CPUS = (
 
 def available_cpus() -> list[Cpu]:
     """The descriptions whose code this host runs. Asking NumPy spares a warm start from loading LLVM."""
-    if os.name != "posix":
+    if os.name != "posix" or sys.maxsize < 1 << 32:  # uname describes the kernel, not this process
         return []
     machine = os.uname().machine
     architecture = {"arm64": "aarch64", "amd64": "x86_64"}.get(machine, machine)

@@ -4,7 +4,7 @@ import importlib
 import sys
 from collections.abc import Callable, Hashable, Sequence
 
-from tflparse import Limits
+from tflparse import Limits, UnsupportedError
 from tflparse.limits import enforce
 from tflrun.native.codegen.cache import CodeCache
 from tflrun.native.codegen.emit import Function, Generator
@@ -60,6 +60,16 @@ class CodeSource:
             # A line makes at least about a byte: refuse before LLVM spends time on it.
             enforce("code_bytes", len(function.lines), self._limits.code_bytes, "bytes of generated code")
             text = function.text()
-            code = offload(text, self.cpu) or importlib.import_module(_TOOLCHAIN).compile_text(text, self.cpu)
+            code = offload(text, self.cpu) or _compile_here(text, self.cpu)
             self._cache.put(key, code)
             self._keep(key, code)
+
+
+def _compile_here(text: str, cpu: Cpu) -> bytes:
+    try:
+        toolchain = importlib.import_module(_TOOLCHAIN)
+    except (ImportError, OSError, AttributeError) as error:  # the last, if the library is another version's
+        raise UnsupportedError(
+            f"llvmlite cannot load LLVM ({error}); install it again, or use the numpy backend"
+        ) from error
+    return toolchain.compile_text(text, cpu)

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from tflrun.prepare import Form
@@ -40,6 +41,7 @@ class Lowering(NamedTuple):
 
 
 _LOWERINGS: dict[type, Lowering] = {}
+_import_once = cache(importlib.import_module)
 
 
 def lowers(
@@ -64,6 +66,6 @@ def has_lowering(node: Node) -> bool:
 
 def lowering_of(node: Node) -> Lowering:
     form = type(node.form)
-    if form not in _LOWERINGS:
-        importlib.import_module(f"{__package__}.{_MODULES[form.__name__]}")
+    # Even if the form is registered: another thread may be only half way through its module.
+    _import_once(f"{__package__}.{_MODULES[form.__name__]}")
     return _LOWERINGS[form]

@@ -55,6 +55,9 @@ class CompiledRun:
 
         loops: list[tuple[Generator, Hashable]] = [(dispatch.run_alone, None)]
         if self.threads > 1:
+            from tflrun.native.runtime.workers import offer  # now, while forks wait
+
+            self.offer = offer
             loops = [(dispatch.run_together, leads) for leads in (True, False)]
         codes = code.codes([*loops, *((call.generator, call.spec) for call in self.calls)])
         self.dispatchers, self.functions = codes[: len(loops)], codes[len(loops) :]
@@ -184,9 +187,7 @@ class _Team:
     """Runs a table on several threads."""
 
     def __init__(self, run: CompiledRun, table: Array, scratch: list[Array]) -> None:
-        from tflrun.native.runtime.workers import offer
-
-        self._offer = offer
+        self._offer = run.offer
         self._lead, self._follow = (_Kernel(run.addresses[code]) for code in run.dispatchers)
         self._kept = table, scratch, run.executable  # a worker may start after its model is gone
         self._table = table.ctypes.data
