@@ -59,6 +59,13 @@ def test_random_layers(path, format):
     network.check(*(network.random_layer(*layer) for layer in COMPILED_LAYERS[format]))
 
 
+def test_winograd_on_an_infinity(path):
+    network = Network("float32")
+    x = network.input(1, 6, 6, 16)
+    network.inputs[0][0, 2, 3, 5] = -np.inf
+    network.check(network.window("CONV_2D", x, network.weights(19, 3, 3, 16), 19, 144))
+
+
 def test_a_remainder_of_two_bytes(path):
     """Under AVX-512 it is stored by an instruction that Bochs needs help with."""
     network = Network("uint8")
