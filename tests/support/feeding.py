@@ -2,6 +2,7 @@
 
 import io
 import wave
+import zipfile
 
 import numpy as np
 from PIL import Image
@@ -21,6 +22,16 @@ def describe(builder, inputs=(), outputs=()):
     tensors = {"input_tensor_metadata": list(inputs), "output_tensor_metadata": list(outputs)}
     document = write_document({"subgraph_metadata": [tensors]}, load_schema("metadata"))
     builder.metadata("TFLITE_METADATA", b"".join(document))
+
+
+def packing(model, files):
+    """The model, with files packed into it."""
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    model.packed_files = packed.getvalue()
+    return model
 
 
 def content(kind, **properties):

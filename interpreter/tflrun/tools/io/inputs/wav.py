@@ -1,0 +1,75 @@
+"""The WAV format. Python's `wave` reads no floats, and no extensible header before 3.12."""
+
+import struct
+from typing import NamedTuple
+
+import numpy as np
+
+from tflparse import InputError
+from tflrun.prepare import Array
+
+_PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
+_WIDTHS = {_PCM: (1, 2, 3, 4), _FLOAT: (4, 8)}
+_COMPRESSIONS = {2: "ADPCM", 6: "A-law", 7: "mu-law", 0x11: "ADPCM", 0x31: "GSM", 0x55: "MP3"}
+_UNKNOWN_LENGTH = 0x7FFF_0000  # about what a recorder that writes to a pipe declares, or more
+_MOST_CHUNKS = 1000
+_LOUDEST = 2.0**31  # floats may pass 1, and some programs store them on the scale of integers
+
+
+class Recording(NamedTuple):
+    stored: Array  # bytes, by moment and channel
+    rate: int
+    is_float: bool
+
+    def samples(self, count: int) -> Array:
+        """The first moments, a row for each. Full scale is 1."""
+        stored, width = self.stored[:count], self.stored.shape[2]
+        if self.is_float:
+            floats = stored.view(f"<f{width}")[..., 0]
+            if not (np.abs(floats) <= _LOUDEST).all():
+                raise InputError("the recording has samples that are NaN, infinite or far outside -1..1")
+            return floats.astype(np.float64)
+        widened = np.zeros((*stored.shape[:2], 4), np.uint8)
+        widened[..., 4 - width :] = stored
+        if width == 1:
+            widened[..., 3] ^= 0x80  # only 8-bit samples are unsigned
+        return widened.view("<i4")[..., 0] / 2**31
+
+
+def open_wav(data: memoryview) -> Recording:
+    """Decodes nothing, so the caller can first see what that would cost."""
+    form, _ = _chunk(data, b"fmt ")
+    body, declared = _chunk(data, b"data")
+    try:
+        encoding, channels, rate, _, moment_bytes, bits = struct.unpack_from("<HHIIHH", form)
+        if encoding == _EXTENSIBLE:  # the real one begins a GUID; valid bits are the high ones, so all count
+            (encoding,) = struct.unpack_from("<I", form, 24)
+    except struct.error:
+        raise InputError("the WAV file's 'fmt ' chunk is truncated") from None
+    width = -(-bits // 8)
+    if width not in _WIDTHS.get(encoding, ()):
+        kind = _COMPRESSIONS.get(encoding, f"{bits}-bit samples in format {encoding:#x}")
+        raise InputError(f"the WAV file holds {kind}; save it as 16-bit PCM or 32-bit float")
+    if (width, moment_bytes) == (3, 4 * channels) and channels:
+        raise InputError("the WAV file does not say which 24 of each 32 bits count; save it as 16-bit PCM")
+    size = channels * width
+    count = len(body) // size if channels else 0
+    if not rate or not count:
+        raise InputError(f"the recording has {count} samples of {bits} bits at {rate} Hz, which is no sound")
+    if count < declared // size and declared < _UNKNOWN_LENGTH:
+        raise InputError(f"the recording is truncated: it has {count:,} of {declared // size:,} samples")
+    stored = np.frombuffer(body, np.uint8, count * size).reshape(count, channels, width)
+    return Recording(stored, rate, encoding == _FLOAT)
+
+
+def _chunk(data: memoryview, wanted: bytes) -> tuple[memoryview, int]:
+    """As much of the first such chunk as the file has, and the size that it declares."""
+    start = 12
+    for _ in range(_MOST_CHUNKS):
+        if start + 8 > len(data):
+            break
+        name, size = struct.unpack_from("<4sI", data, start)
+        if name == wanted:
+            return data[start + 8 :][:size], size
+        start += 8 + size + size % 2
+    raise InputError(f"the WAV file is truncated or damaged: it has no {wanted.decode()!r} chunk")
