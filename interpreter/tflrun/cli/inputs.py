@@ -41,7 +41,15 @@ def add_pictures(parser: argparse.ArgumentParser) -> None:
     )
     for flag in ("--mean", "--std"):
         group.add_argument(flag, type=numbers, metavar="X[,X,X]", help="one number, or one for each channel")
-    group.add_argument("--resize", choices=RESIZES, default="stretch", help="crop and pad keep proportions")
+    group.add_argument(
+        "--resize",
+        choices=RESIZES,
+        default="stretch",
+        metavar="HOW",
+        help="stretch (the default), or crop or pad to keep proportions: antialiased, as Pillow resizes; "
+        "stretch-plain, crop-plain or pad-plain: plain bilinear, as OpenCV and TensorFlow resize and the "
+        "Task library shrinks",
+    )
     group.add_argument("--layout", choices=LAYOUTS, type=str.lower, help="default: by the input's shape")
     group.add_argument("--bgr", action="store_true", help="blue first, as OpenCV has it")
 

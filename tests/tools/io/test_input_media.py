@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import tflparse
 from tests.support.feeding import content, identity, normalization, picture, read, wav
 from tflparse import InputError, LimitError
+from tflrun import load_model
 
 RGB = np.random.default_rng(0).integers(256, size=(5, 6, 3), dtype=np.uint8)
 GREY = RGB[..., 0]
@@ -28,7 +30,35 @@ def with_palette():
     return image
 
 
+def tiff(values, bits=None, white_is_zero=False, compressed=False):
+    """One strip of grey, in kinds that Pillow reads and does not write."""
+    order = ">" if values.dtype.byteorder == ">" else "<"
+    body = zlib.compress(values.tobytes()) if compressed else values.tobytes()
+    if bits:
+        spelled = np.unpackbits(values.astype(">u2").view("u1")).reshape(-1, 16)
+        body = np.packbits(spelled[:, -bits:]).tobytes()
+    tags = {256: values.shape[1], 257: len(values), 258: bits or 8 * values.itemsize, 262: not white_is_zero}
+    tags |= {259: 8 if compressed else 1, 273: 8, 279: len(body), 339: "?uif".index(values.dtype.kind)}
+    entries = b"".join(struct.pack(f"{order}HHIH2x", tag, 3, 1, value) for tag, value in sorted(tags.items()))
+    start = (b"MM" if order == ">" else b"II") + struct.pack(f"{order}HI", 42, 8 + len(body))
+    return start + body + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
+
+
+DEEP = {
+    "floats to 1": tiff(np.float32(GREY / 255)),
+    "floats to 255": tiff(GREY.astype(">f4")),
+    "floats, white at 0": tiff(np.float32(1 - GREY / 255), white_is_zero=True),
+    "32 bits to 255": tiff(GREY.astype("i4")),
+    "32 bits to 65535": tiff(GREY.astype("u4") * 257),
+    "signed 16 bits": tiff(GREY.astype("i2")),
+    "big-endian 16 bits": tiff((GREY.astype("u2") * 257).astype(">u2")),
+    "16 bits, white at 0": tiff(~GREY.astype("u2") - GREY.astype("u2") * 256, white_is_zero=True),
+    "12 bits": tiff(np.rint(GREY * (4095 / 255)).astype("u2"), bits=12),
+    "10-bit PGM": b"P5 6 5 1023\n" + np.rint(GREY * (1023 / 255)).astype(">u2").tobytes(),
+}
 PICTURES = {
+    **{kind: (data, GREY_AS_RGB) for kind, data in DEEP.items()},
+    "CMYK": (picture(Image.fromarray(RGB).convert("CMYK"), "TIFF"), RGB),
     **{format: (picture(RGB, format), RGB) for format in ("PNG", "BMP", "TIFF", "PPM")},
     "WEBP": (picture(RGB, "WEBP", lossless=True), RGB),
     "alpha": (picture(np.dstack([RGB, GREY])), RGB),
@@ -110,12 +140,56 @@ def test_a_float_input_keeps_all_16_bits(tmp_path):
     )
 
 
-def test_resizing(tmp_path):
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "PA", "RGBA", "CMYK", "YCbCr", "LAB", "I", "F"])
+def test_every_mode_suits_every_input(tmp_path, mode, channels):
+    white = Image.new("LAB", (6, 5), (255, 128, 128)) if mode == "LAB" else Image.new("RGB", (6, 5), "white")
+    data = picture(white.convert(mode), "TIFF", compression="tiff_lzw")
+    np.testing.assert_allclose(read(tmp_path, "x.tif", data, identity([1, 2, 3, channels])), 1, atol=0.005)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [np.float32(row) for row in ([-0.5, 0.5], [0, 1.2], [0, np.nan], [0, 1e6])]
+    + [np.int32([0, 1000]), np.int16([-5, 200]), np.int8([-5, 100])],
+    ids=str,
+)
+def test_values_of_no_usual_range_are_refused(tmp_path, values):
+    with pytest.raises(InputError, match="does not say which are black and white"):
+        read(tmp_path, "x.tif", tiff(values[None]), BYTES)
+
+
+@pytest.mark.parametrize("size", [(2, 2), (3, 4), (11, 9), (2, 13)])
+def test_plain_resizing_is_the_operator_with_half_pixel_centres(tmp_path, size):
+    builder = tflparse.Builder()
+    resized = builder.add(
+        "RESIZE_BILINEAR", builder.input([1, 5, 6, 3]), np.int32(size), half_pixel_centers=True
+    )
+    builder.output(resized)
+    (expected,) = load_model(builder.build(), backend="numpy").invoke(np.float32(RGB[None]))
+    floats, whole = (
+        read(tmp_path, "x.png", picture(RGB), identity([1, *size, 3], type), resize="stretch-plain")
+        for type in ("FLOAT32", "UINT8")
+    )
+    np.testing.assert_allclose(floats * 255, expected, atol=1e-3)
+    np.testing.assert_allclose(whole, expected, atol=0.501)
+
+
+def test_only_the_default_antialiases(tmp_path):
+    stripes = np.tile(np.uint8([0, 255, 0]), (9, 3))
+    data, model = picture(stripes), identity([3, 3], "UINT8")
+    assert read(tmp_path, "x.png", data, model)[1, 1] == 85
+    assert (read(tmp_path, "x.png", data, model, resize="stretch-plain") == 255).all()
+
+
+@pytest.mark.parametrize("ending", ["", "-plain"])
+def test_resizing(tmp_path, ending):
     wide = np.full((4, 8), 200, np.uint8)
     wide[:, :2] = 100
     data, model = picture(wide), identity([1, 4, 4, 1], "UINT8")
     stretched, cropped, padded = (
-        read(tmp_path, "x.png", data, model, resize=way)[0, ..., 0] for way in ("stretch", "crop", "pad")
+        read(tmp_path, "x.png", data, model, resize=way + ending)[0, ..., 0]
+        for way in ("stretch", "crop", "pad")
     )
     assert (stretched == stretched[0]).all() and stretched[0, 0] < 120 and stretched[0, 3] == 200
     assert (cropped == 200).all()
@@ -134,6 +208,8 @@ def declaring(width, height):
     [
         (picture(RGB)[:70], BYTES, {}, InputError, "truncated"),
         (picture(RGB, "JPEG")[:30], BYTES, {}, InputError, "truncated"),
+        (tiff(np.ones((5, 6), ">f4"), compressed=True), BYTES, {}, InputError, "big-endian"),
+        (tiff(np.ones((5, 6))), BYTES, {}, InputError, "64-bit"),
         (declaring(10_000, 10_000), BYTES, {}, LimitError, "10000x10000 pixels"),
         (declaring(100_000, 100_000), BYTES, {}, LimitError, "exceeds limit"),
         (picture(RGB), identity([1, 7]), {}, InputError, "not shaped like one"),
@@ -141,17 +217,10 @@ def declaring(width, height):
         (picture(RGB), identity([1, 5, 6, 3]), {"mean": (1, 2)}, InputError, "one for each channel"),
         (picture(RGB), BYTES, {"mean": 1}, InputError, "plain integers"),
         (wav(bytes(40))[:-10], identity([20]), {}, InputError, "has 15 of 20 samples"),
-        (
-            wav(bytes(40)).replace(b"\x10\0\0\0\1\0", b"\x10\0\0\0\3\0"),
-            identity([20]),
-            {},
-            InputError,
-            "16-bit PCM",
-        ),
         (wav(bytes(40)), identity([1, 49, 10, 1]), {}, InputError, "spectrogram"),
         (
             wav(bytes(40_000), rate=1),
-            identity([8], metadata=content("AudioProperties", sample_rate=48000)),
+            identity([-1], metadata=content("AudioProperties", sample_rate=48000)),
             {},
             LimitError,
             "sound",

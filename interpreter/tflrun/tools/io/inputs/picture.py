@@ -11,6 +11,7 @@ from tflparse import InputError, LimitError, Limits
 from tflparse.extras import require
 from tflparse.limits import enforce
 from tflrun.prepare import Array
+from tflrun.tools.io.inputs.depth import on_byte_scale
 from tflrun.tools.io.inputs.preparation import LAYOUTS, RESIZES, Preparation, Reading, as_input
 from tflrun.tools.io.ports import Port
 
@@ -18,7 +19,7 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")  # none that sta
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # What Pillow's decoders raise for a damaged file.
 _DAMAGE = (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error)
-_SCALE_OF_16_BITS = 257
+_CONVERTED_THROUGH = {"P": "RGBA", "PA": "RGBA", "La": "LA", "LAB": "RGB"}  # or Pillow warns or refuses
 
 
 class Frame(NamedTuple):
@@ -32,7 +33,7 @@ class Frame(NamedTuple):
 
 
 def open_picture(data: bytes | memoryview, limits: Limits) -> tuple[Any, list[str]]:
-    """The upright picture, and what was done to it."""
+    """The upright picture, with values from 0 to 255, and what was done to it."""
     pillow, operations = (require(f"PIL.{name}", extra="images") for name in ("Image", "ImageOps"))
     try:
         with warnings.catch_warnings():
@@ -43,27 +44,31 @@ def open_picture(data: bytes | memoryview, limits: Limits) -> tuple[Any, list[st
         enforce("expanded_bytes", needed, limits.expanded_bytes, f"bytes for {size} pixels")
         image.load()
         steps = [f"{size} {image.mode} picture"]
+        tiff_tags = getattr(image, "tag_v2", {})
         if image.getexif().get(0x0112) in range(2, 9):
             image = operations.exif_transpose(image)
             steps.append("turned upright, as its EXIF data says")
     except pillow.DecompressionBombError as error:
         raise LimitError(str(error)) from None
     except pillow.UnidentifiedImageError:
-        raise InputError("the picture's header is truncated or damaged") from None
+        raise InputError(
+            "the picture's header is truncated or damaged, or it is of a kind that Pillow does not read, "
+            "such as a TIFF with float colours or 64-bit values"
+        ) from None
     except _DAMAGE as error:
         raise InputError(f"the picture is truncated or damaged: {error}") from None
+    if scaled := on_byte_scale(image, tiff_tags):
+        return pillow.fromarray(scaled.array), [*steps, *scaled.steps]
     return image, steps
 
 
 def in_mode(image: Any, mode: str) -> Any:
-    """With 8 bits a channel. Pillow alone would clip 16-bit values, and warn of a palette's transparency."""
-    if image.mode.startswith("I"):
-        image = require("PIL.Image", extra="images").fromarray(np.rint(_deep_values(image)).astype(np.uint8))
-    return (image.convert("RGBA") if image.mode in ("P", "PA") else image).convert(mode)
-
-
-def _deep_values(image: Any) -> Array:
-    return np.asarray(image, np.float32).clip(0, 0xFFFF) / np.float32(_SCALE_OF_16_BITS)
+    """With 8 bits a channel."""
+    if image.mode == "F":
+        image = image.point(lambda value: value + 0.5)  # Pillow drops the fraction
+    if image.mode in _CONVERTED_THROUGH:
+        image = image.convert(_CONVERTED_THROUGH[image.mode])
+    return image.convert(mode)
 
 
 def frame_of(port: Port, size: tuple[int, int], layout: str | None) -> Frame:
@@ -95,26 +100,36 @@ def region(size: tuple[int, int], frame: Frame, resize: str) -> tuple[float, flo
     if resize not in RESIZES:
         raise InputError(f"resize must be one of {', '.join(RESIZES)}, not {resize!r}")
     width, height = size
-    if resize == "stretch":
+    if resize.startswith("stretch"):
         return 0, 0, width, height
-    zoom = (min if resize == "crop" else max)(width / frame.width, height / frame.height)
+    zoom = (min if resize.startswith("crop") else max)(width / frame.width, height / frame.height)
     left, top = (width - zoom * frame.width) / 2, (height - zoom * frame.height) / 2
     return left, top, width - left, height - top
 
 
-def _resized(image: Any, frame: Frame, resize: str) -> Any:
-    pillow = require("PIL.Image", extra="images")
+def _resized(image: Any, frame: Frame, resize: str) -> Array:
+    """Band by band, or Pillow would blacken the transparent pixels."""
     left, top, right, bottom = region(image.size, frame, resize)
-    if image.mode == "RGBA":  # or Pillow would blacken the transparent pixels
-        return pillow.merge("RGBA", [_resized(band, frame, resize) for band in image.split()])
-    if resize != "pad":
-        box = max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height)
-        return image.resize(frame[:2], pillow.Resampling.BILINEAR, box)
-    width, height = (max(round(side * frame.width / (right - left)), 1) for side in image.size)
-    canvas = pillow.new(image.mode, frame[:2])
-    corner = (frame.width - width) // 2, (frame.height - height) // 2
-    canvas.paste(image.resize((width, height), pillow.Resampling.BILINEAR), corner)
-    return canvas
+    box = max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height)
+    width, height = frame[:2]
+    if resize.startswith("pad"):
+        box = 0, 0, image.width, image.height
+        width, height = (max(round(side * frame.width / (right - left)), 1) for side in image.size)
+    resample = _interpolated if resize.endswith("-plain") else _averaged
+    pixels = np.dstack([np.asarray(resample(band, (width, height), box)) for band in image.split()])
+    margins = [(spare // 2, spare - spare // 2) for spare in (frame.height - height, frame.width - width, 0)]
+    return np.pad(pixels, margins)
+
+
+def _averaged(band: Any, size: tuple[int, int], box: tuple[float, ...]) -> Any:
+    """Pillow widens the filter as it shrinks a picture, so that every pixel counts."""
+    return band.resize(size, require("PIL.Image", extra="images").Resampling.BILINEAR, box)
+
+
+def _interpolated(band: Any, size: tuple[int, int], box: tuple[float, ...]) -> Any:
+    """From the four pixels around each new one's centre. In floats, since Pillow would round bytes down."""
+    pillow = require("PIL.Image", extra="images")
+    return band.convert("F").transform(size, pillow.Transform.EXTENT, box, pillow.Resampling.BILINEAR)
 
 
 def read(data: memoryview, port: Port, how: Preparation) -> Reading:
@@ -127,14 +142,13 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
         drops_alpha = mode != "RGBA" and (image.mode.endswith("A") or "transparency" in image.info)
         colours = "grey" if mode == "L" else mode
         steps.append(f"converted to {colours}{', ignoring transparency' * drops_alpha}")
-    if image.mode.startswith("I") and mode != "RGBA":
-        image = require("PIL.Image", extra="images").fromarray(_deep_values(image))
-        steps.append("16-bit values scaled to 0..255")
-    else:
+    if image.mode != "F" or mode == "RGBA":  # a deep grey keeps its fractions
         image = in_mode(image, mode)
+    pixels = _resized(image, frame, how.resize)
     if image.size != frame[:2]:
-        steps.append(f"resized to {frame.width}x{frame.height} ({how.resize}, bilinear)")
-    pixels = np.atleast_3d(np.asarray(_resized(image, frame, how.resize)))
+        smoothing = "plain" if how.resize.endswith("-plain") else "antialiased"
+        fit = how.resize.removesuffix("-plain")
+        steps.append(f"resized to {frame.width}x{frame.height} ({fit}, {smoothing} bilinear)")
     pixels = np.broadcast_to(pixels, (frame.height, frame.width, frame.channels))
     if how.bgr and frame.channels > 1:
         pixels = pixels[..., [2, 1, 0, 3][: frame.channels]]

@@ -11,7 +11,7 @@ from tflrun.engine.feeds import convert
 from tflrun.prepare import Array
 from tflrun.tools.io.ports import Port
 
-RESIZES = ("stretch", "crop", "pad")
+RESIZES = ("stretch", "crop", "pad", "stretch-plain", "crop-plain", "pad-plain")
 LAYOUTS = ("nhwc", "nchw")
 
 
@@ -21,7 +21,7 @@ class Preparation(NamedTuple):
     quantize: bool = False  # take floats for quantised inputs
     mean: Sequence[float] | float | None = None  # one, or one for each channel; by default the metadata's
     std: Sequence[float] | float | None = None
-    resize: str = "stretch"  # or "crop" the middle, or "pad" with black, to keep the proportions
+    resize: str = "stretch"  # or "crop" the middle, or "pad" with black; with "-plain", not antialiased
     layout: str | None = None  # "nhwc" or "nchw"; by default the input's shape decides
     bgr: bool = False
 

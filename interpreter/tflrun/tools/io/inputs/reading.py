@@ -18,7 +18,7 @@ _WANTED = "an array, picture, WAV recording, .csv table or raw .bin file"
 
 # Each kind has a module of its name here, with a function `read`. The content decides where it can.
 _SIGNATURES = {
-    "picture": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|BM.{4}\0{4}|RIFF.{4}WEBP|II\*\0|MM\0\*|P[1-6]\s+[#\d]",
+    "picture": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|BM.{4}\0{4}|RIFF.{4}WEBP|II[*+]\0|MM\0\*|P[1-6]\s+[#\d]",
     "audio": rb"RIFF.{4}WAVE",
 }
 _SUFFIXES = {".bin": "raw", ".raw": "raw", ".csv": "table", ".tsv": "table", ".txt": "table"}
