@@ -66,6 +66,7 @@ SAME = {
     "german.csv": CSV.replace(",", ";").replace(".", ",").encode(),
     "spaces.txt": b"# from savetxt\n 5.0e-01  -1.25   3\n4 .005 +6E2",
     "titled.csv": ("Run of Monday\n\na,b,c\n" + CSV + ",,\n\n").encode(),
+    "commented.csv": ("# layer 2, 3\n" + CSV + "# 6 values\n").encode(),
     "hinted.csv": ("sep=;\n" + CSV.replace(",", ";")).encode(),
     "quoted.csv": b'"0.5", "-1.25", "3",\n"4", "0.005", "600",\n',
     "pandas.csv": b",0,1,2\n0,0.5,-1.25,3\n1,4,0.005,600\n",

@@ -12,7 +12,8 @@ from tflparse import InputError, TflError
 from tflparse.files import read_file
 from tflrun.prepare import Array
 from tflrun.tools.evaluation.stacks import Stack, array_stack, npy_stack, npz_stack
-from tflrun.tools.io.files import decode, naming
+from tflrun.tools.evaluation.truth_text import USUAL_NAMES, TruthText
+from tflrun.tools.io.files import naming
 from tflrun.tools.io.inputs.matching import FileArgument, by_name
 from tflrun.tools.io.labels import Labels
 from tflrun.tools.io.npz import Npz
@@ -20,7 +21,7 @@ from tflrun.tools.io.ports import Port, Ports
 
 Data = str | os.PathLike[str] | Array
 _SAMPLE_KEYS = ("x", "x_test", "inputs", "input", "images", "data", "samples", "features", "arr_0")
-_TRUTH_KEYS = ("y", "y_test", "labels", "label", "targets", "target", "classes", "truth", "arr_1")
+_TRUTH_KEYS = (*USUAL_NAMES, "arr_1")
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
 
@@ -53,8 +54,11 @@ class Classes:
                 if not short.isdecimal():
                     self._named.setdefault(short, []).append(index)
 
+    def is_label(self, name: str) -> bool:
+        return _plain(name) in self._named
+
     def knows(self, name: str) -> bool:
-        return _plain(name) in self._named or (name.isdecimal() and len(name) < 10)
+        return self.is_label(name) or (name.isdecimal() and len(name) < 10)
 
     def of_name(self, name: str) -> int:
         if not self.knows(name):
@@ -96,7 +100,7 @@ def open_dataset(data: Data | Mapping[Any, Data], truth: Any, inputs: Ports, cla
             return _folder(os.fspath(data), classes)
     given = {needed[0]: data} if not isinstance(data, Mapping) else {inputs.find(x): data[x] for x in data}
     stacks: dict[Port, Stack] = {}
-    truths = None if truth is None else _truths(truth, inputs)
+    truths = None
     for port, source in given.items():
         found, own_truths = _stacks(source, port, inputs, is_alone=not isinstance(data, Mapping))
         stacks |= found
@@ -105,10 +109,12 @@ def open_dataset(data: Data | Mapping[Any, Data], truth: Any, inputs: Ports, cla
         raise InputError(f"there are no samples for {', '.join(map(str, missing))}")
     columns = [stacks[port] for port in needed]
     first = columns[0]
+    if truth is not None:
+        truths = _truths(truth, inputs, classes, first.size)
     for stack in [*columns, *filter(None, [truths])]:
         if stack.size != first.size:
             raise InputError(f"{first.source} has {first.size:,} rows, and {stack.source} has {stack.size:,}")
-    return Dataset(first.size, _stacked_samples(columns, truths, classes))
+    return Dataset(first.size, _stacked_samples(columns, truths, classes), truths.notes if truths else ())
 
 
 def _archive(source: FileArgument) -> Npz | None:
@@ -148,7 +154,7 @@ def _stacks(data: Data, port: Port, inputs: Ports, is_alone: bool) -> tuple[dict
     return stacks, npz_stack(archive, source.path, truth_key, inputs.limits) if truth_key else None
 
 
-def _truths(truth: Any, inputs: Ports) -> Stack:
+def _truths(truth: Any, inputs: Ports, classes: Classes, samples: int) -> Stack:
     if not isinstance(truth, str | os.PathLike):
         return array_stack(np.asarray(truth), "the list of true classes")
     source = FileArgument.parse(os.fspath(truth))
@@ -159,8 +165,9 @@ def _truths(truth: Any, inputs: Ports) -> Stack:
     if source.path.lower().endswith(".npy"):
         return npy_stack(source.path, inputs.limits)
     with naming(source.path):
-        lines = decode(read_file(source.path), "a list of classes").split("\n")
-        return array_stack(np.array([line.strip() for line in lines if line.strip()], object), source.path)
+        cells, notes = TruthText(classes.is_label, classes.count, samples).read(read_file(source.path))
+    stack = array_stack(np.array(cells, object), source.path)
+    return stack._replace(notes=[f"{source.path}: {note}" for note in notes])
 
 
 def _stacked_samples(columns: Sequence[Stack], truths: Stack | None, classes: Classes) -> Iterator[Sample]:

@@ -3,7 +3,7 @@
 import io
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import IO, NamedTuple
 
@@ -24,6 +24,7 @@ class Stack(NamedTuple):
     source: str  # for messages
     size: int  # in rows
     rows: Callable[[], Iterator[Array]]
+    notes: Sequence[str] = ()  # what was assumed in reading it
 
 
 def array_stack(array: Array, source: str = "the array") -> Stack:

@@ -13,6 +13,7 @@ from tflrun.tools.io.files import decode
 from tflrun.tools.io.inputs.preparation import Preparation, Reading, shaped
 from tflrun.tools.io.ports import Port
 
+COMMENT = re.compile(r"\s*#(\s|$)")  # as `np.savetxt` writes them; "#N/A" is a spreadsheet's missing value
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)|true|false", re.I | re.A)
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _WORDS = {"true": 1, "false": 0}
@@ -35,7 +36,7 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
 
 def _rows(text: str) -> list[_Row]:
     """The lines that hold anything. The last with a number shows the separator, as a title above may not."""
-    lines = text.replace("\u2212", "-").split("\n")
+    lines = ["" if COMMENT.match(line) else line for line in text.replace("\u2212", "-").split("\n")]
     last = next((line for line in reversed(lines) if re.search(r"\d|nan|inf|true|false", line, re.I)), "")
     separator = next((mark for mark in ";\t|," if mark in re.sub(r'"[^"]*"', "", last).strip()), " ")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)

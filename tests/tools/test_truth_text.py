@@ -1,0 +1,103 @@
+"""True classes in text, as NumPy, pandas and spreadsheets save them."""
+
+import io
+
+import numpy as np
+import pytest
+
+from tests.support.feeding import identity, saved
+from tflparse import InputError
+from tflrun import evaluate, load_model
+from tflrun.cli import main
+
+TRUTH = [2, 0, 1, 1]
+SCORES = np.eye(3, dtype=np.float32)[TRUTH]
+ECHO = load_model(identity([1, 3]), backend="numpy")
+
+
+def savetxt(array, **options):
+    file = io.StringIO()
+    np.savetxt(file, array, **options)
+    return file.getvalue()
+
+
+def evaluated(folder, text, labels="cat\nsea lion, eared\nlabel\n"):
+    (folder / "y.csv").write_bytes(text.encode())
+    (folder / "labels.txt").write_text(labels)
+    return evaluate(ECHO, SCORES, folder / "y.csv", labels=folder / "labels.txt")
+
+
+SPELLINGS = {
+    "savetxt": savetxt(TRUTH),
+    "comments": savetxt(TRUTH, header="run 2\nof 3", footer="4"),
+    "one-hot": savetxt(SCORES),
+    "one-hot under names": "a,b,c\n" + savetxt(SCORES, fmt="%d", delimiter=","),
+    "header": "y\n2\n0\n1\n1",
+    "windows": '\ufeff"Class"\r\n"2.0"\r\n"0.0"\r\n"1.0"\r\n"1.0"\r\n\r\n',
+    "titled": "Results;;\n;;\nkind;;\n2;;\n0;;\n1;;\n1;;\n",
+    "pandas": ",0\n0,2\n1,0\n2,1\n3,1\n",
+    "shuffled index": ",kind\n17,2.0\n1,0.0\n9,1.0\n0,1.0\n",
+    "index alone": "0,2\n1,0\n2,1\n3,1\n",
+    "index from 1": '"x"\n"1" 2\n"2" 0\n"3" 1\n"4" 1\n',
+    "named column": "id\ttarget\tweight\n7\t2\t1\n3\t0\t1\n5\t1\t1\n1\t1\t1\n",
+    "beside files": "file,class\na b.png,2\nc.png,0\nd.png,1\ne.png,1\n",
+    "names": "label\ncat\nsea lion, eared\nSea_Lion\n",
+    "names under a header": 'kind\nlabel\ncat\n"sea lion, eared"\nsea lion\n',
+    "names beside an index": ',kind\n0,label\n1,cat\n2,"sea lion, eared"\n3,sea lion\n',
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_gives_the_same_classes(tmp_path, spelling):
+    result = evaluated(tmp_path, SPELLINGS[spelling])
+    assert (result.samples, result.top1) == (4, 1)
+
+
+def test_a_header_may_call_its_column_by_the_name_of_a_class(tmp_path):
+    assert evaluated(tmp_path, ",label\n0,2\n1,0\n2,1\n3,1\n").top1 == 1
+
+
+def test_a_float_means_what_the_whole_number_does(tmp_path):
+    assert evaluated(tmp_path, savetxt([3, 1, 2, 2]), labels="1\n2\n3\n").top1 == 1
+
+
+@pytest.mark.parametrize(
+    "text", ["y\n2\n#N/A\n1\n1\n", 'y\n2.0\n""\n1.0\n1.0\n', ",y\n0,2\n1,\n2,1\n3,1\n", "2\n0.5\n1\n1\n"]
+)
+def test_a_missing_class_keeps_the_rest_in_place(tmp_path, text):
+    result = evaluated(tmp_path, text)
+    assert (result.top1, [sample for sample, _ in result.problems]) == (1, ["1"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("y\n2\n0\n1\n", "line 1, 'y', is neither .* if it is a header, there are 3 true classes for 4"),
+        ("y\ndog\n0\n1\n1\n", "line 2, 'dog', is neither"),
+        ("a\nb\nc\nd\n", "line 1, 'a', is neither .* --labels"),
+        ("label\n2\n0\n1\n1\n", "5 true classes for 4 samples; if line 1, 'label', is a header"),
+        ("0\n2\n0\n1\n1\n", "if line 1, '0', is a header"),
+        ("2\n\n1\n1\n", "3 true classes for 4 samples"),
+        ("# nothing\n", "0 true classes for 4 samples"),
+        ("7,2\n3,0\n5,1\n1,1\n", "line 1, '7 2', has several columns"),
+        ("1,2,0\n1,0,0\n1,1,0\n1,1,0\n", "several columns"),
+    ],
+)
+def test_doubts_are_refused(tmp_path, text, cause):
+    with pytest.raises(InputError, match=f"y.csv: .*{cause}"):
+        evaluated(tmp_path, text)
+
+
+@pytest.mark.parametrize("header", ["id,y", ",kind"])
+def test_an_index_never_stands_in_for_an_empty_column(tmp_path, header):
+    with pytest.raises(InputError, match="no sample could be evaluated"):
+        evaluated(tmp_path, f"{header}\n0,\n1,\n2,\n3,\n")
+
+
+def test_the_command_says_what_it_took_for_a_header(tmp_path, capsys):
+    np.save(tmp_path / "x.npy", SCORES)
+    (tmp_path / "y.csv").write_text(SPELLINGS["header"])
+    files = saved(ECHO.ir, tmp_path / "m.tflite"), tmp_path / "x.npy", "--truth", tmp_path / "y.csv"
+    assert main(["eval", *map(str, files), "--backend", "numpy"]) == 0
+    output = capsys.readouterr()
+    assert "100.00%" in output.out and "line 1, 'y', is taken for a header" in output.err
