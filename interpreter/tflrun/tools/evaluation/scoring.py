@@ -17,6 +17,7 @@ from tflrun.tools.io.inputs.preparation import Preparation, Reading, as_input
 from tflrun.tools.io.inputs.reading import read_value
 from tflrun.tools.io.labels import best_classes, class_count
 from tflrun.tools.io.ports import Port, Ports
+from tflrun.tools.io.scores import calibration_for
 
 _worker = threading.local()  # each thread needs models of its own, since they may have state
 
@@ -55,6 +56,7 @@ class Classifier:
         if not self._width or tensor.dtype.kind in "Oc" or (self._width == 1 and self.port.is_plain_integer):
             raise InputError(f"{self.port} is not a row of class scores; see --scores")
         self.classes = max(self._width, 2)
+        self._calibration = calibration_for(self.port, self._width)
 
     def scores(self, arrays: Sequence[Array]) -> Array:
         self._model.reset()
@@ -63,6 +65,8 @@ class Classifier:
             raise InputError(f"the sample gives {scores.size} scores, not {self._width}: is it a batch?")
         if np.isnan(scores).any():
             raise InputError("the model's scores hold NaN")
+        if self._calibration:
+            scores = self._calibration.apply(scores)
         return np.append(1 - scores, scores) if self._width == 1 else scores  # a lone score is class 1's
 
 

@@ -16,6 +16,7 @@ from tflrun.engine.feeds import dequantized
 from tflrun.prepare import Array, Shape
 from tflrun.tools.io.files import decode, naming
 from tflrun.tools.io.ports import Port
+from tflrun.tools.io.scores import calibration_for, least_score
 
 Labels = dict[int, str]
 _NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;]\s*|\s+)(\S.*)")
@@ -66,8 +67,7 @@ def labels_for(port: Port, classes: int | None, path: str | os.PathLike[str] | N
     if path is not None:
         with naming(path):
             return parse_labels(read_file(path), classes)
-    described = port.metadata.get("associated_files") or ()
-    names = [file["name"] for file in described if str(file["type"]).endswith("_LABELS") and file["name"]]
+    names = port.file_names("TENSOR_AXIS_LABELS", "TENSOR_VALUE_LABELS")
     try:
         if not names and len(port.model.subgraphs[0].outputs) == 1:
             names = [name for name in packed_files(port.model) if "label" in name.lower()]
@@ -88,8 +88,17 @@ def best_classes(scores: Array, count: int) -> Array:
     return np.argsort(-scores.astype(np.float64), axis=-1, kind="stable")[..., :count]
 
 
+def _ranked(row: Array, count: int, least: float, labels: Labels) -> list[Ranked]:
+    best = (Ranked(at, labels.get(at), float(row[at])) for at in best_classes(row, count).tolist())
+    return [item for item in best if not item.score < least]  # NaN is shown
+
+
 def rank_outputs(
-    ports: Sequence[Port], arrays: Sequence[Array], count: int, path: str | None = None
+    ports: Sequence[Port],
+    arrays: Sequence[Array],
+    count: int,
+    path: str | None = None,
+    threshold: float | None = None,
 ) -> dict[int, list[list[Ranked]]]:
     """The best classes in each row of each output that scores classes, by the output's position."""
     rankings, misfits = {}, []
@@ -103,10 +112,10 @@ def rank_outputs(
             misfits.append(error)
             continue
         rows = dequantized(array, port.tensor).reshape(-1, classes)
-        rankings[port.position] = [
-            [Ranked(at, labels.get(at), float(row[at])) for at in best_classes(row, count).tolist()]
-            for row in rows
-        ]
+        if calibration := calibration_for(port, classes):
+            rows = calibration.apply(rows)
+        least = least_score(port, threshold)
+        rankings[port.position] = [_ranked(row, count, least, labels) for row in rows]
     if rankings:
         return rankings
     if misfits:

@@ -46,6 +46,11 @@ class Port:
         units = self.metadata.get("process_units") or ()
         return next((unit["options"] for unit in units if unit["options_type"] == kind), None) or {}
 
+    def file_names(self, *kinds: str) -> list[str]:
+        """The packed files of those kinds that the metadata ties to it, such as "TENSOR_AXIS_LABELS"."""
+        files = self.metadata.get("associated_files") or ()
+        return [file["name"] for file in files if file["type"] in kinds and file["name"]]
+
 
 class Ports:
     """One side of an entry point: "input" or "output"."""

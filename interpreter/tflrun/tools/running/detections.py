@@ -17,6 +17,7 @@ from tflrun.tools.io.inputs import picture
 from tflrun.tools.io.inputs.preparation import Preparation
 from tflrun.tools.io.labels import labels_for
 from tflrun.tools.io.ports import Port
+from tflrun.tools.io.scores import calibration_for, is_calibrated
 
 _DRAWN_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP", ".webp": "WEBP"}
 _COLOURS = ("#e6194b", "#1a8c3a", "#2f5fe0", "#d96a00", "#911eb4", "#008080", "#c0209f", "#806000")
@@ -48,7 +49,7 @@ class Detector(NamedTuple):
         def is_like_scores(port: Port) -> tuple[bool, bool]:
             values = dequantized(arrays[port.position], port.tensor).astype(np.float64)
             is_named_so = "score" in f"{port.name} {port.metadata.get('name')}".lower()
-            return is_named_so, bool((values != np.floor(values)).any())
+            return is_named_so or is_calibrated(port), bool((values != np.floor(values)).any())
 
         if any(array.dtype.kind not in "iuf" for array in arrays):
             return None
@@ -62,7 +63,7 @@ class Detector(NamedTuple):
     def detections(
         self, arrays: Sequence[Array], image: Port, threshold: float, labels_path: str | None = None
     ) -> list[Detection]:
-        """Those that score at least `threshold`, best first. `image` is the model's input."""
+        """Those whose calibrated score reaches `threshold`, best first. `image` is the model's input."""
 
         def values(port: Port) -> Array:
             return dequantized(arrays[port.position], port.tensor)[0].astype(np.float64)
@@ -71,9 +72,13 @@ class Detector(NamedTuple):
         boxes = self._corners(values(self.boxes), image)
         classes, scores = np.rint(values(self.classes)), values(self.scores)
         count = values(self.found) if self.found else np.inf
+        is_valid = (np.arange(len(scores)) < count) & np.isfinite(boxes).all(axis=1) & np.isfinite(classes)
+        boxes, classes, scores = boxes[is_valid], classes[is_valid], scores[is_valid]
+        if calibration := calibration_for(self.scores, None):
+            scores = calibration.apply(scores, classes).astype(np.float64)
         found = []
         for at in np.argsort(-scores, kind="stable"):
-            if scores[at] >= threshold and at < count and np.isfinite(boxes[at].sum() + classes[at]):
+            if scores[at] >= threshold:
                 index, box = int(classes[at]), tuple(boxes[at].tolist())
                 found.append(Detection(index, labels.get(index), float(scores[at]), box))
         return found
