@@ -3,11 +3,11 @@
 import operator
 import re
 from collections.abc import Collection, Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
 from tflparse.errors import InputError
 from tflparse.ir import Model
+from tflparse.lazy import cached_property
 
 TensorId = tuple[int, int]  # subgraph, index
 TensorKey = int | str | TensorId

@@ -6,12 +6,12 @@ import math
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tflparse import InputError, Limits, TflError, UnsupportedError, ValidationError, ir
+from tflparse.lazy import cached_property
 from tflrun.engine.budget import added_elements
 from tflrun.engine.feeds import convert, dequantized, open_shape, plain_dtype, with_batch_axis
 from tflrun.engine.loading import LoadedRuntime, declared_key, is_dynamic

@@ -18,6 +18,7 @@ from tflrun.engine.calls import needed_subgraphs
 from tflrun.engine.loading import LoadedRuntime
 from tflrun.engine.support import unmatched_operators
 from tflrun.entry import EntryPoint
+from tflrun.native.forks import forks_postponed
 from tflrun.prepare.state import Checkpoint
 from tflrun.state import StateSnapshot, restore_state
 
@@ -91,6 +92,7 @@ class Model(EntryPoint):
         self.runtime.state.restore(*saved)
 
 
+@forks_postponed()
 def load_model(
     source: Source,
     *,

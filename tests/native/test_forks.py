@@ -45,6 +45,22 @@ os._exit(os.waitpid(child, 0)[1] != 0 or not dense(7)())
 
 MOMENTS = {
     "importing a lowering": "on('import', lambda name: name.endswith('linear.gemm'))",
+    "importing an operator": """
+def work():
+    b = tflparse.Builder()
+    b.output(b.add("NEG", b.input([1])))
+    return tflrun.load_model(b.build()).invoke([1.0])[0] == -1
+check = work
+on('import', lambda name: name.endswith('ops.common.elementwise'))
+""",
+    "computing an attribute": """
+import tflrun.entry
+names = tflrun.entry.TensorNames
+tflrun.entry.TensorNames = lambda *arguments: pause() or names(*arguments)
+b = tflparse.Builder()
+b.output(b.input([1]))
+work, check = (lambda model=tflrun.load_model(b.build()): bool(model.names) for _ in "12")
+""",
     "importing llvmlite": "on('import', lambda name: name == 'llvmlite.binding.targets')",
     "in LLVM": "import llvmlite.binding as llvm; llvm.ffi.register_lock_callback(pause, lambda: None)",
     "in LLVM for another package": """

@@ -3,10 +3,11 @@
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from tflparse import Limits, TflError, ValidationError, ir
+from tflparse.lazy import cached_property
 from tflparse.limits import DEFAULT_LIMITS
 from tflrun.engine import variables
 from tflrun.engine.backend import CompiledBackend, cpu_for
@@ -16,6 +17,7 @@ from tflrun.engine.constants import stored_constant
 from tflrun.engine.costs import check_size, tensor_bytes
 from tflrun.engine.plan import Plan
 from tflrun.engine.preparation import prepare_graph
+from tflrun.native.forks import forks_postponed
 from tflrun.passes import OPTIMIZING, apply
 from tflrun.prepare import Array, Operand, Shape, registry
 from tflrun.prepare.graph import Graph
@@ -143,7 +145,7 @@ class Runtime:
 
     def prepare(self, key: GraphKey) -> Graph:
         if (graph := self._graphs.get(key)) is None:
-            with self.budget:
+            with self.budget, forks_postponed():
                 graph = self._graphs[key] = prepare_graph(weakref.proxy(self), key, self.problems)
         return graph
 

@@ -1,10 +1,10 @@
 """Makes calls, and recovers their intermediate tensors afterwards by making them again under a trace."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from tflparse import Limits, ir
+from tflparse.lazy import cached_property
 from tflrun.entry import EntryPoint
 from tflrun.model import Model, load_model
 from tflrun.prepare import Array

@@ -1,4 +1,4 @@
-"""Makes a fork wait until no other thread is compiling.
+"""Makes a fork wait until no other thread is loading, preparing or compiling.
 
 A child process has only the thread that forked. A lock that another one held, as on a module that it was
 importing, would stay locked there for ever, and a pipe that it was using would stay open.

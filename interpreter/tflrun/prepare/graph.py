@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import cast
 
+from tflparse.lazy import cached_property
 from tflrun.prepare.kernel import GraphKey
 from tflrun.prepare.liveness import Lifetime, lifetimes
 from tflrun.prepare.node import Node

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, Protocol, TypeVar
 
 from tflparse import LimitError, Limits, ParseError, TflError, UnsupportedError, ValidationError, ir
+from tflparse.lazy import cached_property
 from tflparse.options import options_of
 from tflrun.prepare.kernel import Callee, GraphKey, Kernel
 from tflrun.prepare.operand import Array, Constant, Operand, Shape

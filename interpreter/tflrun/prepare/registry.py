@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 from tflrun.prepare.kernel import Kernel
@@ -31,6 +32,7 @@ class Definition(NamedTuple):
 
 
 _definitions: dict[str, Definition] = {}
+_import_once = cache(importlib.import_module)
 
 
 def operator(
@@ -71,7 +73,9 @@ def find(name: str) -> Definition | None:
     modules = _modules()
     while name not in _definitions and (module := next(modules, None)):
         importlib.import_module(module)
-    return _definitions.get(name)
+    if definition := _definitions.get(name):
+        _import_once(definition.prepare.__module__)  # another thread may be only half way through it
+    return definition
 
 
 def definitions() -> dict[str, Definition]:

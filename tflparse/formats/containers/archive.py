@@ -6,10 +6,10 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property
 from typing import IO
 
 from tflparse.errors import ParseError, UnsupportedError
+from tflparse.lazy import cached_property
 from tflparse.limits import Limits, enforce
 
 # What `zipfile` raises for damaged headers, names and streams.
