@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from tflparse.arguments import checked
 from tflparse.errors import UnsupportedError
 
 _ALIGNMENT = 16
@@ -49,6 +50,7 @@ def identifier(name: str) -> str:
     return f"g_{safe}" if safe[0].isdigit() or _RESERVED.fullmatch(safe) else safe
 
 
+@checked
 def c_source(arrays: Iterable[tuple[str, np.ndarray | bytes | memoryview]]) -> Iterator[str]:
     """The pieces of a file that defines, for each array, `NAME[]`, aligned to 16 bytes, and `NAME_len`.
 

@@ -8,7 +8,7 @@ from tflparse.errors import InputError, LimitError
 class Limits(NamedTuple):
     """Resource limits. Each is checked before the resource is spent; docs/limits.md explains them."""
 
-    tensor_bytes: int = 4 << 30
+    tensor_bytes: int = 3 << 30
     total_bytes: int = 8 << 30
     expanded_bytes: int = 1 << 28
     json_depth: int = 64

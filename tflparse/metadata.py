@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tflparse.arguments import checked
 from tflparse.errors import ParseError
 from tflparse.formats.binary.reader import BinaryReader
 from tflparse.formats.containers.archive import Archive
@@ -18,6 +19,7 @@ def entry(model: Model, name: str) -> bytes | memoryview | None:
     return None
 
 
+@checked
 def read_metadata(model: Model, limits: Limits = DEFAULT_LIMITS) -> dict[str, Any] | None:
     """TFLITE_METADATA as dicts, under the names of its schema; an absent table or vector is None."""
     data = entry(model, "TFLITE_METADATA")
@@ -32,17 +34,20 @@ def read_metadata(model: Model, limits: Limits = DEFAULT_LIMITS) -> dict[str, An
         raise ParseError(f"TFLITE_METADATA: {error}") from None
 
 
+@checked
 def min_runtime_version(model: Model) -> str | None:
     """The oldest TensorFlow Lite that runs the model according to its converter, such as "1.14.0"."""
     text = bytes(entry(model, "min_runtime_version") or b"").partition(b"\0")[0]
     return text.decode(errors="replace") or None
 
 
+@checked
 def packed_files(model: Model) -> dict[str, int]:
     """The name and the size of each file packed into the model, such as its labels."""
     return _archive(model).sizes if model.packed_files else {}
 
 
+@checked
 def read_packed_file(model: Model, name: str, limits: Limits = DEFAULT_LIMITS) -> bytes:
     if not model.packed_files:
         raise ParseError(f"there is no {name!r} in the model: it has no packed files")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tflparse import InputError, Limits, TflError, UnsupportedError, ValidationError, ir
+from tflparse.arguments import checked
 from tflparse.lazy import cached_property
 from tflrun.engine.budget import added_elements
 from tflrun.engine.feeds import convert, dequantized, open_shape, plain_dtype, with_batch_axis
@@ -236,6 +237,7 @@ class EntryPoint:
         subgraph = self.signature.subgraph
         return TensorTable(self.names, {(subgraph, x): _shape(graph, x) for x in sorted(graph.tensors)})
 
+    @checked
     def trace(
         self,
         *inputs: Any,

@@ -12,6 +12,7 @@ import numpy as np
 
 import tflparse
 from tflparse import InputError, Limits, ir
+from tflparse.arguments import checked
 from tflparse.limits import DEFAULT_LIMITS, check_limits
 from tflrun.engine.backend import BACKENDS
 from tflrun.engine.calls import needed_subgraphs
@@ -92,7 +93,7 @@ class Model(EntryPoint):
         self.runtime.state.restore(*saved)
 
 
-@forks_postponed()
+@checked
 def load_model(
     source: Source,
     *,
@@ -118,15 +119,7 @@ def load_model(
         _check_choice("target", target, TARGETS)
     if not isinstance(threads, int | np.integer) or threads < 1:
         raise InputError(f"threads must be a whole number from 1, not {threads!r}")
-    if not isinstance(custom_ops, Mapping | None):
-        raise InputError(f"custom_ops must map names to functions, not be a {type(custom_ops).__name__}")
     check_limits(limits)
-    # Operators are prepared as shapes arrive, so later edits to a caller's IR must not reach them.
-    parsed = (
-        _detached(source)
-        if isinstance(source, ir.Model)
-        else tflparse.parse(source, format=format, limits=limits)
-    )
     options = {
         "backend": backend,
         "threads": int(threads),
@@ -134,12 +127,17 @@ def load_model(
         "custom_ops": dict(custom_ops or {}),
         "limits": limits,
     }
-    model = Model(parsed, options)
+    with forks_postponed():
+        if isinstance(source, ir.Model):
+            # Operators are prepared as shapes arrive, so later edits to a caller's IR must not reach them.
+            model = Model(_detached(source), options)
+        else:
+            model = Model(tflparse.parse(source, format=format, limits=limits), options)
     if target != "reference" and (unmatched := unmatched_operators(model.runtime)):
         warnings.warn(
             f"target {target!r} is not matched for {', '.join(unmatched)}: "
             "the reference arithmetic is used there",
-            stacklevel=2,
+            stacklevel=3,
         )
     return model
 

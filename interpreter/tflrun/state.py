@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from tflparse import InputError, ir
+from tflparse.arguments import checked
 from tflparse.dtypes import type_name
 from tflrun.engine.feeds import convert
 from tflrun.prepare import Array, Operand
 from tflrun.prepare.state import State
-from tflrun.tensors import TensorNames, UnknownTensor
+from tflrun.tensors import TensorKey, TensorNames, UnknownTensor
 
 
 class StateSnapshot(Mapping[str, Array]):
@@ -35,9 +36,9 @@ class StateSnapshot(Mapping[str, Array]):
             self._keys[name if name and taken[name] == 1 else names.label(key)] = key
 
     def _resolve(self, key: Any) -> Hashable:
-        if key in self._keys:
+        if isinstance(key, str) and key in self._keys:
             return self._keys[key]
-        if key in self._state.types:
+        if isinstance(key, Hashable) and key in self._state.types:
             return key
         try:
             return self._names.resolve(
@@ -51,9 +52,11 @@ class StateSnapshot(Mapping[str, Array]):
             raise UnknownTensor(f"variable {key!r} has not been assigned yet")
         return self._variables[variable]
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    @checked
+    def __setitem__(self, key: TensorKey, value: Any) -> None:
         self.update({key: value})
 
+    @checked
     def update(self, values: Mapping[Any, Any]) -> None:
         """Set several variables, or none if one does not fit."""
         with self._state.lock:
@@ -98,8 +101,6 @@ class SavedState(dict[str, Array]):
 
 
 def restore_state(current: StateSnapshot, values: Mapping[Any, Any]) -> None:
-    if not isinstance(values, Mapping):
-        raise InputError(f"the state must be a mapping from variables to arrays, not {type(values).__name__}")
     current.update(values)
     if isinstance(values, StateSnapshot | SavedState):
         kept = {current._resolve(key) for key in values}

@@ -57,14 +57,14 @@ def test_a_huge_tensor_is_refused_at_load(shape, kind):
 @on_both_backends
 def test_a_size_from_the_data_is_checked_before_allocating(backend, peak_bytes):
     with refused("tensor_bytes"):
-        run(hostile.many(1, lambda b, x: hostile.sized_by_data(b, x, 2**30 + 1)), backend)
+        run(hostile.many(1, lambda b, x: hostile.sized_by_data(b, x, 2**30)), backend)
     assert peak_bytes() < 64 * MIB
 
 
 @on_both_backends
 def test_total_bytes_are_checked_before_allocating(backend, peak_bytes):
     with refused("total_bytes"):
-        run(hostile.many(3, lambda b, x: hostile.spread(b, x, 1000 * MIB)), backend)
+        run(hostile.many(3, lambda b, x: hostile.spread(b, x, 700 * MIB)), backend)
     assert peak_bytes() < 64 * MIB
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tflparse import dtypes, ir
+from tflparse.arguments import checked
 from tflparse.builder.operators import check_enum, make_operator
 from tflparse.errors import InputError
 from tflparse.formats.lowering import VERSIONS
@@ -36,6 +37,7 @@ class Builder:
     Names of operators, options and enum values are checked. Whether the graph makes sense is not.
     """
 
+    @checked
     def __init__(self, format: str = "tflite") -> None:
         if format not in VERSIONS:
             raise InputError(f"the format must be 'tflite' or 'circle', not {format!r}")
@@ -43,6 +45,7 @@ class Builder:
         self._graph = ir.Subgraph(name="main")
         self._model = ir.Model(format, VERSIONS[format], [self._graph], buffers=[b""])
 
+    @checked
     def tensor(
         self,
         shape: Iterable[int] | None = None,
@@ -66,7 +69,7 @@ class Builder:
             name=f"t{index}" if name is None else name,
             type=_schema_type(type),
             shape=tuple(1 if size == -1 else size for size in sizes),
-            buffer=self._buffer(data) if data else 0,
+            buffer=self._buffer(data) if data is not None and len(data) else 0,
             quantization=_quantization(scale, zero_point, axis),
             shape_signature=sizes if -1 in sizes else None,
             has_rank=shape is not None,
@@ -87,6 +90,7 @@ class Builder:
         self._graph.tensors[index].is_variable = True
         return index
 
+    @checked
     def constant(self, array: ArrayLike, type: DTypeLike | None = None, **details: Any) -> int:
         """A constant, of the array's own type by default. Python numbers are INT32 or FLOAT32."""
         values = np.asarray(array)
@@ -95,6 +99,7 @@ class Builder:
             type = _LITERAL_TYPES.get(values.dtype.kind, values.dtype) if is_literal else values.dtype
         return self.tensor(values.shape, type, data=encode_constant(array, _schema_type(type)), **details)
 
+    @checked
     def operator(
         self,
         name: str,
@@ -116,6 +121,7 @@ class Builder:
         operator.intermediates = tuple(map(int, intermediates))
         self._graph.operators.append(operator)
 
+    @checked
     def add(self, name: str, /, *inputs: Operand, like: int | None = None, **keywords: Any) -> int:
         """An operator and its one output, which is returned.
 
@@ -138,10 +144,12 @@ class Builder:
         self.operator(name, operands, [output], **keywords)
         return output
 
+    @checked
     def output(self, *tensors: int) -> None:
         """Make these tensors the subgraph's next outputs."""
         self._graph.outputs += tuple(map(int, tensors))
 
+    @checked
     def subgraph(self, name: str = "") -> Builder:
         """A builder for another subgraph of the same model. Control flow refers to it by its `.index`."""
         builder = copy.copy(self)
@@ -149,10 +157,12 @@ class Builder:
         self._model.subgraphs.append(builder._graph)
         return builder
 
+    @checked
     def signature(self, key: str, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
         """Make this subgraph an entry point, with names for its inputs and outputs."""
         self._model.signatures.append(ir.Signature(key, self.index, dict(inputs), dict(outputs)))
 
+    @checked
     def metadata(self, name: str, data: bytes) -> None:
         self._model.metadata.append(ir.Metadata(name, self._buffer(data)))
 
@@ -174,6 +184,7 @@ class Builder:
         return int(operand) if isinstance(operand, int | np.integer) else self.constant(operand)
 
 
+@checked
 def _schema_type(type: DTypeLike) -> str:
     if isinstance(type, str):
         return check_enum("TensorType", type.upper(), "tensor type")

@@ -28,7 +28,10 @@ def make_operator(name: str, options: Mapping[str, Any], format: str) -> Operato
     """An operator without operands, with its options as `parse` would give them."""
     if name.startswith(_CUSTOM_PREFIX):
         code = name.removeprefix(_CUSTOM_PREFIX)
-        return Operator("CUSTOM", custom_code=code, custom_options=_custom_options(name, options))
+        try:
+            return Operator("CUSTOM", custom_code=code, custom_options=_custom_options(name, options))
+        except (TypeError, UnicodeError, AttributeError, RuntimeError):  # as the flexbuffer encoder raises
+            raise InputError(f"the options of {name} cannot be stored: {dict(options)!r:.200}") from None
     table = options_type(check_enum("BuiltinOperator", name, "operator"))
     schemas = [load_schema(format), *map(load_schema, MODEL_FORMATS)]
     values = default_options(table)

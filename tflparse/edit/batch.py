@@ -1,11 +1,13 @@
 """Changing the batch size."""
 
+from tflparse.arguments import checked
 from tflparse.edit import indices
 from tflparse.edit.batch_rules import BatchWalk
 from tflparse.errors import InputError, UnsupportedError, ValidationError
 from tflparse.ir import Model
 
 
+@checked
 def set_batch_size(model: Model, size: int) -> Model:
     """The model for `size` samples at a time. Axis 0 of every input, scalars aside, is the batch."""
     if size < 1:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
+from tflparse.arguments import checked
 from tflparse.edit import indices
 from tflparse.edit.indices import describe, present
 from tflparse.edit.tensors import require_shape
@@ -25,6 +26,7 @@ _LASTING_METADATA = ("min_runtime_version", "reduced_precision_support")
 Keys = TensorKey | Iterable[TensorKey] | None  # a tuple lists tensors; a (subgraph, index) goes in a list
 
 
+@checked
 def extract(model: Model, inputs: Keys = None, outputs: Keys = None, *, subgraph: int = 0) -> Model:
     """The part of a model that computes `outputs` from `inputs`, with only the weights and state it needs.
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tflparse.arguments import checked
 from tflparse.dtypes import numpy_dtype
 from tflparse.edit.indices import describe, drop_unused_buffers, find_tensors, store, tidy_copy
 from tflparse.errors import InputError, UnsupportedError
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
+@checked
 def rename_tensor(model: Model, tensor: TensorKey, name: str, *, subgraph: int = 0) -> Model:
     """The model with a tensor renamed. Signatures keep their own names for it."""
     [(subgraph, index)] = find_tensors(model, subgraph, [tensor])
@@ -31,6 +33,7 @@ def rename_tensor(model: Model, tensor: TensorKey, name: str, *, subgraph: int =
     return edited
 
 
+@checked
 def declare_shapes(model: Model, shapes: Mapping[TensorKey, Iterable[int]], *, subgraph: int = 0) -> Model:
     """The model with these shapes written into it, such as those that `infer_shapes` found."""
     edited = copy.deepcopy(model)
@@ -51,6 +54,7 @@ def require_shape(graph: Subgraph, index: int) -> None:
         raise InputError(f"{describe(graph, index)} declares no shape; give it one with declare_shapes")
 
 
+@checked
 def replace_weight(
     model: Model, tensor: TensorKey, values: ArrayLike, *, subgraph: int = 0, quantize: bool = False
 ) -> Model:

@@ -2,6 +2,7 @@
 
 import os
 
+from tflparse.arguments import checked
 from tflparse.errors import InputError, ParseError, TflError
 from tflparse.files import FilePath, read_file
 from tflparse.formats.attachments import find_archive, unload
@@ -15,6 +16,7 @@ _FORMAT_OF_IDENTIFIER = {b"TFL3": "tflite", b"CIR0": "circle"}
 _USUAL_COMPRESSION = 16  # a zipped model that grows more than this is charged for it, like shared data
 
 
+@checked
 def parse(
     source: FilePath | bytes | bytearray | memoryview,
     *,
@@ -30,7 +32,7 @@ def parse(
     if isinstance(source, bytes | bytearray | memoryview):
         return _parse(_frozen(source), None, format, limits)
     if not isinstance(source, str | os.PathLike):
-        raise InputError(f"a model is read from a path or from bytes, not from {type(source).__name__}")
+        raise InputError(f"source must be a path or bytes, not {type(source).__name__}")
     path = os.fsdecode(source)
     if path.lstrip().startswith("{") and not os.path.exists(path):
         raise InputError("a str is taken as a path: pass JSON text as bytes")

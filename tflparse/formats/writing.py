@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterable
 
-from tflparse.errors import InputError, UnsupportedError
+from tflparse.arguments import checked
+from tflparse.errors import UnsupportedError
 from tflparse.files import FilePath, atomic_write
 from tflparse.formats.attachments import carry_archive, carry_bytecode, placed_at
 from tflparse.formats.binary.writer import ALIGNMENT, HEADER_BYTES, Chunk, TooLarge, write_document
@@ -18,14 +19,13 @@ _CUSTOM_OPTIONS_FIELDS = ("custom_options", "large_custom_options_offset", "larg
 _LARGEST_INLINE_OPTIONS = 1 << 16
 
 
+@checked
 def save(model: Model, path: FilePath, *, format: str | None = None) -> None:
     """Write a model, as JSON if the path ends in `.json` and otherwise as binary.
 
     The format is `format` ("tflite" or "circle"), or else the path's extension, or else the model's own.
     The file is replaced only once it is complete.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"save takes a model and then a path, not a {type(path).__name__}")
     extension = os.path.splitext(path)[1].lower().removeprefix(".")
     schema = _schema_for(model, format or (extension if extension in MODEL_FORMATS else None))
     chunks = _json_chunks(model, schema) if extension == "json" else _binary_chunks(model, schema)
@@ -33,16 +33,13 @@ def save(model: Model, path: FilePath, *, format: str | None = None) -> None:
         file.writelines(chunks)
 
 
+@checked
 def serialize(model: Model, *, format: str | None = None) -> bytes:
     """The bytes of a binary model, in `format` ("tflite" or "circle"), or else in the model's own."""
     return b"".join(_binary_chunks(model, _schema_for(model, format)))
 
 
 def _schema_for(model: Model, format: str | None) -> Schema:
-    if not isinstance(model, Model):
-        raise InputError(
-            "only an IR can be written: that of `parse`, `Builder.build` or a loaded model's `ir`"
-        )
     check_format(format or model.format)
     schema = load_schema(format or model.format)
     check_portable(model, schema)

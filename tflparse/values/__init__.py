@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tflparse.arguments import checked
 from tflparse.dtypes import PACKED_BITS, byte_size, integer_range, numpy_dtype
 from tflparse.errors import InputError, UnsupportedError, ValidationError
 from tflparse.ir import Model, Tensor
@@ -26,6 +27,7 @@ def check_constant(model: Model, tensor: Tensor) -> None:
     _stored_count(tensor, model.data(tensor))
 
 
+@checked
 def read_constant(model: Model, tensor: Tensor, limits: Limits = DEFAULT_LIMITS) -> np.ndarray:
     """A constant's values, dense and read-only: a view of its buffer, unless they are encoded there."""
     data = model.data(tensor)

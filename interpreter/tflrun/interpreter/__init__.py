@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ import numpy as np
 
 import tflparse
 from tflparse import Limits, ir
+from tflparse.arguments import checked, whole
 from tflparse.limits import DEFAULT_LIMITS
 from tflrun.interpreter._calls import Caller
 from tflrun.interpreter._details import Details, integers, shown_type, tensor_details
@@ -49,6 +49,7 @@ def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> NoR
 class Interpreter:
     """LiteRT's interface to a model. Options that tune its delegates are accepted and change nothing."""
 
+    @checked
     def __init__(
         self,
         model_path: str | os.PathLike[str] | None = None,
@@ -84,7 +85,7 @@ class Interpreter:
         self.experimental_compress_quantization_zero_points = experimental_compress_quantization_zero_points
 
     def _subgraph(self, index: int) -> SubgraphMemory:
-        if not 0 <= index < len(self._subgraphs):
+        if not 0 <= whole("subgraph_index", index) < len(self._subgraphs):
             raise error_as(
                 ValueError, f"Invalid subgraph index {index}: the model has {len(self._subgraphs)}"
             )
@@ -95,7 +96,8 @@ class Interpreter:
         self._main.release_views()
         self._main.allocate()
 
-    def resize_tensor_input(self, input_index: int, tensor_size: Any, strict: bool = False) -> None:
+    @checked
+    def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
         """With `strict`, only the sizes that are -1 in the input's `shape_signature` may change."""
         self._main.release_views()
         sizes = np.array(tensor_size, np.int32)
@@ -105,7 +107,7 @@ class Interpreter:
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         """Copy in a value, which must have the tensor's exact type and shape."""
-        self._main.write(tensor_index, value)
+        self._main.write(whole("tensor_index", tensor_index), value)
 
     def invoke(self) -> None:
         self._main.release_views()
@@ -113,11 +115,12 @@ class Interpreter:
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Any:
         """A copy of any tensor's value. An intermediate one has the value that it had in the last call."""
-        return _unwrapped(self._subgraph(subgraph_index).read(tensor_index).copy())
+        return _unwrapped(self._subgraph(subgraph_index).read(whole("tensor_index", tensor_index)).copy())
 
     def tensor(self, tensor_index: int) -> Callable[[], Any]:
         """A function that gives a view of the tensor. Keep the function; let each view go before `invoke`."""
-        return lambda: _unwrapped(self._main.view(tensor_index))
+        index = whole("tensor_index", tensor_index)
+        return lambda: _unwrapped(self._main.view(index))
 
     def reset_all_variables(self) -> None:
         """Reset the variable tensors. As in LiteRT, resource variables keep their values."""
@@ -146,6 +149,7 @@ class Interpreter:
             for key, sides in self._get_full_signature_list().items()
         }
 
+    @checked
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
         """The key may be left out if the model has just one signature."""
         if signature_key is None and len(self._signatures) == 1:
@@ -158,7 +162,7 @@ class Interpreter:
     # These are private in LiteRT too, but its users call them.
 
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> Details:
-        subgraph, index = self._subgraph(subgraph_index), operator.index(tensor_index)
+        subgraph, index = self._subgraph(subgraph_index), whole("tensor_index", tensor_index)
         shape, compresses = subgraph.shape(index), self.experimental_compress_quantization_zero_points
         with raised_as(ValueError):
             return tensor_details(self._ir, subgraph.tensors, index, shape, compresses)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tflparse.arguments import checked
 from tflparse.names import TensorId
 from tflrun.engine.observers import Event
 from tflrun.entry import EntryPoint
@@ -41,6 +42,7 @@ class Benchmark(NamedTuple):
     operators: list[OperatorTime]
 
 
+@checked
 def benchmark(
     source: Source,
     inputs: Callable[[EntryPoint], Mapping[Any, Array]] | None = None,

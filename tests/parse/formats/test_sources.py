@@ -54,7 +54,7 @@ def test_sources_that_are_no_file(tmp_path):
         (tmp_path, tflparse.ParseError, "SavedModel"),
         ("a\0b", tflparse.ParseError, "cannot read"),
         ('{"version": 3}', tflparse.InputError, "as bytes"),
-        (3, tflparse.InputError, "not from int"),
+        (3, tflparse.InputError, "source must be .*, not 3"),
     ]:
         with pytest.raises(error, match=message):
             parse(source)

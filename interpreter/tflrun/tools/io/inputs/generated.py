@@ -1,11 +1,12 @@
 """Seeded random inputs."""
 
 import math
-from collections.abc import Container
+from collections.abc import Collection
 
 import numpy as np
 
 from tflparse import InputError
+from tflparse.arguments import checked
 from tflparse.dtypes import integer_range
 from tflparse.limits import enforce
 from tflrun.entry import EntryPoint
@@ -13,7 +14,8 @@ from tflrun.prepare import Array, Shape
 from tflrun.tools.io.ports import Port, Ports
 
 
-def random_inputs(entry_point: EntryPoint, seed: int = 0, *, given: Container[int] = ()) -> dict[int, Array]:
+@checked
+def random_inputs(entry_point: EntryPoint, seed: int = 0, *, given: Collection[int] = ()) -> dict[int, Array]:
     """Values for `invoke`, by tensor index, for each input that needs one and is not in `given`.
 
     Floats lie in [-1, 1), and quantised and 8-bit inputs cover their type. Other integers are 0 or 1, since

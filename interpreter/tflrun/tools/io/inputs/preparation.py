@@ -1,12 +1,14 @@
 """What the readers of inputs share: their options, their result, and fitting an array to a tensor."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tflparse import InputError
+from tflparse.arguments import WrongType, checked
+from tflparse.names import suggestion
 from tflrun.engine.feeds import convert
 from tflrun.prepare import Array
 from tflrun.tools.io.ports import Port
@@ -28,6 +30,13 @@ class Preparation(NamedTuple):
     @property
     def normalizes(self) -> bool:
         return self.mean is not None or self.std is not None
+
+
+def preparation_of(keywords: Mapping[str, Any]) -> Preparation:
+    """From a caller's keyword arguments."""
+    if unknown := min(keywords.keys() - Preparation._fields, default=None):
+        raise WrongType(f"there is no argument {unknown!r}{suggestion(unknown, Preparation._fields)}")
+    return checked(Preparation)(**keywords)
 
 
 class Reading(NamedTuple):

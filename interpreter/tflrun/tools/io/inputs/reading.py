@@ -6,12 +6,13 @@ import re
 from typing import Any
 
 from tflparse import InputError
+from tflparse.arguments import checked
 from tflparse.files import read_file
 from tflrun.entry import EntryPoint
 from tflrun.prepare import Array
 from tflrun.tools.io import npy
 from tflrun.tools.io.files import naming, refuse_other_kind
-from tflrun.tools.io.inputs.preparation import Preparation, Reading, as_input
+from tflrun.tools.io.inputs.preparation import Preparation, Reading, as_input, preparation_of
 from tflrun.tools.io.ports import Port, Ports
 
 _WANTED = "an array, picture, WAV recording, .csv table or raw .bin file"
@@ -24,6 +25,7 @@ _SIGNATURES = {
 _SUFFIXES = {".bin": "raw", ".raw": "raw", ".csv": "table", ".tsv": "table", ".txt": "table"}
 
 
+@checked
 def read_input(
     entry_point: EntryPoint, path: str | os.PathLike[str], name: str | int | None = None, **preparation: Any
 ) -> Array:
@@ -31,7 +33,7 @@ def read_input(
 
     The keywords are those of the command line: `quantize`, `mean`, `std`, `resize`, `layout` and `bgr`.
     """
-    ports, how = Ports(entry_point, "input"), Preparation(**preparation)
+    ports, how = Ports(entry_point, "input"), preparation_of(preparation)
     if not ports.all:
         raise InputError("the model has no inputs")
     port = ports.all[0] if name is None else ports.find(name)
