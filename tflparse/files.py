@@ -1,5 +1,7 @@
 """Reading files cheaply and writing them safely."""
 
+import errno
+import io
 import mmap
 import os
 import stat
@@ -32,6 +34,13 @@ def read_file(path: FilePath) -> memoryview:
         raise ParseError(f"cannot read the file: {error.strerror}") from error
 
 
+class _Stream(io.BufferedWriter):
+    """A pipe or a device, which cannot be replaced, only written to."""
+
+    def tell(self) -> int:
+        raise OSError(errno.ESPIPE, os.strerror(errno.ESPIPE))  # the null device would mislead `zipfile`
+
+
 @contextmanager
 def atomic_write(path: FilePath, durable: bool = True) -> Iterator[BinaryIO]:
     """Give a binary file that replaces `path` once the block ends well, and otherwise leaves no trace.
@@ -41,7 +50,7 @@ def atomic_write(path: FilePath, durable: bool = True) -> Iterator[BinaryIO]:
     """
     try:
         if os.path.exists(path) and not os.path.isfile(path):
-            with open(path, "wb") as file:  # a pipe or a device cannot be replaced, only written to
+            with _Stream(io.FileIO(os.fspath(path), "w")) as file:
                 yield file
         else:
             yield from _replace(os.path.realpath(path), durable)
@@ -56,9 +65,19 @@ def write_text(path: FilePath, pieces: Iterable[str]) -> None:
         file.writelines(piece.encode() for piece in pieces)
 
 
+def temporary_path(folder: FilePath) -> str:
+    return os.path.join(folder, f".{os.urandom(8).hex()}{_TEMPORARY_SUFFIX}")
+
+
 def _replace(target: str, durable: bool) -> Iterator[BinaryIO]:
-    temporary = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}{_TEMPORARY_SUFFIX}")
-    try:
+    from tflparse.termination import ending_with
+
+    def discard() -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary)
+
+    temporary = temporary_path(os.path.dirname(target))
+    with ending_with(discard):
         with open(temporary, "xb") as file:
             with suppress(FileNotFoundError):
                 os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
@@ -67,6 +86,3 @@ def _replace(target: str, durable: bool) -> Iterator[BinaryIO]:
             if durable:
                 os.fsync(file.fileno())
         os.replace(temporary, target)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(temporary)

@@ -3,16 +3,20 @@
 import multiprocessing
 import os
 import pickle
+import pkgutil
 import signal
+import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from tflparse import ExecutionError, InputError
 from tflparse.extras import require
+from tflparse.termination import ending_with
 from tflrun.tools.evaluation.datasets import Sample
 from tflrun.tools.evaluation.scoring import Job, Prediction, Scorer, score_batch
 
@@ -20,35 +24,66 @@ _BATCH_SAMPLES = 64
 _BATCH_BYTES = 1 << 20
 _BATCHES_PER_WORKER = 3  # in flight, which bounds the memory
 _CONNECT_SECONDS = 10
+_RELEASE_SECONDS = 2
+
+
+@contextmanager
+def _deaf_to_the_terminal() -> Iterator[None]:
+    """Ctrl-C and a hang-up reach every process. Those started here block both, so the parent decides."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _live_until_closed(lifeline: Connection) -> None:
+    """A worker would otherwise wait for work for ever, once its parent is killed."""
+
+    def watch() -> None:
+        wait([lifeline])
+        os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 class _Processes(ProcessPoolExecutor):
-    """Ctrl-C reaches every process of a terminal. Workers start with it blocked, so the parent decides."""
+    def __init__(self, count: int) -> None:
+        # Not forked: the parent may have threads, whose locks a fork would copy.
+        context = multiprocessing.get_context("spawn")
+        watched, self._lifeline = context.Pipe(duplex=False)
+        with _deaf_to_the_terminal():  # this starts Python's resource tracker
+            super().__init__(count, context, _live_until_closed, (watched,))
 
     def submit(self, *call: Any, **keywords: Any) -> Future[Any]:
-        if not hasattr(signal, "pthread_sigmask"):
+        with _deaf_to_the_terminal():
             return super().submit(*call, **keywords)
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            return super().submit(*call, **keywords)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    def abandon(self) -> None:
+        """End the workers at once. The wait is bounded, since a signal may find the pool's locks held."""
+        self._lifeline.close()
+        release = threading.Thread(target=self.shutdown, daemon=True)
+        release.start()
+        release.join(_RELEASE_SECONDS)
 
 
 @contextmanager
 def _processes(count: int) -> Iterator[tuple[Executor, int]]:
     count = min(count, 2 * (os.cpu_count() or 1))
-    # Not forked: the parent may have threads, whose locks a fork would copy.
-    pool = _Processes(count, multiprocessing.get_context("spawn"))
-    try:
-        yield pool, count
-    except BrokenExecutor:
-        raise ExecutionError(
-            "a worker process died: it ran out of memory, "
-            "or the calling script lacks `if __name__ == '__main__':`"
-        ) from None
-    finally:
-        pool.shutdown(cancel_futures=True)
+    pool = _Processes(count)
+    with ending_with(pool.abandon):
+        try:
+            yield pool, count
+        except BrokenExecutor:
+            raise ExecutionError(
+                "a worker process died: it ran out of memory, "
+                "or the calling script lacks `if __name__ == '__main__':`"
+            ) from None
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 @contextmanager
@@ -61,11 +96,21 @@ def _cluster(address: str) -> Iterator[tuple[Executor, int]]:
     with client:
         try:
             client.wait_for_workers(1, timeout=6 * _CONNECT_SECONDS)
+            # Asked first, since a task kills a worker that cannot unpickle it.
+            client.run(pkgutil.resolve_name, "tflrun:__name__")
             yield client.get_executor(pure=False), sum(client.nthreads().values())
         except (distributed.KilledWorker, distributed.TimeoutError, CancelledError, ImportError) as error:
             raise ExecutionError(
-                f"the cluster at {address} failed: {error!r}; it needs workers that have tflrun installed"
+                f"the cluster at {address} failed: {error!r}; "
+                "its workers and its scheduler all need tflrun installed"
             ) from None
+        except RuntimeError as error:
+            if "deserialization of the task graph" not in str(error):  # Dask has no class for it
+                raise
+            raise ExecutionError(
+                f"the scheduler at {address} cannot unpack the work: "
+                "like the workers, it needs the same tflrun installed, and any custom operators"
+            ) from error
 
 
 def predictions(
