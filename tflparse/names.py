@@ -1,4 +1,4 @@
-"""Finds the tensor that a user names, alike for running, tracing and editing."""
+"""Finds the tensor that a user names, alike for running, tracing and editing, and shows names safely."""
 
 import operator
 import re
@@ -87,6 +87,11 @@ class TensorNames:
         aliases = {(self.entry, index): name for name, index in self.aliases}
         choices = [f"{self.label(tensor)} {aliases.get(tensor, self.name(tensor))!r}" for tensor in among]
         return f" here; choose from {', '.join(choices)}" if choices else " here"
+
+
+def printable(text: object) -> str:
+    """Text with its control characters, line breaks and stray bytes spelled out."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -50,7 +50,7 @@ def test_a_refused_conversion_writes_nothing(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
-@pytest.mark.parametrize("name", ["model.tflite", "model.json", "model.c"])
+@pytest.mark.parametrize("name", ["model.tflite", "model.json"])
 def test_a_failed_write_spares_the_input(tmp_path, monkeypatch, failure, name):
     def fail(_):
         raise failure

@@ -1,5 +1,7 @@
 import csv
 import os
+import subprocess
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,8 +10,8 @@ import pytest
 
 import tflparse
 from tests.support.corpus import FIXTURES
-from tests.support.feeding import FLOAT_DIGITS, INT8_DIGITS, identity, npy, npy_header, picture
-from tflparse import InputError
+from tests.support.feeding import FLOAT_DIGITS, INT8_DIGITS, identity, npy, npy_header, picture, saved
+from tflparse import ExecutionError, InputError
 from tflrun import evaluate, load_model
 from tflrun.tools.evaluation.datasets import Sample
 from tflrun.tools.evaluation.executors import spread
@@ -219,6 +221,45 @@ def test_one_job_two_jobs_and_a_cluster_predict_the_same(tmp_path):
                 assert result.backend != "auto"
                 files.append(rows_of(tmp_path / "p.csv"))
             assert files[0] == files[1] == files[2] and len(files[0]) == count
+
+
+@pytest.mark.parametrize(
+    ("workers_have_it", "message"),
+    [
+        (True, "the scheduler at tcp.* needs the same tflrun"),
+        (False, "its workers and its scheduler all need"),
+    ],
+)
+def test_a_cluster_without_tflrun_is_explained(tmp_path, workers_have_it, message):
+    pytest.importorskip("distributed")
+    script = f"""import sys, distributed
+sys.modules["tflrun"] = sys.modules["tflparse"] = None
+with distributed.LocalCluster(
+    n_workers=1, processes={workers_have_it}, protocol="tcp", host="127.0.0.1", scheduler_port=0,
+    dashboard_address=None, scheduler_kwargs=dict(dashboard_address="127.0.0.1:0"), local_directory=".",
+) as cluster:
+    print(cluster.scheduler_address, flush=True)
+    sys.stdin.read()"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, text=True, **pipes) as cluster:
+        address = cluster.stdout.readline().strip()
+        with pytest.raises(ExecutionError, match=message):
+            evaluate(ECHO, SCORES, scheduler=address)
+
+
+def test_predictions_never_replace_what_is_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", SCORES)
+    np.save("y.npy", np.zeros(len(SCORES), int))
+    (tmp_path / "names.csv").write_text("a\nb\nc\n")
+    model = load_model(saved(ECHO.ir, "model"), backend="numpy")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    victims = {"x.npy": "data set", "y.npy": "true classes", "names.csv": "labels", "model": "model"}
+    for data in ("x.npy", {"x": tmp_path / "x.npy"}, np.load("x.npy", mmap_mode="r")):
+        for victim, role in victims.items():
+            with pytest.raises(InputError, match=f"the predictions would replace the {role}"):
+                evaluate(model, data, "y.npy", labels="names.csv", predictions=victim)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_custom_operators_that_cannot_travel_are_refused():

@@ -10,9 +10,13 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import NoReturn
 
 from tflparse import TflError
-from tflrun.cli.output import printable_lines
+from tflparse.names import printable
+from tflrun.cli.output import print_message
+from tflrun.cli.paths import uses_in
+from tflrun.tools.io.overwriting import refuse_losses
 
 COMMANDS = {
     "run": "run a model; the default command",
@@ -27,6 +31,11 @@ COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # it may quote a file's name
+
+
 def _parse(arguments: list[str]) -> argparse.Namespace:
     is_named = bool(arguments) and arguments[0] in COMMANDS
     name = arguments[0] if is_named else "run"
@@ -36,7 +45,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         _refuse_unknown_command(arguments)
         listed = "".join(f"\n  {other:9}{summary}" for other, summary in COMMANDS.items())
         epilog += f"\n\ncommands (see tflrun COMMAND --help):{listed}"
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog=f"tflrun {name}" if is_named else "tflrun",
         description=command.__doc__,
         epilog=epilog,
@@ -62,7 +71,7 @@ def _refuse_unknown_command(arguments: list[str]) -> None:
 
 
 def _say(kind: str, message: object) -> None:
-    print(f"tflrun: {kind}:", printable_lines(message), file=sys.stderr)
+    print_message(f"tflrun: {kind}: {message}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -75,6 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
             args = _parse(list(sys.argv[1:] if arguments is None else arguments))
+            refuse_losses(list(uses_in(list(vars(args).values()))))
             status = args.main(args)
             sys.stdout.flush()
             return status

@@ -5,7 +5,7 @@ from functools import partial
 
 from tflrun.cli import options
 from tflrun.cli.inputs import add_inputs, read_inputs
-from tflrun.cli.output import print_json, print_table
+from tflrun.cli.output import print_json, print_lines, print_table
 from tflrun.tools.bench import Benchmark, benchmark
 
 EXAMPLES = """
@@ -47,10 +47,12 @@ def _print(result: Benchmark) -> None:
         share = f"{row.seconds / total:.1%}"
         rows.append([place, row.operator, list(row.shape), row.backend, _duration(row.seconds), share])
     print_table(["#", "operator", "output", "backend", "time", "share"], rows, right=("#", "time", "share"))
-    print("Each operator is timed alone. A whole run fuses compiled ones, and takes less than their sum.\n")
+    print_lines(
+        "Each operator is timed alone. A whole run fuses compiled ones, and takes less than their sum.", ""
+    )
     spread = f"best {_duration(result.best)}, 10% to 90%: {_duration(result.p10)} to {_duration(result.p90)}"
-    print(f"load         {_duration(result.load)}")
-    print(f"first run    {_duration(result.first_run)}")
-    print(f"steady       {_duration(result.median)} (median of {result.runs:,}; {spread})")
+    print_lines(f"load         {_duration(result.load)}")
+    print_lines(f"first run    {_duration(result.first_run)}")
+    print_lines(f"steady       {_duration(result.median)} (median of {result.runs:,}; {spread})")
     if result.peak_memory is not None:
-        print(f"peak memory  {result.peak_memory / 1e6:,.1f} MB, the whole process")
+        print_lines(f"peak memory  {result.peak_memory / 1e6:,.1f} MB, the whole process")

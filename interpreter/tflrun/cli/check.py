@@ -3,7 +3,7 @@
 import argparse
 
 from tflrun.cli import options
-from tflrun.cli.output import print_json, print_table, printable_lines
+from tflrun.cli.output import print_json, print_lines, print_message, print_table
 from tflrun.tools.checking.check import RUNTIMES, CheckReport, check_model
 
 EXAMPLES = """
@@ -27,8 +27,8 @@ def main(args: argparse.Namespace) -> int:
     else:
         _print_needs(report)
         for problem in report.problems:
-            print(printable_lines(problem))
-        print(_conclusion(report))
+            print_message(problem)
+        print_lines(_conclusion(report))
     return int(not report.ok)
 
 
@@ -40,11 +40,11 @@ def _print_needs(report: CheckReport) -> None:
             rows.append([place, each.name, each.level or "refused", each.reason])
         print_table(["", "operator", "level", "because of"], rows, right=[""])
     elif report.resolver is not None:
-        print("\n".join(report.resolver))
+        print_lines(*report.resolver)
     elif report.versions is not None:
         print_table(["operator", "version"], report.versions.items())
     if report.runtime:
-        print()
+        print_lines("")
 
 
 def _conclusion(report: CheckReport) -> str:

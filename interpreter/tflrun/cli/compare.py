@@ -9,16 +9,17 @@ from tflparse import InputError
 from tflparse.extras import require
 from tflparse.files import write_text
 from tflrun import Model, load_model
+from tflrun.cli import paths
 from tflrun.cli.inputs import add_inputs, read_inputs
 from tflrun.cli.options import add_model, add_runtime, load_options
-from tflrun.cli.output import print_json, print_table, printable, shortened
+from tflrun.cli.output import print_json, print_lines, print_table, shortened
 from tflrun.prepare import Array
 from tflrun.targets import TARGETS
 from tflrun.tools.comparison.compare import compare
 from tflrun.tools.comparison.page import COLUMNS, figures, render_page
 from tflrun.tools.comparison.runner import is_coarser
 from tflrun.tools.comparison.verdict import Comparison, Layer
-from tflrun.tools.io.traces.dumps import is_dump
+from tflrun.tools.io.traces.dumps import MODEL_OR_DUMP, is_dump
 
 EXAMPLES = """
   tflrun compare float.tflite int8.tflite --input x.npy --html report.html
@@ -35,10 +36,17 @@ def _number(text: str) -> float:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument("other", nargs="?", metavar="OTHER", help="a second model, or a dump")
+    parser.add_argument(
+        "other",
+        nargs="?",
+        type=paths.read("the other side", MODEL_OR_DUMP),
+        metavar="OTHER",
+        help="a second model, or a dump",
+    )
     group = parser.add_argument_group("what to compare")
     group.add_argument(
         "--dump",
+        type=paths.read("the dump (--dump)", MODEL_OR_DUMP),
         metavar="PATH",
         help="MODEL's tensors from a device: a trace, or a folder of INDEX.bin files",
     )
@@ -51,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--other-input",
+        type=paths.read("an input (--other-input)"),
         action="append",
         metavar="[NAME=]FILE",
         help="the second model's own input, if it expects another scaling",
@@ -69,7 +78,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--min-snr", type=_number, metavar="DB", help="the lowest signal-to-noise ratio in any tensor"
     )
-    group.add_argument("--html", metavar="FILE", help="write a report with plots")
+    group.add_argument(
+        "--html", type=paths.written("the report (--html)"), metavar="FILE", help="write a report with plots"
+    )
     add_inputs(parser)
     add_runtime(parser)
 
@@ -85,13 +96,13 @@ def main(args: argparse.Namespace) -> int:
 
     options = load_options(args)
     bounds = {name: getattr(args, name) for name in ("tolerance", "min_snr", "signature")}
-    paths = args.model, dump or args.other or args.model
+    sources = args.model, dump or args.other or args.model
     if dump:
         model = load_model(args.model, **options)
         inputs = [_shared_inputs(args, model, model)[1]] if args.input or args.random else []
         comparison = compare(model, dump, *inputs, **bounds)
     else:
-        sides = zip(paths, args.targets or [args.target] * 2, strict=True)
+        sides = zip(sources, args.targets or [args.target] * 2, strict=True)
         model, other = (load_model(path, **options | {"target": target}) for path, target in sides)
         if args.other_input:
             bounds["other_inputs"] = [_read(args, other, input=args.other_input)]
@@ -101,7 +112,7 @@ def main(args: argparse.Namespace) -> int:
             comparison = compare(reader, other if reader is model else model, feed, **bounds)
 
     if args.html:
-        names = [os.path.basename(os.path.normpath(path)) for path in paths]
+        names = [os.path.basename(os.path.normpath(path)) for path in sources]
         titles = map("{} ({})".format, names, args.targets) if args.targets else names
         write_text(args.html, [render_page(comparison, " against ".join(titles))])
     if args.json:
@@ -140,7 +151,7 @@ def _print(comparison: Comparison) -> None:
         lines.append(f"first to differ: {comparison.first}")
     lines.append(f"worst: {comparison.worst}" if comparison.worst else "every compared tensor is equal")
     lines.append(f"{'passed' if comparison.passed else 'FAILED'} the test that {comparison.criterion}")
-    print("", *map(printable, lines), sep="\n")
+    print_lines("", *lines)
 
 
 def _mark(layer: Layer, comparison: Comparison) -> str:

@@ -8,8 +8,9 @@ from tflparse import ir
 from tflparse.c_array import c_source, identifier
 from tflparse.files import write_text
 from tflparse.formats.schema import MODEL_FORMATS
-from tflrun.cli import options
-from tflrun.cli.output import print_json
+from tflrun.cli import options, paths
+from tflrun.cli.output import print_json, print_lines
+from tflrun.tools.io.overwriting import MODEL
 
 EXAMPLES = """
   tflrun convert model.tflite model.circle
@@ -26,7 +27,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     help = f"ends in one of {', '.join(_EXTENSIONS)}"
     parser.add_argument("target", nargs="?", type=_output_path, metavar="OUTPUT", help=help)
     parser.add_argument("-o", "--output", type=_output_path, help="the same, as a flag")
-    parser.add_argument("--name", help="the name of the C array (default: from the output's file name)")
+    parser.add_argument(
+        "--name", type=str, help="the name of the C array (default: from the output's file name)"
+    )
 
 
 def main(args: Namespace) -> int:
@@ -34,10 +37,12 @@ def main(args: Namespace) -> int:
     return 0
 
 
-def _output_path(text: str) -> Path:
+def _output_path(text: str) -> str:
     if Path(text).suffix.lower() not in _EXTENSIONS:
         raise ArgumentTypeError(f"{text!r} must end in one of {', '.join(_EXTENSIONS)}")
-    return Path(text)
+    if Path(text).suffix.lower() in _C_EXTENSIONS:
+        return paths.written("the C array")(text)
+    return paths.written("the new model", MODEL)(text)
 
 
 def _named_format(path: Path) -> str | None:
@@ -48,7 +53,7 @@ def _named_format(path: Path) -> str | None:
 def _destination(args: Namespace) -> Path:
     if (args.output is None) == (args.target is None):
         args.usage_error("name one file to write, as OUTPUT or with --output")
-    return args.output or args.target
+    return Path(args.output or args.target)
 
 
 def read(args: Namespace) -> ir.Model:
@@ -72,4 +77,4 @@ def write(model: ir.Model, args: Namespace) -> None:
         print_json({**report, "bytes": size, "operators": operators})
     else:
         array = f" in the array {report['array']}" if "array" in report else ""
-        print(f"wrote {str(path)!r}: {format}{array}, {operators:,} operators, {size:,} bytes")
+        print_lines(f"wrote {str(path)!r}: {format}{array}, {operators:,} operators, {size:,} bytes")

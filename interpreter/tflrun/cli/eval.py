@@ -6,11 +6,12 @@ from importlib.util import find_spec
 from typing import Any
 
 from tflrun import load_model
-from tflrun.cli import inputs, options
-from tflrun.cli.output import print_json, print_table
+from tflrun.cli import inputs, options, paths
+from tflrun.cli.output import print_json, print_lines, print_table
 from tflrun.tools.evaluation.evaluate import Evaluation, evaluate
 from tflrun.tools.io.inputs.matching import FileArgument
 from tflrun.tools.io.inputs.preparation import Preparation
+from tflrun.tools.io.overwriting import DATA_SET, MODEL
 
 EXAMPLES = """
   tflrun eval model.tflite test.npz
@@ -21,6 +22,7 @@ EXAMPLES = """
 _SHOWN_PROBLEMS = 20
 _SHOWN_CLASSES = 20  # of more, the commonest mistakes say more than the matrix
 _JSON_CLASSES = 2048
+_DATA = paths.read("the data set", DATA_SET)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "data",
         nargs="?",
+        type=_DATA,
         metavar="DATA",
         help="a .npy or .npz file with a sample in each row, or a folder with a subfolder for each class",
     )
@@ -36,20 +39,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--data",
         "--dataset",
         "-i",
+        type=_DATA,
         action="append",
         default=[],
         metavar="[NAME=]DATA",
         help="the same; repeat it, with names, for several inputs",
     )
-    parser.add_argument("--truth", metavar="FILE", help="the true classes: .npy, or text with one a line")
-    parser.add_argument("--labels", metavar="FILE", help="class names, one a line (default: the model's own)")
-    parser.add_argument("--top", type=options.positive, default=5, metavar="K", help="for top-K (default: 5)")
-    parser.add_argument("--against", "--compare", metavar="MODEL", help="a second model to compare with")
     parser.add_argument(
-        "--predictions", "--output", "-o", metavar="FILE", help="save them: .csv, .npy or .npz"
+        "--truth",
+        type=paths.read("the true classes (--truth)"),
+        metavar="FILE",
+        help="the true classes: .npy, or text with one a line",
     )
     parser.add_argument(
-        "--scores", metavar="OUTPUT", help="the output that scores the classes (default: the first)"
+        "--labels",
+        type=paths.read("the labels (--labels)"),
+        metavar="FILE",
+        help="class names, one a line (default: the model's own)",
+    )
+    parser.add_argument("--top", type=options.positive, default=5, metavar="K", help="for top-K (default: 5)")
+    parser.add_argument(
+        "--against",
+        "--compare",
+        type=paths.read("the second model (--against)", MODEL),
+        metavar="MODEL",
+        help="a second model to compare with",
+    )
+    parser.add_argument(
+        "--predictions",
+        "--output",
+        "-o",
+        type=paths.written("the predictions (--predictions)"),
+        metavar="FILE",
+        help="save them: .csv, .npy or .npz",
+    )
+    parser.add_argument(
+        "--scores", type=str, metavar="OUTPUT", help="the output that scores the classes (default: the first)"
     )
     parser.add_argument("--quantize", action="store_true", help="whole numbers in tables are real values too")
     parser.add_argument(
@@ -59,7 +84,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     workers.add_argument(
         "--jobs", "-j", type=options.positive, default=1, metavar="N", help="local processes"
     )
-    workers.add_argument("--scheduler", metavar="ADDRESS", help="an existing Dask cluster")
+    workers.add_argument("--scheduler", type=str, metavar="ADDRESS", help="an existing Dask cluster")
     inputs.add_pictures(parser)
     options.add_runtime(parser)
 
@@ -120,7 +145,7 @@ def _describe(result: Evaluation) -> dict[str, Any]:
 
 
 def _print(result: Evaluation) -> None:
-    print(f"{result.samples:,} samples" + f", {result.skipped:,} skipped" * bool(result.skipped))
+    print_lines(f"{result.samples:,} samples" + f", {result.skipped:,} skipped" * bool(result.skipped))
     shares = {
         "top-1": result.top1,
         f"top-{result.k}": result.topk,
@@ -129,9 +154,9 @@ def _print(result: Evaluation) -> None:
     }
     known = {name: share for name, share in shares.items() if share is not None}
     for name, share in known.items():
-        print(f"{name:{max(map(len, known))}}  {share:7.2%}  ({round(share * result.samples):,})")
+        print_lines(f"{name:{max(map(len, known))}}  {share:7.2%}  ({round(share * result.samples):,})")
     if result.pairs:
-        print()
+        print_lines("")
         _print_confusion(result)
     elif not known:
         inputs.note(

@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     convert.add_arguments(parser)
     for flag, side in (("--from", "inputs"), ("--to", "outputs")):
         help = f"one of the new {side}, by name, as '#12' or as '#1:12'; repeatable (default: the model's)"
-        parser.add_argument(flag, dest=side, action="append", metavar="TENSOR", help=help)
+        parser.add_argument(flag, dest=side, type=str, action="append", metavar="TENSOR", help=help)
     parser.add_argument("--subgraph", type=int, default=0, help="the subgraph to cut from (default: 0)")
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from tflparse import InputError
 from tflparse.files import write_text
-from tflparse.names import TensorKey
+from tflparse.names import TensorKey, printable
 from tflparse.options import default_options, options_type
-from tflrun.cli import options
-from tflrun.cli.output import print_json, print_table, printable, printable_lines, shortened
+from tflrun.cli import options, paths
+from tflrun.cli.output import print_json, print_lines, print_message, print_table, shortened
 from tflrun.tools.inspection import wording
 from tflrun.tools.inspection.inspect import Inspection, inspect_model
 from tflrun.tools.inspection.summary import OperatorSummary, SubgraphSummary
@@ -43,7 +43,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="infer for another shape of an input; repeatable. Without names, inputs go in order",
     )
     parser.add_argument("--tensors", action="store_true", help="list every tensor too")
-    parser.add_argument("--html", metavar="FILE", help="write a page that draws the graph")
+    parser.add_argument(
+        "--html",
+        type=paths.written("the page (--html)"),
+        metavar="FILE",
+        help="write a page that draws the graph",
+    )
 
 
 def main(args: argparse.Namespace) -> int:
@@ -69,31 +74,31 @@ def main(args: argparse.Namespace) -> int:
 def _print(inspection: Inspection, args: argparse.Namespace) -> None:
     _print_pairs(inspection.name, wording.overview(inspection))
     if args.html:
-        print(f"\nwrote {printable(args.html)}")
+        print_lines("", f"wrote {args.html}")
     else:
         for subgraph in inspection.subgraphs:
             _print_subgraph(subgraph, len(inspection.subgraphs) > 1, args.tensors)
         for title, rows in wording.extras(inspection):
-            print()
+            print_lines("")
             _print_pairs(title, rows)
     if inspection.problems:
-        print("\nproblems (tflrun check looks for more)")
+        print_lines("", "problems (tflrun check looks for more)")
         for problem in inspection.problems:
-            print(printable_lines(problem, indent="  "))
+            print_message(problem, indent="  ")
 
 
 def _print_pairs(title: str, rows: Iterable[tuple[str, str]]) -> None:
-    pairs = [(printable(name), printable(value)) for name, value in rows]
+    pairs = [(printable(name), value) for name, value in rows]
     width = min(max((len(name) for name, _ in pairs), default=0), _WIDEST_CELL)
-    print(printable(title))
+    print_lines(title)
     for name, value in pairs:
-        print(f"  {name:{width}}  {value}")
+        print_lines(f"  {name:{width}}  {value}")
 
 
 def _print_subgraph(subgraph: SubgraphSummary, is_titled: bool, all_tensors: bool) -> None:
     if is_titled:
         peak = wording.memory_text(subgraph.memory)
-        print(f"\nsubgraph {subgraph.index} {subgraph.name!r}: activations peak at {peak}")
+        print_lines("", f"subgraph {subgraph.index} {subgraph.name!r}: activations peak at {peak}")
     listed = [("input", tensor) for tensor in subgraph.inputs]
     listed += [("output", tensor) for tensor in subgraph.outputs]
     if all_tensors:
@@ -103,9 +108,9 @@ def _print_subgraph(subgraph: SubgraphSummary, is_titled: bool, all_tensors: boo
     for role, tensor in listed:
         name, type = shortened(tensor.name, _WIDEST_CELL), shortened(wording.type_text(tensor), _WIDEST_CELL)
         rows.append([role, f"#{tensor.index}", name, type, wording.quantization_text(tensor)])
-    print()
+    print_lines("")
     print_table(["", "tensor", "name", "type", "quantisation"], rows)
-    print()
+    print_lines("")
     print_table(
         ["", "operator", "inputs", "outputs", "parameters", "MACs", "alive", "options"],
         [_operator_row(subgraph, operator) for operator in subgraph.operators],

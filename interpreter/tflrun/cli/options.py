@@ -6,9 +6,11 @@ from typing import Any
 
 from tflparse import Limits
 from tflrun import load_model
+from tflrun.cli import paths
 from tflrun.engine.backend import BACKENDS
 from tflrun.entry import EntryPoint
 from tflrun.targets import TARGETS
+from tflrun.tools.io.overwriting import MODEL
 
 
 def positive(text: str) -> int:
@@ -26,7 +28,12 @@ def _limit(text: str) -> tuple[str, int]:
 
 def add_model(parser: argparse.ArgumentParser, format_help: str = "which of the two a JSON model is") -> None:
     """For commands that read a model."""
-    parser.add_argument("model", metavar="MODEL", help="a .tflite, .circle or .json file, or an nnpackage")
+    parser.add_argument(
+        "model",
+        type=paths.read("the model", MODEL),
+        metavar="MODEL",
+        help="a .tflite, .circle or .json file, or an nnpackage",
+    )
     parser.add_argument("--format", choices=("tflite", "circle"), help=format_help)
     parser.add_argument(
         "--limit", type=_limit, action="append", default=[], metavar="NAME=N", help="change a resource limit"
@@ -41,9 +48,10 @@ def add_runtime(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--target", choices=TARGETS, default="reference", help="whose integer arithmetic to match"
     )
-    group.add_argument("--signature", metavar="KEY", help="an entry point other than subgraph 0")
+    group.add_argument("--signature", type=str, metavar="KEY", help="an entry point other than subgraph 0")
     group.add_argument(
         "--plugin",
+        type=paths.read("a plug-in (--plugin)"),
         action="append",
         default=[],
         metavar="FILE.py",

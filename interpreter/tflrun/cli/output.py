@@ -1,20 +1,24 @@
-"""Prints results. Text from a model passes through `printable` on its way to a terminal."""
+"""All that the commands print goes through here, so that no text from a file can break a line."""
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
-
-def printable(text: object) -> str:
-    """Text with its control characters, line breaks and stray bytes spelled out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+from tflparse.names import printable
 
 
-def printable_lines(text: object, indent: str = "") -> str:
-    """A message of ours, which may have several lines."""
-    return "\n".join(indent + printable(line) for line in str(text).split("\n"))
+def print_lines(*lines: object, file: TextIO | None = None) -> None:
+    """Each is one line, whatever it holds."""
+    for line in lines:
+        print(printable(line), file=file)
+
+
+def print_message(message: object, indent: str = "", file: TextIO | None = None) -> None:
+    """An error or problem. Its indented details get a margin, so that none can pass for a report's line."""
+    headline, *details = str(message).split("\n  ")
+    print_lines(indent + headline, *(f"{indent}  | {detail}" for detail in details), file=file)
 
 
 def shortened(name: str, width: int = 48) -> str:

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tflparse import InputError
-from tflrun.cli import inputs, options
-from tflrun.cli.output import print_json, printable
+from tflparse.names import printable
+from tflrun.cli import inputs, options, paths
+from tflrun.cli.output import print_json, print_lines
 from tflrun.engine.feeds import dequantized
 from tflrun.prepare import Array
 from tflrun.tools.io.inputs.matching import FileArgument, Match
+from tflrun.tools.io.overwriting import TENSORS
 from tflrun.tools.io.ports import Port, Ports
 from tflrun.tools.running.outputs import check_destination, save_outputs, summarize
 
@@ -42,12 +44,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     inputs.add_inputs(parser)
     group = parser.add_argument_group("outputs")
-    group.add_argument("--output", "-o", metavar="FILE", help="save them: .npz, or .npy if there is one")
+    group.add_argument(
+        "--output",
+        "-o",
+        type=paths.written("the outputs (--output)", TENSORS),
+        metavar="FILE",
+        help="save them: .npz, or .npy if there is one",
+    )
     group.add_argument(
         "--top", type=options.positive, metavar="K", help="list the best classes or detections"
     )
-    group.add_argument("--labels", metavar="FILE", help="class names, one a line (default: the model's own)")
-    group.add_argument("--draw", metavar="FILE.png", help="save the input picture with its detections")
+    group.add_argument(
+        "--labels",
+        type=paths.read("the labels (--labels)"),
+        metavar="FILE",
+        help="class names, one a line (default: the model's own)",
+    )
+    group.add_argument(
+        "--draw",
+        type=paths.written("the drawing (--draw)"),
+        metavar="FILE.png",
+        help="save the input picture with its detections",
+    )
     group.add_argument(
         "--threshold", type=float, metavar="X", help="a detection's least score (default: 0.5)"
     )
@@ -57,7 +75,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "must be equal and floats close (atol 1e-5, rtol 1e-4).",
     )
     group.add_argument(
-        "--expect", action="append", default=[], metavar="[NAME=]FILE", help="exit 1 unless the outputs match"
+        "--expect",
+        type=paths.read("the expected values (--expect)"),
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="exit 1 unless the outputs match",
     )
     group.add_argument(
         "--atol", "--tolerance", type=tolerance, metavar="X", help="in steps, between integers"
@@ -109,7 +132,7 @@ def main(args: argparse.Namespace) -> int:
         for port, array in zip(ports, shown, strict=True):
             _print_output(port, array)
     for port in ports if args.expect else ():
-        print(f"{_title(port)}: {_in_words(verdicts.get(port.position))}")
+        print_lines(f"{_title(port)}: {_in_words(verdicts.get(port.position))}")
     return int(not passed)
 
 
@@ -167,7 +190,7 @@ def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _title(port: Port) -> str:
-    return printable(port.name or f"#{port.index}")
+    return port.name or f"#{port.index}"
 
 
 def _print_output(port: Port, array: Array) -> None:
@@ -175,14 +198,14 @@ def _print_output(port: Port, array: Array) -> None:
     quantization = port.tensor.quantization
     if quantization and array.dtype.kind in "iu" and quantization.scale.size == 1:
         heading += f"  scale {quantization.scale[0]:.6g}, zero point {quantization.zero_point[0]}"
-    print(heading, *(f"  {printable(line)}" for line in summarize(array)), sep="\n")
+    print_lines(heading, *(f"  {line}" for line in summarize(array)))
 
 
 def _print_rankings(ports: Sequence[Port], rankings: dict[int, list[list[Ranked]]]) -> None:
     for position, rows in rankings.items():
         for number, row in enumerate(rows):
             if len(ports) > 1 or len(rows) > 1:
-                print(_title(ports[position]) + f", row {number}" * (len(rows) > 1) + ":")
+                print_lines(_title(ports[position]) + f", row {number}" * (len(rows) > 1) + ":")
             _print_classes(row)
 
 
@@ -192,7 +215,7 @@ def _print_classes(found: Sequence[Ranked | Detection]) -> None:
     for name, item in zip(names, found, strict=True):
         number = f"  class {item.index}" if item.label else ""
         box = " ".join(f"{side:.3f}" for side in getattr(item, "box", ()))
-        print(f"{name:{width}}  {item.score:.4f}{number}" + (box and f"  box {box}"))
+        print_lines(f"{name:{width}}  {item.score:.4f}{number}" + (box and f"  box {box}"))
 
 
 def _in_words(verdict: Verdict | None) -> str:

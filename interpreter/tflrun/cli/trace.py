@@ -7,14 +7,15 @@ import numpy as np
 
 from tflparse.files import read_file
 from tflparse.names import TensorKey
+from tflrun.cli import paths
 from tflrun.cli.inputs import add_inputs, read_inputs
 from tflrun.cli.options import add_model, add_runtime, load_entry
-from tflrun.cli.output import print_json, print_table, printable, shortened
+from tflrun.cli.output import print_json, print_lines, print_table, shortened
 from tflrun.entry import EntryPoint
 from tflrun.prepare import Array
 from tflrun.tools.io.files import naming
 from tflrun.tools.io.npy import read_npy, widened
-from tflrun.tools.io.traces.saving import save_trace
+from tflrun.tools.io.traces.saving import TRACE, check_destination, save_trace
 from tflrun.tracing import Record, Trace
 
 EXAMPLES = """
@@ -30,18 +31,23 @@ def _override(text: str) -> tuple[str, str]:
     name, separator, path = text.rpartition("=")
     if not separator or not path:
         raise argparse.ArgumentTypeError(f"{text!r} is not TENSOR=FILE.npy")
-    return name, path
+    return name, paths.read("an override (--override)")(path)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     group = parser.add_argument_group("what to keep", "A TENSOR is a name, '#12', or '#1:12' in subgraph 1.")
     group.add_argument(
-        "--output", "-o", metavar="PATH", help="a .npz file, C arrays (.c, .cc, .h), or a folder of raw files"
+        "--output",
+        "-o",
+        type=paths.written("the trace (--output)", TRACE),
+        metavar="PATH",
+        help="a .npz file, C arrays (.c, .cc, .h), or a folder of raw files",
     )
     group.add_argument(
         "--match",
         "--pattern",
+        type=str,
         action="append",
         metavar="PATTERN",
         help="only this tensor, or those whose name or operator matches, as '*/Relu*' or CONV_2D; repeatable",
@@ -51,7 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--internals", action="store_true", help="add each integer layer's accumulator, multiplier and shift"
     )
     group = parser.add_argument_group("narrowing a fault")
-    group.add_argument("--stop-at", metavar="TENSOR", help="end the run once this tensor has a value")
+    group.add_argument(
+        "--stop-at", type=str, metavar="TENSOR", help="end the run once this tensor has a value"
+    )
     group.add_argument(
         "--override",
         type=_override,
@@ -68,6 +76,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    if args.output:
+        check_destination(args.output)
     entry = load_entry(args)
     trace = entry.trace(
         read_inputs(entry, args),
@@ -88,8 +98,8 @@ def main(args: argparse.Namespace) -> int:
         return 0
     _print_rows([row for row in rows if args.match or row["origin"] != "constant"], trace)
     constants = sum(row["origin"] == "constant" for row in rows)
-    written = f"; written to {printable(args.output)}" if args.output else ""
-    print(f"{len(rows)} tensors, {constants} of them constant{written}")
+    written = f"; written to {args.output}" if args.output else ""
+    print_lines(f"{len(rows)} tensors, {constants} of them constant{written}")
     return 0
 
 

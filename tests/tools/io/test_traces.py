@@ -140,6 +140,24 @@ def test_a_failed_write_leaves_all_as_it_was(folder, digits, monkeypatch, failur
     assert os.listdir(folder.parent) == ["folder"]
 
 
+@pytest.mark.parametrize("name", ["t.npy", "t.JSON", "t.csv", "t.bin", "t.tflite", "t.tar.gz"])
+def test_a_folder_is_named_like_a_file_only_on_request(tmp_path, digits, name):
+    with pytest.raises(InputError, match="end it with a slash"):
+        save_trace(digits, tmp_path / name)
+    assert not os.listdir(tmp_path)
+    for path in (f"{tmp_path / name}/", tmp_path / name, tmp_path / "run.v2", tmp_path / "lr0.001"):
+        save_trace(digits, path)
+        assert os.path.isdir(path) and content(load_trace(path)) == content(digits)
+
+
+@pytest.mark.parametrize("name", ["model.npz", "model.c"])
+def test_a_trace_never_replaces_a_model(tmp_path, digits, name):
+    shutil.copyfile(INT8, tmp_path / name)
+    with pytest.raises(InputError, match="the trace would replace a model"):
+        save_trace(digits, tmp_path / name)
+    assert files_in(tmp_path) == {name: Path(INT8).read_bytes()}
+
+
 def edit_manifest(folder, edit):
     manifest = json.loads((folder / "manifest.json").read_text())
     edit(manifest)

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import Any
 
-from tflparse import InputError, UnsupportedError
+from tflparse import InputError, UnsupportedError, ir
 from tflparse.extras import require
+from tflparse.files import FilePath
 from tflrun.model import Model, Source, loaded
 from tflrun.tools.evaluation.datasets import Classes, Data, open_dataset
 from tflrun.tools.evaluation.executors import predictions as predict
@@ -14,6 +15,7 @@ from tflrun.tools.evaluation.results import Evaluation, prediction_writer
 from tflrun.tools.evaluation.scoring import Classifier, Job
 from tflrun.tools.io.inputs.preparation import Preparation
 from tflrun.tools.io.labels import labels_for
+from tflrun.tools.io.overwriting import DATA_SET, MODEL, OTHER, Use, refuse_losses
 
 
 def evaluate(
@@ -47,6 +49,8 @@ def evaluate(
         raise InputError(f"top and jobs must be at least 1, not {top} and {jobs}")
     if jobs > 1 and scheduler is not None:
         raise InputError("choose either local jobs or a scheduler")
+    if predictions is not None:
+        _refuse_losses(predictions, [model, against], data, truth, labels)
     models = [_pinned(source) for source in (model, against) if source is not None]
     first, *others = (Classifier(pinned, signature, scores) for pinned in models)
     for other in others:
@@ -72,6 +76,20 @@ def evaluate(
         if not result.samples:
             raise InputError("no sample could be evaluated; sample {}: {}".format(*result.problems[0]))
     return result
+
+
+def _refuse_losses(predictions: FilePath, models: Iterable[Any], data: Any, truth: Any, labels: Any) -> None:
+    """Arrays that are mapped from a file count as that file."""
+    parsed = [source.ir if isinstance(source, Model) else source for source in models]
+    stacks = data.values() if isinstance(data, Mapping) else [data]
+    read = [
+        *(("the model", x.path if isinstance(x, ir.Model) else x, MODEL) for x in parsed),
+        *(("the data set", getattr(x, "filename", x), DATA_SET) for x in stacks),
+        ("the true classes", getattr(truth, "filename", truth), OTHER),
+        ("the labels", labels, OTHER),
+    ]
+    files = [Use(role, path, kind) for role, path, kind in read if isinstance(path, str | os.PathLike)]
+    refuse_losses([*files, Use("the predictions", predictions, is_written=True)])
 
 
 def _pinned(source: Model | Source) -> Model:

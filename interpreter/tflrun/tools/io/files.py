@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tflparse import InputError, ParseError, TflError
+from tflparse.names import printable
 
 _NOT_DATA = ("a Git LFS pointer", "a git-annex pointer", "an HTML page", "an XML document")
 
@@ -17,7 +18,7 @@ def naming(source: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except TflError as error:
         kind = InputError if isinstance(error, InputError | ParseError) else type(error)
-        raise kind(f"{os.fspath(source)}: {error}") from None
+        raise kind(f"{printable(os.fspath(source))}: {error}") from None
 
 
 def refuse_other_kind(data: bytes | memoryview, wanted: str) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tflparse import TflError, ir
 from tflparse.dtypes import byte_size
+from tflparse.names import printable
 from tflrun.prepare import Operand, Shape
 
 _MOST_INTEGERS = 1 << 16
@@ -178,7 +179,7 @@ class Problem(NamedTuple):
     def __str__(self) -> str:
         places = [f"subgraph {self.subgraph}"] if self.subgraph else []
         if self.operator is not None:
-            places.append(f"operator {self.operator} ({self.operator_name})")
+            places.append(f"operator {self.operator} ({printable(self.operator_name)})")
         if self.tensor is not None:
             tensor = TensorView(self.tensor, ir.Tensor(self.tensor_name or ""), None, "empty")
             places.append(f"tensor {tensor}")

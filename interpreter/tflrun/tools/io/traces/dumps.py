@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Iterable
 
 from tflparse import InputError, ir
 from tflparse.dtypes import numpy_dtype, type_name
@@ -11,6 +12,7 @@ from tflparse.names import TensorId, TensorNames, UnknownTensor
 from tflrun.entry import EntryPoint
 from tflrun.prepare import Array, Shape
 from tflrun.tools.io.files import naming
+from tflrun.tools.io.overwriting import MODEL, Kind
 from tflrun.tools.io.traces.loading import ArrayStore
 from tflrun.tracing import Trace
 
@@ -28,6 +30,18 @@ def is_dump(path: FilePath) -> bool:
     """Rather than a model."""
     is_nnpackage = os.path.exists(os.path.join(path, "metadata", "MANIFEST"))
     return os.fsdecode(path).lower().endswith(".npz") or (os.path.isdir(path) and not is_nnpackage)
+
+
+def _compared_files(path: str) -> Iterable[str]:
+    if not is_dump(path):
+        return MODEL.files(path)
+    if not os.path.isdir(path):
+        return [path]
+    # An earlier report may lie among the tensors.
+    return [entry.path for entry in os.scandir(path) if not entry.name.lower().endswith((".html", ".htm"))]
+
+
+MODEL_OR_DUMP = Kind(_compared_files)
 
 
 def dump_of(trace: Trace) -> Dump:

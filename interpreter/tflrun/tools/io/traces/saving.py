@@ -1,26 +1,37 @@
 """Writes traces: as a .npz archive, a folder of raw files, or C arrays."""
 
 import os
+import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from tflparse import InputError
 from tflparse.c_array import c_source
-from tflparse.files import FilePath, atomic_write, write_text
+from tflparse.files import FilePath, atomic_write, temporary_path, write_text
 from tflparse.limits import DEFAULT_LIMITS
+from tflparse.termination import ending_with
 from tflparse.values import encode_constant
 from tflrun.prepare import Array
 from tflrun.tools.io.files import naming
 from tflrun.tools.io.npz import write_npz
+from tflrun.tools.io.overwriting import Kind, Use, refuse_losses
 from tflrun.tools.io.traces.loading import ArrayStore, is_plain
 from tflrun.tools.io.traces.manifest import FOLDER_NAME, NPZ_KEY, encode_manifest
 from tflrun.tracing import Trace
 
 _C_SUFFIXES = (".c", ".cc", ".cpp", ".h", ".hpp")
+# Whoever ends a name like this expects a file. Any other ending, as in run.v2, may be a folder's.
+_FILE_SUFFIX = re.compile(
+    r"\.(npy|json[l5]?|[ct]sv|txt|log|md|ya?ml|xml|html?|pdf|xlsx?|bin|raw|dat|pkl|pickle|pth?|pb|h5|hdf5|mat"
+    r"|safetensors|parquet|onnx|tflite|circle|zip|tar|t?gz|bz2|xz|zst|png|jpe?g|svg|wav|py|cxx|hh|hxx|inc)"
+)
+
+TRACE = Kind(lambda folder: [os.path.join(folder, name) for name in _earlier_files(folder)])
 
 
 def save_trace(trace: Trace, path: FilePath) -> None:
@@ -28,6 +39,8 @@ def save_trace(trace: Trace, path: FilePath) -> None:
 
     A folder's earlier trace is replaced, and its other files are left alone.
     """
+    refuse_losses([Use("the trace", path, TRACE, is_written=True)])
+    check_destination(path)
     suffix = os.path.splitext(path)[1].lower()
     manifest, arrays = encode_manifest(trace, "" if suffix == ".npz" else ".bin")
     if suffix == ".npz":
@@ -41,6 +54,17 @@ def save_trace(trace: Trace, path: FilePath) -> None:
         _write_folder(path, manifest, arrays)
 
 
+def check_destination(path: FilePath) -> None:
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in (".npz", *_C_SUFFIXES) or os.path.isdir(path):
+        return
+    forms = f"{os.fspath(path)}: a trace is saved as .npz, as C arrays (.c, .h) or as a folder"
+    if os.path.exists(os.path.realpath(path)):
+        raise InputError(f"{forms}, and this is a file")
+    if _FILE_SUFFIX.fullmatch(suffix):
+        raise InputError(f"{forms}, not as {suffix}; for a folder of this name, end it with a slash")
+
+
 def _as_bytes(array: Array) -> Array:
     stored = encode_constant(array, "STRING") if array.dtype == object else array.tobytes()
     return np.frombuffer(stored, np.uint8)
@@ -48,9 +72,14 @@ def _as_bytes(array: Array) -> Array:
 
 def _write_folder(path: FilePath, manifest: bytes, arrays: Mapping[str, Array]) -> None:
     folder = Path(os.path.realpath(path))
-    files = [*(f"{stem}.bin" for stem in arrays), FOLDER_NAME]
     exists = folder.exists()
-    earlier = _earlier_files(path, files) if exists else set()
+    earlier = _earlier_files(path) if exists else set()
+    for name in sorted(f"{stem}.bin" for stem in arrays):
+        if os.path.lexists(folder / name) and name not in earlier:
+            raise InputError(
+                f"{os.fspath(path)}: {name} is not from a trace, and would be overwritten; "
+                "choose another folder"
+            )
     with _staging(folder if exists else folder.parent, path) as staged:
         for stem, array in arrays.items():
             (staged / f"{stem}.bin").write_bytes(_as_bytes(array).data)
@@ -58,43 +87,41 @@ def _write_folder(path: FilePath, manifest: bytes, arrays: Mapping[str, Array]) 
         if not exists:
             staged.rename(folder)
             return
-        # All is on the disk, and only names change. The manifest comes last, so that a mixture has none.
-        for name in sorted(earlier, key=FOLDER_NAME.__ne__):
+        # All is on the disk, and only names change: if that is interrupted, it is finished all the same.
+        move = partial(_move_in, staged, folder, earlier - set(os.listdir(staged)))
+        with ending_with(move):
+            move()
+
+
+def _move_in(staged: Path, folder: Path, stale: Iterable[str]) -> None:
+    """The old manifest goes first and the new one comes last, so that a mixture has none."""
+    if (staged / FOLDER_NAME).exists():
+        for name in (FOLDER_NAME, *stale):
             (folder / name).unlink(missing_ok=True)
-        for name in files:
-            (staged / name).rename(folder / name)
+        for name in sorted(os.listdir(staged), key=FOLDER_NAME.__eq__):
+            (staged / name).replace(folder / name)
 
 
-def _earlier_files(path: FilePath, needed: list[str]) -> set[str]:
-    """The files of the trace that a folder holds. No others may be in the way."""
+def _earlier_files(folder: FilePath) -> set[str]:
+    """The names that belong to the trace that a folder holds."""
     earlier = {FOLDER_NAME}
 
     def note(name: str, *_: object) -> Array:
         earlier.add(name)
         return np.empty(0)
 
-    with naming(path):
-        if not os.path.isdir(path):
-            raise InputError(
-                "it is a file, and a trace is written as a folder unless its name ends in .npz or .c"
-            )
-        store = ArrayStore(path, DEFAULT_LIMITS)
-        store.trace(note)
-        if taken := sorted({*needed} & {*store.names} - earlier):
-            raise InputError(
-                f"{taken[0]} is not from a trace, and would be overwritten; choose another folder"
-            )
-        return earlier
+    with naming(folder):
+        ArrayStore(folder, DEFAULT_LIMITS).trace(note)
+    return earlier
 
 
 @contextmanager
 def _staging(parent: Path, destination: FilePath) -> Iterator[Path]:
     """An empty folder that is gone afterwards. An `OSError` names the destination."""
-    staged = parent / f".{os.urandom(8).hex()}.partial"
+    staged = Path(temporary_path(parent))
     try:
-        staged.mkdir()
-        yield staged
+        with ending_with(partial(shutil.rmtree, staged, ignore_errors=True)):
+            staged.mkdir()
+            yield staged
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(destination)) from None
-    finally:
-        shutil.rmtree(staged, ignore_errors=True)

@@ -1,0 +1,151 @@
+"""No command loses a file."""
+
+import argparse
+import importlib
+import os
+import re
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tflparse
+from tests.support.corpus import FIXTURES
+from tests.support.feeding import saved
+from tflrun.cli import COMMANDS, main
+from tflrun.cli.paths import uses_in
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("package/metadata", "set/0", "set/1", "flat", "dump", "outside"):
+        os.makedirs(folder)
+    b = tflparse.Builder()
+    b.output(b.add("ABS", b.input([1, 2], name="x"), name="y"))
+    model = b.build()
+    for name in ("m.tflite", "n.circle", "m.json", "model.npz", "bare", "package/net"):
+        saved(model, name)
+    Path("wide.html").write_text("// mine\n" + Path("m.json").read_text(), "utf-16")
+    Path("damaged.tflite").write_text("version https://git-lfs")
+    Path("package/metadata/MANIFEST").write_text('{"models": ["net"]}')
+    with zipfile.ZipFile("package.zip", "w") as archive:
+        for name in ("package/net", "package/metadata/MANIFEST"):
+            archive.write(name)
+    for name in ("x", "g", "weights", "set/0/a", "set/1/b", "flat/a", "dump/0", "dump/1", "outside/c"):
+        np.save(name, np.float32([[1, 2]]))
+    np.savez("x.npz", x=np.float32([[1, 2]]))
+    for name, text in {"names.csv": "a\nb", "x.csv": "1,2", "ops.py": "def Same(x): return x"}.items():
+        Path(name).write_text(text)
+    shutil.copyfile(FIXTURES / "digit.png", "x.png")
+    links = {"soft.npy": "g.npy", "soft.h": "m.tflite", "soft.npz": "x.csv", "set/1/c.npy": "outside/c.npy"}
+    for link, target in links.items():
+        os.symlink(tmp_path / target, link)
+    os.symlink("new.npz", "dangling.png")
+    os.link("g.npy", "hard.npy")
+    os.link("set/0/a.npy", "sample.npy")
+    model.subgraphs[0].tensors.append(tflparse.ir.Tensor("w", shape=(2,), extra={"external_buffer": 1}))
+    model.extra["external_buffer_groups"] = [{"name": "weights.npy"}]
+    model.extra["external_buffers"] = [{"id": 1, "group": 0, "offset": 128, "length": 8, "packing": ""}]
+    for name in ("split.tflite", "split.json"):
+        saved(model, name)
+
+
+def everything():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+MODELS = "n.circle m.json bare wide.html damaged.tflite package.zip package/net package/metadata/MANIFEST"
+
+
+@pytest.mark.parametrize(
+    ("command", "roles"),
+    [
+        *((f"inspect --html {name} m.tflite", "--html.* a model") for name in MODELS.split()),
+        ("m.tflite --random -o bare", "--output.* a model"),
+        ("trace m.tflite --random -o model.npz", "trace.* a model"),
+        ("compare m.tflite n.circle --random --html n.circle", "--html.* the other side"),
+        ("convert m.tflite soft.h", "C array.* the model"),
+        ("inspect package --html package/metadata/MANIFEST", "--html.* a part of the model"),
+        ("split.tflite --random -o weights.npy", "--output.* a part of the model"),
+        ("split.json --random -o weights.npy", "--output.* a part of the model"),
+        ("m.tflite --random --expect g.npy -o ./g.npy", "--output.*--expect"),
+        ("m.tflite --random --expect y=g.npy -o soft.npy", "--output.*--expect"),
+        ("m.tflite --random --expect soft.npy -o hard.npy", "--output.*--expect"),
+        ("m.tflite -i x.npz --expect x.npz:x -o x.npz", "--output.*--expect"),
+        ("m.tflite -i x.csv -o soft.npz", "--output.*--input"),
+        ("m.tflite -i x.png --draw x.png", "--draw.*--input"),
+        ("m.tflite --random -o new.npz --draw dangling.png", "--draw.*--output"),
+        ("m.tflite --random --labels x.csv -o soft.npz", "--output.*--labels"),
+        ("trace m.tflite -i x=x.npz:x -o x.npz", "trace.*--input"),
+        ("trace m.tflite --random --override x=g.npy -o g.npy", "trace.*--override"),
+        ("compare m.tflite n.circle --random --plugin ops.py --html ops.py", "--html.*--plugin"),
+        ("compare m.tflite n.circle --random --other-input x.npy --html x.npy", "--html.*--other-input"),
+        ("compare m.tflite dump --html dump/0.npy", "--html.* a part of the other side"),
+        ("compare m.tflite --dump x.npz --html x.npz", "--html.*--dump"),
+        ("eval m.tflite x.npz --predictions x.npz", "--predictions.* the data set"),
+        ("eval m.tflite -i x=x.npy -o x.npy", "--predictions.* the data set"),
+        ("eval m.tflite x.npy --truth g.npy -o g.npy", "--predictions.*--truth"),
+        ("eval m.tflite x.npy --labels names.csv -o names.csv", "--predictions.*--labels"),
+        ("eval m.tflite x.npy --against bare -o bare", "--predictions.*--against"),
+        ("eval m.tflite flat -o flat/a.npy", "--predictions.* a part of the data set"),
+        ("eval m.tflite set -o sample.npy", "--predictions.* a part of the data set"),
+        ("eval m.tflite set -o outside/c.npy", "--predictions.* a part of the data set"),
+    ],
+)
+def test_a_loss_is_refused(command, roles, capsys):
+    before = everything()
+    assert main(command.split()) == 1
+    output = capsys.readouterr()
+    assert re.fullmatch(f"tflrun: error: .*{roles}.*\n", output.err) and not output.out
+    assert everything() == before
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "convert m.tflite m.tflite",
+        "convert m.tflite n.circle",
+        "extract m.json m.json",
+        "m.tflite -i x.npz -o x.npz",
+        "m.tflite -i x=g.npy -o soft.npy",
+        "split.tflite --random -o x.npy",
+        "package --random -o package/out.npy",
+        f"m.tflite --random -o {os.devnull}",
+        "inspect m.tflite --html page.html",
+        "trace m.tflite -i x.npy -o .",
+        "trace m.tflite --random --match x -o x",
+        "compare m.tflite dump --html dump/report.html",
+        "eval m.tflite set -o set/predictions.npy",
+    ],
+)
+def test_all_else_is_written_again_and_again(command):
+    assert [main(command.split()) for _ in range(2)] == [0, 0]
+
+
+def test_a_trace_does_not_replace_the_earlier_one_that_it_reads(capsys):
+    assert main(["trace", "m.tflite", "--random", "-o", "t"]) == 0
+    before = everything()
+    assert main(["trace", "m.tflite", "-i", "t/0.bin", "-o", "t"]) == 1
+    assert "would replace an input" in capsys.readouterr().err and everything() == before
+
+
+def test_a_model_in_a_pipe_is_left_for_the_command():
+    reading, writing = os.pipe()
+    os.write(writing, Path("m.tflite").read_bytes())
+    os.close(writing)
+    assert main([f"/dev/fd/{reading}", "--random", "-o", "x.npy"]) == 0
+    os.close(reading)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_argument_says_whether_it_is_a_path(command):
+    parser = argparse.ArgumentParser()
+    importlib.import_module(f"tflrun.cli.{command}").add_arguments(parser)
+    for action in parser._actions:
+        if action.nargs != 0 and not action.choices:
+            assert action.type, f"{action.dest} needs a type from tflrun.cli.paths, or else str"
+            if re.search("FILE|PATH|DIR|FOLDER|MODEL|DATA", action.metavar or ""):
+                assert list(uses_in(action.type("a=b.json"))), action.dest

@@ -1,0 +1,110 @@
+"""SIGTERM and SIGHUP leave nothing behind."""
+
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tflparse
+from tests.support.debugging import INT8
+from tests.support.feeding import identity, saved
+from tflparse.files import atomic_write
+from tflrun import load_trace
+from tflrun.cli import main
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals")
+
+# Runs a command, and sends itself a signal after each call of one function.
+SIGNALLED = """import os, pathlib, signal, sys
+from tflrun.cli import main
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+{before}
+def signalling(*arguments, real={function}):
+    real(*arguments)
+    signal.raise_signal(signal.{name})
+{function} = signalling
+sys.exit(main())"""
+
+
+def signalled(folder, function, name, *arguments, before=""):
+    script = SIGNALLED.format(function=function, name=name, before=before)
+    ended = subprocess.run([sys.executable, "-c", script, *arguments], cwd=folder, stderr=subprocess.PIPE)
+    assert not ended.stderr
+    return ended.returncode
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "arguments"),
+    [
+        ("os.fsync", "SIGTERM", ["convert", INT8, "old.cc"]),
+        ("os.fsync", "SIGHUP", ["inspect", INT8, "--html", "new.html"]),
+        ("pathlib.Path.write_bytes", "SIGTERM", ["trace", INT8, "--random", "-o", "new"]),
+        ("pathlib.Path.write_bytes", "SIGHUP", ["trace", INT8, "--random", "-o", "."]),
+    ],
+)
+def test_a_write_is_undone(tmp_path, function, name, arguments):
+    (tmp_path / "old.cc").write_text("old")
+    assert signalled(tmp_path, function, name, *arguments) == -getattr(signal, name)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_trace_that_is_being_moved_in_is_completed(tmp_path):
+    arguments = ["trace", INT8, "--random", "--backend", "numpy", "-o", str(tmp_path)]
+    assert main(arguments) == 0
+    assert signalled(tmp_path, "os.replace", "SIGTERM", *arguments, "--no-constants") == -signal.SIGTERM
+    records = load_trace(tmp_path).records
+    assert len(os.listdir(tmp_path)) == len(records) + 1 and not any(x.is_constant for x in records)
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "signal.signal(signal.SIGHUP, signal.SIG_IGN)",
+        "signal.signal(signal.SIGHUP, lambda *_: None)",
+        "import faulthandler; faulthandler.register(signal.SIGHUP, sys.stdout)",  # a handler in C
+    ],
+)
+def test_a_signal_that_is_ignored_or_handled_stays_so(tmp_path, before):
+    assert signalled(tmp_path, "os.fsync", "SIGHUP", "convert", INT8, "m.json", before=before) == 0
+    assert os.listdir(tmp_path) == ["m.json"]
+
+
+def test_a_write_leaves_the_handlers_as_they_were(tmp_path):
+    def handlers():
+        return signal.getsignal(signal.SIGTERM), signal.getsignal(signal.SIGHUP)
+
+    before = handlers()
+    with pytest.raises(KeyError), atomic_write(tmp_path / "outer"):
+        tflparse.save(identity([1]), tmp_path / "inner")
+        raise KeyError
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(tflparse.save, identity([1]), tmp_path / "threaded").result()
+    assert handlers() == before and sorted(os.listdir(tmp_path)) == ["inner", "threaded"]
+
+
+@pytest.mark.parametrize(("name", "send"), [("SIGTERM", "kill"), ("SIGHUP", "killpg")])
+def test_busy_workers_end_with_the_evaluation(tmp_path, name, send):
+    b = tflparse.Builder()
+    b.output(b.add("CUSTOM:Wait", b.input([1, 2]), shape=[1, 2]))
+    saved(b.build(), tmp_path / "m.tflite")
+    np.save(tmp_path / "x.npy", np.zeros((500, 2), np.float32))
+    (tmp_path / "ops.py").write_text("import os, time\ndef Wait(x): os.write(1, b'.'), time.sleep(60)")
+    before = set(os.listdir(tmp_path))
+    arguments = ["m.tflite", "x.npy", "--plugin", "ops.py", "-j", "2", "-o", "p.csv", "--backend", "numpy"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "tflrun", "eval", *arguments],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as process:
+        assert process.stdout.read(2) == b".."
+        getattr(os, send)(process.pid, getattr(signal, name))
+        _, errors = process.communicate(timeout=30)  # the pipes end only when every worker has
+    assert (process.returncode, errors) == (-getattr(signal, name), b"")
+    assert set(os.listdir(tmp_path)) == before

@@ -1,0 +1,67 @@
+"""Which files are models, and which files a model is read from."""
+
+import os
+import re
+import struct
+from contextlib import suppress
+
+from tflparse.errors import TflError
+from tflparse.files import read_file
+from tflparse.formats.reading import parse
+from tflparse.formats.schema import load_schema
+
+_MANIFEST = "metadata/MANIFEST"
+_WEIGHT_FILES = "external_buffer_groups"
+
+
+def is_model(file: str) -> bool:
+    """Whether a regular file is a model in any format, even a damaged one, or an nnpackage's manifest."""
+    file = os.path.realpath(file)
+    if _is_manifest(file) or file.lower().endswith((".tflite", ".circle")):
+        return True
+    try:
+        data = read_file(file)
+        if data[4:8] in (b"TFL3", b"CIR0"):
+            return True
+        if data[:2] != b"PK":
+            return _has_json_key(data, "subgraphs|operator_codes")
+        from tflparse.formats.containers.archive import Archive
+
+        return any(map(_is_manifest, Archive(file, file).sizes))
+    except TflError:
+        return False
+
+
+def model_files(path: str) -> list[str]:
+    """The files that `parse` reads for a path, as far as it gets: a manifest, the model, external weights."""
+    files = [path]
+    with suppress(TflError, struct.error):
+        if os.path.isdir(path):
+            from tflparse.formats.containers.nnpackage import model_in_folder
+
+            files = [os.path.join(path, _MANIFEST), str(model_in_folder(path))]
+        # A pipe can be read only once. Parsed from bytes, a model keeps the names of its weights' files.
+        if os.path.isfile(files[-1]) and _may_name_weights(data := read_file(files[-1])):
+            folder, groups = os.path.dirname(files[-1]), parse(data).extra.get(_WEIGHT_FILES, ())
+            files += [os.path.join(folder, group["name"] or "") for group in groups]
+    return files
+
+
+def _is_manifest(name: str) -> bool:
+    return f"/{name}".replace("\\", "/").endswith(f"/{_MANIFEST}")
+
+
+def _has_json_key(data: memoryview, pattern: str) -> bool:
+    from tflparse.formats.foreign import json_text
+
+    return bool(re.search(rf"""(?:{pattern})["']?\s*:""".encode(), json_text(data)))
+
+
+def _may_name_weights(data: memoryview) -> bool:
+    """Few models do, and the others need not be parsed twice."""
+    if data[4:8] != b"TFL3":
+        return data[:2] == b"PK" or _has_json_key(data, _WEIGHT_FILES)
+    (root,) = struct.unpack_from("<I", data)
+    vtable = root - struct.unpack_from("<i", data, root)[0]
+    entry = 4 + 2 * load_schema("tflite").fields("Model")[_WEIGHT_FILES].slot
+    return entry < struct.unpack_from("<H", data, vtable)[0] and any(data[vtable + entry :][:2])
