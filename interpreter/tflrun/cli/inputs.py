@@ -4,7 +4,8 @@ import argparse
 import sys
 
 from tflparse import InputError
-from tflrun.cli.output import printable
+from tflrun.cli import paths
+from tflrun.cli.output import print_lines
 from tflrun.entry import EntryPoint
 from tflrun.prepare import Array
 from tflrun.tools.io.files import naming
@@ -23,6 +24,7 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--input",
         "-i",
+        type=paths.INPUT,
         action="append",
         default=[],
         metavar="[NAME=]FILE",
@@ -59,7 +61,7 @@ def preparation(args: argparse.Namespace) -> Preparation:
 
 
 def note(text: str) -> None:
-    print("tflrun:", printable(text), file=sys.stderr)
+    print_lines(f"tflrun: {text}", file=sys.stderr)
 
 
 def read_inputs(entry_point: EntryPoint, args: argparse.Namespace) -> dict[int, Array]:

@@ -67,7 +67,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="save the input picture with its detections",
     )
     group.add_argument(
-        "--threshold", type=float, metavar="X", help="a detection's least score (default: 0.5)"
+        "--threshold",
+        type=float,
+        metavar="X",
+        help="the least score to show (default: the model's own, or 0.5 for detections without --top)",
     )
     group = parser.add_argument_group(
         "checking",
@@ -103,13 +106,21 @@ def main(args: argparse.Namespace) -> int:
     if args.output:
         save_outputs(args.output, ports, shown)
 
-    detections, rankings, verdicts = None, {}, {}
+    detections, rankings, verdicts, calibrated = None, {}, {}, []
     if args.top or args.labels or args.draw or args.threshold is not None:
         from tflrun.tools.io.labels import rank_outputs
+        from tflrun.tools.io.scores import is_calibrated, score_notes
 
-        detections = _detect(Ports(entry, "input").all, files, ports, stored, args)
+        detections, scored = _detect(Ports(entry, "input").all, files, ports, stored, args)
         if detections is None:
-            rankings = rank_outputs(ports, stored, args.top or _DEFAULT_TOP, args.labels)
+            rankings = rank_outputs(ports, stored, args.top or _DEFAULT_TOP, args.labels, args.threshold)
+            scored = [ports[position] for position in rankings]
+            if not any(map(any, rankings.values())):
+                inputs.note("no class reaches the threshold")
+        calibrated = [port.index for port in scored if is_calibrated(port)]
+        for port in scored:
+            for note in score_notes(port, args.threshold):
+                inputs.note(note)
     if args.expect:
         from tflrun.tools.running.expectations import check_outputs
 
@@ -122,7 +133,7 @@ def main(args: argparse.Namespace) -> int:
             for port, array in zip(ports, shown, strict=True)
         ]
         extras = {"detections": detections, "passed": passed if args.expect else None}
-        print_json(_without_none({"outputs": described} | extras))
+        print_json(_without_none({"outputs": described, "calibrated": calibrated or None} | extras))
         return int(not passed)
     if detections is not None:
         _print_classes(detections)
@@ -142,21 +153,20 @@ def _detect(
     ports: Sequence[Port],
     arrays: Sequence[Array],
     args: argparse.Namespace,
-) -> list[Detection] | None:
-    """None unless the model is a detector."""
+) -> tuple[list[Detection] | None, list[Port]]:
+    """None unless the model is a detector; and the output with their scores."""
+    from tflrun.tools.io.scores import least_score
     from tflrun.tools.running.detections import Detector, draw_detections
 
     detector = Detector.of(ports, arrays) if receivers else None
     if detector is None:
-        if args.draw or args.threshold is not None:
+        if args.draw:
             raise InputError(
-                "--draw and --threshold need a detector with outputs for boxes [1, N, 4], classes [1, N] and "
+                "boxes for --draw need a detector with outputs for boxes [1, N, 4], classes [1, N] and "
                 f"scores [1, N]; this model's are {', '.join(str(list(array.shape)) for array in arrays)}"
             )
-        return None
-    threshold = args.threshold
-    if threshold is None:
-        threshold = 0 if args.top else _DEFAULT_THRESHOLD
+        return None, []
+    threshold = least_score(detector.scores, args.threshold, 0 if args.top else _DEFAULT_THRESHOLD)
     picture = next((file for file in files if file.reading.is_picture), None)
     image = picture.port if picture else receivers[0]
     detections = detector.detections(arrays, image, threshold, args.labels)[: args.top]
@@ -166,7 +176,7 @@ def _detect(
         if picture is None:
             raise InputError("--draw needs a picture as --input")
         draw_detections(detections, picture.path, image, inputs.preparation(args), args.draw)
-    return detections
+    return detections, [detector.scores]
 
 
 def _describe(

@@ -16,6 +16,7 @@ from tflrun.tools.evaluation.scoring import Classifier, Job
 from tflrun.tools.io.inputs.preparation import Preparation
 from tflrun.tools.io.labels import labels_for
 from tflrun.tools.io.overwriting import DATA_SET, MODEL, OTHER, Use, refuse_losses
+from tflrun.tools.io.scores import is_calibrated
 
 
 def evaluate(
@@ -66,6 +67,9 @@ def evaluate(
     job = Job(recipes, signature, scores, top, Preparation(**preparation))
     result = Evaluation(dataset.size, first.classes, names, top, models[0].options["backend"])
     result.notes += dataset.notes
+    for which, classifier in zip(("model", "second model"), (first, *others), strict=False):
+        if is_calibrated(classifier.port):
+            result.notes.append(f"the {which}'s scores are calibrated, as its metadata says")
     with (
         prediction_writer(predictions, names) as write,
         closing(predict(job, dataset.samples, jobs, scheduler)) as made,
