@@ -10,7 +10,7 @@ import typing
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import islice
 from types import GenericAlias, UnionType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,39 +25,36 @@ class WrongType(InputError, TypeError, ValueError):
     """An argument is not of a type that the function takes."""
 
 
+class _Kind(NamedTuple):
+    name: str
+    types: Any  # those whose instances surely are of this kind
+    may_pass: Callable[[Any], bool] = lambda _: False  # as long as the function does not fail on it
+
+
 def _is_number(x: Any) -> bool:
     return hasattr(x, "__float__") and np.size(x) == 1
 
 
 def _is_array(x: Any) -> bool:
-    try:
-        return np.asarray(x).dtype.kind not in "OSU"
-    except ValueError:
-        return False
+    """Of numbers or of text."""
+    if isinstance(x, list | tuple | range):
+        return all(map(_is_array, x[:_GLANCE]))
+    return x is None or hasattr(x, "__array__") or np.isscalar(x) or isinstance(x, Sequence)
 
 
-def _is_bytes(x: Any) -> bool:
-    return isinstance(x, bytes | bytearray | memoryview | np.ndarray)
+def _holds_bytes(x: Any) -> bool:
+    return isinstance(x, Sequence) and all(isinstance(item, int) for item in islice(x, _GLANCE))
 
 
-def _anything(_: Any) -> bool:
-    return True
-
-
-# What a type is called, what is surely one, and what else may pass for one as long as the function takes it.
-_KINDS: dict[Any, tuple[str, Callable[[Any], bool], Callable[[Any], bool]]] = {
-    bool: ("true or false", lambda x: not isinstance(x, np.ndarray), _anything),
-    int: (
-        "a whole number",
-        lambda x: isinstance(x, int | np.integer),
-        lambda x: _is_number(x) and x % 1 == 0,
-    ),
-    float: ("a number", lambda x: isinstance(x, int | float | np.number), _is_number),
-    str: ("a string", lambda x: isinstance(x, str), lambda _: False),
-    bytes: ("bytes", _is_bytes, lambda x: isinstance(x, Iterable) and not isinstance(x, str)),
-    os.PathLike: ("a path", lambda x: isinstance(x, os.PathLike), lambda x: isinstance(x, bytes)),
-    np.ndarray: ("an array", _is_array, _anything),
-    np.dtype: ("a dtype", lambda x: isinstance(x, np.dtype | type), _anything),
+_KINDS: dict[Any, _Kind] = {
+    bool: _Kind("true or false", int | np.bool_ | None, lambda _: True),
+    int: _Kind("a whole number", int | np.integer, lambda x: _is_number(x) and x % 1 == 0),
+    float: _Kind("a number", int | float | np.number, _is_number),
+    str: _Kind("a string", str),
+    bytes: _Kind("bytes", bytes | bytearray | memoryview | np.ndarray, _holds_bytes),
+    os.PathLike: _Kind("a path", os.PathLike, lambda x: isinstance(x, bytes)),
+    np.ndarray: _Kind("an array", np.ndarray, _is_array),
+    np.dtype: _Kind("a dtype", np.dtype | type, lambda x: hasattr(x, "dtype")),
 }
 _KINDS[bytearray] = _KINDS[memoryview] = _KINDS[bytes]
 _UNIONS = UnionType, typing.Union
@@ -130,8 +127,7 @@ def _fits(value: Any, hint: Any, lenient: bool) -> bool:
         return True
     kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
     if kind in _KINDS:
-        _, surely, maybe = _KINDS[kind]
-        return (lenient and maybe(value)) or surely(value)
+        return isinstance(value, _KINDS[kind].types) or (lenient and _KINDS[kind].may_pass(value))
 
     def all_fit(items: Iterable[Any], hint: Any) -> bool:
         return all(_fits(x, hint, lenient) for x in islice(items, _GLANCE if lenient else None))
@@ -141,11 +137,9 @@ def _fits(value: Any, hint: Any, lenient: bool) -> bool:
     if kind is Mapping and hasattr(value, "items"):
         return all_fit(value.items(), GenericAlias(tuple, parts))
     if kind is Mapping:  # `dict` takes pairs too
-        return lenient and isinstance(value, list | tuple | zip)
+        return lenient and _fits(value, GenericAlias(Iterable, GenericAlias(tuple, parts)), lenient)
     if kind is tuple:
-        is_alike = (isinstance(value, tuple) or (lenient and isinstance(value, list))) and len(value) == len(
-            parts
-        )
+        is_alike = isinstance(value, tuple | list if lenient else tuple) and len(value) == len(parts)
         return is_alike and all(_fits(x, part, lenient) for x, part in zip(value, parts, strict=True))
     if kind in _LISTS:
         is_ordered = hasattr(value, "__getitem__") and not isinstance(value, Mapping | bytes)
@@ -161,7 +155,7 @@ def _described(hint: Any) -> str:
         *others, last = dict.fromkeys(map(_described, parts))
         return f"{', '.join(others)} or {last}" if others else last
     if kind in _KINDS:
-        return _KINDS[kind][0]
+        return _KINDS[kind].name
     if kind is Mapping:
         return "a mapping" + (f" (each value {_described(parts[1])})" if parts[1] is not Any else "")
     if kind in _LISTS:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from tflparse import TflError, UnsupportedError, ir
 from tflparse.dtypes import numpy_dtype
+from tflparse.names import printable
 from tflrun.engine.calls import needed_subgraphs
 from tflrun.engine.runtime import Runtime
 from tflrun.prepare.operand import Quantization
@@ -41,8 +42,7 @@ def require_support(runtime: Runtime, entry_points: Iterable[int]) -> None:
     for label, count in operators.items():
         if runtime.definition(label) is None:
             advice = next(advice for start, advice in _ADVICE.items() if label.startswith(start))
-            name = label if label.isprintable() else ascii(label)
-            missing[name] = advice + (f" (used {count} times)" if count > 1 else "")
+            missing[printable(label)] = advice + (f" (used {count} times)" if count > 1 else "")
     for name in sorted(types):
         try:
             numpy_dtype(name)

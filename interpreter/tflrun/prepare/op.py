@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 from tflparse import LimitError, Limits, ParseError, TflError, UnsupportedError, ValidationError, ir
 from tflparse.lazy import cached_property
+from tflparse.names import printable
 from tflparse.options import options_of
 from tflrun.prepare.kernel import Callee, GraphKey, Kernel
 from tflrun.prepare.operand import Array, Constant, Operand, Shape
@@ -75,8 +76,8 @@ class Op:
 
     def __str__(self) -> str:
         subgraph, position = self.place
-        name = self.name if self.name.isprintable() else ascii(self.name)
-        return f"operator {position} ({name})" + (f" of subgraph {subgraph}" if subgraph else "")
+        where = f" of subgraph {subgraph}" if subgraph else ""
+        return f"operator {position} ({printable(self.name)}){where}"
 
     @cached_property
     def definition(self) -> Definition:

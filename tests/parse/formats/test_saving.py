@@ -248,7 +248,7 @@ def test_npu_bytecode_keeps_its_offset(tmp_path):
 
 def test_what_is_no_ir_or_no_path_is_refused(tmp_path):
     builder, path = tflparse.Builder(), tmp_path / "m.tflite"
-    with pytest.raises(tflparse.InputError, match="model must be the IR .*, not a Builder"):
+    with pytest.raises(tflparse.InputError, match=r"model must be the IR .*, not a Builder"):
         tflparse.save(builder, path)
     with pytest.raises(tflparse.InputError, match="model must be the IR"):
         tflparse.save(path, builder.build())

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from tflparse import InputError, Limits
+from tflparse.arguments import checked
 from tflparse.limits import DEFAULT_LIMITS
 from tflrun.model import Model, Source
 from tflrun.tools.checking import structure
@@ -35,6 +36,7 @@ class CheckReport(NamedTuple):
     versions: dict[str, int] | None = None  # for "litert": the highest version of each operator
 
 
+@checked
 def check_model(
     source: Model | Source,
     runtime: str | None = None,

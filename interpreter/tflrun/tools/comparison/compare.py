@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tflparse import InputError
+from tflparse.arguments import checked
 from tflparse.names import TensorId
 from tflrun.model import Model, Source, loaded
 from tflrun.prepare import Array
@@ -19,6 +20,7 @@ from tflrun.tools.io.traces.dumps import Dump, dump_of, is_dump, read_dump, shap
 from tflrun.tracing import Record, Trace
 
 
+@checked
 def compare(
     model: Model | Source,
     other: Model | Source | Trace,

@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from tflparse import InputError, UnsupportedError, ir
+from tflparse.arguments import checked
 from tflparse.extras import require
 from tflparse.files import FilePath
 from tflrun.model import Model, Source, loaded
@@ -13,12 +14,13 @@ from tflrun.tools.evaluation.datasets import Classes, Data, open_dataset
 from tflrun.tools.evaluation.executors import predictions as predict
 from tflrun.tools.evaluation.results import Evaluation, prediction_writer
 from tflrun.tools.evaluation.scoring import Classifier, Job
-from tflrun.tools.io.inputs.preparation import Preparation
+from tflrun.tools.io.inputs.preparation import preparation_of
 from tflrun.tools.io.labels import labels_for
 from tflrun.tools.io.overwriting import DATA_SET, MODEL, OTHER, Use, refuse_losses
 from tflrun.tools.io.scores import is_calibrated
 
 
+@checked
 def evaluate(
     model: Model | Source,
     data: Data | Mapping[Any, Data],
@@ -64,7 +66,7 @@ def evaluate(
     dataset = open_dataset(data, truth, first.inputs, Classes(first.classes, names))
     top = min(top, first.classes)
     recipes = [(pinned.ir, pinned.options) for pinned in models]
-    job = Job(recipes, signature, scores, top, Preparation(**preparation))
+    job = Job(recipes, signature, scores, top, preparation_of(preparation))
     result = Evaluation(dataset.size, first.classes, names, top, models[0].options["backend"])
     result.notes += dataset.notes
     for which, classifier in zip(("model", "second model"), (first, *others), strict=False):

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tflparse import InputError, Limits, ir, metadata
+from tflparse.arguments import checked
 from tflparse.limits import DEFAULT_LIMITS
 from tflparse.names import TensorId, TensorKey, TensorNames, UnknownTensor
 from tflrun.model import Model, Source
@@ -31,6 +32,7 @@ class Inspection(ModelSummary):
         return render(self)
 
 
+@checked
 def inspect_model(
     source: Model | Source,
     *,

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tflparse import InputError, Limits, ir
+from tflparse.arguments import checked
 from tflparse.dtypes import byte_size, numpy_dtype
 from tflparse.files import FilePath, read_file
 from tflparse.limits import DEFAULT_LIMITS, enforce
@@ -19,6 +20,7 @@ from tflrun.tools.io.traces.manifest import FOLDER_NAME, NPZ_KEY, ArrayReader, d
 from tflrun.tracing import RECORD_BYTES, Trace
 
 
+@checked
 def load_trace(path: FilePath, *, limits: Limits = DEFAULT_LIMITS) -> Trace:
     """A trace that `save_trace` wrote as a .npz file or a folder."""
     with naming(path):

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tflparse import InputError
+from tflparse.arguments import checked
 from tflparse.c_array import c_source
 from tflparse.files import FilePath, atomic_write, temporary_path, write_text
 from tflparse.limits import DEFAULT_LIMITS
@@ -34,6 +35,7 @@ _FILE_SUFFIX = re.compile(
 TRACE = Kind(lambda folder: [os.path.join(folder, name) for name in _earlier_files(folder)])
 
 
+@checked
 def save_trace(trace: Trace, path: FilePath) -> None:
     """Write a trace, whole or not at all: as .npz, as C arrays (.c, .cc, .cpp, .h, .hpp), or as a folder.
 
