@@ -7,10 +7,12 @@ import argparse
 import re
 import runpy
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tflparse.formats.schema import amended
+from tflparse.formats.json.former_names import FORMER_NAMES
+from tflparse.formats.schema import amended, load_tables
 
 TABLES_FOLDER = Path(__file__).resolve().parent.parent / "tflparse" / "formats" / "tables"
 
@@ -97,6 +99,28 @@ def changes(old: dict[Any, Any], new: dict[Any, Any]) -> dict[Any, Any]:
     }
 
 
+def names(tables: Tables) -> dict[str, list[str]]:
+    """What JSON may say in each table, enum and union."""
+    return (
+        {table: [row[0] for row in rows] for table, rows in tables["TABLES"].items()}
+        | {enum: list(values.values()) for enum, values in tables["ENUMS"].items()}
+        | {f"{union}.tag": list(tags.values()) for union, tags in tables["UNIONS"].items()}
+    )
+
+
+def lost_names(old: Tables, new: Tables, former: dict[str, dict[str, Any]]) -> Iterator[str]:
+    """The names of `old` that are neither in `new` nor listed as former."""
+    kept = names(new)
+    renamed = {
+        name: today for union in new["UNIONS"] for name, today in former.get(f"{union}.tag", {}).items()
+    }
+    for owner, listed in names(old).items():
+        owner = renamed.get(owner, owner)
+        if owner in kept:  # JSON does not name the others, except as members of a union
+            known = {*kept[owner], *former.get(owner, ())}
+            yield from (f"{name} in {owner}" for name in listed if name not in known)
+
+
 def render(parts: Tables) -> str:
     """The text of a module."""
     lines = [
@@ -131,7 +155,12 @@ def main() -> None:
     parser.add_argument("format", choices=["tflite", "circle", "metadata"])
     parser.add_argument("schema", type=Path, help="the upstream .fbs file")
     arguments = parser.parse_args()
-    update(arguments.format, derive(arguments.schema.read_text(encoding="utf-8")))
+    format, tables = arguments.format, derive(arguments.schema.read_text(encoding="utf-8"))
+    if format in FORMER_NAMES and (
+        lost := list(lost_names(load_tables(format), tables, FORMER_NAMES[format]))
+    ):
+        raise SystemExit(f"first list these in tflparse/formats/json/former_names.py: {'; '.join(lost)}")
+    update(format, tables)
 
 
 if __name__ == "__main__":

@@ -112,8 +112,9 @@ def _parse_text(data: memoryview, format: str | None, limits: Limits) -> Model:
     from tflparse.formats import foreign
     from tflparse.formats.json.reader import read_json
 
-    document, schema = read_json(foreign.json_text(data), format, limits)
+    document, schema, unknown_fields = read_json(foreign.json_text(data), format, limits)
     model = lift(document, schema, _no_span)
+    model.unknown_fields = tuple(sorted(unknown_fields))
     unload(model)
     return model
 

@@ -1,15 +1,14 @@
 import importlib
 import inspect
-import os
 import re
 import runpy
 import shutil
-from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 
 from schema.derive_tables import TABLES_FOLDER, derive, update
+from tests.parse.formats.flatc import current_schema
 from tflparse.formats.schema import amended, load_schema, load_tables
 
 GENERATED = {"tflite": "ai_edge_litert.schema_py_generated", "circle": "circle_schema.v0_10.circle"}
@@ -54,9 +53,7 @@ def test_enums_and_unions_equal_the_generated_bindings(format):
 
 @pytest.mark.parametrize("format", ["tflite", "circle", "metadata"])
 def test_tables_are_what_the_script_derives(format):
-    variable = f"TFLRUN_{format.upper()}_FBS"
-    path = os.environ.get(variable) or pytest.skip(f"{variable} does not name the upstream schema")
-    assert derive(Path(path).read_text("utf-8")) == load_tables(format)
+    assert derive(current_schema(format)) == load_tables(format)
 
 
 @pytest.mark.parametrize("format", ["tflite", "circle", "metadata"])

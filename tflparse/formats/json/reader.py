@@ -6,6 +6,7 @@ import struct
 from typing import Any
 
 from tflparse.errors import ParseError
+from tflparse.formats.json.former_names import FORMER_NAMES
 from tflparse.formats.json.syntax import Node, Word, place, read_tree
 from tflparse.formats.schema import Document, Field, Schema, comparable, load_schema
 from tflparse.limits import Limits
@@ -27,14 +28,14 @@ class _Mismatch(Exception):
         self.message = message
 
 
-def read_json(text: memoryview, format: str | None, limits: Limits) -> tuple[Document, Schema]:
-    """The document of a model in UTF-8 JSON, and the schema that it was found to follow."""
+def read_json(text: memoryview, format: str | None, limits: Limits) -> tuple[Document, Schema, set[str]]:
+    """The document of a model in UTF-8 JSON, the schema that it follows, and the fields left out of it."""
     root = read_tree(text, limits)
     mismatches = []
     for candidate in [format] if format else _likely_formats(root):
-        schema = load_schema(candidate)
+        binder = _Binder(schema := load_schema(candidate))
         try:
-            return _Binder(schema).table(schema.root, root), schema
+            return binder.table(schema.root, root), schema, binder.unknown_fields
         except _Mismatch as mismatch:
             mismatches.append(mismatch)
     furthest = max(mismatches, key=lambda mismatch: mismatch.position)
@@ -73,6 +74,8 @@ class _Binder:
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
+        self.former_names = FORMER_NAMES[schema.name]
+        self.unknown_fields: set[str] = set()  # as the binary reader gives them
 
     def table(self, table: str, node: Node) -> Document:
         members, position = node
@@ -80,13 +83,33 @@ class _Binder:
             raise _Mismatch(position, f"expected an object for {table}, found {_shown(members)}")
         fields = self.schema.fields(table)
         values = self.schema.defaults(table).copy()
+        dropped_slots = []
         for name, member in members.items():
-            if name in fields:
-                if not _is_null(member[0]):
-                    values[fields[name].name] = self.field(fields, fields[name], member, members)
-            elif name != "$schema":
-                raise _Mismatch(member[1], f"{table} has no field {_shown(name)}{suggestion(name, fields)}")
+            if name == "$schema":
+                continue
+            field = fields.get(name) or self.former_field(table, name, member[1], members)
+            if _is_null(member[0]):
+                continue
+            value = self.field(fields, field, member, members)
+            if field.name not in values and value == field.default:
+                continue  # deprecated or dropped, and flatc stores no default
+            if field.name in fields:
+                values[field.name] = value
+            else:
+                dropped_slots.append(field.slot)
+        if dropped_slots:
+            self.unknown_fields.add(f"field {min(dropped_slots)} of {table}")
         return values
+
+    def former_field(self, table: str, name: str, position: int, siblings: dict[str, Node]) -> Field:
+        fields, today = self.schema.fields(table), self.former_names.get(table, {}).get(name)
+        if today is None:
+            raise _Mismatch(position, f"{table} has no field {_shown(name)}{suggestion(name, fields)}")
+        if isinstance(today, tuple):
+            return Field(self.schema, today[0], (name, *today[1:]))
+        if today in siblings:
+            raise _Mismatch(position, f"field {today!r} is given twice: {name!r} is its former name")
+        return fields[today]
 
     def field(self, fields: dict[str, Field], field: Field, node: Node, siblings: dict[str, Node]) -> Any:
         if field.vector:
@@ -148,12 +171,11 @@ class _Binder:
 
     def named_number(self, field: Field, text: str, position: int) -> int:
         enum, _, name = text.rpartition(".")
-        if enum in self.schema.enums and (enum == field.type or not field.names):
-            numbers = self.schema.numbers(enum)
-        else:
-            numbers, name = self.schema.numbers(field.type) if field.names else _TRUTHS, text
-        if name in numbers:
-            return numbers[name]
+        if enum not in self.schema.enums or (field.names and enum != field.type):
+            enum, name = field.type, text
+        numbers = self.schema.numbers(enum) if enum in self.schema.enums else _TRUTHS
+        if (today := self.former_names.get(enum, {}).get(name, name)) in numbers:
+            return numbers[today]
         if numbers is _TRUTHS:
             wanted = "true or false" if field.code == "?" else "an integer"
             raise _Mismatch(position, f"expected {wanted} for {field.name}, found {_shown(text)}")
