@@ -1,7 +1,7 @@
 """Fuzzing of load-then-invoke: by mutation of valid models, or guided by coverage with atheris.
 
     python fuzz/models.py mutate [--count N] [--start N] [--native SHARE] [--seeds FOLDER] [--work FOLDER]
-    python fuzz/models.py guided [--seconds N] [--seeds FOLDER] [--work FOLDER]
+    python fuzz/models.py guided [--seconds N] [--native SHARE] [--seeds FOLDER] [--work FOLDER]
     python fuzz/models.py replay FILE...
 
 Any outcome but a result or a `TflError` is a finding, and so are integers on which the backends differ.
@@ -111,6 +111,9 @@ def guided(arguments):
                 return mutated_model(rng, data)[:longest]
         return atheris.Mutate(data, longest)
 
+    def target(data):
+        exercise(data, TIGHT_LIMITS, random.Random(data).random() < arguments.native)
+
     inputs = arguments.work / "inputs"
     inputs.mkdir(exist_ok=True)
     for number, group in enumerate(load_seeds(arguments).groups):
@@ -118,7 +121,7 @@ def guided(arguments):
             (inputs / f"seed-{number}-{position}").write_bytes(seed)
     flags = [f"-max_total_time={arguments.seconds}", f"-max_len={LONGEST_SEED}", f"-timeout={SECONDS}"]
     flags += [f"-artifact_prefix={arguments.work}/", "-print_final_stats=1", str(inputs)]
-    atheris.Setup([sys.argv[0], *flags], lambda data: exercise(data, TIGHT_LIMITS), custom_mutator=mutator)
+    atheris.Setup([sys.argv[0], *flags], target, custom_mutator=mutator)
     atheris.Fuzz()
 
 
@@ -136,7 +139,7 @@ def main():
     parser.add_argument("files", nargs="*", type=Path)
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--start", type=int, default=0, help="the first case; a case's number seeds it")
-    parser.add_argument("--native", type=float, default=0.02, help="the share of cases that is also compiled")
+    parser.add_argument("--native", type=float, default=0.1, help="the share of cases that is also compiled")
     parser.add_argument("--seconds", type=int, default=60)
     parser.add_argument("--seeds", type=Path, action="append", default=[], help="more models to start from")
     parser.add_argument("--work", type=Path, help="where findings and code are kept; by default a new folder")

@@ -42,9 +42,7 @@ def release(request, tmp_path):
     try:
         archive = subprocess.check_output(command)
     except (OSError, subprocess.CalledProcessError):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            f"git does not have the commit {request.param}"
-        )
+        pytest.skip(f"git does not have the commit {request.param}")
     zipfile.ZipFile(io.BytesIO(archive)).extractall(tmp_path / "release")
     return tmp_path / "release"
 

@@ -1,5 +1,6 @@
 """Support is judged for each entry point."""
 
+import json
 import pickle
 
 import numpy as np
@@ -94,3 +95,16 @@ def test_what_an_unsupported_signature_does_to_a_variable_or_gives_spoils_no_oth
     train.signature("train", {}, {"odd": odd})
     assert load_model(b.build()).invoke([[1, 1, 1, 1]])[0].tolist() == [[4, 4, 4]]
     assert tflrun.inspect_model(b.build()).subgraphs[0].operators[-1].macs == 12
+
+
+def test_images_with_their_channels_first_are_refused():
+    def circle(shape, data_format):
+        tensors = [{"shape": shape}, {"shape": shape}]
+        graph = {"tensors": tensors, "inputs": [0], "outputs": [1], "data_format": data_format}
+        graph["operators"] = [{"inputs": [0], "outputs": [1]}]
+        return json.dumps({"operator_codes": [{"builtin_code": "NEG"}], "subgraphs": [graph]}).encode()
+
+    load_model(circle([1, 3, 2, 2], "CHANNELS_LAST"))
+    load_model(circle([1, 3], "CHANNELS_FIRST"))
+    with pytest.raises(UnsupportedError, match="CHANNELS_FIRST: export"):
+        load_model(circle([1, 3, 2, 2], "CHANNELS_FIRST"))

@@ -1,6 +1,5 @@
 """Has the compiled backend generate code for another CPU, and runs that code in an emulator."""
 
-import os
 import platform
 import shutil
 from contextlib import contextmanager
@@ -100,7 +99,7 @@ def require_emulator(architecture):
     if architecture == "x86_64" and platform.machine() != "x86_64":
         pytest.skip("LLVM assembles the firmware only on its own architecture")
     if not shutil.which(program := PROGRAMS[architecture][0]):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+        pytest.skip(f"{program} is not installed")
 
 
 @contextmanager

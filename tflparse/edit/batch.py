@@ -18,7 +18,7 @@ def set_batch_size(model: Model, size: int) -> Model:
     sizes = sorted({graph.tensors[index].shape[0] for index in batched})
     if len(sizes) != 1 or sizes[0] < 1:
         raise UnsupportedError(f"the inputs share no batch: their first axes have sizes {sizes}")
-    walk = BatchWalk(edited, batched, sizes[0], size)
+    walk = BatchWalk(edited, batched, sizes[0], int(size))
     for number, operator in enumerate(graph.operators):
         if batched.intersection(operator.inputs):
             try:

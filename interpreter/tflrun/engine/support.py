@@ -35,10 +35,13 @@ def require_support(runtime: Runtime, entry_points: Iterable[int]) -> None:
     """Raise one error that lists all that these lack."""
     operators: Counter[str] = Counter()
     types: set[str] = set()
+    missing = {}
     for subgraph, operator in _operators(runtime.model, entry_points):
         operators[operator.label] += 1
-        types.update(tensor.type for tensor in _tensors(subgraph, operator.inputs + operator.outputs))
-    missing = {}
+        tensors = _tensors(subgraph, operator.inputs + operator.outputs)
+        types.update(tensor.type for tensor in tensors)
+        if "deprecated_data_format" in subgraph.extra and any(len(x.shape) >= 4 for x in tensors):
+            missing["Circle's CHANNELS_FIRST"] = "export the model with its channels last"
     for label, count in operators.items():
         if runtime.definition(label) is None:
             advice = next(advice for start, advice in _ADVICE.items() if label.startswith(start))
