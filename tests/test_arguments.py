@@ -79,7 +79,8 @@ def test_each_argument_is_named(function, tmp_path, monkeypatch):
     for name, parameter in signature.parameters.items():
         if parameter.annotation in (bool, "bool", "Any") or str(parameter).startswith("*"):
             continue
-        for wrong in (object(), [object()]):
+        takes_inputs = name == "other_inputs"  # whose errors name the tensor instead
+        for wrong in [object()] if takes_inputs else [object(), [object()]]:
             bound = signature.bind(*CALLS[function])
             bound.apply_defaults()
             bound.arguments[name] = wrong
