@@ -129,14 +129,19 @@ def test_exponentially_many_grams_are_refused():
 
 
 @pytest.mark.parametrize("text", [b"ab\0\0", b"\0a", b""])
-@pytest.mark.parametrize("wrap", [bytes, np.bytes_, np.array])
-def test_a_lone_string_keeps_its_zero_bytes(text, wrap):
+def test_a_string_keeps_its_zero_bytes(text):
     b = Builder()
     b.output(x := b.input([], "STRING"), b.add("CUSTOM:Made", x))
-    model = load_model(b.build(), custom_ops={"Made": lambda _: wrap(text)})
-    assert [y.item() for y in model.invoke(wrap(text))] == [text, text]
+    model = load_model(b.build(), custom_ops={"Made": lambda _: text})
+    assert [y.item() for y in model.invoke(text)] == [text, text]
+    assert model.invoke(np.array(b"ab", "S9"))[0].item() == b"ab"  # that is padding
+
+
+@pytest.mark.parametrize("text", [b"ab\0\0", b"\0a", b""])
+@pytest.mark.parametrize("wrap", [bytes, np.bytes_, np.array, lambda x: np.array(x, object), lambda x: [x]])
+def test_the_drop_in_keeps_the_zero_bytes_of_a_string(text, wrap):
     b = Builder()
-    b.output(b.input([], "STRING"))
+    b.output(b.input(np.shape(wrap(text)), "STRING"))
     interpreter = Interpreter(model_content=serialize(b.build()))
     interpreter.allocate_tensors()
     interpreter.set_tensor(0, wrap(text))

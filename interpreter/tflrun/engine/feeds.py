@@ -42,12 +42,8 @@ def with_batch_axis(shape: Shape, tensor: Operand) -> Shape:
 
 
 def to_strings(value: Any) -> Array | None:
-    """Text as an array of `bytes` objects; None if it holds anything else.
-
-    NumPy takes trailing zero bytes for padding, but a lone string has none. It gives b"" the size 1.
-    """
-    is_lone = isinstance(value, np.ndarray | np.bytes_) and value.dtype.kind == "S" and not value.ndim
-    array = np.asarray(value.tobytes() if is_lone and value.nbytes > 1 else value, object)
+    """Text as an array of `bytes` objects; None if it holds anything else."""
+    array = np.asarray(value, object)  # NumPy's own string types would drop trailing zero bytes
     items = array.ravel().tolist()
     if not all(isinstance(item, bytes | str) for item in items):
         return None
@@ -73,7 +69,7 @@ def convert(value: Any, tensor: Operand, quantize: bool = False) -> Array:
         raise InputError(f"the value for {tensor} is not an array: {error}") from None
     array = array.reshape(with_batch_axis(array.shape, tensor))
     if tensor.type == "STRING":
-        converted = to_strings(value)
+        converted = to_strings(array)
     elif quantize and tensor.quantization and array.dtype.kind == "f":
         converted = _quantized(array, tensor)
     else:
@@ -87,8 +83,7 @@ def convert(value: Any, tensor: Operand, quantize: bool = False) -> Array:
         raise InputError(
             f"tensor {tensor} is {tensor.type}, and {array.dtype} does not convert to it safely{hint}"
         )
-    # The order of NumPy's sums follows the layout.
-    return np.require(converted.reshape(array.shape), requirements=("C", "A"))
+    return np.require(converted, requirements=("C", "A"))  # the order of NumPy's sums follows the layout
 
 
 def _numbers(array: Array, tensor: Operand) -> Array | None:

@@ -192,7 +192,7 @@ class SubgraphMemory:
         except ValueError as error:
             raise error_as(ValueError, f"Cannot set tensor: the value is not an array: {error}") from None
         with raised_as(ValueError):
-            array = to_strings(value) if tensor.type == "STRING" else _typed(given, tensor.type)
+            array = _strings(value, given) if tensor.type == "STRING" else _typed(given, tensor.type)
         if array is None:
             raise error_as(
                 ValueError,
@@ -226,6 +226,12 @@ class SubgraphMemory:
                 "Hold only the function that tensor() returns",
             )
         self._views.clear()
+
+
+def _strings(value: Any, array: Array) -> Array | None:
+    """As in LiteRT, a scalar gives all its bytes, where others lose their padding. b"" has the size 1."""
+    is_whole = array.dtype.kind == "S" and not array.ndim and array.nbytes > 1
+    return to_strings(array.tobytes() if is_whole else value)
 
 
 def _typed(array: Array, type: str) -> Array | None:
