@@ -1,5 +1,7 @@
 """An argument of the wrong type gets an error that names it, in every public function."""
 
+import array
+import ctypes
 import inspect
 from functools import partial
 
@@ -9,6 +11,7 @@ import pytest
 import tflparse
 import tflrun
 from tests.support.corpus import FIXTURES
+from tests.support.oracle import RESOLVERS
 from tflparse import Builder, InputError, edit, metadata, values
 
 PATH = FIXTURES / "digits_float.tflite"
@@ -79,13 +82,11 @@ def test_each_argument_is_named(function, tmp_path, monkeypatch):
     for name, parameter in signature.parameters.items():
         if parameter.annotation in (bool, "bool", "Any") or str(parameter).startswith("*"):
             continue
-        takes_inputs = name == "other_inputs"  # whose errors name the tensor instead
-        for wrong in [object()] if takes_inputs else [object(), [object()]]:
-            bound = signature.bind(*CALLS[function])
-            bound.apply_defaults()
-            bound.arguments[name] = wrong
-            with pytest.raises(InputError, match=name):
-                function(*bound.args, **bound.kwargs)
+        bound = signature.bind(*CALLS[function])
+        bound.apply_defaults()
+        bound.arguments[name] = object()
+        with pytest.raises(InputError, match=name):
+            function(*bound.args, **bound.kwargs)
     assert not list(tmp_path.iterdir())
 
 
@@ -98,7 +99,7 @@ MISTAKES = {
     "shapes must be a mapping .*, not {0: 4}": partial(edit.declare_shapes, IR, {0: 4}),
     "entry_point must be a loaded model": partial(tflrun.random_inputs, PATH),
     "top must be a whole number, not None": partial(tflrun.evaluate, MODEL, IMAGE, top=None),
-    "mean must be .*, not '127'": partial(tflrun.evaluate, MODEL, IMAGE, mean="127"),
+    "mean must be .*, not 'grey'": partial(tflrun.evaluate, MODEL, IMAGE, mean="grey"),
     "no argument 'rezise'; did you mean 'resize'": partial(tflrun.read_input, MODEL, PATH, rezise="crop"),
     "tensors must be a whole number, not 'x'": partial(Builder().output, 0, "x"),
     "scale must be an array": partial(Builder().input, [1], scale="one"),
@@ -122,3 +123,24 @@ def test_what_passes_for_the_right_type_still_works():
     model = tflrun.load_model(bytearray(tflparse.serialize(b.build())), threads=np.int8(1), custom_ops=None)
     assert model.trace([1, 2], constants=0, match={"x"})["x"].tolist() == [[1, 2]]
     assert tflrun.evaluate(MODEL, IMAGE, range(6, 7), top=np.int64(1), mean=(0,), progress=None).samples == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_and_constants_may_come_from_numpy():
+    name = np.array(["image"])[0]
+    assert list(MODEL.trace(IMAGE, match=name, overrides={name: IMAGE})) == [(0, 0)]
+    assert edit.rename_tensor(IR, name, np.str_("x")).subgraphs[0].tensors[0].name == "x"
+    assert tflrun.read_input(MODEL, FIXTURES / "digit.png", (0, 0)).shape == IMAGE.shape
+    b = Builder()
+    b.add("CUSTOM:X", np.array(["a"]), np.array([b"a"], object), np.complex64(1j), np.float32(-np.inf))
+    b.constant((ctypes.c_float * 2)(1, 2))
+    b.tensor(["1", "2"], data=array.array("f", [1, 2]))
+    b.tensor([], data=np.array(1.5, "f"))
+    assert [len(data) for data in b.build().buffers[-3:]] == [8, 8, 4]
+
+
+def test_the_drop_in_takes_literts_own_resolver_type():
+    made = tflrun.Interpreter(
+        PATH, experimental_op_resolver_type=RESOLVERS["xnnpack"], experimental_delegates={}
+    )
+    assert made.num_subgraphs() == 1

@@ -2,14 +2,14 @@
 
 import functools
 import inspect
+import math
 import operator
 import os
 import reprlib
 import sys
 import typing
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from itertools import islice
-from types import GenericAlias, UnionType
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from types import UnionType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,43 +18,51 @@ from tflparse.errors import InputError, TflError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_GLANCE = 32  # items of a collection that are looked at before the call
-
 
 class WrongType(InputError, TypeError, ValueError):
     """An argument is not of a type that the function takes."""
 
 
-class _Kind(NamedTuple):
-    name: str
-    types: Any  # those whose instances surely are of this kind
-    may_pass: Callable[[Any], bool] = lambda _: False  # as long as the function does not fail on it
+def _number(x: Any) -> float:
+    """NaN, unless it stands for one real number."""
+    if isinstance(x, np.ndarray | np.generic):
+        x = x.item() if x.size == 1 else None
+    try:
+        return math.nan if isinstance(x, str | bytes) else float(x)
+    except (TypeError, ValueError, OverflowError, RuntimeError):  # the last is a PyTorch tensor's
+        return math.nan
 
 
-def _is_number(x: Any) -> bool:
-    return hasattr(x, "__float__") and np.size(x) == 1
+def _resembles_array(x: Any) -> bool:
+    return np.isscalar(x) or any(hasattr(x, name) for name in ("__len__", "__array__", "__array_interface__"))
 
 
 def _is_array(x: Any) -> bool:
-    """Of numbers or of text."""
-    if isinstance(x, list | tuple | range):
-        return all(map(_is_array, x[:_GLANCE]))
-    return x is None or hasattr(x, "__array__") or np.isscalar(x) or isinstance(x, Sequence)
+    try:
+        return np.asarray(x).dtype.kind not in "OSU"
+    except ValueError:
+        return False
 
 
-def _holds_bytes(x: Any) -> bool:
-    return isinstance(x, Sequence) and all(isinstance(item, int) for item in islice(x, _GLANCE))
+class _Kind(NamedTuple):
+    name: str
+    surely: Callable[[Any], bool]
+    maybe: Callable[[Any], bool] = lambda _: False
+
+
+def _instance_of(types: Any) -> Callable[[Any], bool]:
+    return lambda x: isinstance(x, types)
 
 
 _KINDS: dict[Any, _Kind] = {
-    bool: _Kind("true or false", int | np.bool_ | None, lambda _: True),
-    int: _Kind("a whole number", int | np.integer, lambda x: _is_number(x) and x % 1 == 0),
-    float: _Kind("a number", int | float | np.number, _is_number),
-    str: _Kind("a string", str),
-    bytes: _Kind("bytes", bytes | bytearray | memoryview | np.ndarray, _holds_bytes),
-    os.PathLike: _Kind("a path", os.PathLike, lambda x: isinstance(x, bytes)),
-    np.ndarray: _Kind("an array", np.ndarray, _is_array),
-    np.dtype: _Kind("a dtype", np.dtype | type, lambda x: hasattr(x, "dtype")),
+    bool: _Kind("true or false", _instance_of(int | np.bool_ | None), lambda _: True),
+    int: _Kind("a whole number", _instance_of(int | np.integer), lambda x: math.modf(_number(x))[0] == 0),
+    float: _Kind("a number", _instance_of(int | float | np.number), lambda x: not math.isnan(_number(x))),
+    str: _Kind("a string", _instance_of(str)),
+    bytes: _Kind("bytes", _instance_of(bytes | bytearray | memoryview | np.ndarray), lambda _: True),
+    os.PathLike: _Kind("a path", _instance_of(os.PathLike), _instance_of(bytes)),
+    np.ndarray: _Kind("an array of numbers", _is_array, _resembles_array),
+    np.dtype: _Kind("a dtype", _instance_of(np.dtype | type), lambda _: True),
 }
 _KINDS[bytearray] = _KINDS[memoryview] = _KINDS[bytes]
 _UNIONS = UnionType, typing.Union
@@ -64,8 +72,9 @@ _NAMES = {
     "builtins.tuple": "a pair",
     "builtins.object": "an object",
     "collections.abc.Callable": "a function",
+    "numpy.ndarray": "an array",
     "tflparse.ir.Model": "the IR (from `parse`, `Builder.build` or a loaded model's `ir`)",
-    "tflrun.entry.EntryPoint": "a loaded model",
+    "tflrun.entry.EntryPoint": "a loaded model's entry point",
     "tflrun.model.Model": "a loaded model",
 }
 # Importing these takes long, so modules do that only for type checkers.
@@ -73,15 +82,19 @@ _DEFERRED = {"ArrayLike": np.ndarray, "DTypeLike": str | np.dtype, "Operand": in
 
 
 def checked(function: Function) -> Function:
-    """What is plainly wrong is refused first. What may pass, as None or 2.0, is blamed if the call fails."""
+    """Names, numbers and our own classes are checked first, since a wrong one may just be stored.
+
+    Much can stand for an array, a list or bytes, as can 2.0 for 2: those are blamed only if the call fails.
+    """
 
     @functools.wraps(function, updated=())
     def call(*arguments: Any, **keywords: Any) -> Any:
         _check(function, arguments, keywords, lenient=True)
         try:
             return function(*arguments, **keywords)
-        except (TypeError, ValueError, AttributeError) as error:
-            if not isinstance(error, TflError):
+        except (TypeError, ValueError, AttributeError, LookupError) as error:
+            # An inner function's WrongType has that function's name for the argument.
+            if isinstance(error, WrongType) or not isinstance(error, TflError):
                 _check(function, arguments, keywords, lenient=False)
             raise
 
@@ -106,7 +119,7 @@ def whole(name: str, value: Any) -> int:
 
 def _wrong(name: str, value: Any, hint: Any) -> WrongType:
     is_plain = type(value).__module__ == "builtins" and type(value) is not object
-    found = reprlib.repr(value) if is_plain else _described(type(value))
+    found = reprlib.repr(value) if is_plain else _name_of(type(value))
     return WrongType(f"{name} must be {_described(hint)}, not {found}")
 
 
@@ -127,26 +140,19 @@ def _fits(value: Any, hint: Any, lenient: bool) -> bool:
         return True
     kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
     if kind in _KINDS:
-        return isinstance(value, _KINDS[kind].types) or (lenient and _KINDS[kind].may_pass(value))
-
-    def all_fit(items: Iterable[Any], hint: Any) -> bool:
-        return all(_fits(x, hint, lenient) for x in islice(items, _GLANCE if lenient else None))
-
+        return (lenient and _KINDS[kind].maybe(value)) or _KINDS[kind].surely(value)
     if kind in _UNIONS:
         return any(_fits(value, part, lenient) for part in parts)
-    if kind is Mapping and hasattr(value, "items"):
-        return all_fit(value.items(), GenericAlias(tuple, parts))
-    if kind is Mapping:  # `dict` takes pairs too
-        return lenient and _fits(value, GenericAlias(Iterable, GenericAlias(tuple, parts)), lenient)
-    if kind is tuple:
-        is_alike = isinstance(value, tuple | list if lenient else tuple) and len(value) == len(parts)
-        return is_alike and all(_fits(x, part, lenient) for x, part in zip(value, parts, strict=True))
+    if kind is Mapping and isinstance(value, Mapping):
+        return all(_fits(key, parts[0], lenient) and _fits(x, parts[1], lenient) for key, x in value.items())
+    if kind is tuple and isinstance(value, tuple) and len(value) == len(parts):
+        return all(_fits(x, part, lenient) for x, part in zip(value, parts, strict=True))
+    if kind in (*_LISTS, Mapping) and lenient:
+        return np.iterable(value) or _resembles_array(value)
     if kind in _LISTS:
-        is_ordered = hasattr(value, "__getitem__") and not isinstance(value, Mapping | bytes)
-        if isinstance(value, str) or not np.iterable(value) or (kind is Sequence and not is_ordered):
-            return False
-        return not isinstance(value, Collection) or all_fit(value, parts[0])  # an iterator would be used up
-    return isinstance(value, kind)
+        is_list = isinstance(value, kind | np.ndarray) and np.iterable(value) and not isinstance(value, str)
+        return is_list and (isinstance(value, Iterator) or all(_fits(x, parts[0], lenient) for x in value))
+    return kind is not tuple and isinstance(value, kind)
 
 
 def _described(hint: Any) -> str:
@@ -160,4 +166,8 @@ def _described(hint: Any) -> str:
         return "a mapping" + (f" (each value {_described(parts[1])})" if parts[1] is not Any else "")
     if kind in _LISTS:
         return "a list" + (f" (each item {_described(parts[0])})" if parts[0] is not Any else "")
+    return _name_of(kind)
+
+
+def _name_of(kind: type) -> str:
     return _NAMES.get(f"{kind.__module__}.{kind.__name__}", f"a {kind.__name__}")

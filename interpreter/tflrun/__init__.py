@@ -4,6 +4,7 @@ import importlib
 from typing import Any
 
 from tflrun.model import Model, load_model
+from tflrun.native.forks import forks_postponed
 
 __all__ = [
     "Interpreter",
@@ -42,4 +43,5 @@ _MODULE_OF = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'tflrun' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"tflrun.{_MODULE_OF[name]}"), name)
+    with forks_postponed():
+        return getattr(importlib.import_module(f"tflrun.{_MODULE_OF[name]}"), name)

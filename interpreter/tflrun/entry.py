@@ -17,6 +17,7 @@ from tflrun.engine.budget import added_elements
 from tflrun.engine.feeds import convert, dequantized, open_shape, plain_dtype, with_batch_axis
 from tflrun.engine.loading import LoadedRuntime, declared_key, is_dynamic
 from tflrun.engine.observers import Observer
+from tflrun.native.forks import forks_postponed
 from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.kernel import GraphKey
@@ -258,7 +259,8 @@ class EntryPoint:
         overrides:    values that operators read in place of these tensors' own.
         check_finite: raise an `ExecutionError` at the first operator that gives a NaN or inf.
         """
-        from tflrun.tracing import Recorder, Stop, Trace
+        with forks_postponed():
+            from tflrun.tracing import Recorder, Stop, Trace
 
         recorder = Recorder(
             self.runtime,

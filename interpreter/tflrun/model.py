@@ -19,7 +19,6 @@ from tflrun.engine.calls import needed_subgraphs
 from tflrun.engine.loading import LoadedRuntime
 from tflrun.engine.support import unmatched_operators
 from tflrun.entry import EntryPoint
-from tflrun.native.forks import forks_postponed
 from tflrun.prepare.state import Checkpoint
 from tflrun.state import StateSnapshot, restore_state
 
@@ -127,12 +126,11 @@ def load_model(
         "custom_ops": dict(custom_ops or {}),
         "limits": limits,
     }
-    with forks_postponed():
-        if isinstance(source, ir.Model):
-            # Operators are prepared as shapes arrive, so later edits to a caller's IR must not reach them.
-            model = Model(_detached(source), options)
-        else:
-            model = Model(tflparse.parse(source, format=format, limits=limits), options)
+    if isinstance(source, ir.Model):
+        # Operators are prepared as shapes arrive, so later edits to a caller's IR must not reach them.
+        model = Model(_detached(source), options)
+    else:
+        model = Model(tflparse.parse(source, format=format, limits=limits), options)
     if target != "reference" and (unmatched := unmatched_operators(model.runtime)):
         warnings.warn(
             f"target {target!r} is not matched for {', '.join(unmatched)}: "

@@ -245,6 +245,16 @@ def test_the_defaults_admit_a_4k_frame_and_a_large_vocabulary():
     assert [y.shape for y in load_model(b.build()).outputs] == [(1, 2160, 3840, 64), (1, 262144)]
 
 
+def test_only_numpy_is_charged_for_its_wide_copies():
+    b = Builder()
+    b.output(
+        b.add("SOFTMAX", b.input([1 << 15, 32], "INT8", scale=0.1), scale=1 / 256, zero_point=-128, beta=1.0)
+    )
+    assert (run(b.build(), "native", total_bytes=8 * MIB)[0] == -120).all()
+    with refused("total_bytes"):
+        run(b.build(), "numpy", total_bytes=8 * MIB)
+
+
 def test_the_drop_in_takes_limits():
     content = tflparse.serialize(hostile.many(1, lambda b, x: hostile.spread(b, x, MIB)))
     Interpreter(model_content=content).allocate_tensors()

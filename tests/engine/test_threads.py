@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tflparse import Builder
-from tflrun import load_model
+from tflrun import compare, load_model
 
 SIZE, CALLS = 20_000, 400
 ONES = np.ones(SIZE, np.float32)
@@ -95,6 +95,12 @@ def test_the_state_is_read_and_set_between_calls(make, backend):
         model.infer_shapes,
         model.reset,
     )
+
+
+def test_a_comparison_undoes_only_its_own_calls():
+    model, other = (load_model(with_tensor(), backend="numpy") for _ in range(2))
+    on_threads(*[lambda: model.invoke(ONES)] * 3, lambda: compare(model, other, ONES))
+    assert level(model.state["total"]) == CALLS * 3 / 4
 
 
 def test_a_model_without_state_makes_no_thread_wait():

@@ -53,6 +53,10 @@ def work():
 check = work
 on('import', lambda name: name.endswith('ops.common.elementwise'))
 """,
+    "importing the drop-in": """
+work = check = lambda: bool(tflrun.Interpreter)
+on('import', lambda name: name.endswith('interpreter._subgraph'))
+""",
     "computing an attribute": """
 import tflrun.entry
 names = tflrun.entry.TensorNames

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tflparse import dtypes, ir
-from tflparse.arguments import checked
+from tflparse.arguments import WrongType, checked
 from tflparse.builder.operators import check_enum, make_operator
 from tflparse.errors import InputError
 from tflparse.formats.lowering import VERSIONS
@@ -69,7 +69,7 @@ class Builder:
             name=f"t{index}" if name is None else name,
             type=_schema_type(type),
             shape=tuple(1 if size == -1 else size for size in sizes),
-            buffer=self._buffer(data) if data is not None and len(data) else 0,
+            buffer=self._buffer(stored) if (stored := _bytes(data)) else 0,
             quantization=_quantization(scale, zero_point, axis),
             shape_signature=sizes if -1 in sizes else None,
             has_rank=shape is not None,
@@ -175,13 +175,19 @@ class Builder:
         return model
 
     def _buffer(self, data: bytes) -> int:
-        self._model.buffers.append(bytes(data))
+        self._model.buffers.append(_bytes(data))
         return len(self._model.buffers) - 1
 
     def _operand(self, operand: Operand) -> int:
         if operand is None:
             return -1
         return int(operand) if isinstance(operand, int | np.integer) else self.constant(operand)
+
+
+def _bytes(data: bytes | None) -> bytes:
+    if type(data) is int:  # which `bytes` would take for a length
+        raise WrongType(f"data must be bytes, not {data}")
+    return b"" if data is None else bytes(data)
 
 
 @checked

@@ -2,7 +2,7 @@
 
 import os
 
-from tflparse.arguments import checked
+from tflparse.arguments import WrongType, checked
 from tflparse.errors import InputError, ParseError, TflError
 from tflparse.files import FilePath, read_file
 from tflparse.formats.attachments import find_archive, unload
@@ -32,7 +32,7 @@ def parse(
     if isinstance(source, bytes | bytearray | memoryview):
         return _parse(_frozen(source), None, format, limits)
     if not isinstance(source, str | os.PathLike):
-        raise InputError(f"source must be a path or bytes, not {type(source).__name__}")
+        raise WrongType(f"source must be a path or bytes, not {type(source).__name__}")
     path = os.fsdecode(source)
     if path.lstrip().startswith("{") and not os.path.exists(path):
         raise InputError("a str is taken as a path: pass JSON text as bytes")

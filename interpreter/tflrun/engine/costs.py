@@ -52,10 +52,10 @@ def work_of(node: Node) -> int:
     return CALL_WORK + max(node.kernel.work, elements) + node.kernel.macs // MACS_PER_STEP
 
 
-def peak_bytes(graph: Graph) -> int:
+def peak_bytes(graph: Graph, in_numpy: bool = True) -> int:
     """The most that results and temporaries take at once. What is held between calls does not count here."""
     written = (x for node in graph.nodes for x in node.outputs if not x.is_dynamic and not x.is_constant)
     sizes = {x.id: tensor_bytes(x) for x in written}
     live = live_bytes(graph.lifetimes, lambda value: sizes.get(value, 0), len(graph.nodes))
-    scratch = (node.kernel.scratch_bytes for node in graph.nodes)
+    scratch = (node.kernel.scratch_bytes if in_numpy else 0 for node in graph.nodes)
     return max(map(sum, zip(live, scratch, strict=True)), default=0)

@@ -44,7 +44,7 @@ def with_batch_axis(shape: Shape, tensor: Operand) -> Shape:
 def to_strings(value: Any) -> Array | None:
     """Text as an array of `bytes` objects; None if it holds anything else."""
     array = np.asarray(value, object)  # NumPy's own string types would drop trailing zero bytes
-    items = array.ravel().tolist()
+    items = [x.item() if isinstance(x, np.ndarray) and not x.ndim else x for x in array.ravel().tolist()]
     if not all(isinstance(item, bytes | str) for item in items):
         return None
     encoded = [item.encode("utf-8", "surrogateescape") if isinstance(item, str) else item for item in items]

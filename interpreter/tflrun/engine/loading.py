@@ -9,6 +9,7 @@ from tflrun.engine.calls import entry_points, needed_subgraphs
 from tflrun.engine.feeds import open_shape, stand_in
 from tflrun.engine.runtime import Runtime
 from tflrun.engine.support import require_support
+from tflrun.native.forks import forks_postponed
 from tflrun.prepare import Operand, Shape, registry
 from tflrun.prepare.graph import Graph, all_graphs
 from tflrun.prepare.kernel import GraphKey
@@ -28,6 +29,7 @@ def is_dynamic(runtime: Runtime, key: GraphKey) -> bool:
 class LoadedRuntime(Runtime):
     """Its entry points are validated. It pickles as the way to load it again, and its state."""
 
+    @forks_postponed()
     def __init__(self, model: ir.Model, options: dict[str, Any]) -> None:
         """It raises an UnsupportedError only if no entry point can run."""
         super().__init__(model, **options)

@@ -16,6 +16,7 @@ from tflrun.prepare.node import Node
 from tflrun.prepare.operand import Constant
 
 # Folding up to this much work happens at once, so that bad constants fail at load. The rest waits for a run.
+_WIDE_COPIES = 40  # bytes for each element
 _EAGER_WORK = 1 << 14
 
 
@@ -54,7 +55,9 @@ def prepare_node(op: Op, inputs: Sequence[Operand | None], declared: Sequence[Op
         outputs.append(output.renamed(output.id, is_dynamic=True) if shape is None else output.bound(shape))
         if shape is not None:
             check_size(outputs[-1], limits)
-    enforce("total_bytes", kernel.scratch_bytes, limits.total_bytes, "bytes of working memory")
+    # Compiled code needs none of NumPy's wide copies of a result. The plan counts them if NumPy runs it.
+    spared = _WIDE_COPIES * sum(x.size for x in outputs) if kernel.form and op.key.compiled else 0
+    enforce("total_bytes", kernel.scratch_bytes - spared, limits.total_bytes, "bytes of working memory")
     return Node(op, inputs, outputs, kernel)
 
 

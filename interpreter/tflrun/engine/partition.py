@@ -67,7 +67,7 @@ def _optimized(graph: Graph, budget: Budget) -> Graph:
 def _check_room(graph: Graph, budget: Budget) -> None:
     """For the tensors and the packed weights, before any are made."""
     weights = {x.constant: x for node in graph.nodes if node.form for x in node.operands if x.is_constant}
-    budget.spend(bytes=max(peak_bytes(graph), sum(map(tensor_bytes, weights.values()))))
+    budget.spend(bytes=max(peak_bytes(graph, in_numpy=False), sum(map(tensor_bytes, weights.values()))))
 
 
 def _runs(nodes: Iterator[Node]) -> Iterator[list[Node]]:

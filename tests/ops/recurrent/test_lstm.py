@@ -164,4 +164,4 @@ def test_endless_sequence_of_tiny_steps_is_refused():
     b = plain_lstm()
     (_, batch, depth), _ = b.feeds[0]
     with pytest.raises(LimitError):
-        load_model(b.build(), backend="numpy").invoke(np.zeros((500_000, batch, depth), np.float32))
+        load_model(b.build(), backend="numpy").invoke(np.zeros((1_000_000, batch, depth), np.float32))

@@ -39,11 +39,12 @@ class Runner:
         self.subgraph = self.entry.signature.subgraph
 
     def trace(self, feed: Feed, **options: Any) -> Trace:
-        state = self.model.state
-        try:
-            return self.entry.trace(feed, quantize=True, **options)
-        finally:
-            self.model.state = state
+        with self.model.runtime.state.lock:
+            state = self.model.state
+            try:
+                return self.entry.trace(feed, quantize=True, **options)
+            finally:
+                self.model.state = state
 
     def feed(self, inputs: Sequence[Any]) -> Feed:
         """Inputs as `invoke` takes them, by tensor index."""

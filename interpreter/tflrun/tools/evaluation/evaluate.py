@@ -9,6 +9,7 @@ from tflparse import InputError, UnsupportedError, ir
 from tflparse.arguments import checked
 from tflparse.extras import require
 from tflparse.files import FilePath
+from tflparse.names import TensorKey
 from tflrun.model import Model, Source, loaded
 from tflrun.tools.evaluation.datasets import Classes, Data, open_dataset
 from tflrun.tools.evaluation.executors import predictions as predict
@@ -33,7 +34,7 @@ def evaluate(
     jobs: int = 1,
     scheduler: str | None = None,
     signature: str | None = None,
-    scores: str | int | None = None,
+    scores: TensorKey | None = None,
     progress: bool = False,
     **preparation: Any,
 ) -> Evaluation:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflparse import InputError, TflError, ir
+from tflparse.names import TensorKey
 from tflrun.engine.feeds import dequantized
 from tflrun.model import Model
 from tflrun.prepare import Array
@@ -27,7 +28,7 @@ class Job(NamedTuple):
 
     models: Sequence[tuple[ir.Model, dict[str, Any]]]  # with the options to load them; a second is compared
     signature: str | None
-    output: str | int | None  # the one with the scores
+    output: TensorKey | None  # the one with the scores
     top: int
     how: Preparation
 
@@ -43,7 +44,7 @@ class Prediction(NamedTuple):
 
 
 class Classifier:
-    def __init__(self, model: Model, signature: str | None, output: str | int | None) -> None:
+    def __init__(self, model: Model, signature: str | None, output: TensorKey | None) -> None:
         self._model = model
         self._entry = model.entry(signature)
         self.inputs, self.outputs = Ports(self._entry, "input"), Ports(self._entry, "output")

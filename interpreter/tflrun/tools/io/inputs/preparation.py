@@ -36,7 +36,15 @@ def preparation_of(keywords: Mapping[str, Any]) -> Preparation:
     """From a caller's keyword arguments."""
     if unknown := min(keywords.keys() - Preparation._fields, default=None):
         raise WrongType(f"there is no argument {unknown!r}{suggestion(unknown, Preparation._fields)}")
-    return checked(Preparation)(**keywords)
+    how = checked(Preparation)(**keywords)
+    _require_numbers(how.mean, how.std)
+    return how
+
+
+@checked
+def _require_numbers(mean: Sequence[float] | float | None, std: Sequence[float] | float | None) -> None:
+    for given in (mean, std):
+        np.asarray(given, np.float32)
 
 
 class Reading(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any
 from tflparse import InputError
 from tflparse.arguments import checked
 from tflparse.files import read_file
+from tflparse.names import TensorKey
 from tflrun.entry import EntryPoint
 from tflrun.prepare import Array
 from tflrun.tools.io import npy
@@ -27,7 +28,7 @@ _SUFFIXES = {".bin": "raw", ".raw": "raw", ".csv": "table", ".tsv": "table", ".t
 
 @checked
 def read_input(
-    entry_point: EntryPoint, path: str | os.PathLike[str], name: str | int | None = None, **preparation: Any
+    entry_point: EntryPoint, path: str | os.PathLike[str], name: TensorKey | None = None, **preparation: Any
 ) -> Array:
     """A file as the value of the model's first input, or of the one with that name or tensor index.
 
