@@ -8,6 +8,7 @@ from tflparse.formats.schema import Schema
 from tflparse.ir import Model, Operator, Subgraph, Tensor
 from tflparse.options import OPTIONS_UNIONS, options_of
 
+NOT_IN_TABLES = "is not in our tables (it is newer, or was dropped)"
 _MOST_LISTED = 10
 # Each operator's input of activations. The weights are input 1.
 _WEIGHTED_OPERATORS = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 0, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 2}
@@ -15,7 +16,7 @@ _WEIGHTED_OPERATORS = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 0, "FULLY_CONNECTED": 
 
 def check_portable(model: Model, schema: Schema) -> None:
     """Raise `UnsupportedError`, naming what the model would lose in the schema's format."""
-    first_places = {f"{field} is newer than our tables": "" for field in model.unknown_fields}
+    first_places = {f"{field} {NOT_IN_TABLES}": "" for field in model.unknown_fields}
     if model.format != schema.name:
         for number, subgraph in enumerate(model.subgraphs):
             for place, problem in _problems(subgraph, schema):
@@ -43,7 +44,7 @@ def _operator_problems(subgraph: Subgraph, operator: Operator, schema: Schema) -
         yield f"it has no operator {operator.name}"
     for name, union in OPTIONS_UNIONS.items():
         if isinstance(member := operator.extra.get(f"{name}_type"), int):
-            yield f"member {member} of {union} is newer than our tables"
+            yield f"member {member} of {union} {NOT_IN_TABLES}"
     try:
         options_of(operator)
     except ValidationError as error:

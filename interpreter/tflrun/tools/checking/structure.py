@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tflparse import TflError, ValidationError, ir
+from tflparse.formats.portability import NOT_IN_TABLES
 from tflparse.options import options_type
 from tflparse.values import check_constant
 from tflrun.tools.survey.parts import OperatorView, Problem, TensorView, problem
@@ -15,7 +16,7 @@ def problems(found: Survey) -> Iterator[Problem]:
     if not model.subgraphs:
         yield problem("error", "structure", "the model has no subgraph")
     for field in model.unknown_fields:
-        yield problem("warning", "structure", f"{field} is newer than our tables, and was not read")
+        yield problem("warning", "structure", f"{field} {NOT_IN_TABLES}, and was not read")
     for entry in model.metadata:
         if not 0 <= entry.buffer < len(model.buffers):
             message = f"metadata {entry.name!r} is in buffer {entry.buffer}, which does not exist"
