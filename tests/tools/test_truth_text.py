@@ -44,6 +44,22 @@ SPELLINGS = {
     "names": "label\ncat\nsea lion, eared\nSea_Lion\n",
     "names under a header": 'kind\nlabel\ncat\n"sea lion, eared"\nsea lion\n',
     "names beside an index": ',kind\n0,label\n1,cat\n2,"sea lion, eared"\n3,sea lion\n',
+    "commented header": savetxt(np.c_[[7, 3, 5, 9], TRUTH], header="run 2\nid,y", delimiter=","),
+    "unnamed last column": "id,y,\n7,2,1\n8,0,1\n9,1,0\n4,1,2\n",
+    "separator after each row": "id,y\n7,2,\n8,0,\n9,1,\n4,1,\n",
+    "after file names": "a.jpg 2\nb.jpg 0\nc.jpg 1\nd.jpg 1\n",
+    "any header over file names": "ClassId,Path\n2,a.jpg\n0,b.jpg\n1,c.jpg\n1,d.jpg\n",
+    "one line": "2,0,1,1",
+    "one line under a header": "y\n" + savetxt(TRUTH, newline=" "),
+    "pandas without an index": "0\n2\n0\n1\n1\n",
+    "a header that is a label": "label\n2\n0\n1\n1\n",
+    "one-hot under numbers": "0,1,2\n" + savetxt(SCORES, delimiter=","),
+    "one-hot with a y": ",n,y,u\n0,0,0,1\n1,1,0,0\n2,0,1,0\n3,0,1,0\n",
+    "one-hot under labels": "label,cat,sea lion\n1,0,0\n0,1,0\n0,0,1\n0,0,1\n",
+    "one-hot under labels, indexed": ",label,cat,sea lion\n0,1,0,0\n1,0,1,0\n2,0,0,1\n3,0,0,1\n",
+    "dummies": "a_b_label,a_b_cat,a_b_sea_lion\nTrue,False,False\nFalse,True,False\n"
+    + "False,False,True\n" * 2,
+    "beside scores": "y,a,b,c\n2,1,0,0\n0,1,0,0\n1,1,0,0\n1,1,0,0\n",
 }
 
 
@@ -69,17 +85,35 @@ def test_a_missing_class_keeps_the_rest_in_place(tmp_path, text):
     assert (result.top1, [sample for sample, _ in result.problems]) == (1, ["1"])
 
 
+@pytest.mark.parametrize("unknown", ["fox", "nan", "?"])
+def test_an_unknown_first_class_is_skipped_with_a_note(tmp_path, unknown):
+    result = evaluated(tmp_path, f"{unknown}\ncat\n1\n1\n")
+    assert (result.samples, result.top1, result.problems[0][0]) == (3, 1, "0")
+    assert "if it is a header" in result.notes[0]
+
+
+@pytest.mark.parametrize("mark", ',;"#')
+def test_a_label_may_be_punctuation(tmp_path, mark):
+    result = evaluated(tmp_path, f"{mark}\na\n\nb\nb\n", labels=f"a\nb\n{mark}\n")
+    assert (result.samples, result.top1) == (4, 1)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("y\n2\n0\n1\n", "line 1, 'y', is neither .* if it is a header, there are 3 true classes for 4"),
-        ("y\ndog\n0\n1\n1\n", "line 2, 'dog', is neither"),
-        ("a\nb\nc\nd\n", "line 1, 'a', is neither .* --labels"),
-        ("label\n2\n0\n1\n1\n", "5 true classes for 4 samples; if line 1, 'label', is a header"),
-        ("0\n2\n0\n1\n1\n", "if line 1, '0', is a header"),
+        ("y\n2\n0\n1\n", "line 1, 'y', is a header, with 3 rows for 4 samples"),
+        ("2\n2\n0\n1\n1\n", "5 true classes for 4 samples; if line 1, '2', is a header"),
+        ("0\n0\n2\n0\n1\n1\n", "6 true classes for 4 samples"),
+        ("cat\nlabel\ncat\ncat\ncat\n", "5 true classes for 4 samples"),
+        ("y\n2,0\n0,0\n1,0\n1,0\n", "line 2, '2,0', may have a decimal comma"),
+        ("0,0\n1,0\n2,0\n3,0\n", "decimal comma"),
+        ("y\n2,1\n0,0\n1,0\n1,0\n", "several columns"),
+        ("id,y,note\n10,2,a\n11,0,0,c\n12,1,d\n13,1,e\n", "line 3, .* has 4 cells, and line 2, .* has 3"),
+        ("file,kind,fold\na,eel,0\nb,fox,1\nc,dog,0\nd,dog,1\n", "several columns"),
+        ("id,n,y,u\n7,0,0,1\n3,1,0,0\n5,0,1,0\n9,0,1,0\n", "several columns"),
         ("2\n\n1\n1\n", "3 true classes for 4 samples"),
         ("# nothing\n", "0 true classes for 4 samples"),
-        ("7,2\n3,0\n5,1\n1,1\n", "line 1, '7 2', has several columns"),
+        ("7,2\n3,0\n5,1\n1,1\n", "line 1, '7,2', has several columns"),
         ("1,2,0\n1,0,0\n1,1,0\n1,1,0\n", "several columns"),
     ],
 )

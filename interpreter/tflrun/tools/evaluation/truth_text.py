@@ -1,6 +1,7 @@
 """True classes in a text file: one a line, or a column of a table."""
 
 import csv
+import os
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,13 +15,24 @@ from tflrun.tools.io.inputs.table import COMMENT
 USUAL_NAMES = ("y", "y_test", "labels", "label", "targets", "target", "classes", "truth")
 _SEPARATORS = "\n;\t,| "  # the first leaves a line whole, since a name may hold any of the others
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.I | re.A)
+_DECIMAL_COMMA = re.compile(r"(\d{1,9}),0+")
 _WORDS = {"false": "0", "true": "1"}
 _SAMPLED_LINES = 50
 
 
 class _Row(NamedTuple):
     line: int
+    text: str
     cells: list[str]
+
+    def __str__(self) -> str:
+        return f"line {self.line}, {self.text.strip()[:40]!r},"
+
+
+class _Column(NamedTuple):
+    number: int
+    name: str | None  # None unless a header has a cell for each column
+    cells: Sequence[str]
 
 
 class TruthText:
@@ -28,78 +40,147 @@ class TruthText:
 
     def __init__(self, is_label: Callable[[str], bool], classes: int, samples: int) -> None:
         self._is_label, self._classes, self._samples = is_label, classes, samples
+        self._notes: list[str] = []
 
     def read(self, data: bytes | memoryview) -> tuple[list[str], list[str]]:
         """A name or a whole number for each sample, and what was assumed."""
-        rows = self._rows(decode(data, "a list of classes"))
-        has_index = bool(rows and rows[-1].cells[0])
-        is_heading = (self._is_heading(row.cells, has_index) for row in rows)
-        first = next((at for at, answer in enumerate(is_heading) if not answer), len(rows))
-        headings, body = rows[:first], rows[first:]
-        self._check_count(headings, body)
-        notes = [f"line {row.line}, {_shown(row)}, is taken for a header" for row in headings[-1:]]
-        column = self._column(headings[-1].cells if headings else [], body)
-        return list(map(self._spelled, column)), notes
+        header, body = self._header_and_body(*self._rows(decode(data, "a list of classes")))
+        cells = self._chosen(self._columns(header, body), body[0]) if body else []
+        return list(map(self._spelled, cells)), self._notes
 
-    def _is_class(self, cell: str) -> bool:
-        return bool(self._is_label(cell) or _NUMBER.fullmatch(cell) or cell.lower() in _WORDS)
+    def _kind(self, cell: str) -> str | None:
+        """How a cell spells a class, if it may be one."""
+        if _NUMBER.fullmatch(cell):
+            return "number"
+        return "label" if self._is_label(cell) else "word" if cell.lower() in _WORDS else None
 
-    def _is_heading(self, cells: list[str], has_index: bool) -> bool:
-        """pandas leaves the cell above its index empty, whatever it calls the columns."""
-        is_above_index = has_index and len(cells) > 1 and not cells[0]
-        return is_above_index or not any(map(self._is_class, cells))
-
-    def _rows(self, text: str) -> list[_Row]:
-        """Split by the first separator that shows a class in most of the last lines."""
-        lines = [
-            (number, line)
-            for number, line in enumerate(text.split("\n"), 1)
-            if line.strip(" \t,;") and (self._is_label(line) or not COMMENT.match(line))
-        ]
+    def _rows(self, text: str) -> tuple[list[_Row], list[str]]:
+        """And the comment above them, split by the first separator that shows a class in most last lines."""
+        lines: list[tuple[int, str]] = []
+        comment = 0, ""
+        for number, line in enumerate(text.split("\n"), 1):
+            is_label = line.strip() and self._is_label(line)
+            if not is_label and (mark := COMMENT.match(line)):
+                comment = comment if lines else (number, line[mark.end() :])
+            elif is_label or line.strip(" \t,;"):
+                lines.append((number, line))
 
         def shows_classes(separator: str) -> bool:
-            found = [any(map(self._is_class, _split(*line, separator))) for line in lines[-_SAMPLED_LINES:]]
+            found = [any(map(self._kind, self._split(*line, separator))) for line in lines[-_SAMPLED_LINES:]]
             return 2 * sum(found) >= len(found)
 
         separator = next(filter(shows_classes, _SEPARATORS), "\n")
-        return [_Row(number, _split(number, line, separator)) for number, line in lines]
+        rows = [_Row(*line, self._split(*line, separator)) for line in lines]
+        if 0 < len(rows) < self._samples == len(rows[-1].cells) and all(map(self._kind, rows[-1].cells)):
+            rows[-1:] = [rows[-1]._replace(cells=[cell]) for cell in rows[-1].cells]  # all on one line
+        return rows, self._split(*comment, separator)
 
-    def _check_count(self, headings: Sequence[_Row], body: Sequence[_Row]) -> None:
-        """Only the count tells a header from a class, so any doubt is refused, lest the rows shift."""
-        if len(body) == self._samples:
-            return
-        counts = f"there are {len(body):,} true classes for {self._samples:,} samples"
+    def _split(self, number: int, line: str, separator: str) -> list[str]:
+        """A line at a time, so that a stray quote cannot swallow the next."""
+        if separator == "\n" and self._is_label(line):
+            return [line.strip()]
+        delimiter = separator.replace("\n", "\x1f")  # csv takes no line break for one
+        try:
+            cells = next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True))
+        except csv.Error as error:
+            raise InputError(f"line {number}: {error}") from None
+        return [cell.strip() for cell in cells]
+
+    def _header_and_body(self, rows: list[_Row], comment: list[str]) -> tuple[list[str], list[_Row]]:
+        """The count says how many rows are headings. Any doubt is refused, lest the rows shift."""
+        spare = max(len(rows) - self._samples, 0)
+        headings, body = rows[:spare], rows[spare:]
+        counts = f"there are {len(rows):,} true classes for {self._samples:,} samples"
+        if body and self._is_header(body[0]):
+            raise InputError(
+                f"{body[0]} is a header, with {len(body) - 1:,} rows for {self._samples:,} samples"
+            )
+        if len(body) < self._samples:
+            raise InputError(counts)
+        if not all(self._may_be_heading(row, rows[-1], is_alone=spare == 1) for row in headings):
+            raise InputError(counts + f"; if {rows[0]} is a header, remove it" * (spare == 1))
         if headings:
-            row = headings[-1 if body else 0]
-            cause = f"line {row.line}, {_shown(row)}, is neither a class number nor one of the labels"
-            raise InputError(f"{cause} (see --labels); if it is a header, {counts}")
-        if len(body) == self._samples + 1:
-            counts += f"; if line {body[0].line}, {_shown(body[0])}, is a header, remove it"
-        raise InputError(counts)
+            self._notes.append(f"{headings[-1]} is taken for a header")
+        elif body and not any(map(self._kind, body[0].cells)):
+            self._notes.append(f"{body[0]} is no class; if it is a header, every class is one row off")
+        return headings[-1].cells if headings else comment, body
 
-    def _column(self, header: Sequence[str], body: Sequence[_Row]) -> list[str]:
-        """The only one, the one that the header calls so, or what remains beside an index."""
-        width = max(len(header), *(len(row.cells) for row in body))
-        table = zip(*(row.cells + [""] * (width - len(row.cells)) for row in body), strict=True)
-        names = dict(enumerate(header, width - len(header)))  # R writes no cell above its index
-        columns = {at: list(cells) for at, cells in enumerate(table) if any(cells) or names.get(at)}
-        named = [at for at in columns if names.get(at, "").lower() in (*USUAL_NAMES, "class")]
-        if len(named) == 1:
-            return columns[named[0]]
-        first = min(columns)
-        if len(columns) > 1 and ((header and not names.get(first)) or self._is_index(columns[first])):
-            del columns[first]
+    def _is_header(self, row: _Row) -> bool:
+        return any(map(_is_usual, row.cells)) and not any(map(self._kind, row.cells))
+
+    def _may_be_heading(self, row: _Row, last: _Row, is_alone: bool) -> bool:
+        """Unlike the last row; or as pandas writes it, with nothing above an index, and numbers for names."""
+        if is_alone and any(row.cells == list(map(str, range(width))) for width in (1, self._classes)):
+            return True
+        if not any(map(self._kind, row.cells)) or (last.cells[0] and not row.cells[0]):
+            return True
+        pairs = zip(map(self._kind, row.cells), map(self._kind, last.cells), strict=False)
+        return any(map(self._kind, last.cells)) and not any(own and own == below for own, below in pairs)
+
+    def _columns(self, header: list[str], body: list[_Row]) -> list[_Column]:
+        """Those that have a name or a value."""
+        width = len(body[0].cells)
+        if uneven := next((row for row in body if len(row.cells) != width), None):
+            raise InputError(f"{uneven} has {len(uneven.cells)} cells, and {body[0]} has {width}")
+        decimals = (_DECIMAL_COMMA.fullmatch(row.text.strip()) for row in body)
+        if len(header) != 2 and all(found and int(found[1]) <= self._classes for found in decimals):
+            raise InputError(
+                f"{body[0]} may have a decimal comma or two columns; write one whole number a line"
+            )
+        table = list(zip(*(row.cells for row in body), strict=True))
+        while len(table) > max(len(header), 1) and not any(table[-1]):
+            table.pop()
+        if header and len(table) == len(header) + 1 and self._is_index(table[0]):
+            header = ["", *header]  # R writes no cell above its index
+        fits = len(header) >= len(table) and not any(header[len(table) :])
+        columns = [_Column(at + 1, header[at] if fits else None, cells) for at, cells in enumerate(table)]
+        return [column for column in columns if column.name or any(column.cells)] or columns[:1]
+
+    def _chosen(self, columns: list[_Column], first: _Row) -> Sequence[str]:
+        """The only one, the one that the header calls so, or what remains beside an index and file names."""
         if len(columns) == 1:
-            return columns.popitem()[1]
-        if len(columns) == self._classes and (hottest := _of_one_hot(list(columns.values()))):
+            return columns[0].cells
+        _, name, cells = columns[0]
+        if name == "" or (not _is_usual(name) and self._is_index(cells)):
+            columns = columns[1:]
+        columns = [x for x in columns if _is_usual(x.name) or not self._are_file_names(x.cells)] or columns
+        shares = [column for column in columns if all(0 <= _weight(cell) <= 1 for cell in column.cells)]
+        hottest = self._of_one_hot(shares)
+        named = [column for column in columns if _is_usual(column.name)]
+        if hottest:  # among them, `y` is a class; but of just two, one may be the true class itself
+            named = [
+                x for x in named if x not in shares or (len(shares) == 2 and not self._is_label(x.name or ""))
+            ]
+        if len(chosen := named or columns) == 1:
+            self._notes.append(f"column {chosen[0].number} is taken for the true classes, row by row")
+            return chosen[0].cells
+        if hottest and shares == columns:
+            self._notes.append("each column is taken for the class that it is named after, or else in order")
             return hottest
-        row = max(body, key=lambda row: len(row.cells))
         raise InputError(
-            f"line {row.line}, {_shown(row)}, has several columns; "
-            "keep only that of the true classes, or call it 'label' in a header"
+            f"{first} has several columns; keep only that of the true classes, or call it 'label' in a header"
         )
 
-    def _is_index(self, cells: list[str]) -> bool:
+    def _of_one_hot(self, columns: list[_Column]) -> list[str] | None:
+        """None unless each row adds up to 1. Columns go by names that are classes, or else in order."""
+        weights = np.array([list(map(_weight, column.cells)) for column in columns])
+        if len(columns) < 2 or not np.allclose(weights.sum(axis=0), 1, atol=0.02):
+            return None
+        names = [column.name or "" for column in columns]
+        in_order = list(map(str, range(self._classes)))
+        if not any(map(self._is_label, names)):  # pandas' `get_dummies` writes `kind_cat`
+            prefix = os.path.commonprefix(names).rfind("_") + 1  # noqa: RUF071
+            names = [name[prefix:] for name in names]
+        are_classes = all(name in in_order or self._is_label(name) for name in names)
+        if not are_classes and "label" not in map(self._kind, names):
+            names = in_order
+        return [names[at] for at in weights.argmax(axis=0)] if len(names) == len(columns) else None
+
+    def _are_file_names(self, cells: Sequence[str]) -> bool:
+        """Names of classes that the labels lack would repeat."""
+        return len(set(cells)) == len(cells) and not any(map(self._kind, cells))
+
+    def _is_index(self, cells: Sequence[str]) -> bool:
         numbers = list(map(self._spelled, cells))
         return len(cells) > 2 and any(numbers == [str(at + x) for at in range(len(cells))] for x in (0, 1))
 
@@ -111,28 +192,9 @@ class TruthText:
         return str(int(float(cell))) if is_whole else _WORDS.get(cell.lower(), cell)
 
 
-def _split(number: int, line: str, separator: str) -> list[str]:
-    """A line at a time, so that a stray quote cannot swallow the next."""
-    delimiter = separator.replace("\n", "\x1f")  # csv takes no line break for one
-    try:
-        cells = next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error as error:
-        raise InputError(f"line {number}: {error}") from None
-    cells = [cell.strip() for cell in cells]
-    while len(cells) > 1 and not cells[-1]:
-        cells.pop()
-    return cells
+def _is_usual(name: str | None) -> bool:
+    return (name or "").lower() in (*USUAL_NAMES, "class")
 
 
-def _shown(row: _Row) -> str:
-    return repr(" ".join(row.cells).strip()[:40])
-
-
-def _of_one_hot(columns: list[list[str]]) -> list[str] | None:
-    """None unless each row is weights that add up to 1."""
-    cells = [[_WORDS.get(cell.lower(), cell) for cell in column] for column in columns]
-    if not all(_NUMBER.fullmatch(cell) for column in cells for cell in column):
-        return None
-    weights = np.array(cells, np.float64)
-    are_shares = ((weights >= 0) & (weights <= 1)).all() and np.allclose(weights.sum(axis=0), 1, atol=0.02)
-    return list(map(str, weights.argmax(axis=0))) if are_shares else None
+def _weight(cell: str) -> float:
+    return float(cell if _NUMBER.fullmatch(cell) else _WORDS.get(cell.lower(), "nan"))
