@@ -9,6 +9,7 @@ from tflparse.errors import ParseError
 _HEAD_BYTES = 4096
 _CONVERT = "convert it to TFLite first"
 _UNPACK = "unpack it first"
+_TAKE_OUT = "unpack the model from it first"
 _ZIP_ENTRY = rb"PK\x03\x04.{26}"
 
 # How each kind of file starts, its name, and what to do about it.
@@ -35,14 +36,15 @@ _KINDS = (
     (rb".{4}ET\d\d", "an ExecuTorch program", _CONVERT),
     (rb".{4}ORTM", "an ONNX Runtime model", _CONVERT),
     (rb".{4}M001", "a TFLite metadata record", "use the model that it belongs to"),
-    (rb"LITERTLM", "a LiteRT-LM bundle", _UNPACK),
-    (rb"\0+PK\x03\x04", "a MediaPipe task bundle (a zip archive)", _UNPACK),
+    (rb"LITERTLM", "a LiteRT-LM bundle", _TAKE_OUT),
+    (rb"\0+PK\x03\x04", "a MediaPipe task bundle (a zip archive)", _TAKE_OUT),
     (rb"\x1f\x8b", "a gzip archive", _UNPACK),
     (rb"BZh\d|\xfd7zXZ|7z\xbc\xaf|\x28\xb5\x2f\xfd", "a compressed archive", _UNPACK),
     (rb".{257}ustar", "a tar archive", _UNPACK),
     (rb"\x93NUMPY", "a NumPy .npy array", "pass it as an input"),
     (rb"\x89PNG|\xff\xd8\xff", "a picture", "pass it as an input"),
     (rb"RIFF.{4}WAVE", "a WAV recording", "pass it as an input"),
+    (rb"[RB][FW]64.{4}WAVE", "an RF64 recording", "as an input, save it as plain WAV"),
 )
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
@@ -60,6 +62,11 @@ def known_kind(data: bytes | memoryview) -> tuple[str, str] | None:
     """What a file is, by how it starts, and what to do about it if a model was wanted."""
     head = data[:_HEAD_BYTES]
     return next(((kind, advice) for start, kind, advice in _KINDS if re.match(start, head, re.DOTALL)), None)
+
+
+def is_foreign_model(data: memoryview) -> bool:
+    known = known_kind(data)
+    return known is not None and known[1] in (_CONVERT, _TAKE_OUT)
 
 
 def refuse_known_kind(data: memoryview) -> None:

@@ -150,13 +150,36 @@ def test_every_mode_suits_every_input(tmp_path, mode, channels):
 
 @pytest.mark.parametrize(
     "values",
-    [np.float32(row) for row in ([-0.5, 0.5], [0, 1.2], [0, np.nan], [0, 1e6])]
-    + [np.int32([0, 1000]), np.int16([-5, 200]), np.int8([-5, 100])],
+    [
+        np.float32(row)
+        for row in ([-0.5, 0.5], [0, 1.2], [0, np.nan], [0, np.inf], [0, 1e6], [0, 0.01], [0, 20])
+    ]
+    + [np.int32([0, 300]), np.int32([0, 5000]), np.int16([-50, 200]), np.int8([-100, 100])],
     ids=str,
 )
 def test_values_of_no_usual_range_are_refused(tmp_path, values):
-    with pytest.raises(InputError, match="does not say which are black and white"):
+    with pytest.raises(InputError, match=r"(floats|integers) from .* does not say which are black and white"):
         read(tmp_path, "x.tif", tiff(values[None]), BYTES)
+
+
+RAMP = np.linspace(0, 1, 400)
+
+
+@pytest.mark.parametrize(
+    ("values", "white"),
+    [
+        (np.float32(RAMP * 1.009), 1),
+        (np.float32([*RAMP[:-2], 20, 20]), 1),
+        (np.float32(RAMP * 256.2 - 0.5), 255),
+        (np.float32([0] * 398 + [100, 200]), 255),
+        (np.int32(RAMP * 4090), 4095),
+        (np.float32(RAMP * 4200), 4095),
+        (np.float32(RAMP * 0), 1),
+    ],
+)
+def test_white_allows_for_overshoot_and_outliers(tmp_path, values, white):
+    got = read(tmp_path, "x.tif", tiff(values.reshape(20, 20)), identity([20, 20]))
+    np.testing.assert_allclose(got.ravel(), (values / white).clip(0, 1), atol=1e-6)
 
 
 @pytest.mark.parametrize("size", [(2, 2), (3, 4), (11, 9), (2, 13)])

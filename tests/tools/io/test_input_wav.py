@@ -5,9 +5,10 @@ import struct
 import numpy as np
 import pytest
 
-from tests.support.feeding import identity, read
+from tests.support.feeding import identity, read, saved
 from tflparse import InputError, LimitError, Limits
 from tflrun import load_model, read_input
+from tflrun.cli import main
 
 SOUND = np.array([0, 0.5, -1, 0.25, -0.125])
 ANY_LENGTH = identity([-1])
@@ -48,7 +49,7 @@ def test_every_encoding_among_other_chunks(tmp_path, kind, extensible):
     assert read(tmp_path, "x.wav", data, ANY_LENGTH).tolist() == SOUND.tolist()
 
 
-@pytest.mark.parametrize("length", [0xFFFF_FFFF, 0x7FFF_F000], ids=["ffmpeg", "sox"])
+@pytest.mark.parametrize("length", [0xFFFF_FFFF, 0x7FFF_F000, 0], ids=["ffmpeg", "sox", "zero"])
 def test_a_piped_recording_runs_to_the_end_of_the_file(tmp_path, length):
     unknown = struct.pack("<I", length)
     data = b"RIFF" + unknown + b"WAVE" + form(3, 32) + b"data" + unknown + ENCODED[3, 32]
@@ -59,6 +60,12 @@ def test_floats_past_full_scale_are_kept_or_clipped_as_the_input_allows(tmp_path
     data = riff(form(3, 32, channels=2), chunk(b"data", np.float32([1, 2, -2, -2]).tobytes()))
     assert read(tmp_path, "x.wav", data, ANY_LENGTH).tolist() == [1.5, -2]
     assert read(tmp_path, "x.wav", data, identity([2], "INT16")).tolist() == [32767, -32768]
+
+
+def test_floats_on_the_scale_of_integers_get_a_note(tmp_path, capsys):
+    (tmp_path / "x.wav").write_bytes(riff(form(3, 32), chunk(b"data", np.float32([1, -8192]).tobytes())))
+    assert main([str(saved(ANY_LENGTH, tmp_path / "m.tflite")), "-i", str(tmp_path / "x.wav")]) == 0
+    assert "reach 8192, though full scale is 1" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -72,6 +79,9 @@ def test_floats_past_full_scale_are_kept_or_clipped_as_the_input_allows(tmp_path
         (riff(form(rate=0), DATA), "no sound"),
         (riff(form(), chunk(b"data", b"")), "no sound"),
         (riff(form(3, 32), chunk(b"data", np.float32([0, np.nan]).tobytes())), "NaN"),
+        (riff(form(), chunk(b"data", b""), chunk(b"LIST", b"INFO")), "no sound"),
+        (riff(form(3, 32), chunk(b"data", np.float32([3e9]).tobytes())), "larger than 2,147,483,648"),
+        (b"RF64" + riff(form(), DATA)[4:], "an RF64 recording.* plain WAV"),
         (riff(DATA), "no 'fmt ' chunk"),
         (riff(form(), bytes(80_000), DATA), "no 'data' chunk"),
         (riff(chunk(b"fmt ", form(extensible=True)[8:26]), DATA), "'fmt ' chunk is truncated"),

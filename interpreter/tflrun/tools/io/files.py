@@ -8,7 +8,13 @@ from contextlib import contextmanager
 from tflparse import InputError, ParseError, TflError
 from tflparse.names import printable
 
-_NOT_DATA = ("a Git LFS pointer", "a git-annex pointer", "an HTML page", "an XML document")
+_NOT_DATA = (
+    "a Git LFS pointer",
+    "a git-annex pointer",
+    "an HTML page",
+    "an XML document",
+    "an RF64 recording",
+)
 
 
 @contextmanager

@@ -38,6 +38,8 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
     needed = 8 * max(length * max(own_channels, channels), count * channels, sizes[0])
     enforce("expanded_bytes", needed, port.limits.expanded_bytes, "bytes of sound")
     samples = recording.samples(length)
+    if (peak := np.abs(samples).max()) > 1:
+        steps.append(f"its floats reach {peak:g}, though full scale is 1")
     if own_channels != channels:
         steps.append(f"mixed from {own_channels} channels to {channels}")
         samples = samples.mean(axis=1, keepdims=True).repeat(channels, axis=1)
@@ -52,7 +54,8 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
         steps.append("as 16-bit integers")
         values = np.rint(values * 2**15).clip(-(2**15), 2**15 - 1).astype(np.int16)
     else:
-        steps += ["scaled to -1..1"] * (not recording.is_float) + ["quantised"] * bool(
-            port.tensor.quantization
-        )
+        if not recording.is_float:
+            steps.append("scaled to -1..1")
+        if port.tensor.quantization:
+            steps.append("quantised")
     return Reading(as_input(shaped(values, port), port, quantize=True), steps)

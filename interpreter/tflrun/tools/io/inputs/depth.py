@@ -12,8 +12,10 @@ from tflrun.tools.io.inputs.preparation import Reading
 _BITS_PER_SAMPLE, _COMPRESSION, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 259, 262, 339  # TIFF's tags
 _WHITE_IS_ZERO, _UNCOMPRESSED = 0, 1
 _UNSIGNED, _SIGNED = 1, 2
-_USUAL_WHITES = (1, 255, 65535)
-_DIMMEST = 1 / 16  # of white: a picture that stays below it may as well overshoot the range before
+_USUAL_WHITES = (1, 255, 4095, 65535)
+_OVERSHOOT = 0.05  # of white, at either end, as filters leave it
+_OUTLIERS = 0.01  # the share of pixels, at either end, that may lie anywhere
+_DIMMEST = 1 / 8  # of white: a picture that stays below it is almost black
 
 
 def on_byte_scale(image: Any, tiff_tags: Mapping[int, Any]) -> Reading | None:
@@ -32,20 +34,28 @@ def on_byte_scale(image: Any, tiff_tags: Mapping[int, Any]) -> Reading | None:
     bits = tiff_tags.get(_BITS_PER_SAMPLE, (16,))[0]  # Pillow brings the other formats to 16
     if image.mode != "F" and sample_format == _UNSIGNED and bits <= 16:
         white, step = 2**bits - 1, f"{bits}-bit values scaled to 0..255"
+        if values.max() < white * _DIMMEST:
+            step += f", though the highest is only {values.max()}"
     else:
         white = _guessed_white(values)
         step = f"{white} taken for white (a guess from the values, as the file does not say)"
-    scaled = values.astype(np.float32) / np.float32(white / 255)
+        if values.min() < 0 or values.max() > white:
+            step += f", which clips their range of {values.min():g} to {values.max():g}"
+    scaled = values.astype(np.float32).clip(0, white) / np.float32(white / 255)
     return Reading(255 - scaled if tiff_tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO else scaled, [step])
 
 
 def _guessed_white(values: Array) -> int:
-    low, high = values.min(), values.max()
+    lit = values[values != 0]  # or a small figure on black would count as outliers
+    if not lit.size:
+        return 1
+    low, high = np.quantile(lit, [_OUTLIERS, 1 - _OUTLIERS], method="nearest").tolist()
     for white in _USUAL_WHITES:
-        if low >= 0 and high <= white and (white == 1 or high > white * _DIMMEST):
+        if low / white >= -_OVERSHOOT and _DIMMEST <= high / white <= 1 + _OVERSHOOT:
             return white
-    kind = "floats" if values.dtype.kind == "f" else "integers"
+    kind = "floats" if values.dtype.kind == "f" else "signed or 32-bit integers"
     raise InputError(
-        f"the picture holds {kind} from {low:g} to {high:g}, and does not say which are black and white; "
+        f"the picture holds {kind} from {values.min():g} to {values.max():g}, and does not say which are "
+        "black and white; on each usual scale it would be almost all black, or clipped: "
         "save it with 8 or 16 unsigned bits, or pass the input's own values as .npy"
     )

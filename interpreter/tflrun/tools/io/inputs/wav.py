@@ -1,5 +1,6 @@
 """The WAV format. Python's `wave` reads no floats, and no extensible header before 3.12."""
 
+import re
 import struct
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ class Recording(NamedTuple):
         if self.is_float:
             floats = stored.view(f"<f{width}")[..., 0]
             if not (np.abs(floats) <= _LOUDEST).all():
-                raise InputError("the recording has samples that are NaN, infinite or far outside -1..1")
+                raise InputError(f"the recording has samples that are NaN, or larger than {_LOUDEST:,.0f}")
             return floats.astype(np.float64)
         widened = np.zeros((*stored.shape[:2], 4), np.uint8)
         widened[..., 4 - width :] = stored
@@ -70,6 +71,12 @@ def _chunk(data: memoryview, wanted: bytes) -> tuple[memoryview, int]:
             break
         name, size = struct.unpack_from("<4sI", data, start)
         if name == wanted:
-            return data[start + 8 :][:size], size
+            rest = data[start + 8 :]
+            is_piped = not size and not _starts_with_chunk(rest)  # its writer could not go back for the size
+            return rest if is_piped else rest[:size], size
         start += 8 + size + size % 2
     raise InputError(f"the WAV file is truncated or damaged: it has no {wanted.decode()!r} chunk")
+
+
+def _starts_with_chunk(data: memoryview) -> bool:
+    return bool(re.match(rb"[ -~]{4}", data)) and 8 + int.from_bytes(data[4:8], "little") <= len(data)
