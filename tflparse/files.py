@@ -41,6 +41,12 @@ class _Stream(io.BufferedWriter):
         raise OSError(errno.ESPIPE, os.strerror(errno.ESPIPE))  # the null device would mislead `zipfile`
 
 
+def replaced_file(path: FilePath) -> str | None:
+    """The file that writing to a path makes or replaces. None for a pipe, a device or a folder."""
+    target = os.path.realpath(path)  # which also finds a file for `file/` and `missing/../file`
+    return None if any(os.path.exists(x) and not os.path.isfile(x) for x in (path, target)) else target
+
+
 @contextmanager
 def atomic_write(path: FilePath, durable: bool = True) -> Iterator[BinaryIO]:
     """Give a binary file that replaces `path` once the block ends well, and otherwise leaves no trace.
@@ -49,11 +55,11 @@ def atomic_write(path: FilePath, durable: bool = True) -> Iterator[BinaryIO]:
     Unless `durable`, it does not wait for the disk, and a power cut may damage the file.
     """
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
+        if target := replaced_file(path):
+            yield from _replace(target, durable)
+        else:
             with _Stream(io.FileIO(os.fspath(path), "w")) as file:
                 yield file
-        else:
-            yield from _replace(os.path.realpath(path), durable)
     except OSError as error:
         if error.errno and (error.filename is None or str(error.filename).endswith(_TEMPORARY_SUFFIX)):
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None

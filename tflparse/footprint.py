@@ -12,22 +12,30 @@ from tflparse.formats.schema import load_schema
 
 _MANIFEST = "metadata/MANIFEST"
 _WEIGHT_FILES = "external_buffer_groups"
+_IDENTIFIERS = (b"TFL3", b"CIR0")
+_C_HEAD_BYTES = 1 << 16  # with room for a licence
 
 
 def is_model(file: str) -> bool:
-    """Whether a regular file is a model in any format, even a damaged one, or an nnpackage's manifest."""
+    """Whether a regular file is or holds a model in any format, even a damaged one, or is a manifest."""
+    from tflparse.formats.foreign import is_foreign_model
+
     file = os.path.realpath(file)
-    if _is_manifest(file) or file.lower().endswith((".tflite", ".circle")):
+    if _is_named_as_model(file):
         return True
     try:
         data = read_file(file)
-        if data[4:8] in (b"TFL3", b"CIR0"):
+        if data[4:8] in _IDENTIFIERS:
             return True
         if data[:2] != b"PK":
-            return _has_json_key(data, "subgraphs|operator_codes")
+            return (
+                is_foreign_model(data) or _is_c_array(data) or _has_json_key(data, "subgraphs|operator_codes")
+            )
         from tflparse.formats.containers.archive import Archive
 
-        return any(map(_is_manifest, Archive(file, file).sizes))
+        # An array may have any name, even one that a PyTorch file starts with.
+        names = [name for name in Archive(file, file).sizes if not name.endswith(".npy")]
+        return bool(names) and (is_foreign_model(data) or any(map(_is_named_as_model, names)))
     except TflError:
         return False
 
@@ -47,8 +55,16 @@ def model_files(path: str) -> list[str]:
     return files
 
 
-def _is_manifest(name: str) -> bool:
-    return f"/{name}".replace("\\", "/").endswith(f"/{_MANIFEST}")
+def _is_named_as_model(name: str) -> bool:
+    is_manifest = f"/{name}".replace("\\", "/").endswith(f"/{_MANIFEST}")
+    return is_manifest or name.lower().endswith((".tflite", ".circle"))
+
+
+def _is_c_array(data: memoryview) -> bool:
+    """An identifier after four bytes: in decimal, as we write them, or in hexadecimal, as xxd does."""
+    spelled = (r",\s*".join(f"({byte}|0x{byte:x})" for byte in identifier) for identifier in _IDENTIFIERS)
+    pattern = r"(^|\{)\s*(\w+,\s*){4}(" + "|".join(spelled) + "),"
+    return bool(re.search(pattern.encode(), data[:_C_HEAD_BYTES], re.IGNORECASE))
 
 
 def _has_json_key(data: memoryview, pattern: str) -> bool:

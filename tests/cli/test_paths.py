@@ -19,7 +19,7 @@ from tflrun.cli.paths import uses_in
 
 
 @pytest.fixture(autouse=True)
-def _files(tmp_path, monkeypatch):
+def _files(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for folder in ("package/metadata", "set/0", "set/1", "flat", "dump", "outside"):
         os.makedirs(folder)
@@ -34,6 +34,17 @@ def _files(tmp_path, monkeypatch):
     with zipfile.ZipFile("package.zip", "w") as archive:
         for name in ("package/net", "package/metadata/MANIFEST"):
             archive.write(name)
+    main(["convert", "m.tflite", "model.cc"])
+    capsys.readouterr()
+    hexadecimal = ", ".join(f"0x{byte:02X}" for byte in Path("n.circle").read_bytes())
+    Path("xxd.h").write_text(f"/* {{c}} */\nunsigned char n_circle[] = {{\n  {hexadecimal}\n}};")
+    with zipfile.ZipFile("m.task", "w") as archive:
+        archive.write("m.tflite")
+    Path("m.litertlm").write_bytes(b"LITERTLM\1\0\0\0")
+    Path("onnx").write_bytes(b"\x08\x07\x12\x07pytorch")
+    Path("empty").touch()
+    Path("notes.HTM").write_text("notes")
+    np.savez("set.npz", x=np.float32([[1, 2]]), y=[0])
     for name in ("x", "g", "weights", "set/0/a", "set/1/b", "flat/a", "dump/0", "dump/1", "outside/c"):
         np.save(name, np.float32([[1, 2]]))
     np.savez("x.npz", x=np.float32([[1, 2]]))
@@ -44,6 +55,7 @@ def _files(tmp_path, monkeypatch):
     for link, target in links.items():
         os.symlink(tmp_path / target, link)
     os.symlink("new.npz", "dangling.png")
+    os.symlink("set.npz", "link.html")
     os.link("g.npy", "hard.npy")
     os.link("set/0/a.npy", "sample.npy")
     model.subgraphs[0].tensors.append(tflparse.ir.Tensor("w", shape=(2,), extra={"external_buffer": 1}))
@@ -58,12 +70,28 @@ def everything():
 
 
 MODELS = "n.circle m.json bare wide.html damaged.tflite package.zip package/net package/metadata/MANIFEST"
+MODELS += " model.cc xxd.h m.task m.litertlm onnx n.circle/ n.circle/. typo/../n.circle"
 
 
 @pytest.mark.parametrize(
     ("command", "roles"),
     [
         *((f"inspect --html {name} m.tflite", "--html.* a model") for name in MODELS.split()),
+        *((f"inspect --html {name} m.tflite", "not HTML") for name in ("set.npz", "ops.py", "link.html")),
+        ("compare m.tflite n.circle --random --html x.csv", "not HTML"),
+        ("trace m.tflite --random -o model.cc", "trace.* a model"),
+        ("trace m.tflite --random -o xxd.h", "trace.* a model"),
+        ("m.tflite --random -o onnx", "--output.* a model"),
+        ("eval m.tflite x.npz -o x.npz/", "--predictions.* the data set"),
+        ("m.tflite --random --expect g.npy -o typo/../g.npy", "--output.*--expect"),
+        ("m.tflite --random --expect new.npy -o new.npy", "--output.*--expect"),
+        ("m.tflite -i x.npz -o x.npz --expect missing.npy", "missing.npy: cannot read"),
+        ("m.tflite -i x.npz -o x.npz --labels missing.txt", "missing.txt: cannot read"),
+        ("m.tflite -i new.npz -o new.npz", "new.npz: cannot read"),
+        *(
+            (f"m.tflite -i {x} -o set.npz", r"\['y'\].* not read")
+            for x in ("set.npz", "set.npz:x", "x=set.npz")
+        ),
         ("m.tflite --random -o bare", "--output.* a model"),
         ("trace m.tflite --random -o model.npz", "trace.* a model"),
         ("compare m.tflite n.circle --random --html n.circle", "--html.* the other side"),
@@ -118,7 +146,13 @@ def test_a_loss_is_refused(command, roles, capsys):
         "trace m.tflite -i x.npy -o .",
         "trace m.tflite --random --match x -o x",
         "compare m.tflite dump --html dump/report.html",
+        "compare m.tflite dump --html dump/report.txt",
+        "inspect m.tflite --html empty",
+        "inspect m.tflite --html notes.HTM",
+        "convert m.tflite model.cc",
+        "trace m.tflite --random -o trace.cc",
         "eval m.tflite set -o set/predictions.npy",
+        "eval m.tflite flat -o flat/.hidden.npy",
     ],
 )
 def test_all_else_is_written_again_and_again(command):
@@ -130,6 +164,36 @@ def test_a_trace_does_not_replace_the_earlier_one_that_it_reads(capsys):
     before = everything()
     assert main(["trace", "m.tflite", "-i", "t/0.bin", "-o", "t"]) == 1
     assert "would replace an input" in capsys.readouterr().err and everything() == before
+
+
+def test_earlier_predictions_are_no_sample(capsys):
+    for _ in range(2):
+        assert main(["eval", "m.tflite", "flat", "-o", "flat/p.csv"]) == 0
+        assert capsys.readouterr().out == "1 samples\n"
+    shutil.copyfile("x.csv", "flat/p.csv")
+    assert main(["eval", "m.tflite", "flat", "-o", "flat/p.csv"]) == 1
+
+
+def test_a_state_is_carried_beside_other_outputs():
+    b = tflparse.Builder()
+    b.output(doubled := b.add("ADD", x := b.input([1, 2]), x))
+    b.output(negated := b.add("NEG", x))
+    b.signature("step", {"x": x}, {"net/code/y": negated, "x": doubled})
+    saved(b.build(), "step.tflite")
+    for _ in range(3):
+        assert main(["step.tflite", "--signature", "step", "-i", "x.npz", "-o", "x.npz"]) == 0
+    assert np.load("x.npz")["x"].tolist() == [[8, 16]]
+
+
+def test_a_traced_tensor_may_start_as_a_model_does():
+    Path("x.bin").write_bytes(b"GGUF\0\0\0\0")
+    assert [main(["trace", "m.tflite", "-i", "x.bin", "-o", "t"]) for _ in range(2)] == [0, 0]
+
+
+def test_a_threshold_must_be_a_number(capsys):
+    with pytest.raises(SystemExit):
+        main(["m.tflite", "--random", "--threshold", "nan"])
+    assert "--threshold: invalid" in capsys.readouterr().err
 
 
 def test_a_model_in_a_pipe_is_left_for_the_command():

@@ -19,6 +19,7 @@ from tflrun.tools.comparison.compare import compare
 from tflrun.tools.comparison.page import COLUMNS, figures, render_page
 from tflrun.tools.comparison.runner import is_coarser
 from tflrun.tools.comparison.verdict import Comparison, Layer
+from tflrun.tools.io.overwriting import PAGE
 from tflrun.tools.io.traces.dumps import MODEL_OR_DUMP, is_dump
 
 EXAMPLES = """
@@ -79,7 +80,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--min-snr", type=_number, metavar="DB", help="the lowest signal-to-noise ratio in any tensor"
     )
     group.add_argument(
-        "--html", type=paths.written("the report (--html)"), metavar="FILE", help="write a report with plots"
+        "--html",
+        type=paths.written("the report (--html)", PAGE),
+        metavar="FILE",
+        help="write a report with plots",
     )
     add_inputs(parser)
     add_runtime(parser)

@@ -10,7 +10,7 @@ from tflparse.files import write_text
 from tflparse.formats.schema import MODEL_FORMATS
 from tflrun.cli import options, paths
 from tflrun.cli.output import print_json, print_lines
-from tflrun.tools.io.overwriting import MODEL
+from tflrun.tools.io.overwriting import C_ARRAY, MODEL
 
 EXAMPLES = """
   tflrun convert model.tflite model.circle
@@ -41,7 +41,7 @@ def _output_path(text: str) -> str:
     if Path(text).suffix.lower() not in _EXTENSIONS:
         raise ArgumentTypeError(f"{text!r} must end in one of {', '.join(_EXTENSIONS)}")
     if Path(text).suffix.lower() in _C_EXTENSIONS:
-        return paths.written("the C array")(text)
+        return paths.written("the C array", C_ARRAY)(text)
     return paths.written("the new model", MODEL)(text)
 
 

@@ -76,7 +76,7 @@ def read_files(entry_point: EntryPoint, args: argparse.Namespace) -> tuple[dict[
     if how.normalizes and not any(file.reading.is_picture for file in files):
         note("--mean and --std apply to pictures only, and no input is one")
     arrays = {}
-    for port, path, reading in files:
+    for port, path, reading, _ in files:
         with naming(path):
             arrays[port.index] = as_input(reading.array, port, args.quantize)
         if reading.steps:

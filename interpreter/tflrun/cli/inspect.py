@@ -13,6 +13,7 @@ from tflrun.cli.output import print_json, print_lines, print_message, print_tabl
 from tflrun.tools.inspection import wording
 from tflrun.tools.inspection.inspect import Inspection, inspect_model
 from tflrun.tools.inspection.summary import OperatorSummary, SubgraphSummary
+from tflrun.tools.io.overwriting import PAGE
 from tflrun.tools.survey.parts import value_text
 from tflrun.tools.survey.survey import read_model
 
@@ -45,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tensors", action="store_true", help="list every tensor too")
     parser.add_argument(
         "--html",
-        type=paths.written("the page (--html)"),
+        type=paths.written("the page (--html)", PAGE),
         metavar="FILE",
         help="write a page that draws the graph",
     )

@@ -13,6 +13,9 @@ class PathArgument(str):
 
     use: Use
 
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)  # a worker needs only the text, and a kind's functions may not pickle
+
 
 def read(role: str, kind: Kind = OTHER) -> Callable[[str], str]:
     return lambda text: _argument(text, Use(role, text, kind))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from tflrun.prepare import Array
 from tflrun.tools.io.inputs.matching import FileArgument, Match
 from tflrun.tools.io.overwriting import TENSORS
 from tflrun.tools.io.ports import Port, Ports
-from tflrun.tools.running.outputs import check_destination, save_outputs, summarize
+from tflrun.tools.running.outputs import check_destination, save_outputs, spare_unread_arrays, summarize
 
 if TYPE_CHECKING:
     from tflrun.tools.io.labels import Ranked
@@ -36,6 +37,12 @@ _DEFAULT_THRESHOLD = 0.5
 
 def tolerance(text: str) -> float:
     if not 0 <= float(text) < float("inf"):
+        raise ValueError(text)
+    return float(text)
+
+
+def score(text: str) -> float:
+    if math.isnan(float(text)):
         raise ValueError(text)
     return float(text)
 
@@ -68,7 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--threshold",
-        type=float,
+        type=score,
         metavar="X",
         help="the least score to show (default: the model's own, or 0.5 for detections without --top)",
     )
@@ -96,17 +103,21 @@ def main(args: argparse.Namespace) -> int:
     entry = options.load_entry(args)
     outputs = Ports(entry, "output")
     ports = outputs.all
+    fed, files = inputs.read_files(entry, args)
     if args.output:
         check_destination(args.output, ports)
-    fed, files = inputs.read_files(entry, args)
+        spare_unread_arrays(args.output, ports, files)
     stored = entry.invoke(fed)
     shown = [
         dequantized(x, port.tensor) if args.quantize else x for port, x in zip(ports, stored, strict=True)
     ]
-    if args.output:
-        save_outputs(args.output, ports, shown)
 
     detections, rankings, verdicts, calibrated = None, {}, {}, []
+    if args.expect:
+        from tflrun.tools.running.expectations import check_outputs
+
+        verdicts = check_outputs(outputs, stored, map(FileArgument.parse, args.expect), args.atol, args.rtol)
+    passed = not any(verdict.outside for verdict in verdicts.values())
     if args.top or args.labels or args.draw or args.threshold is not None:
         from tflrun.tools.io.labels import rank_outputs
         from tflrun.tools.io.scores import is_calibrated, score_notes
@@ -121,11 +132,8 @@ def main(args: argparse.Namespace) -> int:
         for port in scored:
             for note in score_notes(port, args.threshold):
                 inputs.note(note)
-    if args.expect:
-        from tflrun.tools.running.expectations import check_outputs
-
-        verdicts = check_outputs(outputs, stored, map(FileArgument.parse, args.expect), args.atol, args.rtol)
-    passed = not any(verdict.outside for verdict in verdicts.values())
+    if args.output:  # last, so that a failure leaves a state as it was
+        save_outputs(args.output, ports, shown)
 
     if args.json:
         described = [

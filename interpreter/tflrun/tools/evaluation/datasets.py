@@ -14,6 +14,7 @@ from tflrun.prepare import Array
 from tflrun.tools.evaluation.stacks import Stack, array_stack, npy_stack, npz_stack
 from tflrun.tools.evaluation.truth_text import USUAL_NAMES, TruthText
 from tflrun.tools.io.files import naming
+from tflrun.tools.io.folders import class_folders, sample_files
 from tflrun.tools.io.inputs.matching import FileArgument, by_name
 from tflrun.tools.io.labels import Labels
 from tflrun.tools.io.npz import Npz
@@ -22,7 +23,6 @@ from tflrun.tools.io.ports import Port, Ports
 Data = str | os.PathLike[str] | Array
 _SAMPLE_KEYS = ("x", "x_test", "inputs", "input", "images", "data", "samples", "features", "arr_0")
 _TRUTH_KEYS = (*USUAL_NAMES, "arr_1")
-_SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
 
 class Sample(NamedTuple):
@@ -51,7 +51,7 @@ class Classes:
         whole = set(self._named)
         for index, label in labels.items():
             for short in {_plain(label.partition(separator)[0]) for separator in ", "} - whole:
-                if not short.isdecimal():
+                if short and not short.isdecimal():
                     self._named.setdefault(short, []).append(index)
 
     def is_label(self, name: str) -> bool:
@@ -186,22 +186,8 @@ def _stacked_samples(columns: Sequence[Stack], truths: Stack | None, classes: Cl
             yield Sample(str(number), problem=str(error))
 
 
-def _listed(folder: str) -> list[str]:
-    return sorted(name for name in os.listdir(folder) if name[0] != "." and name.lower() not in _SYSTEM_FILES)
-
-
-def _files(root: str, folder: str) -> Iterator[str]:
-    """Paths from `root`, in order. Links to folders are not followed, since they may loop."""
-    for name in _listed(os.path.join(root, folder)):
-        path = f"{folder}/{name}".lstrip("/")
-        if not os.path.isdir(os.path.join(root, path)):
-            yield path
-        elif not os.path.islink(os.path.join(root, path)):
-            yield from _files(root, path)
-
-
 def _folder(root: str, classes: Classes) -> Dataset:
-    names = [name for name in _listed(root) if os.path.isdir(os.path.join(root, name))]
+    names = class_folders(root)
     notes = []
     truths: Mapping[str, int | None] = {"": None}
     if len(names) == classes.count and not any(map(classes.knows, names)):
@@ -211,11 +197,13 @@ def _folder(root: str, classes: Classes) -> Dataset:
         )
     elif names:
         truths = {name: classes.of_name(name) for name in names}
-    size = sum(1 for folder in truths for _ in _files(root, folder))
+    size = sum(1 for folder in truths for _ in sample_files(root, folder))
     if not size:
         raise InputError("the folder holds no samples")
     samples = (
-        _file_sample(root, path, truth) for folder, truth in truths.items() for path in _files(root, folder)
+        _file_sample(root, path, truth)
+        for folder, truth in truths.items()
+        for path in sample_files(root, folder)
     )
     return Dataset(size, samples, notes)
 

@@ -17,10 +17,10 @@ from tflparse import InputError
 from tflparse.files import atomic_write
 from tflrun.prepare import Array
 from tflrun.tools.evaluation.scoring import Prediction
+from tflrun.tools.io.folders import PREDICTION_COLUMNS
 from tflrun.tools.io.labels import Labels
 
 _KEPT_PROBLEMS = 1000
-_COLUMNS = ("sample", "truth", "prediction", "label", "score", "top", "other", "problem")
 Writer = Callable[[Prediction], Any]
 
 
@@ -128,7 +128,7 @@ def _npy_writer(file: IO[bytes]) -> Iterator[Writer]:
 
 def _csv_writer(file: IO[bytes], labels: Labels) -> Iterator[Writer]:
     writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
-    writer.writerow(_COLUMNS)
+    writer.writerow(PREDICTION_COLUMNS)
 
     def write(prediction: Prediction) -> None:
         result: list[object] = [None] * 5

@@ -1,14 +1,37 @@
 """Decides, before any work, whether a command or function may write the files that it was told to."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tflparse import InputError
-from tflparse.files import FilePath
+from tflparse.files import FilePath, replaced_file
 from tflparse.footprint import is_model, model_files
+from tflrun.tools.io.folders import class_folders, sample_files
 from tflrun.tools.io.inputs.matching import FileArgument
 from tflrun.tools.io.npy import MAGIC
+
+
+def _a_model(file: str) -> str | None:
+    return "a model" if is_model(file) else None
+
+
+def _all_but_pages(file: str) -> str | None:
+    is_page = file.lower().endswith((".htm", ".html")) or _starts(file, rb"(?i)\W*<(!doctype html|html)")
+    return _a_model(file) or (None if is_page else "a file that is not HTML")
+
+
+def _starts(file: str, pattern: bytes) -> bool:
+    with open(file, "rb") as opened:
+        return bool(re.match(pattern, opened.read(256)))
+
+
+def _data_files(path: str) -> Iterable[str]:
+    if not os.path.isdir(path):
+        return [path]
+    folders = class_folders(path) or [""]
+    return (os.path.join(path, name) for folder in folders for name in sample_files(path, folder))
 
 
 class Kind(NamedTuple):
@@ -16,25 +39,15 @@ class Kind(NamedTuple):
 
     files: Callable[[str], Iterable[str]] = lambda path: [path]  # those that it is read from, or replaces
     holds: Callable[[str], bool] = lambda file: False  # whether a new one may replace this one that is read
+    spares: Callable[[str], str | None] = _a_model  # what this file is, if a new one may never replace it
 
 
-def _holds_arrays(file: str) -> bool:
-    with open(file, "rb") as opened:
-        return opened.read(len(MAGIC)).startswith((MAGIC, b"PK"))
-
-
-def _sample_files(path: str) -> Iterable[str]:
-    """A folder's samples are in its subfolders, if it has any."""
-    if not os.path.isdir(path):
-        return [path]
-    classes = [entry.path for entry in os.scandir(path) if entry.is_dir() and entry.name[0] != "."]
-    walks = (step for top in classes or [path] for step in os.walk(top))
-    return (os.path.join(folder, name) for folder, _, names in walks for name in names)
-
-
-MODEL = Kind(model_files, is_model)
-TENSORS = Kind(holds=_holds_arrays)  # inputs and outputs, so that a state can be carried in one file
-DATA_SET = Kind(_sample_files)
+MODEL = Kind(model_files, is_model, spares=lambda file: None)
+C_ARRAY = Kind(spares=MODEL.spares)
+# Inputs and outputs, so that a state can be carried in one file.
+TENSORS = Kind(holds=lambda file: _starts(file, MAGIC + b"|PK"))
+DATA_SET = Kind(_data_files)
+PAGE = Kind(spares=_all_but_pages)
 OTHER = Kind()
 
 
@@ -47,32 +60,37 @@ class Use(NamedTuple):
 
 def refuse_losses(uses: Sequence[Use]) -> None:
     """Only a model replaces a model, only its own kind a file that is read, and no output another."""
-    written = [(use, file) for use in uses if use.is_written for file in _replaced_files(use)]
+    written = [use for use in uses if use.is_written]
     writers: dict[object, Use] = {}
-    for use, file in written:
-        if (other := writers.setdefault(_identity(file), use)) is not use:
-            raise _loss(use, other.role)
-    existing = [(use, file) for use, file in written if os.path.exists(file)]
+    for use in written:
+        for file in _replaced_files(use):
+            if (other := writers.setdefault(_identity(file), use)) is not use:
+                raise _loss(use, other.role)
     for use in uses:
-        if existing and not use.is_written:
+        if writers and not use.is_written:
             _spare_what_is_read(use, writers)
-    for use, file in existing:
-        if use.kind is not MODEL and os.path.getsize(file) and is_model(file):
-            raise _loss(use, "a model")
+    for use in written:  # not a trace's raw tensors, which may start as any format does
+        target = replaced_file(use.path)
+        if (
+            target
+            and os.path.exists(target)
+            and os.path.getsize(target)
+            and (victim := use.kind.spares(target))
+        ):
+            raise _loss(use, victim)
 
 
-def _replaced_files(use: Use) -> list[str]:
-    """Writing to a pipe or a device replaces nothing."""
-    path = os.fspath(use.path)
-    files = use.kind.files(path) if os.path.isdir(path) else [path]
-    return [file for file in files if os.path.isfile(file) or not os.path.exists(file)]
+def _replaced_files(use: Use) -> Iterable[str]:
+    folder = os.path.realpath(use.path)
+    return filter(None, map(replaced_file, use.kind.files(folder) if os.path.isdir(folder) else [use.path]))
 
 
 def _spare_what_is_read(use: Use, writers: Mapping[object, Use]) -> None:
+    """A file that is missing counts too, or what is written would be read in its place."""
     path = FileArgument.parse(os.fspath(use.path)).path
-    for file in filter(os.path.isfile, use.kind.files(path)):
+    for file in use.kind.files(path):
         writer = writers.get(_identity(file))
-        if writer and not (writer.kind is use.kind and use.kind.holds(file)):
+        if writer and not (writer.kind is use.kind and (not os.path.exists(file) or use.kind.holds(file))):
             raise _loss(writer, use.role if file == path else f"{file}, a part of {use.role}")
 
 

@@ -35,7 +35,7 @@ def check_outputs(
     for port, array in zip(ports.all, arrays, strict=True):
         port.shape = array.shape  # for a table or a raw file: the declared shape is only a hint
     verdicts = {}
-    for port, path, reading in match_files(sources, ports, Preparation()):
+    for port, path, reading, _ in match_files(sources, ports, Preparation()):
         with naming(f"{path}, for {port}"):
             verdicts[port.position] = _judge(arrays[port.position], reading.array, port, atol, rtol)
     return verdicts

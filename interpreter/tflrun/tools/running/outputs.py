@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tflparse import InputError
-from tflparse.files import atomic_write
+from tflparse.files import atomic_write, replaced_file
 from tflrun.prepare import Array
+from tflrun.tools.io.inputs.matching import Match
 from tflrun.tools.io.npy import npy_bytes, widened
 from tflrun.tools.io.ports import Port
 
@@ -68,19 +69,38 @@ def check_destination(path: str, ports: Sequence[Port]) -> None:
         )
 
 
+def spare_unread_arrays(path: str, ports: Sequence[Port], inputs: Sequence[Match]) -> None:
+    """The outputs replace an input's archive only if all of it is read, or it holds their earlier values."""
+    target = replaced_file(path)
+    if not (target and os.path.exists(target)):
+        return
+    if read := {x.key for x in inputs if x.key is not None and os.path.samefile(x.path, target)}:
+        from tflrun.tools.io.npz import Npz
+
+        held = set(Npz(target).keys)
+        if held not in (read, set(_keys(ports))):
+            raise InputError(
+                f"{path}: the outputs (--output) would replace the arrays {sorted(held - read)[:20]}, "
+                "which are not read as an input (--input); choose another name"
+            )
+
+
 def save_outputs(path: str, ports: Sequence[Port], arrays: Sequence[Array]) -> None:
-    """In a .npz archive an output goes by its name, or by "#index" if that is missing, shared or unsafe."""
     with atomic_write(path) as file:
         if path.lower().endswith(".npy"):
             file.write(npy_bytes(arrays[0]))
             return
         from tflrun.tools.io.npz import write_npz
 
-        uses = Counter({port.index: port.name for port in ports}.values())
-        keys = [
-            port.name
-            if uses[port.name] == 1 and port.name.isprintable() and not re.search(_UNSAFE_KEY, port.name)
-            else f"#{port.index}"
-            for port in ports
-        ]
-        write_npz(file, dict(zip(keys, arrays, strict=True)))
+        write_npz(file, dict(zip(_keys(ports), arrays, strict=True)))
+
+
+def _keys(ports: Sequence[Port]) -> list[str]:
+    """In a .npz archive an output goes by its name, or by "#index" if that is missing, shared or unsafe."""
+    uses = Counter({port.index: port.name for port in ports}.values())
+    return [
+        port.name
+        if uses[port.name] == 1 and port.name.isprintable() and not re.search(_UNSAFE_KEY, port.name)
+        else f"#{port.index}"
+        for port in ports
+    ]

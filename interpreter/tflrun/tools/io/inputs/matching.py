@@ -41,6 +41,7 @@ class Match(NamedTuple):
     port: Port
     path: str
     reading: Reading
+    key: str | None = None  # of the array in a .npz archive
 
 
 def match_files(sources: Iterable[FileArgument], ports: Ports, how: Preparation) -> list[Match]:
@@ -55,10 +56,9 @@ def match_files(sources: Iterable[FileArgument], ports: Ports, how: Preparation)
         with naming(source.path):
             if not receivers:
                 raise InputError(f"no {ports.side} is left for this file: the model has {len(ports.all)}")
-            for port, reading in _read(source, receivers, free, ports, how):
-                if port.index in matches:
-                    raise InputError(f"{port} is given twice; {matches[port.index].path} has it too")
-                matches[port.index] = Match(port, source.path, reading)
+            for match in _read(source, receivers, free, ports, how):
+                if (earlier := matches.setdefault(match.port.index, match)) is not match:
+                    raise InputError(f"{match.port} is given twice; {earlier.path} has it too")
     return sorted(matches.values(), key=lambda match: match.port.position)
 
 
@@ -70,22 +70,24 @@ def _receivers(free: list[Port], count: int) -> list[Port]:
 
 def _read(
     source: FileArgument, receivers: list[Port], free: list[Port], ports: Ports, how: Preparation
-) -> Iterator[tuple[Port, Reading]]:
-    data = read_file(source.path)
-    if kind_of(source.path, data) != "npz" or (source.name is not None and source.key is None):
-        yield receivers[0], read_value(source.path, receivers[0], how, data)
+) -> Iterator[Match]:
+    data, first = read_file(source.path), receivers[0]
+    if kind_of(source.path, data) != "npz":
+        yield Match(first, source.path, read_value(source.path, first, how, data))
         return
     from tflrun.tools.io.npz import Npz
 
     archive = Npz(bytes(data))
     if source.key is not None:
-        yield receivers[0], Reading(archive.array(source.key, ports.limits))
-        return
-    pairs = by_name(archive.keys, ports)
+        pairs = {source.key: first}
+    elif source.name is not None:
+        pairs = {archive.keys[0] if len(archive.keys) == 1 else first.name: first}
+    else:
+        pairs = by_name(archive.keys, ports)
     is_guess = not pairs and len(archive.keys) > 1 and not _are_numbered(archive.keys)
     for key, port in (pairs or by_position(archive.keys, free, ports)).items():
         steps = [f"array {key!r}, taken by its position"] if is_guess else []
-        yield port, Reading(archive.array(key, ports.limits), steps)
+        yield Match(port, source.path, Reading(archive.array(key, ports.limits), steps), key)
 
 
 def by_name(keys: Sequence[str], ports: Ports) -> dict[str, Port]:

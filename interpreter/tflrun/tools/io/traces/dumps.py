@@ -14,6 +14,7 @@ from tflrun.prepare import Array, Shape
 from tflrun.tools.io.files import naming
 from tflrun.tools.io.overwriting import MODEL, Kind
 from tflrun.tools.io.traces.loading import ArrayStore
+from tflrun.tools.io.traces.saving import TRACE
 from tflrun.tracing import Trace
 
 Dump = dict[TensorId, list[Array]]  # each tensor's values in order; flat where the files give no shape
@@ -37,8 +38,8 @@ def _compared_files(path: str) -> Iterable[str]:
         return MODEL.files(path)
     if not os.path.isdir(path):
         return [path]
-    # An earlier report may lie among the tensors.
-    return [entry.path for entry in os.scandir(path) if not entry.name.lower().endswith((".html", ".htm"))]
+    numbered = [entry.path for entry in os.scandir(path) if _BY_INDEX.fullmatch(entry.name)]
+    return [*TRACE.files(path), *numbered]
 
 
 MODEL_OR_DUMP = Kind(_compared_files)
