@@ -165,7 +165,7 @@ class Model(_HoldsViews):
     # NPU code that follows the flatbuffer. DISPATCH_OP's options point into it, so it must keep its offset.
     bytecode: bytes | memoryview = field(default=b"", repr=False)
     bytecode_offset: int = 0
-    unknown_fields: tuple[str, ...] = ()  # what the file had that is newer than our tables; it was not read
+    unknown_fields: tuple[str, ...] = ()  # what the file had that our tables lack; it was not read
     # Where the model came from, and its size there with any external weights; no part of its meaning.
     path: str | None = field(default=None, compare=False)
     source_bytes: int = field(default=0, compare=False)

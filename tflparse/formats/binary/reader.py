@@ -47,7 +47,7 @@ class BinaryReader:
         self.data = memoryview(data).toreadonly()
         self.schema = schema
         self.limits = limits
-        self.unknown_fields: set[str] = set()  # those in the file that are newer than our tables
+        self.unknown_fields: set[str] = set()  # those in the file that our tables lack
         self.end = 0  # no vector or string that was read lies beyond this
         self._layouts: dict[tuple[str, int], _Layout] = {}
         self._unspent = free_bytes
