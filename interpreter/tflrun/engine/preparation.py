@@ -5,7 +5,7 @@ from itertools import count
 
 import numpy as np
 
-from tflparse import TflError, ValidationError, ir
+from tflparse import Limits, TflError, ValidationError, ir
 from tflrun.engine.costs import PREPARE_WORK, check_size
 from tflrun.engine.feeds import declared_shape
 from tflrun.engine.operators import folded, operand_indices, prepare_node
@@ -19,6 +19,7 @@ from tflrun.prepare.op import Services
 from tflrun.prepare.operand import Constant, NeedsValue
 
 _ROUNDS_OF_SHAPING = 8  # each walks the whole graph
+_ANY_ARRAY = Limits(tensor_bytes=1 << 62)
 
 
 def prepare_graph(runtime: Services, key: GraphKey, problems: list[TflError] | None) -> Graph:
@@ -95,7 +96,7 @@ def _walk(
         new = [
             op.tensor(x) for x in op.operator.outputs if 0 <= x < len(subgraph.tensors) and x not in values
         ]
-        return Node(op, inputs, [x.renamed(x.id, is_dynamic=declared_shape(x) is None) for x in new], INVALID)
+        return Node(op, inputs, [x.renamed(x.id, is_dynamic=not _is_credible(x)) for x in new], INVALID)
 
     graph_inputs = read_all(fed)
     read_all([index for index, tensor in enumerate(subgraph.tensors) if tensor.is_variable])
@@ -115,6 +116,15 @@ def _node(op: Op, inputs: list[Operand | None], outputs: list[Operand]) -> Node:
         except NeedsValue:
             pass
     return Node(op, inputs, [x.renamed(x.id, is_dynamic=not x.is_variable) for x in outputs], LATE)
+
+
+def _is_credible(x: Operand) -> bool:
+    """Whether what follows an invalid operator can go by this declared shape: an array could have it."""
+    try:
+        check_size(x, _ANY_ARRAY)
+    except TflError:
+        return False
+    return declared_shape(x) is not None
 
 
 def _without_data(runtime: Services, x: Operand, is_produced: bool) -> Operand:

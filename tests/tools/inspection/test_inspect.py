@@ -11,7 +11,7 @@ import tflparse
 from tests.support.corpus import FIXTURES
 from tflparse import Builder, InputError
 from tflparse.formats.binary import writer
-from tflrun import inspect_model
+from tflrun import check_model, inspect_model
 from tflrun.tools.inspection.layout import place
 
 
@@ -115,3 +115,15 @@ print(open("/proc/self/status").read())
     ).stdout
     assert f"{units * width:,}" in output
     assert int(re.search(r"VmHWM:\s*(\d+) kB", output)[1]) < 200_000
+
+
+@pytest.mark.parametrize("shape", [[2**31 - 1] * 3, [1] * 70])
+@pytest.mark.parametrize("name", ["SHAPE", "RANK", "ZEROS_LIKE"])
+def test_no_array_could_have_the_shape_that_an_invalid_operator_declares(name, shape):
+    b = Builder()
+    invalid = b.add("ADD", b.input([2]), b.input([3]), shape=shape)
+    result = b.add(name, invalid, type="FLOAT32" if name == "ZEROS_LIKE" else "INT32")
+    b.output(b.add("RESHAPE", b.input([5]), result))
+    problems = check_model(b.build()).problems
+    assert [x.operator for x in problems if x.severity == "error"] == [0]
+    assert len(inspect_model(b.build()).subgraphs[0].operators) == 3
