@@ -101,7 +101,7 @@ def _move_in(staged: Path, folder: Path, stale: Iterable[str]) -> None:
         for name in (FOLDER_NAME, *stale):
             (folder / name).unlink(missing_ok=True)
         for name in sorted(os.listdir(staged), key=FOLDER_NAME.__eq__):
-            (staged / name).replace(folder / name)
+            os.replace(staged / name, folder / name)
 
 
 def _earlier_files(folder: FilePath) -> set[str]:
