@@ -51,7 +51,9 @@ SPELLINGS = {
     "any header over file names": "ClassId,Path\n2,a.jpg\n0,b.jpg\n1,c.jpg\n1,d.jpg\n",
     "one line": "2,0,1,1",
     "one line under a header": "y\n" + savetxt(TRUTH, newline=" "),
-    "pandas without an index": "0\n2\n0\n1\n1\n",
+    "one-hot under prose": savetxt(SCORES, header="labels as vectors"),
+    "one-hot under prose that has a class": savetxt(SCORES, header="not a cat"),
+    "one-hot under a comment of labels": savetxt(SCORES[:, [2, 0, 1]], header="label cat sea_lion"),
     "a header that is a label": "label\n2\n0\n1\n1\n",
     "one-hot under numbers": "0,1,2\n" + savetxt(SCORES, delimiter=","),
     "one-hot with a y": ",n,y,u\n0,0,0,1\n1,1,0,0\n2,0,1,0\n3,0,1,0\n",
@@ -92,6 +94,11 @@ def test_an_unknown_first_class_is_skipped_with_a_note(tmp_path, unknown):
     assert "if it is a header" in result.notes[0]
 
 
+def test_unknown_names_of_several_words_are_no_table(tmp_path):
+    result = evaluated(tmp_path, "big cat\ncat\nbig cat\nwild cat\n")
+    assert (result.samples, result.top1, len(result.problems)) == (1, 1, 3)
+
+
 @pytest.mark.parametrize("mark", ',;"#')
 def test_a_label_may_be_punctuation(tmp_path, mark):
     result = evaluated(tmp_path, f"{mark}\na\n\nb\nb\n", labels=f"a\nb\n{mark}\n")
@@ -103,6 +110,8 @@ def test_a_label_may_be_punctuation(tmp_path, mark):
     [
         ("y\n2\n0\n1\n", "line 1, 'y', is a header, with 3 rows for 4 samples"),
         ("2\n2\n0\n1\n1\n", "5 true classes for 4 samples; if line 1, '2', is a header"),
+        ("0\n2\n0\n1\n1\n", "5 true classes for 4 samples; if line 1, '0', is a header"),
+        ("kind,fold\neel,0\nfox,1\ndog,0\nowl,1\n", "several columns"),
         ("0\n0\n2\n0\n1\n1\n", "6 true classes for 4 samples"),
         ("cat\nlabel\ncat\ncat\ncat\n", "5 true classes for 4 samples"),
         ("y\n2,0\n0,0\n1,0\n1,0\n", "line 2, '2,0', may have a decimal comma"),

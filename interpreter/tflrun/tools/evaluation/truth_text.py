@@ -16,6 +16,7 @@ USUAL_NAMES = ("y", "y_test", "labels", "label", "targets", "target", "classes",
 _SEPARATORS = "\n;\t,| "  # the first leaves a line whole, since a name may hold any of the others
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.I | re.A)
 _DECIMAL_COMMA = re.compile(r"(\d{1,9}),0+")
+_FILE_NAME = re.compile(r"[\d./\\]")
 _WORDS = {"false": "0", "true": "1"}
 _SAMPLED_LINES = 50
 
@@ -44,8 +45,11 @@ class TruthText:
 
     def read(self, data: bytes | memoryview) -> tuple[list[str], list[str]]:
         """A name or a whole number for each sample, and what was assumed."""
-        header, body = self._header_and_body(*self._rows(decode(data, "a list of classes")))
-        cells = self._chosen(self._columns(header, body), body[0]) if body else []
+        rows, comment = self._rows(decode(data, "a list of classes"))
+        header, body = self._header_and_body(rows)
+        if not body:
+            return [], self._notes
+        cells = self._chosen(self._columns(header or self._as_header(comment, body), body), body[0])
         return list(map(self._spelled, cells)), self._notes
 
     def _kind(self, cell: str) -> str | None:
@@ -66,7 +70,10 @@ class TruthText:
                 lines.append((number, line))
 
         def shows_classes(separator: str) -> bool:
-            found = [any(map(self._kind, self._split(*line, separator))) for line in lines[-_SAMPLED_LINES:]]
+            sampled = lines[-_SAMPLED_LINES:]
+            if separator == " " and any(self._is_label(line) for _, line in sampled[1:]):
+                return False  # a list of names, some of them unknown and of several words
+            found = [any(map(self._kind, self._split(*line, separator))) for line in sampled]
             return 2 * sum(found) >= len(found)
 
         separator = next(filter(shows_classes, _SEPARATORS), "\n")
@@ -86,7 +93,7 @@ class TruthText:
             raise InputError(f"line {number}: {error}") from None
         return [cell.strip() for cell in cells]
 
-    def _header_and_body(self, rows: list[_Row], comment: list[str]) -> tuple[list[str], list[_Row]]:
+    def _header_and_body(self, rows: list[_Row]) -> tuple[list[str], list[_Row]]:
         """The count says how many rows are headings. Any doubt is refused, lest the rows shift."""
         spare = max(len(rows) - self._samples, 0)
         headings, body = rows[:spare], rows[spare:]
@@ -103,15 +110,20 @@ class TruthText:
             self._notes.append(f"{headings[-1]} is taken for a header")
         elif body and not any(map(self._kind, body[0].cells)):
             self._notes.append(f"{body[0]} is no class; if it is a header, every class is one row off")
-        return headings[-1].cells if headings else comment, body
+        return headings[-1].cells if headings else [], body
+
+    def _as_header(self, comment: list[str], body: list[_Row]) -> list[str]:
+        """It may be prose, so over one-hot rows it counts only if it lists classes."""
+        is_one_hot = self._of_one_hot(self._columns([], body)) if comment else False
+        return [] if is_one_hot and not self._are_classes(self._unprefixed(comment)) else comment
 
     def _is_header(self, row: _Row) -> bool:
         return any(map(_is_usual, row.cells)) and not any(map(self._kind, row.cells))
 
     def _may_be_heading(self, row: _Row, last: _Row, is_alone: bool) -> bool:
         """Unlike the last row; or as pandas writes it, with nothing above an index, and numbers for names."""
-        if is_alone and any(row.cells == list(map(str, range(width))) for width in (1, self._classes)):
-            return True
+        if is_alone and self._classes > 2 and row.cells == list(map(str, range(self._classes))):
+            return True  # but `0` and `0,1` may be a sample's
         if not any(map(self._kind, row.cells)) or (last.cells[0] and not row.cells[0]):
             return True
         pairs = zip(map(self._kind, row.cells), map(self._kind, last.cells), strict=False)
@@ -166,19 +178,26 @@ class TruthText:
         weights = np.array([list(map(_weight, column.cells)) for column in columns])
         if len(columns) < 2 or not np.allclose(weights.sum(axis=0), 1, atol=0.02):
             return None
-        names = [column.name or "" for column in columns]
-        in_order = list(map(str, range(self._classes)))
-        if not any(map(self._is_label, names)):  # pandas' `get_dummies` writes `kind_cat`
-            prefix = os.path.commonprefix(names).rfind("_") + 1  # noqa: RUF071
-            names = [name[prefix:] for name in names]
-        are_classes = all(name in in_order or self._is_label(name) for name in names)
-        if not are_classes and "label" not in map(self._kind, names):
-            names = in_order
+        names = self._unprefixed([column.name or "" for column in columns])
+        if not self._are_classes(names) and "label" not in map(self._kind, names):
+            names = list(map(str, range(self._classes)))
         return [names[at] for at in weights.argmax(axis=0)] if len(names) == len(columns) else None
 
+    def _unprefixed(self, names: list[str]) -> list[str]:
+        """pandas' `get_dummies` writes `kind_cat`."""
+        if any(map(self._is_label, names)):
+            return names
+        prefix = os.path.commonprefix(names).rfind("_") + 1  # noqa: RUF071
+        return [name[prefix:] for name in names]
+
+    def _are_classes(self, names: list[str]) -> bool:
+        numbers = set(map(str, range(self._classes)))
+        return all(name in numbers or self._is_label(name) for name in names)
+
     def _are_file_names(self, cells: Sequence[str]) -> bool:
-        """Names of classes that the labels lack would repeat."""
-        return len(set(cells)) == len(cells) and not any(map(self._kind, cells))
+        """Names of classes that the labels lack would repeat, or be plain words."""
+        are_distinct = len(set(cells)) == len(cells) and all(map(_FILE_NAME.search, cells))
+        return are_distinct and not any(map(self._kind, cells))
 
     def _is_index(self, cells: Sequence[str]) -> bool:
         numbers = list(map(self._spelled, cells))
