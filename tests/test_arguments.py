@@ -100,6 +100,7 @@ MISTAKES = {
     "entry_point must be a loaded model": partial(tflrun.random_inputs, PATH),
     "top must be a whole number, not None": partial(tflrun.evaluate, MODEL, IMAGE, top=None),
     "mean must be .*, not 'grey'": partial(tflrun.evaluate, MODEL, IMAGE, mean="grey"),
+    "data must be bytes, not .*int64": partial(tflparse.Builder().tensor, [2], data=np.int64(2)),
     "no argument 'rezise'; did you mean 'resize'": partial(tflrun.read_input, MODEL, PATH, rezise="crop"),
     "tensors must be a whole number, not 'x'": partial(Builder().output, 0, "x"),
     "scale must be an array": partial(Builder().input, [1], scale="one"),

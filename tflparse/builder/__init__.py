@@ -185,7 +185,7 @@ class Builder:
 
 
 def _bytes(data: bytes | None) -> bytes:
-    if type(data) is int:  # which `bytes` would take for a length
+    if isinstance(data, int | np.integer):  # which `bytes` would take for a length
         raise WrongType(f"data must be bytes, not {data}")
     return b"" if data is None else bytes(data)
 

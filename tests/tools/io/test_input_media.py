@@ -152,9 +152,9 @@ def test_every_mode_suits_every_input(tmp_path, mode, channels):
     "values",
     [
         np.float32(row)
-        for row in ([-0.5, 0.5], [0, 1.2], [0, np.nan], [0, np.inf], [0, 1e6], [0, 0.01], [0, 20])
+        for row in ([-0.5, 0.5], [0, 1.2], [0, np.nan], [0, np.inf], [0, 1e6], [0, 0.01], [0, 20.5])
     ]
-    + [np.int32([0, 300]), np.int32([0, 5000]), np.int16([-50, 200]), np.int8([-100, 100])],
+    + [np.int32([0, 70000]), np.int16([-50, 200]), np.int8([-100, 100])],
     ids=str,
 )
 def test_values_of_no_usual_range_are_refused(tmp_path, values):
@@ -175,6 +175,9 @@ RAMP = np.linspace(0, 1, 400)
         (np.int32(RAMP * 4090), 4095),
         (np.float32(RAMP * 4200), 4095),
         (np.float32(RAMP * 0), 1),
+        (np.float32([1] * 398 + [255, 255]), 255),
+        (np.float32(np.rint(RAMP * 30)), 255),
+        (np.int32(RAMP * 5000), 65535),
     ],
 )
 def test_white_allows_for_overshoot_and_outliers(tmp_path, values, white):

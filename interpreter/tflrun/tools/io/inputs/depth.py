@@ -34,25 +34,28 @@ def on_byte_scale(image: Any, tiff_tags: Mapping[int, Any]) -> Reading | None:
     bits = tiff_tags.get(_BITS_PER_SAMPLE, (16,))[0]  # Pillow brings the other formats to 16
     if image.mode != "F" and sample_format == _UNSIGNED and bits <= 16:
         white, step = 2**bits - 1, f"{bits}-bit values scaled to 0..255"
-        if values.max() < white * _DIMMEST:
-            step += f", though the highest is only {values.max()}"
     else:
         white = _guessed_white(values)
         step = f"{white} taken for white (a guess from the values, as the file does not say)"
         if values.min() < 0 or values.max() > white:
             step += f", which clips their range of {values.min():g} to {values.max():g}"
+    if values.max() < white * _DIMMEST:
+        step += f", though the highest is only {values.max():g}"
     scaled = values.astype(np.float32).clip(0, white) / np.float32(white / 255)
     return Reading(255 - scaled if tiff_tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO else scaled, [step])
 
 
 def _guessed_white(values: Array) -> int:
+    are_whole = values.min() >= 0 and (values == np.rint(values)).all()
+    if are_whole and values.max() <= 255:
+        return 255 if values.max() > 1 else 1
     lit = values[values != 0]  # or a small figure on black would count as outliers
-    if not lit.size:
-        return 1
     low, high = np.quantile(lit, [_OUTLIERS, 1 - _OUTLIERS], method="nearest").tolist()
     for white in _USUAL_WHITES:
         if low / white >= -_OVERSHOOT and _DIMMEST <= high / white <= 1 + _OVERSHOOT:
             return white
+    if are_whole and values.dtype.kind != "f" and values.max() <= 65535:
+        return 65535  # older tools widen 16 bits like this
     kind = "floats" if values.dtype.kind == "f" else "signed or 32-bit integers"
     raise InputError(
         f"the picture holds {kind} from {values.min():g} to {values.max():g}, and does not say which are "

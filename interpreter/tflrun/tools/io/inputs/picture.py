@@ -184,7 +184,7 @@ def normalized(pixels: Array, port: Port, how: Preparation) -> Reading:
         mean, std, source = stated["mean"] or 0, stated["std"] or 1, "from the model's metadata"
     else:
         mean, std, source = 0, 255, "a guess, as the model does not say: see --mean and --std"
-    return _standardized(pixels, port, np.array(mean, ndmin=1), np.array(std, ndmin=1), source)
+    return _standardized(pixels, port, np.array(mean, float).ravel(), np.array(std, float).ravel(), source)
 
 
 def _standardized(pixels: Array, port: Port, mean: Array, std: Array, source: str) -> Reading:
