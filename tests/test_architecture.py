@@ -135,7 +135,8 @@ def test_no_modules_import_each_other():
 
 
 def test_no_package_uses_another_ones_private_members():
-    assert sorted(trespasses(sources())) == []
+    llvmlite_lock = ("tflrun.engine.backend", "_lock")  # a fork must hold it, and it has no public name
+    assert sorted(trespasses(sources())) == [llvmlite_lock]
 
 
 @pytest.mark.parametrize(

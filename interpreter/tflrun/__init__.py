@@ -3,8 +3,8 @@
 import importlib
 from typing import Any
 
+from tflparse.forks import forks_postponed
 from tflrun.model import Model, load_model
-from tflrun.native.forks import forks_postponed
 
 __all__ = [
     "Interpreter",

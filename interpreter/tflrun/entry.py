@@ -12,12 +12,12 @@ import numpy as np
 
 from tflparse import InputError, Limits, TflError, UnsupportedError, ValidationError, ir
 from tflparse.arguments import checked
+from tflparse.forks import forks_postponed
 from tflparse.lazy import cached_property
 from tflrun.engine.budget import added_elements
 from tflrun.engine.feeds import convert, dequantized, open_shape, plain_dtype, with_batch_axis
 from tflrun.engine.loading import LoadedRuntime, declared_key, is_dynamic
 from tflrun.engine.observers import Observer
-from tflrun.native.forks import forks_postponed
 from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.kernel import GraphKey

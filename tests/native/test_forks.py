@@ -53,6 +53,10 @@ def work():
 check = work
 on('import', lambda name: name.endswith('ops.common.elementwise'))
 """,
+    "importing a reader": """
+work = check = lambda: bool(tflparse.parse(b'{"version": 3, "subgraphs": [{}]}').subgraphs)
+on('import', lambda name: name == 'json' or name.endswith('json.reader'))
+""",
     "importing the drop-in": """
 work = check = lambda: bool(tflrun.Interpreter)
 on('import', lambda name: name.endswith('interpreter._subgraph'))

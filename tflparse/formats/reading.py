@@ -5,6 +5,7 @@ import os
 from tflparse.arguments import WrongType, checked
 from tflparse.errors import InputError, ParseError, TflError
 from tflparse.files import FilePath, read_file
+from tflparse.forks import forks_postponed
 from tflparse.formats.attachments import find_archive, unload
 from tflparse.formats.binary.reader import BinaryReader
 from tflparse.formats.lifting import lift
@@ -49,6 +50,7 @@ def _frozen(source: bytes | bytearray | memoryview) -> memoryview:
     return view.cast("B") if view.readonly and view.c_contiguous and view.nbytes else memoryview(bytes(view))
 
 
+@forks_postponed()
 def _model_in_folder(folder: str) -> str:
     from tflparse.formats import foreign
     from tflparse.formats.containers import nnpackage
@@ -72,6 +74,7 @@ def _model_in_zip(data: memoryview, limits: Limits) -> memoryview:
     return model
 
 
+@forks_postponed()  # for its imports; reading the file may wait for the forking thread
 def _parse(data: memoryview, path: str | None, format: str | None, limits: Limits) -> Model:
     source_bytes = len(data)
     if data[:2] == b"PK" and not _binary_format(data):

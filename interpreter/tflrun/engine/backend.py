@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from tflparse import LimitError, UnsupportedError
 from tflparse.extras import require
+from tflparse.forks import foreign_locks, forks_postponed
 from tflrun.engine.budget import Budget
 from tflrun.engine.costs import COMPILE_WORK
-from tflrun.native.forks import forks_postponed
 from tflrun.prepare import Shape
 from tflrun.prepare.graph import Graph, all_graphs
 from tflrun.prepare.kernel import GraphKey
@@ -29,6 +30,15 @@ if TYPE_CHECKING:
 BACKENDS = ("auto", "numpy", "native")
 _IRREGULAR_GRAPHS = 4
 _LEAST_LLVMLITE = [0, 45]  # as the extra asks, but numba may hold an older one in place
+
+
+def _llvm_lock() -> AbstractContextManager[object]:
+    """Others use llvmlite too, such as numba. Nothing public takes its lock."""
+    library = getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None)
+    return getattr(library, "_lock", nullcontext())
+
+
+foreign_locks.append(_llvm_lock)
 
 
 def cpu_for(backend: str) -> Cpu | None:

@@ -4,12 +4,12 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from tflparse import Limits, TflError, UnsupportedError, ValidationError, ir
+from tflparse.forks import forks_postponed
 from tflparse.references import callee_options
 from tflrun.engine.calls import entry_points, needed_subgraphs
 from tflrun.engine.feeds import open_shape, stand_in
 from tflrun.engine.runtime import Runtime
 from tflrun.engine.support import require_support
-from tflrun.native.forks import forks_postponed
 from tflrun.prepare import Operand, Shape, registry
 from tflrun.prepare.graph import Graph, all_graphs
 from tflrun.prepare.kernel import GraphKey

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from tflparse import Limits, TflError, ValidationError, ir
+from tflparse.forks import forks_postponed
 from tflparse.lazy import cached_property
 from tflparse.limits import DEFAULT_LIMITS
 from tflrun.engine import variables
@@ -17,7 +18,6 @@ from tflrun.engine.constants import stored_constant
 from tflrun.engine.costs import check_size, tensor_bytes
 from tflrun.engine.plan import Plan
 from tflrun.engine.preparation import prepare_graph
-from tflrun.native.forks import forks_postponed
 from tflrun.passes import OPTIMIZING, apply
 from tflrun.prepare import Array, Operand, Shape, registry
 from tflrun.prepare.graph import Graph

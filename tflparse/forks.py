@@ -1,15 +1,16 @@
-"""Makes a fork wait until no other thread is loading, preparing or compiling.
+"""Makes a fork wait until no other thread is parsing, preparing or compiling.
 
 A child process has only the thread that forked. A lock that another one held, as on a module that it was
 importing, would stay locked there for ever, and a pipe that it was using would stay open.
 """
 
 import os
-import sys
 from _thread import LockType, RLock, allocate_lock, get_ident  # threading takes long to import
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from operator import attrgetter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+# Each gives a lock of another package, which a fork holds too.
+foreign_locks: list[Callable[[], AbstractContextManager[object]]] = []
 
 
 class _Forks:
@@ -45,9 +46,8 @@ class _Forks:
             if thread != get_ident():
                 with lock:
                     pass
-        # Others use llvmlite too, such as numba. Nothing public takes its lock.
-        with suppress(AttributeError):
-            held.enter_context(attrgetter("lib._lock")(sys.modules.get("llvmlite.binding.ffi")))
+        for find in foreign_locks:
+            held.enter_context(find())
 
     def _resume(self) -> None:
         self._held.pop(get_ident(), ExitStack()).close()
