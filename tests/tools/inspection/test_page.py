@@ -1,8 +1,7 @@
-import shutil
-
 import numpy as np
 import pytest
 
+from tests.support.browser import browser  # noqa: F401
 from tests.support.corpus import FIXTURES
 from tflparse import Builder, ir
 from tflrun import inspect_model
@@ -10,31 +9,9 @@ from tflrun import inspect_model
 MARKUP = """</script><img src=x onerror="document.title='hacked'"><!--<script>'"&amp;{{7*7}}"""
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium")):
-        pytest.skip("there is no chromium on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
 @pytest.fixture
-def show(browser, tmp_path):
-    """Opens a model's page, which must raise no error and request nothing."""
-    page, file, faults = browser.new_page(), tmp_path / "model.html", []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda request: request.url == file.as_uri() or faults.append(request.url))
-
-    def opened(model):
-        file.write_text(inspect_model(model).to_html(), encoding="utf-8")
-        page.goto(file.as_uri())
-        return page
-
-    yield opened
-    page.close()
-    assert not faults
+def show(browser):  # noqa: F811
+    return lambda model: browser.show(inspect_model(model).to_html())
 
 
 def test_summary_and_details(show):
