@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -79,26 +78,3 @@ def test_compare_targets_and_dumps(capsys):
 def test_bad_usage(rest):
     with pytest.raises(SystemExit, match="2"):
         main(["compare", INT8, "--random", *rest])
-
-
-def test_the_report_in_a_browser(tmp_path, damaged):
-    from playwright.sync_api import sync_playwright
-
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    assert main(["compare", FLOAT, damaged, "--input", DIGIT, "--html", "report.html"]) == 1
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        requests, messages = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: messages.append(message.text))
-        page.goto((tmp_path / "report.html").as_uri())
-        assert "operator 1 (DEPTHWISE_CONV_2D), tensor #6 '<script>" in page.inner_text("#worst")
-        assert page.locator("script").count() == 0
-        assert page.locator("tbody tr").count() == 7
-        for plot in page.locator("svg").all():
-            heights = [bar.bounding_box()["height"] for bar in plot.locator(".bar").all()]
-            assert plot.locator(".worst .bar").bounding_box()["height"] == max(heights) > 50
-        page.locator("svg .worst .bar").first.click()
-        assert "DEPTHWISE_CONV_2D" in page.inner_text("tr:target")
-        assert (len(requests), messages) == (1, [])

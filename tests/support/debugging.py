@@ -5,7 +5,9 @@ import copy
 import numpy as np
 
 import tflparse
+from tests.support import corpus
 from tests.support.corpus import FIXTURES
+from tflrun import load_model
 
 FLOAT, INT8 = (str(FIXTURES / f"digits_{type}.tflite") for type in ("float", "int8"))
 DIGIT, DIGIT_INT8 = (str(FIXTURES / name) for name in ("digit.npy", "digit_int8.npy"))
@@ -45,3 +47,12 @@ def with_scale_times(model, index, factor, channels=slice(None)):
     scale[channels] *= factor
     quantization.scale = tuple(scale.tolist())
     return damaged
+
+
+def load(source, **options):
+    return load_model(source, backend="numpy", **options)
+
+
+def mlperf(float_name, int8_name):
+    original, twin = (corpus.case("models", f"mlperf_{name}") for name in (float_name, int8_name))
+    return load(original.model), tflparse.parse(twin.model), original.runs[0].inputs[0]

@@ -21,8 +21,9 @@ from tflrun.prepare import Array
 from tflrun.targets import TARGETS
 from tflrun.tools.comparison.compare import compare
 from tflrun.tools.comparison.page import COLUMNS, figures, render_page
+from tflrun.tools.comparison.result import Comparison, Layer
 from tflrun.tools.comparison.runner import is_coarser
-from tflrun.tools.comparison.verdict import Comparison, Layer, innocence
+from tflrun.tools.comparison.verdict import innocence
 from tflrun.tools.io.overwriting import PAGE
 from tflrun.tools.io.traces.dumps import MODEL_OR_DUMP, is_dump
 

@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from tflparse.extras import require
-from tflrun.tools.comparison.verdict import Comparison, Layer
+from tflrun.tools.comparison.result import Comparison, Layer
 from tflrun.tools.differences import Difference
 
 COLUMNS = ("error", "steps", "SNR dB", "cosine", "own steps", "own SNR dB", "own cosine", "saturated")

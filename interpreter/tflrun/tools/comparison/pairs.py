@@ -7,8 +7,8 @@ from tflparse import ExecutionError, InputError, ValidationError
 from tflparse.names import TensorId
 from tflrun.prepare import Array
 from tflrun.tools.comparison.pairing import CONVERSIONS
+from tflrun.tools.comparison.result import Layer
 from tflrun.tools.comparison.runner import Feed, Runner
-from tflrun.tools.comparison.verdict import Layer
 from tflrun.tools.differences import Difference, measure, nearest_values, real_values
 from tflrun.tracing import Record
 
@@ -22,6 +22,8 @@ class Pair(NamedTuple):
 
 
 def measure_layers(reference: Runner, feed: Feed, pairs: list[Pair]) -> list[Layer]:
+    if not any(pair.got.operator for pair in pairs):
+        raise InputError("there is nothing to compare: no operator's output is on both sides")
     isolated = _isolate(reference, feed, pairs)
     return [
         Layer(

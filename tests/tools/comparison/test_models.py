@@ -5,21 +5,20 @@ import pytest
 
 import tflparse
 from tests.support import corpus
-from tests.support.debugging import DIGIT, DIGIT_INT8, FLOAT, INT8, doubling_loop, with_scale_times
-from tflparse import InputError, edit
-from tflrun import compare, load_model, save_trace
+from tests.support.debugging import (
+    DIGIT,
+    DIGIT_INT8,
+    FLOAT,
+    INT8,
+    load,
+    mlperf,
+    with_scale_times,
+)
+from tflparse import edit
+from tflrun import compare
 
 MLPERF = [(f"{task}_float", f"{task}_int8") for task in ("ad", "ic", "kws", "vww")]
 MLPERF.append(("ad_float", "ad_int8_float_io"))
-
-
-def load(source, **options):
-    return load_model(source, backend="numpy", **options)
-
-
-def mlperf(float_name, int8_name):
-    original, twin = (corpus.case("models", f"mlperf_{name}") for name in (float_name, int8_name))
-    return load(original.model), tflparse.parse(twin.model), original.runs[0].inputs[0]
 
 
 def renamed(model):
@@ -146,84 +145,6 @@ def test_two_targets_and_the_tolerances():
     assert compare(reference, other, x, min_snr=10).passed
     assert not compare(reference, other, x, min_snr=120).passed
     assert compare(reference, load(reference.ir), x)[2:4] == (None, None)
-
-
-def write_dump(folder, trace, pattern="{}.bin", skip=()):
-    folder.mkdir()
-    for (_, index), value in trace.items():
-        if index not in skip:
-            value.tofile(folder / pattern.format(index))
-    return folder
-
-
-@pytest.mark.parametrize("spreads", [True, False])
-def test_a_dump_with_one_wrong_layer(tmp_path, spreads):
-    _, twin, x = mlperf("ic_float", "ic_int8")
-    model = load(twin)
-    sound = model.trace(x, quantize=True, constants=False)
-    for position, operator in enumerate(twin.subgraphs[0].operators):
-        (index,) = operator.outputs
-        wrong = sound[index] ^ (1 if position % 2 else 64)
-        ran = model.trace(x, quantize=True, overrides={index: wrong}, constants=False) if spreads else sound
-        result = compare(model, write_dump(tmp_path / str(index), dict(ran) | {(0, index): wrong}))
-        assert not result.passed
-        assert (result.first.operator_index, result.worst.operator_index) == (position, position)
-
-
-def test_the_forms_of_a_dump(tmp_path):
-    model, x = load(INT8), np.load(DIGIT_INT8)
-    trace = model.trace(x)
-    trace["pool"][0, 0, 0, 0] ^= 1
-    save_trace(trace, tmp_path / "saved")
-    save_trace(trace, tmp_path / "saved.npz")
-    np.savez(tmp_path / "indices.npz", **{str(index): value for (_, index), value in trace.items()})
-    np.savez(tmp_path / "names.npz", **{trace.name(tensor): value for tensor, value in trace.items()})
-    (write_dump(tmp_path / "padded", trace, "tensor_{:03}.raw") / "log.txt").write_text("ignored")
-    for dump in (trace, *tmp_path.iterdir()):
-        assert [layer.name for layer in compare(model, dump).layers if layer.differs] == ["pool"]
-
-    partial = write_dump(tmp_path / "partial", trace, skip=(0, 3))
-    assert compare(model, partial, x).unpaired == ["#3"]
-    with pytest.raises(InputError, match="the dump lacks input #0"):
-        compare(model, partial)
-
-
-@pytest.mark.parametrize(
-    ("name", "data", "message"),
-    [
-        ("7.bin", bytes(191), "#7 has 192 values in the model.*191 in the dump"),
-        ("07.bin", bytes(192), r"07\.bin and 7\.bin are both tensor #7"),
-        ("500.bin", b"", r"500\.bin: there is no tensor"),
-        ("2.bin", bytes(5), "5 bytes are not int32"),
-        ("manifest.json", b"{", "not JSON"),
-    ],
-)
-def test_a_dump_that_does_not_suit(tmp_path, name, data, message):
-    model = load(INT8)
-    (write_dump(tmp_path / "dump", model.trace(np.load(DIGIT_INT8))) / name).write_bytes(data)
-    with pytest.raises(InputError, match=message):
-        compare(model, tmp_path / "dump")
-
-
-def test_a_dump_without_layers_or_of_another_model_never_passes(tmp_path):
-    model, x = load(INT8), np.load(DIGIT_INT8)
-    with pytest.raises(InputError, match="nothing named by a tensor's index"):
-        compare(model, tmp_path, x)
-    with pytest.raises(InputError, match="nothing to compare"):
-        compare(model, model.trace(x, stop_at="image"))
-    with pytest.raises(InputError, match="int8 in the model, but float32 in the dump"):
-        compare(model, load(FLOAT).trace(np.load(DIGIT)), x)
-
-
-def test_the_iteration_that_differs_is_named(tmp_path):
-    model = load(doubling_loop())
-    trace = model.trace([1.0, 2.0])
-    trace.history("doubled")[1][0] = np.nan
-    save_trace(trace, tmp_path)
-    (tmp_path / "manifest.json").unlink()
-    result = compare(model, tmp_path)
-    assert result.first is result.worst
-    assert str(result.first) == "operator 1 (ADD), tensor #2:4 'doubled', iteration 1"
 
 
 def test_state_is_the_same_for_each_run_and_is_kept():

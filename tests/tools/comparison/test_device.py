@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+from tests.support.debugging import DIGIT, DIGIT_INT8, FLOAT, INT8, doubling_loop, load, mlperf
+from tflparse import InputError
+from tflrun import compare, save_trace
+
+
+def write_dump(folder, trace, pattern="{}.bin", skip=()):
+    folder.mkdir()
+    for (_, index), value in trace.items():
+        if index not in skip:
+            value.tofile(folder / pattern.format(index))
+    return folder
+
+
+@pytest.mark.parametrize("spreads", [True, False])
+def test_a_dump_with_one_wrong_layer(tmp_path, spreads):
+    _, twin, x = mlperf("ic_float", "ic_int8")
+    model = load(twin)
+    sound = model.trace(x, quantize=True, constants=False)
+    for position, operator in enumerate(twin.subgraphs[0].operators):
+        (index,) = operator.outputs
+        wrong = sound[index] ^ (1 if position % 2 else 64)
+        ran = model.trace(x, quantize=True, overrides={index: wrong}, constants=False) if spreads else sound
+        result = compare(model, write_dump(tmp_path / str(index), dict(ran) | {(0, index): wrong}))
+        assert not result.passed
+        assert (result.first.operator_index, result.worst.operator_index) == (position, position)
+
+
+def test_the_forms_of_a_dump(tmp_path):
+    model, x = load(INT8), np.load(DIGIT_INT8)
+    trace = model.trace(x)
+    trace["pool"][0, 0, 0, 0] ^= 1
+    save_trace(trace, tmp_path / "saved")
+    save_trace(trace, tmp_path / "saved.npz")
+    np.savez(tmp_path / "indices.npz", **{str(index): value for (_, index), value in trace.items()})
+    np.savez(tmp_path / "names.npz", **{trace.name(tensor): value for tensor, value in trace.items()})
+    (write_dump(tmp_path / "padded", trace, "tensor_{:03}.raw") / "log.txt").write_text("ignored")
+    for dump in (trace, *tmp_path.iterdir()):
+        assert [layer.name for layer in compare(model, dump).layers if layer.differs] == ["pool"]
+
+    partial = write_dump(tmp_path / "partial", trace, skip=(0, 3))
+    assert compare(model, partial, x).unpaired == ["#3"]
+    with pytest.raises(InputError, match="the dump lacks input #0"):
+        compare(model, partial)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("7.bin", bytes(191), "#7 has 192 values in the model.*191 in the dump"),
+        ("07.bin", bytes(192), r"07\.bin and 7\.bin are both tensor #7"),
+        ("500.bin", b"", r"500\.bin: there is no tensor"),
+        ("2.bin", bytes(5), "5 bytes are not int32"),
+        ("manifest.json", b"{", "not JSON"),
+    ],
+)
+def test_a_dump_that_does_not_suit(tmp_path, name, data, message):
+    model = load(INT8)
+    (write_dump(tmp_path / "dump", model.trace(np.load(DIGIT_INT8))) / name).write_bytes(data)
+    with pytest.raises(InputError, match=message):
+        compare(model, tmp_path / "dump")
+
+
+def test_a_dump_without_layers_or_of_another_model_never_passes(tmp_path):
+    model, x = load(INT8), np.load(DIGIT_INT8)
+    with pytest.raises(InputError, match="nothing named by a tensor's index"):
+        compare(model, tmp_path, x)
+    with pytest.raises(InputError, match="nothing to compare"):
+        compare(model, model.trace(x, stop_at="image"))
+    with pytest.raises(InputError, match="int8 in the model, but float32 in the dump"):
+        compare(model, load(FLOAT).trace(np.load(DIGIT)), x)
+
+
+def test_the_iteration_that_differs_is_named(tmp_path):
+    model = load(doubling_loop())
+    trace = model.trace([1.0, 2.0])
+    trace.history("doubled")[1][0] = np.nan
+    save_trace(trace, tmp_path)
+    (tmp_path / "manifest.json").unlink()
+    result = compare(model, tmp_path)
+    assert result.first is result.worst
+    assert str(result.first) == "operator 1 (ADD), tensor #2:4 'doubled', iteration 1"
