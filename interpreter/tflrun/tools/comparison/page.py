@@ -23,7 +23,8 @@ class Plot(NamedTuple):
     dots: list[float | None]  # accumulated
 
 
-def render_page(comparison: Comparison, title: str) -> str:
+def render_page(comparison: Comparison, title: str, inputs: Sequence[str] = ()) -> str:
+    """`inputs` are lines that say which input was used, and how it was prepared."""
     jinja2 = require("jinja2", extra="html")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string((files(__package__) / "page.html").read_text(encoding="utf-8"))
@@ -31,7 +32,7 @@ def render_page(comparison: Comparison, title: str) -> str:
     has_steps = any(layer.accumulated.max_steps is not None for layer in layers)
     plots = [_noise_plot(layers), _error_plot(layers, has_steps)]
     page: str = template.render(
-        title=title, comparison=comparison, plots=plots, columns=COLUMNS, figures=figures
+        title=title, comparison=comparison, inputs=inputs, plots=plots, columns=COLUMNS, figures=figures
     )
     return page.encode(errors="backslashreplace").decode()  # names need not be UTF-8
 
