@@ -13,7 +13,7 @@ from tflrun.cli import options, paths, summary
 from tflrun.cli.output import print_json, print_lines, print_message, print_table
 from tflrun.grouping import grouped
 from tflrun.tools.inspection import wording
-from tflrun.tools.inspection.inspect import Inspection, inspect_bundle, inspect_model
+from tflrun.tools.inspection.inspect import Inspection, inspect_bundle, inspect_model, weights
 from tflrun.tools.inspection.summary import OperatorSummary, SubgraphSummary, TensorSummary
 from tflrun.tools.io.overwriting import PAGE
 from tflrun.tools.survey.parts import value_text
@@ -142,11 +142,10 @@ def _print_summary(inspection: Inspection, model: ir.Model) -> None:
 
 
 def _print_costs(inspection: Inspection, model: ir.Model) -> None:
-    def costs(operators: list[OperatorSummary]) -> tuple[int, int, int]:
-        return sum(x.macs or 0 for x in operators), sum(x.parameters for x in operators), len(operators)
+    def costs(placed: list[tuple[SubgraphSummary, OperatorSummary]]) -> tuple[int, int, int]:
+        return sum(x.macs or 0 for _, x in placed), sum(x.parameters for _, x in placed), len(placed)
 
-    def cells(operators: list[OperatorSummary]) -> list[str]:
-        macs, parameters, _ = costs(operators)
+    def cells(parameters: int, macs: int) -> list[str]:
         share = f"{macs / (inspection.macs or 1):.1%}" * bool(macs)
         return [f"{parameters:,}" * bool(parameters), f"{macs:,}" * bool(macs), share]
 
@@ -156,14 +155,18 @@ def _print_costs(inspection: Inspection, model: ir.Model) -> None:
         for operator in graph.operators
     ]
     columns = ["parameters", "MACs", "share"]
-    types = sorted(summary.gathered((x for _, x in placed), lambda x: x.name), key=costs, reverse=True)
-    rows = [[shortened(each[0].name), f"{len(each):,}", *cells(each)] for each in types]
+    uncounted = weights(model, placed)  # what two types share goes to the costlier, so the column adds up
+    rows = []
+    for alike in sorted(summary.gathered(placed, lambda pair: pair[1].name), key=costs, reverse=True):
+        parameters = sum(uncounted.pop(storage, 0) for storage in weights(model, alike))
+        rows.append([shortened(alike[0][1].name), f"{len(alike):,}", *cells(parameters, costs(alike)[0])])
     summary.print_section("by operator type", ["operator", "count", *columns], rows, ["count", *columns])
     rows = []
-    for graph, operator in sorted(placed, key=lambda pair: costs([pair[1]]), reverse=True)[: summary.TOP]:
+    for graph, operator in sorted(placed, key=lambda pair: costs([pair]), reverse=True)[: summary.TOP]:
         names = [graph.tensors[x].name for x in operator.outputs[:1] if 0 <= x < len(graph.tensors)]
         place, output = summary.place(graph.index, operator.index), _outputs_text(graph, operator)
-        rows.append([place, shortened(operator.name), output, *cells([operator]), shortened("".join(names))])
+        figures = cells(operator.parameters, operator.macs or 0)
+        rows.append([place, shortened(operator.name), output, *figures, shortened("".join(names))])
     summary.print_section(
         "the costliest operators", ["", "operator", "output", *columns, "name"], rows, ["", *columns]
     )

@@ -12,6 +12,7 @@ from tests.support.corpus import FIXTURES
 from tflparse import Builder, InputError
 from tflparse.formats.binary import writer
 from tflrun import check_model, inspect_model
+from tflrun.cli import main
 from tflrun.tools.inspection.layout import place
 
 
@@ -63,6 +64,68 @@ def test_liveness_keeps_skips_and_outputs_and_leaves_out_weights():
     graph = inspect_model(b.build()).subgraphs[0]
     assert [each.live_bytes // 400 for each in graph.operators] == [1, 2, 3, 4, 4]
     assert graph.parameters == 100
+
+
+def tied(subgraphs, layers):
+    """Every table and matrix is a tensor of its own, and all have one buffer."""
+    root = Builder()
+    for b in [root, *(root.subgraph() for _ in range(subgraphs - 1))]:
+        x = b.add("EMBEDDING_LOOKUP", b.input([1], "INT32"), np.ones((10, 10), "f"), type="FLOAT32")
+        for _ in range(layers):
+            x = b.add("FULLY_CONNECTED", x, np.ones((10, 10), "f"), None)
+        b.output(b.add("ADD", x, np.ones(10, "f")))
+    model = root.build()
+    matrices = [x for graph in model.subgraphs for x in graph.tensors if x.shape == (10, 10)]
+    for tensor in matrices:
+        tensor.buffer = matrices[0].buffer
+    return model
+
+
+def test_weights_that_share_a_buffer_count_once():
+    found = inspect_model(tied(subgraphs=2, layers=2))
+    assert (found.parameters, [graph.parameters for graph in found.subgraphs]) == (120, [110, 110])
+    assert [each.parameters for each in found.subgraphs[1].operators] == [100, 100, 100, 10]
+
+
+def test_the_totals_by_type_add_up_to_the_models(tmp_path, capsys):
+    tflparse.save(tied(subgraphs=2, layers=150), tmp_path / "m.tflite")
+    assert main(["inspect", str(tmp_path / "m.tflite")]) == 0
+    rows = capsys.readouterr().out.split("by operator type\n")[1].splitlines()[1:4]
+    assert [row.split()[:3] for row in rows] == [
+        ["FULLY_CONNECTED", "300", "100"],
+        ["EMBEDDING_LOOKUP", "2"],
+        ["ADD", "2", "20"],
+    ]
+
+
+def test_buffers_at_one_place_in_the_file_count_once():
+    b = Builder()
+    x = b.input([4])
+    b.output(*(b.add("ADD", x, np.ones(4, "f")) for _ in range(3)))
+    model, file = b.build(), memoryview(bytes(32))
+    model.buffers[1:] = file[:16], file[:16], file[16:]
+    assert inspect_model(model).parameters == 8
+
+
+@pytest.mark.parametrize(
+    ("offsets", "peak"),
+    [
+        (None, 100 + 1000 + 1000 + 10),
+        ([0, 0, 0, 500, 0], 1000),  # as Vela plans it
+        ([-1, 0, 1000, 500, 0], 100 + 2000),
+        ([0, 0], 1000 + 1000 + 10),  # a plan that is cut short
+    ],
+)
+def test_an_npu_operators_scratch_counts_with_what_is_planned_inside_it(offsets, peak):
+    b = Builder()
+    x, scratch, fast = b.input([100], "INT8"), b.tensor([1000], "UINT8"), b.tensor([1000], "UINT8")
+    y = b.add("CUSTOM:ethos-u", scratch, fast, x, type="INT8", shape=[10])
+    b.output(b.add("RESHAPE", y, new_shape=[10]))
+    if offsets:
+        b.metadata("OfflineMemoryAllocation", np.array([0, 1, 5, *offsets], "<i4").tobytes())
+    graph = inspect_model(b.build()).subgraphs[0]
+    assert [each.live_bytes for each in graph.operators] == [peak, 20]
+    assert (graph.memory.peak_bytes, graph.memory.operator) == (peak, 0)
 
 
 def test_it_carries_on_past_what_cannot_run():

@@ -1,9 +1,12 @@
 """What a model holds, and what it costs."""
 
+import math
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from tflparse import InputError, Limits, ir, metadata
 from tflparse.arguments import checked
@@ -13,16 +16,10 @@ from tflparse.limits import DEFAULT_LIMITS
 from tflparse.names import TensorId, TensorKey, TensorNames, UnknownTensor, find_signature
 from tflrun.model import Model, Source
 from tflrun.prepare import Shape
-from tflrun.prepare.liveness import lifetimes, live_bytes
+from tflrun.tools.inspection.memory import activation_memory
 from tflrun.tools.inspection.page import render
-from tflrun.tools.inspection.summary import (
-    Memory,
-    ModelSummary,
-    OperatorSummary,
-    SubgraphSummary,
-    TensorSummary,
-)
-from tflrun.tools.survey.parts import OperatorView, TensorView
+from tflrun.tools.inspection.summary import ModelSummary, OperatorSummary, SubgraphSummary, TensorSummary
+from tflrun.tools.survey.parts import TensorView
 from tflrun.tools.survey.survey import SurveyedGraph, read_extras, read_model, survey
 
 
@@ -70,7 +67,7 @@ def inspect_model(
         version=model.version,
         description=model.description,
         file_bytes=model.source_bytes,
-        parameters=sum(subgraph.parameters for subgraph in subgraphs),
+        parameters=sum(weights(model, ((x, op) for x in subgraphs for op in x.operators)).values()),
         macs=sum(subgraph.macs for subgraph in subgraphs),
         peak_activation_bytes=subgraphs[0].memory.peak_bytes if subgraphs else 0,
         inputs=subgraphs[0].inputs if subgraphs else [],
@@ -125,7 +122,7 @@ def _shape(key: TensorKey, sizes: Sequence[int]) -> Shape:
 
 def _subgraph(model: ir.Model, graph: SurveyedGraph) -> SubgraphSummary:
     tensors = [_tensor(model, value) for value in graph.values]
-    memory, live = _memory(graph)
+    memory, live = activation_memory(model, graph)
     operators = [
         OperatorSummary(
             op.index,
@@ -135,7 +132,7 @@ def _subgraph(model: ir.Model, graph: SurveyedGraph) -> SubgraphSummary:
             op.operator.outputs,
             [value and value.shape for value in op.outputs],
             _without_blobs(op.options),
-            _parameters([op]),
+            sum(_weights(model, graph.index, tensors, op.operator.inputs).values()),
             op.macs,
             live[op.index],
         )
@@ -145,8 +142,9 @@ def _subgraph(model: ir.Model, graph: SurveyedGraph) -> SubgraphSummary:
         [tensors[index] for index in indices if 0 <= index < len(tensors)]
         for indices in (graph.subgraph.inputs, graph.subgraph.outputs)
     )
-    parameters, macs = _parameters(graph.operators), sum(op.macs or 0 for op in graph.operators)
-    name = graph.subgraph.name
+    read = (index for op in operators for index in op.inputs)
+    parameters = sum(_weights(model, graph.index, tensors, read).values())
+    name, macs = graph.subgraph.name, sum(op.macs or 0 for op in operators)
     return SubgraphSummary(graph.index, name, inputs, outputs, operators, tensors, parameters, macs, memory)
 
 
@@ -171,34 +169,35 @@ def _tensor(model: ir.Model, value: TensorView) -> TensorSummary:
     )
 
 
-def _parameters(operators: Sequence[OperatorView]) -> int:
-    """The elements of stored constants, each once. Plain INT32 and INT64 are sizes, axes and indices."""
-    sizes = {
-        value.index: value.size or 0
-        for op in operators
-        for value in op.inputs
-        if value and value.kind == "constant" and (value.type not in ("INT32", "INT64") or any(value.scales))
+def weights(
+    model: ir.Model, operators: Iterable[tuple[SubgraphSummary, OperatorSummary]]
+) -> dict[Hashable, int]:
+    """The parameters that these operators read, by where they are stored: what is shared is there once."""
+    found: dict[Hashable, int] = {}
+    for graph, op in operators:
+        found |= _weights(model, graph.index, graph.tensors, op.inputs)
+    return found
+
+
+def _weights(
+    model: ir.Model, subgraph: int, tensors: Sequence[TensorSummary], read: Iterable[int]
+) -> dict[Hashable, int]:
+    """Plain INT32 and INT64 are sizes, axes and indices."""
+    stored = model.subgraphs[subgraph].tensors
+    constants = (tensors[x] for x in read if 0 <= x < len(tensors) and tensors[x].kind == "constant")
+    return {
+        _storage(model, stored[each.index]): 0 if each.shape is None else math.prod(each.shape)
+        for each in constants
+        if each.type not in ("INT32", "INT64") or any((each.quantization or {}).get("scale", ()))
     }
-    return sum(sizes.values())
 
 
-def _memory(graph: SurveyedGraph) -> tuple[Memory, dict[int, int]]:
-    """Also the bytes alive at each operator."""
-    activations = [value for value in graph.values if value.kind in ("input", "computed")]
-    sizes = {value.index: value.nbytes or 0 for value in activations}
-    operators = [graph.subgraph.operators[index] for index in graph.order]
-    steps = [each.inputs + each.outputs for each in operators]
-    lives = lifetimes(graph.subgraph.inputs, steps, graph.subgraph.outputs)
-    totals = live_bytes(lives, lambda index: sizes.get(index, 0), len(operators))
-    live = dict(zip(graph.order, totals, strict=True))
-    busiest = max(live, key=live.__getitem__, default=None)
-    memory = Memory(
-        sum(sizes.values()) if busiest is None else live[busiest],
-        busiest,
-        sum(value.nbytes is None and value.type != "RESOURCE" for value in activations),
-        sum(value.nbytes or 0 for value in graph.values if value.kind == "variable"),
-    )
-    return memory, live
+def _storage(model: ir.Model, tensor: ir.Tensor) -> Hashable:
+    """In a large model, the converter gives equal weights a buffer each, all at one offset of the file."""
+    data = model.data(tensor)
+    if isinstance(data, memoryview) and data:
+        return np.frombuffer(data, np.uint8).ctypes.data, len(data)
+    return "buffer", tensor.buffer, tensor.extra.get("external_buffer")
 
 
 def _without_blobs(data: Any) -> Any:

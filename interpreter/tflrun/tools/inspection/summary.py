@@ -8,8 +8,8 @@ from tflrun.prepare import Shape
 from tflrun.tools.survey.parts import Problem
 
 _LEFT_OUT = (
-    "weights and what is computed from them alone, variables, kernels' scratch space, alignment and "
-    "fragmentation, called subgraphs, and any saving from working in place"
+    "weights and what is computed from them alone, variables, scratch space that is no tensor, alignment "
+    "and fragmentation, called subgraphs, and any saving from working in place"
 )
 
 
@@ -59,7 +59,10 @@ class SubgraphSummary(NamedTuple):
 
 
 class ModelSummary(NamedTuple):
-    """`inputs`, `outputs` and `peak_activation_bytes` are the first subgraph's. Totals count each once."""
+    """`inputs`, `outputs` and `peak_activation_bytes` are the first subgraph's.
+
+    Totals count each subgraph once, and weights that share their bytes once.
+    """
 
     name: str
     format: str
