@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflparse import ExecutionError, InputError, TflError, ir
+from tflparse import InputError, ir
 from tflparse.limits import enforce
 from tflrun.engine.feeds import convert, declared_shape
 from tflrun.engine.observers import Event
 from tflrun.engine.runtime import Runtime
+from tflrun.infinities import check_finite, has_plus_infinity
 from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.node import Node
@@ -92,6 +93,7 @@ class Recorder:
         self._internals = internals
         self._last = None if stop_at is None else names.resolve(stop_at)
         self._check_finite = check_finite
+        self._is_fed_infinity: bool | None = None  # known once the call has begun
         self._recorded_once: set[TensorId] = set()
         self._folded: set[TensorId] = set()
         self._bytes = 0
@@ -111,6 +113,9 @@ class Recorder:
 
     def enter(self, subgraph: int, values: Mapping[int, Array]) -> None:
         listed, started = self._runtime.subgraph(subgraph), []
+        if self._check_finite and self._is_fed_infinity is None and subgraph == self._names.entry:
+            fed = (value for index, value in values.items() if index in listed.inputs)
+            self._is_fed_infinity = has_plus_infinity([*fed, *self.overrides.values()])
         for index, value in values.items():
             tensor = self._runtime.tensor(subgraph, index)
             if index in listed.inputs or tensor.is_variable:
@@ -135,13 +140,13 @@ class Recorder:
                 self._keep(subgraph, tensor, value, "variable")  # as the operator has updated it
         if is_folded := event.backend == "folded" and self._folds_alone(node):
             self._folded.update((subgraph, index) for index in written)
-        for tensor, value in zip(node.outputs, event.outputs, strict=True):
+        for position, (tensor, value) in enumerate(zip(node.outputs, event.outputs, strict=True)):
             self._keep(subgraph, tensor, value, "folded" if is_folded else "operator", event)
             if (override := self.overrides.get((subgraph, tensor.index))) is not None:
                 _check_override(tensor, override, value.shape)
                 self._keep(subgraph, tensor, override, "override")
-            elif self._check_finite and _not_finite(value).any():
-                raise _not_finite_error(event, tensor, value)
+            elif self._check_finite:
+                check_finite(event, position, bool(self._is_fed_infinity))
         self._stop_after(subgraph, [*node.outputs, *(tensor for tensor, _ in operands)])
 
     def _folds_alone(self, node: Node) -> bool:
@@ -234,21 +239,3 @@ def _matching(model: ir.Model, names: TensorNames, match: TensorKey | Iterable[T
 
     patterns: Any = [match] if isinstance(match, str | int | np.integer) else match
     return {tensor for pattern in patterns for tensor in find(pattern)}
-
-
-def _not_finite(value: Array) -> Array:
-    return np.zeros((), bool) if value.dtype.kind in "iubO" else np.asarray(~np.isfinite(value))
-
-
-def _not_finite_error(event: Event, tensor: Operand, value: Array) -> TflError:
-    bad = _not_finite(value)
-    first = [int(index) for index in np.unravel_index(bad.argmax(), bad.shape)]
-    lines = [
-        f"{event.node.op} is the first to give a NaN or inf: {int(bad.sum())} of {bad.size} values in "
-        f"tensor {tensor}, starting with {value[tuple(first)]} at {first}"
-    ]
-    for position, (operand, array) in enumerate(zip(event.node.inputs, event.inputs, strict=True)):
-        if operand and array is not None and array.size and array.dtype.kind not in "Oc":
-            state = "is not finite already" if _not_finite(array).any() else f"{array.min()} to {array.max()}"
-            lines.append(f"  input {position}: {operand} {state}")
-    return ExecutionError("\n".join(lines)).at(*event.node.op.place, tensor.index)

@@ -183,3 +183,87 @@ def test_check_finite_names_the_first_operator(backend):
         model.trace([-1.0, 4.0, 0.0], check_finite=True, match=x)
     with pytest.raises(ExecutionError, match=r"operator 1 \(ADD\) of subgraph 2 .* inf at \[0\]"):
         load_model(doubling_loop(), backend=backend).trace([1e38, 1.0], check_finite=True)
+
+
+LOWEST = np.finfo(np.float32).min
+SCORES = np.float32([[1, 2, 3], [4, 5, 6]])
+SEEN = np.array([[True, False, False], [True, True, False]])
+MASK = np.where(SEEN, 0, -np.inf).astype(np.float32)
+
+
+def padded_pool(b, x, _):
+    image = b.add("RESHAPE", x, [1, 2, 3, 1])
+    padded = b.add("PADV2", image, [[0, 0], [1, 1], [1, 1], [0, 0]], np.float32(-np.inf))
+    window = {"filter_width": 3, "filter_height": 3, "stride_w": 1, "stride_h": 1}
+    return b.add("MAX_POOL_2D", padded, padding="VALID", **window)
+
+
+def masked_in_a_call(b, x, _):
+    body = b.subgraph()
+    body.output(body.add("ADD", body.input([2, 3]), MASK))
+    return b.add("CALL", x, subgraph=1, shape=[2, 3])
+
+
+def trace_checked(make, x, mask, backend):
+    b = tflparse.Builder()
+    b.output(make(b, b.input([2, 3]), b.input([2, 3])))
+    return load_model(b.build(), backend=backend).trace(np.float32(x), np.float32(mask), check_finite=True)
+
+
+def softmax(b, x):
+    return b.add("SOFTMAX", x, beta=1.0)
+
+
+CARRIED = {
+    "fed": (lambda b, x, mask: softmax(b, b.add("MUL", b.add("ADD", x, mask), [0.125])), MASK),
+    "constant": (lambda b, x, _: softmax(b, b.add("ADD", x, b.add("RESHAPE", MASK.ravel(), [2, 3]))), MASK),
+    "negated": (lambda b, x, mask: b.add("SUB", x, b.add("NEG", mask)), MASK),
+    "selected": (lambda b, x, _: b.add("SELECT_V2", SEEN, x, np.float32(-np.inf), type="FLOAT32"), MASK),
+    "filled": (lambda b, x, _: b.add("FILL", [2, 3], np.float32(np.inf), type="FLOAT32"), MASK),
+    "summed": (lambda b, x, mask: b.add("SUM", b.add("ADD", x, mask), [1]), MASK),
+    "two lowest": (lambda b, x, mask: b.add("ADD", b.add("ADD", x, mask), mask), ~SEEN * -3.4e38),
+    "two of LiteRT-LM": (lambda b, x, mask: b.add("ADD", mask, mask), ~SEEN * 0.7 * LOWEST),
+    "narrowed": (lambda b, x, mask: b.add("CAST", mask, type="FLOAT16"), ~SEEN * LOWEST),
+    "padding": (padded_pool, MASK),
+    "call": (masked_in_a_call, MASK),
+}
+
+
+@both_backends
+@pytest.mark.parametrize("case", CARRIED)
+def test_check_finite_passes_masks_and_padding(case, backend):
+    make, mask = CARRIED[case]
+    trace = trace_checked(make, SCORES, mask, backend)
+    assert any(np.isinf(record.value).any() for record in trace.records if record.operator)
+
+
+MADE = {
+    r"\(ADD\) .* 3 of 6 .* -inf at \[0, 0\]": (
+        lambda b, x, mask: b.add("ADD", x, b.add("ADD", x, mask)),
+        np.full((2, 3), -2e38),
+    ),
+    r"\(DIV\) .* 1 of 6 .* -inf at \[1, 0\]": (
+        lambda b, x, mask: b.add("DIV", b.add("SUB", mask, [1.0]), x),
+        [[1, 1, 1], [0, 1, 1]],
+    ),
+    r"\(MUL\) .* nan at \[0, 1\]": (lambda b, x, mask: b.add("MUL", mask, x), np.zeros((2, 3))),
+    r"\(SOFTMAX\) .* nan at \[0, 0\]": (
+        lambda b, x, mask: softmax(b, b.add("ADD", x, mask)),
+        [[-np.inf, 1, 1], [1, 1, 1]],
+    ),
+    r"\(SQUARE\) .* 6 of 6": (lambda b, x, _: b.add("SQUARE", x), np.full((2, 3), LOWEST)),
+    r"\(LOG\) .* -inf at \[0, 1\]": (lambda b, x, mask: b.add("LOG", b.add("EXP", mask)), SCORES),
+    r"\(ABS\) .* inf at \[0, 2\]": (lambda b, x, _: b.add("ABS", x), [[1, 1, np.inf], [1, 1, 1]]),
+    r"\(FULLY_CONNECTED\)": (
+        lambda b, x, _: b.add("FULLY_CONNECTED", x, np.float32([[1, -np.inf, 1]]), None),
+        SCORES,
+    ),
+}
+
+
+@both_backends
+@pytest.mark.parametrize("message", MADE)
+def test_check_finite_finds_what_is_made_among_masks(message, backend):
+    make, x = MADE[message]
+    with pytest.raises(ExecutionError, match=message):
+        trace_checked(make, x, MASK, backend)
