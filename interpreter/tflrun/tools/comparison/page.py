@@ -1,6 +1,8 @@
 """A comparison as one HTML page, with plots drawn in SVG and no script. The terminal shares its table."""
 
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
 from tflparse.extras import require
 from tflparse.names import printable, shortened
@@ -15,15 +17,6 @@ _MANY_LAYERS = 100
 
 def render_page(comparison: Comparison, title: str, inputs: Sequence[str] = ()) -> str:
     """`inputs` are lines that say which input was used, and how it was prepared."""
-    jinja2 = require("jinja2", extra="html")
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        finalize=lambda value: value if hasattr(value, "__html__") else printable(value),
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"shortened": shortened, "figures": figures, "measures": measures}
     # Nothing but a pass by both accounts may look like one.
     outcome = "failed" if comparison.outcome == "passed" and not comparison.passed else comparison.outcome
     places = {layer.label: place for place, layer in enumerate(comparison.layers)}
@@ -37,12 +30,12 @@ def render_page(comparison: Comparison, title: str, inputs: Sequence[str] = ()) 
         types.setdefault(layer.operator, []).append(layer)
     outputs = sorted(comparison.outputs, key=_output_innocence)
     are_outputs_equal = all(each.difference and not each.difference.max_error for each in outputs)
-    page: str = environment.get_template("page.html").render(
+    page: str = _template().render(
         title=title,
         inputs=inputs,
         comparison=comparison,
         outcome=outcome,
-        is_equal=outcome == "passed" and are_outputs_equal and not ranked,
+        is_equal=outcome == "passed" and are_outputs_equal and not ranked and bool(places or outputs),
         outputs=outputs,
         ranked=[ranked[label] for label in ranks],
         ranks=ranks,
@@ -53,6 +46,20 @@ def render_page(comparison: Comparison, title: str, inputs: Sequence[str] = ()) 
         columns=COLUMNS,
     )
     return page
+
+
+@cache
+def _template() -> Any:
+    jinja2 = require("jinja2", extra="html")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        finalize=lambda value: value if hasattr(value, "__html__") else printable(value),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"shortened": shortened, "figures": figures, "measures": measures}
+    return environment.get_template("page.html")
 
 
 def _output_innocence(output: Output) -> tuple[bool, bool, float]:
