@@ -5,13 +5,17 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
+from tflparse import InputError
 from tflrun import load_model
 from tflrun.cli import inputs, options, paths
 from tflrun.cli.output import print_json, print_lines, print_table
+from tflrun.entry import EntryPoint
 from tflrun.tools.evaluation.evaluate import Evaluation, evaluate
 from tflrun.tools.io.inputs.matching import FileArgument
 from tflrun.tools.io.inputs.preparation import Preparation
 from tflrun.tools.io.overwriting import DATA_SET, MODEL
+from tflrun.tools.io.ports import Ports
+from tflrun.tools.running.classes import Classes
 
 EXAMPLES = """
   tflrun eval model.tflite test.npz
@@ -96,8 +100,10 @@ def main(args: argparse.Namespace) -> int:
         truth, labels = labels, None  # "labels" means both things
     loading = options.load_options(args)
     passed_on = ("top", "predictions", "jobs", "scheduler", "signature", "scores", *Preparation._fields)
+    model = load_model(args.model, **loading)
+    _require_classes(model.entry(args.signature), args.scores, labels)
     result = evaluate(
-        load_model(args.model, **loading),
+        model,
         data,
         truth,
         labels=labels,
@@ -116,6 +122,14 @@ def main(args: argparse.Namespace) -> int:
     else:
         _print(result)
     return 0
+
+
+def _require_classes(entry: EntryPoint, scores: str | None, labels: str | None) -> None:
+    outputs = Ports(entry, "output")
+    classes = Classes(Ports(entry, "input").all, [each.shape for each in entry.outputs], labels)
+    for port in outputs.all[:1] if scores is None else [outputs.find(scores)]:
+        if objection := classes.objection(port):
+            raise InputError(f"{port} is not a row of class scores: it {objection}; see --scores")
 
 
 def _data(args: argparse.Namespace) -> str | dict[str | None, str]:

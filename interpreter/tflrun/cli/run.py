@@ -127,12 +127,12 @@ def main(args: argparse.Namespace) -> int:
         verdicts = check_outputs(outputs, stored, map(FileArgument.parse, args.expect), args.atol, args.rtol)
     passed = not any(verdict.outside for verdict in verdicts.values())
     if args.top or args.labels or args.draw or args.threshold is not None:
-        from tflrun.tools.io.labels import rank_outputs
         from tflrun.tools.io.scores import is_calibrated, score_notes
 
-        detections, scored = _detect(Ports(entry, "input").all, files, ports, stored, args)
+        receivers = Ports(entry, "input").all
+        detections, scored = _detect(receivers, files, ports, stored, args)
         if detections is None:
-            rankings = rank_outputs(ports, stored, args.top or _DEFAULT_TOP, args.labels, args.threshold)
+            rankings = _rank(receivers, ports, stored, args)
             scored = [ports[position] for position in rankings]
             if not any(map(any, rankings.values())):
                 inputs.note("no class reaches the threshold")
@@ -203,6 +203,22 @@ def _detect(
             raise InputError("--draw needs a picture as --input")
         draw_detections(detections, picture.path, image, inputs.preparation(args), args.draw)
     return detections, [detector.scores]
+
+
+def _rank(
+    receivers: Sequence[Port], ports: Sequence[Port], arrays: Sequence[Array], args: argparse.Namespace
+) -> dict[int, list[list[Ranked]]]:
+    from tflrun.tools.io.labels import rank_outputs
+    from tflrun.tools.running.classes import Classes, row_width
+
+    classes = Classes(receivers, [array.shape for array in arrays], args.labels)
+    scores = classes.scores_among(ports, arrays)
+    rows = [arrays[port.position].reshape(-1, row_width(arrays[port.position].shape) or 1) for port in scores]
+    rankings = rank_outputs(scores, rows, args.top or _DEFAULT_TOP, args.labels, args.threshold)
+    for position in rankings:
+        if doubt := classes.doubt(ports[position]):
+            inputs.note(doubt)
+    return rankings
 
 
 def _describe(

@@ -21,6 +21,7 @@ from tflrun.tools.io.scores import calibration_for, is_calibrated
 
 _DRAWN_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP", ".webp": "WEBP"}
 _COLOURS = ("#e6194b", "#1a8c3a", "#2f5fe0", "#d96a00", "#911eb4", "#008080", "#c0209f", "#806000")
+_MOST_KEPT = 500  # more boxes than that, without a count, are raw anchors
 _TOP_LEFT_BOTTOM_RIGHT = (1, 0, 3, 2)  # where left, top, right and bottom are, unless the metadata says
 
 
@@ -57,7 +58,8 @@ class Detector(NamedTuple):
             holds_boxes = array.ndim == 3 and array.shape[::2] == (1, 4)
             if holds_boxes and len(rows := with_shape(*array.shape[:2])) == 2:
                 classes, scores = sorted(rows, key=is_like_scores)
-                return Detector(port, classes, scores, next(iter(with_shape(1)), None))
+                if (found := next(iter(with_shape(1)), None)) or array.shape[1] <= _MOST_KEPT:
+                    return Detector(port, classes, scores, found)
         return None
 
     def detections(

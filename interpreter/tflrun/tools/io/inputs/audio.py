@@ -1,14 +1,18 @@
 """WAV recordings, for models that take a waveform."""
 
+import warnings
+
 import numpy as np
 
 from tflparse import InputError
 from tflparse.limits import enforce
 from tflrun.prepare import Array
+from tflrun.tools.io.inputs.features import sign_of_features
 from tflrun.tools.io.inputs.preparation import Preparation, Reading, as_input, shaped
 from tflrun.tools.io.inputs.wav import open_wav
 from tflrun.tools.io.ports import Port
 
+_SPEECH_RATE = 16000
 _SPARE_SECONDS = 10  # decoded past what the input takes, since resampling rings at a cut
 
 
@@ -31,6 +35,13 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
         raise InputError(
             f"{port} is not shaped like a waveform; if it takes a spectrogram, pass that as .npy"
         )
+    if sign := sign_of_features(port, sizes[0]):
+        steps.append("raw sound, though the input looks like a spectrogram")
+        warnings.warn(
+            f"{port} is given raw sound, but looks like a spectrogram or other features: {sign}. "
+            "If it is one, the results mean nothing; compute it as in training, and pass it as .npy",
+            stacklevel=2,
+        )
     rate_wanted = stated.get("sample_rate") or rate
     if sizes[0] > 0:
         length = min(length, (sizes[0] // (channels * rate_wanted) + _SPARE_SECONDS) * rate)
@@ -46,6 +57,8 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
     if rate_wanted != rate:
         steps.append(f"resampled to {rate_wanted} Hz, from the model's metadata")
         samples = _resampled(samples, count)
+    elif rate > _SPEECH_RATE and not stated.get("sample_rate"):
+        steps.append(f"not resampled, as the model names no rate; many take {_SPEECH_RATE} Hz")
     values = samples.reshape(-1)
     if 0 < sizes[0] != values.size:
         steps.append(f"{'cut' if sizes[0] < values.size else 'padded'} to {sizes[0] // channels:,} samples")
