@@ -1,12 +1,66 @@
 """An inspection's facts as short texts, the same in the terminal and on the page."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from tflparse.formats.fields import FORMAT_TITLES
+from tflparse.names import printable
 from tflrun.prepare import Shape
 from tflrun.tools.inspection.summary import Memory, ModelSummary, TensorSummary
 from tflrun.tools.survey.parts import value_text
+
+_LONGEST_TEXT = 2000
+_MOST_ITEMS = 64
+_BINARY = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")  # surrogates stand for stray bytes
+_CALLEE_ROLES = {"cond": "condition", "init": "initialiser", "subgraph": "body", "called": "computation"}
+
+
+def bounded(text: str) -> str:
+    """A model's text, with what would not show spelled out, and of a length that can be read."""
+    kept = text[:_LONGEST_TEXT]
+    rest = f"... ({len(text):,} characters)" if len(text) > len(kept) else ""
+    return (kept if kept.isprintable() else printable(kept)) + rest
+
+
+def option_text(value: Any) -> str:
+    """Binary data is told by its size, even where the file calls it a string."""
+    return bounded(_nested_text(value, is_inner=False))
+
+
+def _nested_text(value: Any, is_inner: bool = True) -> str:
+    if isinstance(value, str):
+        if _BINARY.search(value):
+            return _nested_text(re.sub("[\ud800-\udfff]", "?", value).encode())
+        return f'"{value}"' if is_inner and not re.fullmatch(r"<[\d,]+ bytes>", value) else value
+    if isinstance(value, bytes | memoryview):
+        return f"<{len(value):,} bytes>"
+    if not isinstance(value, dict | list | tuple):
+        return "none" if value is None else value_text(value)
+    rest = [f"... ({len(value):,} items)"] * (len(value) > _MOST_ITEMS)
+    if isinstance(value, dict):
+        pairs = [f"{key}: {_nested_text(item)}" for key, item in list(value.items())[:_MOST_ITEMS]]
+        return f"{{{', '.join(pairs + rest)}}}"
+    return f"[{', '.join([*map(_nested_text, value[:_MOST_ITEMS]), *rest])}]"
+
+
+def calls(options: dict[str, int | tuple[int, ...]]) -> Iterator[tuple[str, int]]:
+    """The part that each called subgraph plays, from the options that name them."""
+    for name, value in options.items():
+        word = name.partition("_")[0]
+        role = _CALLEE_ROLES.get(word, word)
+        if isinstance(value, tuple):
+            yield from ((f"{role} {position}", index) for position, index in enumerate(value))
+        else:
+            yield role, value
+
+
+def count_text(count: int | None) -> str:
+    if count is None:
+        return "?"
+    power = min((len(str(count)) - 1) // 3, 4)
+    whole, tenths = divmod((count * 20 // 1000**power + 1) // 2, 10)
+    return f"{whole:,}.{tenths} {' kMGT'[power]}" if power else str(count)
 
 
 def size_text(count: int | None) -> str:

@@ -1,0 +1,52 @@
+// Builds elements. Strings become text nodes, never markup.
+const byId = (id) => document.getElementById(id);
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name, value);
+    else element.setAttribute(name, value);
+  }
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
+  return element;
+}
+const html = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
+const shape = (tag, attributes, ...children) =>
+  fill(document.createElementNS(byId("graph").namespaceURI, tag), attributes, children);
+const replaceIn = (element, ...children) => element.replaceChildren(fill(new DocumentFragment(), {}, children));
+
+const clip = (text, most) => (text.length > most ? text.slice(0, Math.max(0, most - 1)) + "…" : text);
+const number = (value) => value.toLocaleString("en");
+const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+const highest = (items, valueOf) => items.reduce((most, item) => Math.max(most, valueOf(item)), 0);
+
+// The first items, and a button that makes more of them. The focus goes on to what it made.
+function paged(items, make, size, start = 0) {
+  const end = start + size;
+  const more = (event) => {
+    const button = event.currentTarget, before = button.previousElementSibling;
+    button.replaceWith(fill(new DocumentFragment(), {}, paged(items, make, Math.min(4 * size, 4000), end)));
+    before.nextElementSibling.tabIndex = 0;
+    before.nextElementSibling.focus();
+  };
+  return [
+    items.slice(start, end).map((item, position) => make(item, start + position)),
+    end < items.length && html("button", { class: "more", click: more }, `${number(items.length - end)} more`),
+  ];
+}
+
+// Its content is made when it is first opened.
+function disclosure(summary, make) {
+  const element = html("details", {}, html("summary", {}, summary));
+  element.addEventListener("toggle", () => fill(element, {}, [make()]), { once: true });
+  return element;
+}
+
+function folded(text, most = 160) {
+  if (text.length <= most + 20) return text;
+  const whole = html("span", { tabindex: -1 }, text.slice(0, most));
+  const unfold = () => {
+    whole.textContent = text;
+    whole.focus();
+  };
+  return fill(whole, {}, [html("button", { class: "more", "aria-label": "Show all of it", click: unfold }, "…")]);
+}
