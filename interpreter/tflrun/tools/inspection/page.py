@@ -7,6 +7,7 @@ import numpy as np
 
 from tflparse import ir
 from tflparse.extras import require
+from tflparse.names import shortened
 from tflparse.references import callee_options
 from tflrun.engine.order import execution_order
 from tflrun.tools.inspection import wording
@@ -18,6 +19,7 @@ from tflrun.tools.inspection.wording import bounded
 from tflrun.tools.survey.parts import Problem
 
 Json = dict[str, Any]
+_LONGEST_NAME = 2000
 
 
 def render(inspection: ModelSummary, contents: Contents | None = None) -> str:
@@ -113,7 +115,7 @@ def _connect(nodes: list[Any], input_count: int) -> None:
         producers.update((index, position) for index in node["outputs"] if index != -1)
     cells = place([node["parents"] for node in nodes], range(input_count))
     for node, cell in zip(nodes, cells, strict=True):
-        node["row"], node["column"] = cell
+        node.update(cell._asdict())
 
 
 def _operator(subgraph: SubgraphSummary, operator: OperatorSummary, contents: Contents) -> Json:
@@ -154,6 +156,7 @@ def _operator(subgraph: SubgraphSummary, operator: OperatorSummary, contents: Co
 def _tensor(tensor: TensorSummary, scales: dict[tuple[float, ...], int]) -> Json:
     described: Json = {
         "name": bounded(tensor.name),
+        "short": bounded(shortened(tensor.name[:_LONGEST_NAME])),
         "brief": f"{tensor.type.lower()} {wording.shape_text(tensor.shape)}",
         "about": bounded(f"{wording.type_text(tensor)}, {tensor.kind}, {wording.size_text(tensor.bytes)}"),
     }

@@ -1,16 +1,31 @@
 // Draws one graph, and the strip beside it that shows all of its length.
-const WIDTH = 244, HEIGHT = 42, COLUMN = 260, ROW = 68, MARGIN = 24, LETTERS = 32, READABLE = 0.6;
+const WIDTH = 244, HEIGHT = 42, GAP = 16, LANE = 10, DROP = 30, ROW = HEIGHT + DROP, MARGIN = 24;
+const LETTERS = 32, READABLE = 0.6; // to a line of a node; the least zoom at which they can be read
 const canvas = byId("canvas"), svg = byId("graph"), strip = byId("strip");
 const view = { graph: null, zoom: 1, selected: null, tabStop: null, matches: [] };
 const nodeOfElement = new WeakMap();
 
-const centre = (node) => MARGIN + node.column * COLUMN + WIDTH / 2;
+const centre = (node) => node.graph.centres[node.column];
 const upper = (node) => MARGIN + node.row * ROW;
 const nodeAt = (element) => nodeOfElement.get(element.closest(".node"));
 
+// Each column has room on its left for the lanes that it uses.
+function spaceColumns(graph) {
+  const lanes = [];
+  for (const { column, lane } of graph.nodes) lanes[column] = Math.max(lanes[column] ?? 0, lane);
+  let edge = MARGIN - GAP;
+  graph.centres = Array.from(lanes, (count = 0) => (edge += GAP + count * LANE + WIDTH) - WIDTH / 2);
+  graph.width = edge + MARGIN;
+}
+
+// From below one row to above the next.
+const turn = (from, to, y) => `V${y}C${from} ${y + 0.75 * DROP} ${to} ${y + 0.25 * DROP} ${to} ${y + DROP}`;
+
 function drawEdge(from, to) {
-  const start = upper(from) + HEIGHT, end = upper(to), turn = end - (ROW - HEIGHT), middle = (turn + end) / 2;
-  const d = `M${centre(from)} ${start}V${turn}C${centre(from)} ${middle + 8} ${centre(to)} ${middle - 8} ${centre(to)} ${end}`;
+  const start = upper(from) + HEIGHT, lane = centre(from) - WIDTH / 2 - from.lane * LANE - 4;
+  const d = `M${centre(from)} ${start}` + (to.row === from.row + 1
+    ? turn(centre(from), centre(to), start)
+    : turn(centre(from), lane, start) + turn(lane, centre(to), upper(to) - DROP));
   const edge = shape("path", { class: "edge", d });
   from.edges.push(edge);
   to.edges.push(edge);
@@ -52,10 +67,10 @@ function drawNode(node) {
 
 function draw(graph) {
   if (!graph.layers) {
+    spaceColumns(graph);
     graph.nodes.forEach((node) => (node.edges = []));
     const edges = graph.nodes.map((node) => node.parents.map((parent) => drawEdge(parent, node)));
     graph.layers = [shape("g", {}, edges), shape("g", {}, graph.nodes.map(drawNode))];
-    graph.width = highest(graph.nodes, centre) + WIDTH / 2 + MARGIN;
     graph.height = highest(graph.nodes, upper) + HEIGHT + MARGIN;
     graph.reading = [...graph.nodes].sort((a, b) => a.row - b.row || a.column - b.column);
   }
@@ -103,6 +118,7 @@ function highlight(node) {
     each?.element.setAttribute("aria-current", isOn);
   }
   view.selected = node;
+  node?.edges.forEach((edge) => edge.parentNode.append(edge)); // above those that share its lane
   view.tabStop?.element.setAttribute("tabindex", -1);
   view.tabStop = node ?? (view.tabStop?.graph === view.graph ? view.tabStop : view.graph.reading[0]);
   view.tabStop?.element.setAttribute("tabindex", 0);
@@ -150,7 +166,7 @@ const position = (node) => ({ x: centre(node), y: upper(node) + HEIGHT / 2 });
 function lookAtStart() {
   const { width, reading } = view.graph, zoom = Math.min(1, (canvas.offsetWidth - 18) / width);
   const start = reading.find((node) => node.kind === "input") ?? reading[0];
-  lookAt(start ? position(start) : { x: 0, y: 0 }, Math.max(0.75, zoom));
+  lookAt(start ? position(start) : { x: 0, y: 0 }, zoom < 0.7 ? 0.85 : zoom);
 }
 
 function bringIntoView(node) {

@@ -61,14 +61,14 @@ function channelScales(tensor) {
 function tensorFacts(graph, tensor) {
   const tables = (tensor.tables ?? []).filter(([, index]) => graph.tensors[index]);
   return [
-    html("div", { class: "name" }, folded(tensorLabel(tensor), 100)),
+    html("div", { class: "name" }, folded(tensorLabel(tensor), `#${tensor.index} ${tensor.short}`)),
     tensor.aliases.length > 0 && html("small", {}, folded(`${tensor.aliases.join(", ")} in the signature`)),
     html("small", {}, folded(tensor.about)),
     tensor.quantization && html("small", {}, folded(tensor.quantization)),
     tables.map(([name, index]) => link(tensorPlace(graph, graph.tensors[index]), `${name} #${index}`, "across")),
     "scales" in tensor && disclosure("each channel's scale", () => channelScales(tensor)),
-    tensor.value && html("code", {}, folded(tensor.value)),
-    tensor.dequantised && html("code", {}, html("span", { class: "faint" }, "dequantised "), folded(tensor.dequantised, 60)),
+    tensor.value && html("code", {}, html("span", { class: "faint" }, "value "), folded(tensor.value)),
+    tensor.dequantised && html("code", {}, html("span", { class: "faint" }, "dequantised "), folded(tensor.dequantised, clip(tensor.dequantised, 60))),
   ];
 }
 
@@ -100,7 +100,8 @@ function describeNode(place) {
     node.costs && section("costs", [
       ["multiply-accumulates", macs === null ? "?" : number(macs)],
       ["activations alive", node.costs.memory[1]],
-      ["parameters", `${node.parameters}; constants take ${node.costs.weights[1]}`],
+      ["parameters", node.parameters],
+      ["constants", node.costs.weights[1]],
     ]),
     node.costs && section("options", [...node.options, ["operator version", String(node.version)]]),
     operands(place, "inputs"),
@@ -130,17 +131,20 @@ function describeGraph(graph) {
   const isFirst = graph === model.graphs[0];
   const loose = model.problems.filter(({ place }) => (place ? place.graph === graph && !place.node : isFirst));
   const caller = (node) => [node.calls.find(([, index]) => index === graph.index)[0] + " of",
-    link(nodePlace(node), `${nodeLabel(node)} in ${graphLabel(node.graph)}`)];
+    link(nodePlace(node), `${nodeLabel(node)} in subgraph ${node.graph.index}`)];
+  const end = (node) => [nodeLabel(node), link(nodePlace(node), `#${node.result.index} ${node.result.brief}`)];
   return [
-    html("h2", {}, isFirst ? model.name : graphLabel(graph)),
+    html("h2", {}, isFirst ? model.name : `subgraph ${graph.index}`),
+    !isFirst && html("p", { class: "faint" }, folded(graph.name)),
     html("div", {}, paged(loose, problemNote, 5)),
     section("called as", graph.callers.map(caller)),
     isFirst && section("model", withPeakLink(model.overview, graph)),
     hasSubgraphs && section(isFirst ? graphLabel(graph) : "without what it calls", withPeakLink(graph.facts, graph)),
+    !graph.signatures.length && section("inputs and outputs", graph.nodes.filter((node) => !node.costs).map(end)),
     section("operators by type", typeCounts(graph)),
     html("div", {}, paged(model.signatures.filter((each) => isFirst || each.subgraph === graph.index), describeSignature, 8)),
     isFirst && model.extras.map(([title, rows]) => section(title, rows)),
-    section("keys", KEYS),
+    html("div", { class: "keys" }, section("keys", KEYS)),
   ];
 }
 

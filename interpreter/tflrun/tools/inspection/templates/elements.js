@@ -15,6 +15,8 @@ const shape = (tag, attributes, ...children) =>
 const replaceIn = (element, ...children) => element.replaceChildren(fill(new DocumentFragment(), {}, children));
 
 const clip = (text, most) => (text.length > most ? text.slice(0, Math.max(0, most - 1)) + "…" : text);
+// A path ends in what tells it apart.
+const clipFront = (text, most) => (text.length > most ? "…" + text.slice(1 - most) : text);
 const number = (value) => value.toLocaleString("en");
 const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const highest = (items, valueOf) => items.reduce((most, item) => Math.max(most, valueOf(item)), 0);
@@ -41,12 +43,13 @@ function disclosure(summary, make) {
   return element;
 }
 
-function folded(text, most = 160) {
-  if (text.length <= most + 20) return text;
-  const whole = html("span", { tabindex: -1 }, text.slice(0, most));
+// The start of a long text, or a `brief` form of it, and a button for the whole.
+function folded(text, brief = clip(text, 200)) {
+  if (brief === text) return text;
+  const element = html("span", { tabindex: -1 }, brief);
   const unfold = () => {
-    whole.textContent = text;
-    whole.focus();
+    element.textContent = text;
+    element.focus();
   };
-  return fill(whole, {}, [html("button", { class: "more", "aria-label": "Show all of it", click: unfold }, "…")]);
+  return fill(element, {}, [html("button", { class: "more", click: unfold }, "more")]);
 }

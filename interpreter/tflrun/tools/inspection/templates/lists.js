@@ -7,8 +7,10 @@ function rankedEntries(measure) {
   const nodes = operatorsFrom(listing.scope).filter((node) => cost(node, measure) > 0);
   const total = nodes.reduce((sum, node) => sum + cost(node, measure), 0), most = peak(listing.scope, measure);
   const share = (node) => (MEASURES[measure].adds ? ` · ${((100 * cost(node, measure)) / total).toFixed(1)}%` : "");
-  const entries = nodes.sort((a, b) => cost(b, measure) - cost(a, measure)).map((node) =>
-    ({ ...nodePlace(node), figure: node.costs[measure][1], share: share(node), bar: cost(node, measure) / most }));
+  const entries = nodes.sort((a, b) => cost(b, measure) - cost(a, measure)).map((node) => ({
+    ...nodePlace(node), text: clipFront(node.result?.short ?? "", 38),
+    figure: node.costs[measure][1] + share(node), bar: cost(node, measure) / most,
+  }));
   const isPart = reached(listing.scope).size < graphs.size;
   const from = isPart ? `, in ${graphLabel(listing.scope)}${reached(listing.scope).size > 1 ? " and what it calls" : ""}` : "";
   return [entries, MEASURES[measure].caption + from + (entries.length ? "" : ": none")];
@@ -16,9 +18,10 @@ function rankedEntries(measure) {
 
 function problemEntries() {
   const entries = model.problems.map(({ place, severity, message }) =>
-    ({ ...(place ?? { graph: model.graphs[0], label: "the model" }), severity, text: message }));
+    ({ ...(place ?? { graph: model.graphs[0], label: "the model" }), severity, text: message.split("\n")[0] }));
   const errors = entries.filter((entry) => entry.severity === "error").length;
-  const counts = `${plural(errors, "error")} and ${plural(entries.length - errors, "warning")}`;
+  const warnings = entries.length - errors;
+  const counts = [errors && plural(errors, "error"), warnings && plural(warnings, "warning")].filter(Boolean).join(" and ");
   return [entries, model.isChecked ? `tflrun check finds ${counts}` : `${counts}; tflrun check looks for more`];
 }
 
@@ -40,14 +43,15 @@ function excerpt(text) {
 }
 
 function listEntry(entry, position) {
-  const text = entry.text || entry.node?.result?.brief || "", isInside = entry.node || entry.tensor;
+  const text = entry.text || entry.node?.result?.brief || "";
+  const needsGraph = hasSubgraphs && (entry.node || entry.tensor) && !(entry.bar && entry.graph === listing.scope);
   entry.element = html(
     "a",
     { class: `result ${entry.severity ?? ""}`, href: address(entry), tabindex: position ? -1 : 0,
       click: onPlainClick(() => visit(position, true)) },
     html("span", {}, html("b", {}, entry.label ?? placeLabel(entry)), html("span", {}, entry.figure ?? entry.severity)),
-    html("small", {}, excerpt(text), entry.share),
-    hasSubgraphs && isInside && html("small", {}, `in ${graphLabel(entry.graph)}`),
+    html("small", {}, excerpt(text)),
+    needsGraph && html("small", {}, `in ${graphLabel(entry.graph)}`),
   );
   if (entry.bar) entry.element.style.setProperty("--bar", `${100 * entry.bar}%`);
   if (entry.divider) entry.element.dataset.divider = entry.divider;

@@ -38,7 +38,7 @@ for (const signature of model.signatures) {
 }
 const allNodes = model.graphs.flatMap((graph) => graph.nodes);
 for (const node of allNodes) {
-  node.title ??= node.result.aliases[0] || node.result.name || node.kind;
+  node.title ??= node.result.aliases[0] || clipFront(node.result.short, 29) || node.kind;
   new Set(node.callees).forEach((callee) => callee.callers.push(node));
 }
 model.problems.sort((a, b) => (b.severity === "error") - (a.severity === "error"));
@@ -50,8 +50,7 @@ for (const problem of model.problems) {
 }
 
 function graphLabel(graph) {
-  const names = new Set([...graph.signatures, graph.name].filter(Boolean));
-  return clip(`subgraph ${graph.index} ${[...names].join(", ")}`.trim(), 80);
+  return `subgraph ${graph.index} ${clipFront(graph.signatures.join(", ") || graph.name, 26)}`.trim();
 }
 const nodeLabel = (node) => `${node.kind === "operator" ? node.index : node.kind} ${clip(node.title, 80)}`;
 const tensorLabel = (tensor) => `#${tensor.index} ${tensor.name}`;
