@@ -11,7 +11,7 @@ from tflparse.limits import DEFAULT_LIMITS
 from tflrun import check_model, inspect_model
 from tflrun.tools.inspection import wording
 from tflrun.tools.inspection.contents import read_contents
-from tflrun.tools.inspection.layout import place
+from tflrun.tools.inspection.grid import place
 from tflrun.tools.inspection.page import render
 
 MARKUP = """</script><img src=x onerror="document.title='hacked'"><!--<script>'"&amp;{{7*7}}"""

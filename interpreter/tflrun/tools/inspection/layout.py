@@ -1,77 +1,56 @@
 """Places a graph's nodes on a grid, so that no edge passes through a node."""
 
-from collections import defaultdict
+from bisect import bisect_left, insort
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
-
-_MOST_LANES = 24  # beside one column; further edges share the last
-
-Links = Sequence[Collection[int]]
 
 
-class Cell(NamedTuple):
-    """Edges turn only between two rows. Those that skip rows run down a lane left of their source."""
+def place(parents: Sequence[Collection[int]], anchored: Collection[int]) -> list[tuple[int, int]]:
+    """The row and column of each node. `parents` lists the earlier nodes that lead to each.
 
-    row: int
-    column: int
-    lane: int  # counted from 1, outwards; 0 if the node needs none
-
-
-def place(parents: Links, inputs: Collection[int]) -> list[Cell]:
-    """`parents` lists the earlier nodes that lead to each.
-
-    The input with the longest way to go is on top, and that way is straight. What does not descend from it,
-    such as a layer's cache or its dequantised weights, sits right above where it is used.
+    A node keeps its column clear down to the row of its last child, so its edges run straight down there and
+    turn only between two rows. Nodes that descend from none of the `anchored` sit right above their children.
     """
-    children: list[list[int]] = [[] for _ in parents]
-    remaining = [0] * len(parents)  # the length of the longest way on
-    for node in reversed(range(len(parents))):
-        for parent in parents[node]:
-            children[parent].append(node)
-            remaining[parent] = max(remaining[parent], remaining[node] + 1)
-    trunk = set(sorted(inputs, key=lambda node: -remaining[node])[:1])
+    rows = _rows(parents, anchored)
+    held_until = [row + 1 for row in rows]
     for node, sources in enumerate(parents):
-        if not trunk.isdisjoint(sources):
-            trunk.add(node)
+        for source in sources:
+            held_until[source] = max(held_until[source], rows[node])
+    height = max(held_until, default=0) + 1
+    arriving: list[list[int]] = [[] for _ in range(height)]
+    leaving: list[list[int]] = [[] for _ in range(height)]
+    for node, row in enumerate(rows):
+        arriving[row].append(node)
+        leaving[held_until[node]].append(node)
 
-    rows: list[int] = []
-    for sources in parents:
-        rows.append(max((rows[source] + 1 for source in sources), default=0))
-    loose = [node for node in reversed(range(len(parents))) if node not in trunk]
-    for node in loose:
-        rows[node] = min((rows[child] - 1 for child in children[node]), default=rows[node])
-
-    order = sorted(trunk, key=lambda node: (rows[node], -remaining[node])) + loose
-    columns = _columns(order, rows, [parents[x] if x in trunk else children[x] for x in range(len(rows))])
-    return list(map(Cell, rows, columns, _lanes(rows, columns, children)))
-
-
-def _columns(order: list[int], rows: list[int], guides: Links) -> list[int]:
-    """The first of a row goes leftmost; the others in line with a guide, or at its nearest free right."""
     columns = [0] * len(rows)
-    taken: dict[int, dict[int, int]] = defaultdict(dict)  # by row: where to look on from each taken column
-    for node in order:
-        row = taken[rows[node]]
-        near = [columns[guide] for guide in guides[node] if abs(rows[guide] - rows[node]) == 1]
-        wish = column = min(near, default=0) if row else 0
-        while column in row:
-            column = row[column]
-        columns[node] = column
-        row[wish] = row[column] = column + 1
-    return columns
+    free = list(range(-len(rows), len(rows) + 1))
+    for entering, left in zip(arriving, leaving, strict=True):
+        for node in left:
+            insort(free, columns[node])
+        wishes = {node: min((columns[p] for p in parents[node]), key=abs, default=0) for node in entering}
+        # Those in the middle choose first, which keeps the trunk straight.
+        for node in sorted(entering, key=lambda node: (not parents[node], abs(wishes[node]))):
+            columns[node] = _take_nearest(free, wishes[node])
+    leftmost = min(columns, default=0)
+    return [(row, column - leftmost) for row, column in zip(rows, columns, strict=True)]
 
 
-def _lanes(rows: list[int], columns: list[int], children: Links) -> list[int]:
-    """Short edges get the inner lanes, so that nested ones do not cross."""
-    skipped = [
-        max((rows[x] - row - 1 for x in each), default=0) for row, each in zip(rows, children, strict=True)
-    ]
-    lanes = [0] * len(rows)
-    busy: dict[tuple[int, int], int] = defaultdict(int)  # by column and lane: a bit for each row
-    for node in sorted(range(len(rows)), key=skipped.__getitem__):
-        if skipped[node]:
-            span = (1 << skipped[node]) - 1 << rows[node] + 1
-            free = (lane for lane in range(1, _MOST_LANES) if not busy[columns[node], lane] & span)
-            lanes[node] = next(free, _MOST_LANES)
-            busy[columns[node], lanes[node]] |= span
-    return lanes
+def _rows(parents: Sequence[Collection[int]], anchored: Collection[int]) -> list[int]:
+    rows: list[int] = []
+    fixed = set(anchored)
+    for node, sources in enumerate(parents):
+        rows.append(max((rows[source] + 1 for source in sources), default=0))
+        if not fixed.isdisjoint(sources):
+            fixed.add(node)
+    lowest: dict[int, int] = {}
+    for node in reversed(range(len(parents))):
+        if node not in fixed:
+            rows[node] = lowest.get(node, rows[node])
+        for source in parents[node]:
+            lowest[source] = min(lowest.get(source, rows[node]), rows[node] - 1)
+    return rows
+
+
+def _take_nearest(free: list[int], wish: int) -> int:
+    right = bisect_left(free, wish)
+    return free.pop(right if free[right] - wish <= wish - free[right - 1] else right - 1)

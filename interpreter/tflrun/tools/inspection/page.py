@@ -12,7 +12,7 @@ from tflparse.references import callee_options
 from tflrun.engine.order import execution_order
 from tflrun.tools.inspection import wording
 from tflrun.tools.inspection.contents import Contents
-from tflrun.tools.inspection.layout import place
+from tflrun.tools.inspection.grid import place
 from tflrun.tools.inspection.roles import input_roles, output_roles
 from tflrun.tools.inspection.summary import ModelSummary, OperatorSummary, SubgraphSummary, TensorSummary
 from tflrun.tools.inspection.wording import bounded
