@@ -56,6 +56,7 @@ CALLS = {
     tflrun.inspect_model: [IR],
     tflrun.check_model: [IR],
     tflrun.compare: [MODEL, MODEL, IMAGE],
+    tflrun.compare_text: [*[FIXTURES / "tiny_lm.litertlm"] * 2, "Hello!"],
     tflrun.evaluate: [MODEL, IMAGE, [6]],
     tflrun.benchmark: [IR],
     tflrun.generate: [FIXTURES / "tiny_lm.litertlm", "Hello!"],

@@ -8,7 +8,9 @@ import numpy as np
 
 import tflparse
 from tests.support.corpus import FIXTURES
+from tflparse.edit.indices import store
 from tflparse.formats.containers.bundles import open_bundle
+from tflparse.values import read_constant
 
 TINY = FIXTURES / "tiny_lm.litertlm"
 DIALOGUES = [x.splitlines() for x in (FIXTURES / "tiny_lm.txt").read_text("utf-8").split("\n\n")]
@@ -17,6 +19,25 @@ field = runpy.run_path(str(FIXTURES / "train_tiny_lm.py"))["field"]
 
 def tiny_part(kind):
     return next(member.read() for member in open_bundle(TINY).members if member.kind == kind)
+
+
+def tiny_twin(type="FLOAT32", changes=None):
+    """The tiny model's decode step with weights of another type, and a function applied to some, by name."""
+    model = tflparse.parse(TINY)
+    for tensor in model.subgraphs[model.signatures[-1].subgraph].tensors:
+        if tensor.type == "INT8":
+            real = read_constant(model, tensor) * np.float32(tensor.quantization.scale)[:, None]
+            real = (changes or {}).get(tensor.name, np.asarray)(real)
+            b = tflparse.Builder()
+            if type == "FLOAT32":
+                index = b.constant(np.float32(real))
+            else:
+                scale = abs(real).max(axis=1, keepdims=True) / {"INT8": 127, "INT4": 7}[type]
+                index = b.constant(np.rint(real / scale), type, scale=scale)
+            made = (holder := b.build()).subgraphs[0].tensors[index]
+            tensor.type, tensor.quantization = made.type, made.quantization
+            store(model, tensor, bytes(holder.data(made)))
+    return tflparse.serialize(model)
 
 
 @functools.cache

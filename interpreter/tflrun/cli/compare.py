@@ -11,7 +11,7 @@ from tflparse.extras import require
 from tflparse.files import write_text
 from tflparse.names import shortened
 from tflrun import Model, load_model
-from tflrun.cli import paths, summary
+from tflrun.cli import compare_text, paths, summary
 from tflrun.cli.inputs import add_inputs, read_inputs
 from tflrun.cli.options import add_model, add_runtime, load_options
 from tflrun.cli.output import print_json, print_lines, print_table
@@ -31,6 +31,7 @@ EXAMPLES = """
   tflrun compare float.tflite int8.tflite --input x.npy --html report.html
   tflrun compare int8.tflite --targets reference xnnpack --input x.npy --tolerance 1
   tflrun compare int8.tflite device_dump/
+  tflrun compare float.litertlm int4.litertlm --text-file story.txt
 """
 _HEADER = "tensor", "operator", "name", *COLUMNS, ""
 
@@ -91,12 +92,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write a report with plots",
     )
+    compare_text.add_arguments(parser)
     summary.add_all(parser)
     add_inputs(parser)
     add_runtime(parser)
 
 
 def main(args: argparse.Namespace) -> int:
+    if compare_text.is_asked(args):
+        return compare_text.main(args)
     dump = args.dump or (args.other if args.other and is_dump(args.other) else None)
     if not (args.other or args.dump or args.targets):
         args.usage_error("give a second model, a dump, or --targets with two targets")

@@ -21,6 +21,7 @@ from tflrun.tools.generation.settings import (
 from tflrun.tools.generation.tokenizer import Tokenizer
 
 _MAIN = "tf_lite_prefill_decode"
+_TOKENIZERS = "hf_tokenizer", "sentencepiece"
 _EMBEDDERS = {"embeddings": "tf_lite_embedder", "per_layer_embeddings": "tf_lite_per_layer_embedder"}
 
 
@@ -74,6 +75,10 @@ class Assets:
         with naming("the bundle's executor_metadata"):
             return read_window(metadata.view()) if metadata else 0
 
+    @property
+    def has_tokenizer(self) -> bool:
+        return self._own(*_TOKENIZERS) is not None
+
     def embedder(self, input_name: str) -> ir.Model | None:
         name = self._model_named(_EMBEDDERS[input_name])
         return parse(self._bundle, limits=self._limits, member=name) if name else None
@@ -84,7 +89,7 @@ class Assets:
         if path is not None:
             with naming(path):
                 name, data, beside = path, bytes(read_file(path)), partial(_file_beside, path)
-        elif member := self._own("hf_tokenizer", "sentencepiece"):
+        elif member := self._own(*_TOKENIZERS):
             name, data = f"the bundle's {member.name}", member.read()
             beside = self._files_beside(member, self._limits)
         else:

@@ -66,6 +66,11 @@ class Decoder:
             raise UnsupportedError(f"the model's logits are {list(shape)}, not one row of scores")
         self.vocabulary = shape[-1]
 
+    @property
+    def entries(self) -> list[EntryPoint]:
+        """One of each model that runs."""
+        return [self.model, *self._embedders.values()]
+
     def _ports_of(self, step: Step) -> list[tuple[str, TensorInfo]]:
         """The inputs that are left to feed, in order, each with its role."""
         ports = self.model.signatures[step.signature.key].inputs
@@ -89,7 +94,15 @@ class Decoder:
     def decode(self, token: int) -> Array:
         """Add one token, and score each that could follow it."""
         self.check([token])
-        return self._run(self.signatures.decode, [token])["logits"].ravel().astype(np.float32, copy=False)
+        return scores(self._run(self.signatures.decode, [token]))
+
+    def next_inputs(self, token: int) -> list[Array]:
+        """What `decode` would give its signature."""
+        return self._inputs(self.signatures.decode, [token])
+
+    def reset(self) -> None:
+        self.model.reset()
+        self.position = 0
 
     def check(self, tokens: Sequence[int]) -> None:
         """Refuse tokens that the model does not know, or has no room for."""
@@ -127,11 +140,13 @@ class Decoder:
         return min([None, *self.signatures.prefills], key=cost)
 
     def _run(self, step: Step, tokens: Sequence[int]) -> Outputs:
-        key, padded = step.signature.key, [*tokens, *[0] * (step.rows - len(tokens))]
-        inputs = [_fitted(self._values(role, port, padded), port) for role, port in self._ports[key]]
-        outputs = _invoke(self.model.signatures[key], inputs)
+        outputs = invoke(self.model.signatures[step.signature.key], self._inputs(step, tokens))
         self.position += len(tokens)
         return outputs
+
+    def _inputs(self, step: Step, tokens: Sequence[int]) -> list[Array]:
+        ports, padded = self._ports[step.signature.key], [*tokens, *[0] * (step.rows - len(tokens))]
+        return [_fitted(self._values(role, port, padded), port) for role, port in ports]
 
     def _values(self, role: str, port: TensorInfo, tokens: list[int]) -> Array:
         start, end = self.position, self.position + len(tokens)
@@ -143,7 +158,7 @@ class Decoder:
             return _placing(role, port, start, end, self.capacity)
         entry = self._embedders[role]
         (taken,) = entry.inputs
-        rows = {x: _invoke(entry, [np.full([1] * len(taken.shape), x)])[0] for x in set(tokens)}
+        rows = {x: invoke(entry, [np.full([1] * len(taken.shape), x)])[0] for x in set(tokens)}
         return np.stack([rows[token] for token in tokens])
 
 
@@ -193,8 +208,12 @@ def _is_quantized(port: TensorInfo) -> bool:
     return port.quantization is not None and port.dtype.itemsize <= 2 and port.dtype.kind in "iu"
 
 
-def _invoke(entry: EntryPoint, inputs: list[Array]) -> Outputs:
+def invoke(entry: EntryPoint, inputs: list[Array]) -> Outputs:
     return entry.invoke(*inputs, quantize=any(map(_is_quantized, (*entry.inputs, *entry.outputs))))
+
+
+def scores(outputs: Outputs) -> Array:
+    return outputs["logits"].ravel().astype(np.float32, copy=False)
 
 
 def _mask(port: TensorInfo, start: int, end: int, ring: int, window: int) -> Array:

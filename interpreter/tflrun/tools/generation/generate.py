@@ -24,9 +24,7 @@ from tflrun.tools.generation.settings import Settings
 from tflrun.tools.generation.signatures import Signatures
 from tflrun.tools.generation.streaming import decoded, until
 from tflrun.tools.generation.template import Render, started_template
-from tflrun.tools.generation.tokenizer import Tokenizer
-
-_LONGEST_TOKEN = 256  # characters. Text that cannot fit the cache even so is refused before it is tokenised
+from tflrun.tools.generation.tokenizer import LONGEST_TOKEN, Tokenizer, check_unicode
 
 
 @dataclass
@@ -109,7 +107,7 @@ def _chooser(temperature: float | None, top_k: int | None, seed: int | None) -> 
 def _prompt_tokens(
     prompt: str, settings: Settings, tokenizer: Tokenizer, render: Render | None, capacity: int
 ) -> list[int]:
-    longest = capacity * _LONGEST_TOKEN
+    longest = capacity * LONGEST_TOKEN
     text = settings.prefix + prompt + settings.suffix
     if render and len(prompt) <= longest:
         bos_token = settings.bos_token or tokenizer.text_of(settings.start or tokenizer.start)
@@ -118,10 +116,7 @@ def _prompt_tokens(
         text = render(prompt, variables, longest + 1)
     if len(text) > longest:
         raise InputError(f"the prompt has far more tokens than the {capacity:,} that the model's cache holds")
-    tokens, start = tokenizer.encode(text), tokenizer.tokens_of(settings.start)
-    if tokens[: len(start)] != start:
-        tokens = start + tokenizer.encode(text.removeprefix(tokenizer.text_of(start)))
-    if not tokens:
+    if not (tokens := tokenizer.encode_after(settings.start, text)):
         raise InputError("the prompt is empty, and the model has no start token to go on from")
     return tokens
 
@@ -155,10 +150,7 @@ def generate(
     for name, value, least in (("max_tokens", max_tokens, 0), ("top_k", top_k, 1), ("seed", seed, 0)):
         if value is not None and value < least:
             raise InputError(f"{name} must be a whole number from {least}, not {value!r}")
-    try:
-        prompt.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(f"the prompt is not valid Unicode at character {error.start}") from None
+    check_unicode(prompt, "the prompt")
     choose = _chooser(temperature, top_k, seed)
     check_limits(limits)
     assets = Assets(source, member, format, limits)

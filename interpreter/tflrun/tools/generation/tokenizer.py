@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tflparse import ParseError
+from tflparse import InputError, ParseError
 from tflparse.extras import require
+
+LONGEST_TOKEN = 256  # characters. Text that cannot fit the cache even so is never tokenised
 
 # A tokenizer.json does not say which of its tokens ends a text or a turn. These are the usual ones.
 _END_MARKERS = (
@@ -18,6 +20,13 @@ _MARKER = re.compile(r"(<[^<>]+>|\[[^\[\]]+\])")
 _HIDDEN_BYTES = (*range(0x21), *range(0x7F, 0xA1), 0xAD)
 _LETTER_OF_BYTE = {byte: 256 + rank for rank, byte in enumerate(_HIDDEN_BYTES)}
 _BYTE_OF_LETTER = {chr(_LETTER_OF_BYTE.get(byte, byte)): bytes([byte]) for byte in range(256)}
+
+
+def check_unicode(text: str, what: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"{what} is not valid Unicode at character {error.start}") from None
 
 
 @contextmanager
@@ -116,6 +125,13 @@ class Tokenizer:
         """It adds no token of its own."""
         with _blamed(self.name):
             return self._library.encode(text)
+
+    def encode_after(self, marker: str | tuple[int, ...], text: str) -> list[int]:
+        """The marker comes once, whether or not the text starts with it."""
+        tokens, start = self.encode(text), self.tokens_of(marker)
+        if tokens[: len(start)] == start:
+            return tokens
+        return start + self.encode(text.removeprefix(self.text_of(start)))
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Special tokens give no text, nor do those with which a model pads its vocabulary."""

@@ -1,0 +1,146 @@
+import json
+import math
+
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+
+import tflrun
+from tests.support.language import DIALOGUES, TINY, scripted, tiny_part, tiny_twin
+from tests.support.oracle import RESOLVERS
+from tflparse import InputError
+from tflrun.cli import main
+
+TEXT = " ".join(DIALOGUES[0])
+FLOAT, INT4 = tiny_twin(), tiny_twin("INT4")
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "t.json").write_bytes(tiny_part("hf_tokenizer"))
+    (tmp_path / "float.tflite").write_bytes(FLOAT)
+
+
+def compared(model, other, text=TEXT, **options):
+    return tflrun.compare_text(model, other, text, **{"tokenizer": "t.json", "backend": "numpy"} | options)
+
+
+def command(*arguments):
+    return main(["compare", *map(str, arguments), "--backend", "numpy"])
+
+
+def litert_probabilities(model, tokens):
+    interpreter = Interpreter(model_content=model, experimental_op_resolver_type=RESOLVERS["reference"])
+    step = interpreter.get_signature_runner("decode")
+    inputs = {name: np.zeros(x["shape"], x["dtype"]) for name, x in step.get_input_details().items()}
+    rows = []
+    for position, token in enumerate(tokens):
+        mask = np.where(np.arange(128) <= position, 0, -1e30).astype(np.float32).reshape(1, 1, 1, -1)
+        inputs |= {"tokens": np.int32([[token]]), "input_pos": np.int32([position]), "mask": mask}
+        inputs |= step(**inputs)
+        rows.append(np.exp(np.float64(inputs.pop("logits")).ravel()))
+    return rows / np.sum(rows, axis=1, keepdims=True)
+
+
+def test_the_figures_are_those_of_litert():
+    other = tiny_twin(changes={"1/up": lambda x: x / 2})
+    result = compared(FLOAT, other, outputs_only=True)
+    both = [litert_probabilities(model, result.tokens) for model in (FLOAT, other)]
+    p, q = both[result.reference], both[1 - result.reference]
+    kl = (p * np.log(p / q)).sum(axis=1)
+    assert result.kl == pytest.approx(kl, rel=1e-3, abs=1e-7)
+    assert (result.mean_kl, result.worst_position) == (pytest.approx(kl.mean(), rel=1e-4), kl.argmax())
+    assert 0 < result.top_agreement == np.mean(p.argmax(axis=1) == q.argmax(axis=1)) < 1
+    chances = [x[range(len(kl) - 1), result.tokens[1:]] for x in both]
+    assert result.perplexities == pytest.approx(np.exp(-np.log(chances).mean(axis=1)), rel=1e-4)
+    assert TEXT.startswith(result.worst_context) and not result.layers
+
+
+def test_a_model_costs_nothing_against_itself():
+    result = compared(TINY, TINY, tokenizer=None, max_kl=0)
+    assert result.passed and set(result.kl) == {0} and result.top_agreement == 1 and not result.layers
+
+
+def test_a_sound_twin_passes_in_either_order():
+    forward, backward = (compared(*pair, outputs_only=True) for pair in [(FLOAT, INT4), (INT4, FLOAT)])
+    assert forward.passed and backward.passed and "4 bits" in forward.criterion
+    assert (forward.reference, backward.reference) == (0, 1) and forward.kl == backward.kl
+    assert not compared(FLOAT, INT4, outputs_only=True, max_kl=forward.mean_kl * 0.99).passed
+
+
+@pytest.mark.parametrize(("type", "name"), [("FLOAT32", "0/k"), ("INT8", "0/down"), ("INT4", "1/gate")])
+def test_the_damaged_layer_costs_most(type, name):
+    result = compared(FLOAT, tiny_twin(type, {name: lambda x: x[::-1] * 3}))
+    assert result.outcome == "failed" and result.layers[0].layer.name == f"{name}/output"
+
+
+def test_a_layer_that_errs_alone_costs_all_that_is_lost():
+    result = compared(FLOAT, tiny_twin(changes={"1/down": lambda x: x / 2}))
+    [(kl, layer)] = result.layers
+    assert layer.name == "1/down/output" and kl == pytest.approx(np.mean(result.kl[:6]), rel=1e-3)
+
+
+def test_logits_that_are_not_finite_fail_any_bound():
+    table = np.zeros((96, 512))
+    table[3, 7] = np.nan
+    result = compared(scripted(table=table), scripted(vocabulary=512), max_kl=math.inf, outputs_only=True)
+    assert result.reasons == ["the first model's logits are not finite after token 3"]
+
+
+def test_logits_may_be_padded_past_the_tokenizer():
+    assert compared(scripted(vocabulary=512), scripted(vocabulary=520), max_kl=0).passed
+    with pytest.raises(InputError, match="one model scores 500 tokens and the other 512"):
+        compared(scripted(vocabulary=500), scripted(vocabulary=512))
+
+
+def test_a_text_is_cut_to_the_smaller_cache():
+    with pytest.warns(UserWarning, match="first 17 tokens"):
+        assert len(compared(scripted(), scripted(capacity=17), TEXT * 9999).kl) == 17
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"text": ""}, "at least 2 tokens"),
+        ({"text": "a\udc80"}, "not valid Unicode at character 1"),
+        ({"max_kl": math.nan}, "max_kl must be a number from 0"),
+        ({"targets": ["micro"]}, "targets must be two names"),
+        ({"tokenizer": None}, "no tokenizer"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(InputError, match=message):
+        compared(FLOAT, FLOAT, **options)
+
+
+def test_the_command_names_the_costliest_layer(tmp_path, capsys):
+    (tmp_path / "bad.tflite").write_bytes(tiny_twin("INT8", {"0/up": np.negative}))
+    assert command("bad.tflite", "float.tflite", "--tokenizer", "t.json", "--text", TEXT) == 1
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[1].split()[:2] == ["reference", "float.tflite"]
+    assert "0/up/output" in next(line for line in lines if line.startswith("#"))
+    assert lines[-1].startswith("FAILED the test that the mean KL divergence is at most")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_from_windows_gives_the_same_tokens(encoding, tmp_path, capsys):
+    text = f"{TEXT}\né\n"
+    (tmp_path / "story.txt").write_text(text, encoding, newline="\r\n")
+    (tmp_path / "m.tflite").write_bytes(model := scripted())
+    assert command("m.tflite", "m.tflite", "--tokenizer=t.json", "--text-file=story.txt", "--json") == 0
+    assert json.loads(capsys.readouterr().out)["tokens"] == compared(model, model, text).tokens
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([TINY, "--max-kl=1"], "either --text or --text-file"),
+        ([TINY, "--text=a", "--tolerance=0"], "--tolerance does not go with a text"),
+        (["--text=a"], "give a second model"),
+    ],
+)
+def test_bad_usage(arguments, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        command(TINY, *arguments)
+    assert message in capsys.readouterr().err
