@@ -1,4 +1,3 @@
-import random
 import re
 import struct
 import subprocess
@@ -13,7 +12,6 @@ from tflparse import Builder, InputError
 from tflparse.formats.binary import writer
 from tflrun import check_model, inspect_model
 from tflrun.cli import main
-from tflrun.tools.inspection.layout import place
 
 
 def test_the_digit_classifier():
@@ -81,6 +79,12 @@ def tied(subgraphs, layers):
     return model
 
 
+def test_an_inspection_unpacks_into_its_released_fields():
+    found = inspect_model(FIXTURES / "digits_int8.tflite")
+    assert len(found) == 17 and found[-1] is found.problems
+    assert list(found._asdict())[-2:] == ["members", "member"]
+
+
 def test_weights_that_share_a_buffer_count_once():
     found = inspect_model(tied(subgraphs=2, layers=2))
     assert (found.parameters, [graph.parameters for graph in found.subgraphs]) == (120, [110, 110])
@@ -143,17 +147,6 @@ def test_it_carries_on_past_what_cannot_run():
     ]
     assert (graph.operators[0].options, graph.memory.unknown_tensors) == ({"size": 7}, 1)
     assert [each.kind for each in found.problems] == ["unsupported", "structure"]
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_no_edge_of_the_layout_passes_through_a_node(seed):
-    rng = random.Random(seed)
-    parents = [set(rng.sample(range(node), min(node, rng.randrange(4)))) for node in range(40)]
-    cells = place(parents, [0])
-    assert len(set(cells)) == len(cells)
-    for (row, _), sources in zip(cells, parents, strict=True):
-        for top, column in (cells[source] for source in sources):
-            assert top < row and not any((between, column) in cells for between in range(top + 1, row))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs sparse files and /proc")

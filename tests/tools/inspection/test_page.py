@@ -1,4 +1,5 @@
 import json
+import pickle
 import re
 
 import numpy as np
@@ -6,15 +7,14 @@ import pytest
 
 from tests.support.browser import browser  # noqa: F401
 from tests.support.corpus import FIXTURES
-from tflparse import Builder, ir, parse
-from tflparse.limits import DEFAULT_LIMITS
+from tflparse import Builder, ir, parse, serialize
 from tflrun import check_model, inspect_model
+from tflrun.cli import main
 from tflrun.tools.inspection import wording
-from tflrun.tools.inspection.contents import read_contents
 from tflrun.tools.inspection.grid import place
-from tflrun.tools.inspection.page import render
 
 MARKUP = """</script><img src=x onerror="document.title='hacked'"><!--<script>'"&amp;{{7*7}}"""
+DATA = 'type="application/json">(.*?)</script>'
 IS_IN_VIEW = """(element) => {
   const a = element.getBoundingClientRect(), b = document.getElementById("canvas").getBoundingClientRect();
   return a.left >= b.left && a.right <= b.right && a.top >= b.top && a.bottom <= b.bottom;
@@ -27,12 +27,12 @@ WHERE = """() => {
 
 
 def page_of(model, **keywords):
-    return render(inspect_model(model, **keywords), read_contents(model, DEFAULT_LIMITS, None))
+    return inspect_model(model, **keywords).to_html()
 
 
 def data_of(model, **keywords):
     """What the page's script is given."""
-    return json.loads(re.search('type="application/json">(.*?)</script>', page_of(model, **keywords))[1])
+    return json.loads(re.search(DATA, page_of(model, **keywords))[1])
 
 
 @pytest.fixture
@@ -320,6 +320,25 @@ def test_roles(name, count, roles):
     b.operator(name, [None] * count, [])
     found = data_of(b.build())["graphs"][0]["nodes"][0]["roles"]["inputs"]
     assert len(found) == count and {position: found[position] for position in roles} == roles
+
+
+def test_the_command_puts_checks_findings_on_the_page(tmp_path):
+    model = parse(FIXTURES / "digits_int8.tflite")
+    model.subgraphs[0].tensors[13].quantization.scale = (0.5,)  # which SOFTMAX fixes
+    (path := tmp_path / "model.tflite").write_bytes(serialize(model))
+    page = tmp_path / "page.html"
+    assert main(["inspect", str(path), "--html", str(page)]) == 0
+    shown = json.loads(re.search(DATA, page.read_text(encoding="utf-8"))[1])
+    assert shown["isChecked"] and shown["problems"]
+    assert [x["message"] for x in shown["problems"]] == [x.message for x in check_model(path).problems]
+
+
+def test_the_page_shows_the_model_as_it_was_inspected():
+    model = parse(FIXTURES / "digits_int8.tflite")
+    page, found = page_of(model), inspect_model(model)
+    model.subgraphs[0].tensors[13].quantization.scale = (0.5,)
+    for each in found, pickle.loads(pickle.dumps(found)), found._replace(name=found.name):
+        assert each.to_html() == page != page_of(model)
 
 
 def test_what_fails_at_other_shapes_is_a_problem():

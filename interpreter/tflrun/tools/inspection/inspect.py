@@ -16,6 +16,7 @@ from tflparse.limits import DEFAULT_LIMITS
 from tflparse.names import TensorId, TensorKey, TensorNames, UnknownTensor, find_signature
 from tflrun.model import Model, Source
 from tflrun.prepare import Shape
+from tflrun.tools.inspection.contents import Contents, read_contents
 from tflrun.tools.inspection.memory import activation_memory
 from tflrun.tools.inspection.page import render
 from tflrun.tools.inspection.summary import ModelSummary, OperatorSummary, SubgraphSummary, TensorSummary
@@ -24,13 +25,13 @@ from tflrun.tools.survey.survey import SurveyedGraph, read_extras, read_model, s
 
 
 class Inspection(ModelSummary):
-    __slots__ = ()
+    _contents = Contents(None, {}, {})
 
     def to_html(self) -> str:
         """One self-contained page that draws the graph. It needs the `html` extra."""
         if self.format not in MODEL_FORMATS:
             raise InputError("a page draws one model: choose it from the bundle with member=")
-        return render(self)
+        return render(self, self._contents)
 
 
 @checked
@@ -55,13 +56,22 @@ def inspect_model(
         if shapes or signature is not None:
             raise
         return inspect_bundle(error.bundle, source)
+    inspection = summarize(model, shapes or {}, limits, signature)
+    inspection._contents = read_contents(model, limits, signature)  # now, since the model may change
+    return inspection
+
+
+def summarize(
+    model: ir.Model, shapes: Mapping[TensorKey, Sequence[int]], limits: Limits, signature: str | None
+) -> Inspection:
+    """Without what only a page shows."""
     signatures = model.signatures if signature is None else [find_signature(model, signature)]
     entries = [*signatures, ir.Signature()] if signature is None else signatures
-    fed = {_input(model, entries, key): _shape(key, sizes) for key, sizes in (shapes or {}).items()}
+    fed = {_input(model, entries, key): _shape(key, sizes) for key, sizes in shapes.items()}
     found = survey(model, limits, fed, signature)
     subgraphs = [_subgraph(model, graph) for graph in found.graphs]
     described, files, damage = read_extras(model, limits)
-    return Inspection(
+    inspection = Inspection(
         name=os.path.basename(model.path or ""),
         format=model.format,
         version=model.version,
@@ -84,9 +94,10 @@ def inspect_model(
         metadata=_without_blobs(described),
         packed_files=files,
         problems=found.problems + damage,
-        members=model.bundle.members if model.bundle else [],
-        member=model.bundle.chosen if model.bundle else None,
     )
+    if model.bundle:
+        inspection.members, inspection.member = model.bundle.members, model.bundle.chosen
+    return inspection
 
 
 def inspect_bundle(bundle: ir.Bundle, source: object) -> Inspection:

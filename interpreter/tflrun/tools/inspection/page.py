@@ -22,11 +22,10 @@ Json = dict[str, Any]
 _LONGEST_NAME = 2000
 
 
-def render(inspection: ModelSummary, contents: Contents | None = None) -> str:
+def render(inspection: ModelSummary, contents: Contents) -> str:
     jinja2 = require("jinja2", extra="html")
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    contents = contents or Contents(None, {}, {})
     scales: dict[tuple[float, ...], int] = {}  # signatures share their weights
     graphs = [_graph(subgraph, contents, scales) for subgraph in inspection.subgraphs]
     model = {
