@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dump",
         type=paths.read("the dump (--dump)", MODEL_OR_DUMP),
         metavar="PATH",
-        help="MODEL's tensors from a device: a trace, or a folder of INDEX.bin files",
+        help="MODEL's tensors from a device: a folder of INDEX.bin files, a log or a trace",
     )
     group.add_argument(
         "--targets",
@@ -217,6 +217,7 @@ def _print_verdict(comparison: Comparison, most_faults: int) -> None:
         lines.append(f"first to differ: {_in_words(comparison.first)}")
     worst = comparison.worst
     lines.append(f"worst: {_in_words(worst)}" if worst else "every compared tensor is equal")
+    lines += [*comparison.reasons, *filter(None, [comparison.cause])]
     lines.append(f"{'passed' if comparison.passed else 'FAILED'} the test that {comparison.criterion}")
     print_lines(*lines)
 

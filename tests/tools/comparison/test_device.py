@@ -49,7 +49,7 @@ def test_the_forms_of_a_dump(tmp_path):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("7.bin", bytes(191), "#7 has 192 values in the model.*191 in the dump"),
+        ("7.bin", bytes(193), "#7 has 192 values in the model.*193 in the dump"),
         ("07.bin", bytes(192), r"07\.bin and 7\.bin are both tensor #7"),
         ("500.bin", b"", r"500\.bin: there is no tensor"),
         ("2.bin", bytes(5), "5 bytes are not int32"),

@@ -50,12 +50,12 @@ class ArrayStore:
         name = NPZ_KEY if self._npz else FOLDER_NAME
         if name not in self.names:
             return None
-        return decode_manifest(self._content(name).tobytes(), self.suffix, read or self.read)
+        return decode_manifest(self.content(name).tobytes(), self.suffix, read or self.read)
 
     def read(self, name: str, type: str, shape: Shape | None) -> Array:
         """Without a shape, raw bytes give a flat array, and a .npy file what it holds."""
         with naming(name):
-            dtype, content = numpy_dtype(type), self._content(name)
+            dtype, content = numpy_dtype(type), self.content(name)
             if (self._npz or name.endswith(".npy")) and is_plain(dtype):
                 if content.dtype != dtype or (shape is not None and shape != content.shape):
                     wanted = f"{dtype}" + ("" if shape is None else f" {list(shape)}")
@@ -63,7 +63,7 @@ class ArrayStore:
                 return content
             return self._decoded(content.tobytes(), type, shape)
 
-    def _content(self, name: str) -> Array:
+    def content(self, name: str) -> Array:
         if self._npz:
             self._reserve(self._npz.sizes.get(f"{name}.npy", 0))
             return self._npz.array(name, self._limits)

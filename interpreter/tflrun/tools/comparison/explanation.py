@@ -1,0 +1,102 @@
+"""Takes out of a dump's differences all that a right device could show too."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tflparse import ir
+from tflrun.engine.support import unmatched_operators
+from tflrun.tools.comparison.midstream import resume
+from tflrun.tools.comparison.replay import Replay
+from tflrun.tools.comparison.result import Layer
+from tflrun.tools.comparison.unknowns import Remainder, set_aside
+from tflrun.tools.io.traces.printed_values import Held
+
+_LISTED = 6
+
+
+class Explained(NamedTuple):
+    replay: Replay  # what is left to compare
+    notes: Sequence[str] = ()  # what was left out, and why
+    doubts: Sequence[str] = ()  # why that is too much for a pass
+    skips_layers: bool = False  # rather than only the reading of state
+
+
+def listed(labels: Sequence[str]) -> str:
+    more = f" and {len(labels) - _LISTED:,} more" if labels[_LISTED:] else ""
+    return ", ".join(labels[:_LISTED]) + more
+
+
+def _labels(layers: Sequence[Layer]) -> str:
+    return listed([layer.label for layer in layers])
+
+
+def explain(replay: Replay, earlier: Mapping[int, Held]) -> Explained:
+    """By state that we never saw, and by digits that were not printed."""
+    if not replay.differing:
+        return Explained(replay)
+    resumed = resume(replay, earlier)
+    notes: list[str] = []
+    doubts: list[str] = []
+    layers = [layer for layer in resumed.aside if layer.operator != "READ_VARIABLE"]
+    if resumed.replay.differing != replay.differing and len(layers) < max(len(resumed.aside), 1):
+        notes.append("the dump does not start from the model's state, so the state is taken from the dump")
+    if layers:
+        note = (
+            f"not compared: {_labels(layers)}, which may differ only because the device was in mid-stream. "
+            "To have them checked, dump all of each READ_VARIABLE's output, and each variable tensor "
+            "both before the call and after it"
+        )
+        (doubts if resumed.is_blind else notes).append(note)
+    elif resumed.is_blind:
+        doubts.append("the dump has the device's state, but no layer that is computed from it")
+    sharp = _past_rounding(resumed.replay)
+    if sharp.aside:
+        note = (
+            f"not compared: {_labels(sharp.aside)}, which may differ only because the values before them "
+            "lack digits. Print floats with %.9g, or give the input itself"
+        )
+        (doubts if sharp.is_blind else notes).append(note)
+    return Explained(sharp.replay, notes, doubts, bool(layers or sharp.aside))
+
+
+def _past_rounding(replay: Replay) -> Remainder:
+    """A float's missing digits may tip any integer that is made of it."""
+    tensors = replay.graph.tensors
+    blurred = [index for index, held in {**replay.feed, **replay.pinned}.items() if held.slack is not None]
+    if not (blurred and replay.differing):
+        return Remainder(replay)
+    reached = replay.reach(
+        [x for index in blurred for op in replay.readers.get(index, []) for x in op.outputs], True
+    )
+    inexact = {*blurred, *(index for index in reached if "FLOAT" in tensors[index].type)}
+    rounders = [
+        operator
+        for operator in replay.graph.operators
+        if inexact.intersection(operator.inputs) and not inexact.issuperset(operator.outputs)
+    ]
+    return set_aside(replay, rounders)
+
+
+def past_unmatched(replay: Replay) -> tuple[Remainder, str]:
+    """Without the operators that we do not compute as the target does, and a sentence on them."""
+    model = replay.reference.model
+    unmatched = set(unmatched_operators(model.runtime))
+
+    def kinds(graph: ir.Subgraph, operator: ir.Operator) -> set[str]:
+        tensors = [graph.tensors[index] for index in operator.inputs if 0 <= index < len(graph.tensors)]
+        types = {tensor.type.lower() for tensor in tensors}
+        is_hybrid = "float32" in types and any(x.quantization and x.quantization.scale for x in tensors)
+        return unmatched & {
+            f"{operator.label} ({type})" for type in (types | {"hybrid"} if is_hybrid else types)
+        }
+
+    rest = set_aside(replay, replay.operators_with(lambda graph, operator: bool(kinds(graph, operator))))
+    graphs = model.ir.subgraphs
+    steps = [(graphs[x.subgraph], x.operator_index) for x in rest.aside if x.operator_index is not None]
+    named = {
+        kind for graph, position in steps for kind in kinds(graph, graph.operators[position])
+    } or unmatched
+    return rest, (
+        f"tflrun does not reproduce target {model.options['target']!r} for {listed(sorted(named))}, so the "
+        f"difference in {_labels(rest.aside)} is no evidence against the device"
+    )

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+from tests.support.debugging import load
+from tflparse import Builder
+from tflrun import compare
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+STREAM = np.random.default_rng(0).normal(size=(4, 1, 8)).astype(np.float32)
+
+
+def running_total():
+    b = Builder()
+    start = b.subgraph()
+
+    def handle(graph):
+        return graph.add("VAR_HANDLE", type="RESOURCE", shared_name="total", container="")
+
+    start.operator("ASSIGN_VARIABLE", [handle(start), 0 * STREAM[0]], [])
+    b.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
+    x, total = b.input([1, 8], name="x"), handle(b)
+    state = b.add("READ_VARIABLE", total, type="FLOAT32", shape=[1, 8], name="state")
+    summed = b.add("ADD", state, x, name="recurrent")
+    b.operator("ASSIGN_VARIABLE", [total, summed], [])
+    b.output(b.add("TANH", summed, name="y"))
+    return b.build()
+
+
+def svdf():
+    b, rng = Builder(), np.random.default_rng(1)
+    features, times = (rng.normal(0, 0.3, shape).astype(np.float32) for shape in ((8, 8), (8, 3)))
+    x, state = b.input([1, 8], name="x"), b.variable([1, 24], name="state")
+    recurrent = b.add("SVDF", x, features, times, None, state, rank=1, shape=(1, 8), name="recurrent")
+    b.output(b.add("TANH", recurrent, name="y"))
+    return b.build()
+
+
+def outcome(tmp_path, source, names, wrong=None):
+    device = load(source)
+    *_, trace = map(device.trace, STREAM)
+    np.savez(tmp_path / "dump.npz", **{name: trace[name] + np.float32(name == wrong) for name in names})
+    result = compare(load(source), tmp_path / "dump.npz")
+    return result.first.name if result.outcome == "failed" else result.outcome
+
+
+@pytest.mark.parametrize("source", [running_total(), svdf()], ids=["resource", "variable"])
+@pytest.mark.parametrize(
+    ("names", "wrong", "expected"),
+    [
+        ("x state recurrent y", None, "passed"),
+        ("x state recurrent y", "recurrent", "recurrent"),
+        ("x state recurrent y", "y", "y"),
+        ("x recurrent y", None, "passed"),
+        ("x recurrent y", "y", "y"),
+        ("x y", None, "undecided"),
+        ("x y", "y", "undecided"),
+    ],
+)
+def test_a_dump_from_the_middle_of_a_stream(tmp_path, source, names, wrong, expected):
+    assert outcome(tmp_path, source, names.split(), wrong) == expected
