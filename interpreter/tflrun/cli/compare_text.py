@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import unicodedata
 
 from tflparse.files import naming, read_file
 from tflparse.names import shortened
@@ -9,7 +10,6 @@ from tflrun.cli import paths, summary
 from tflrun.cli.options import load_options
 from tflrun.cli.output import print_json, print_lines, print_table
 from tflrun.tools.comparison.language import TextComparison, compare_text
-from tflrun.tools.comparison.language_layers import PROBED_TOKENS
 from tflrun.tools.io.files import decode
 
 _FOR_TENSORS = "dump", "input", "other_input", "random", "signature", "tolerance", "min_snr", "html"
@@ -58,8 +58,9 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _read(path: str) -> str:
+    """How an editor ends a file, or spells an accent, would change the tokens."""
     with naming(path):
-        return decode(read_file(path), "a text")
+        return unicodedata.normalize("NFC", decode(read_file(path), "a text")).rstrip()
 
 
 def _print(result: TextComparison, names: list[str]) -> None:
@@ -80,7 +81,7 @@ def _print(result: TextComparison, names: list[str]) -> None:
         [layer.label, layer.step, shortened(layer.name, 64), f"{kl:.3g}", f"{layer.own_snr_db:.1f}"]
         for kl, layer in result.layers
     ]
-    title = f"the layers that cost most, on the first {min(PROBED_TOKENS, len(result.tokens))} tokens"
+    title = f"the layers that cost most, at tokens {', '.join(map(str, result.probed))}"
     summary.print_section(title, header, rows, header[3:])
     if layer := result.noisiest:
         named = layer._replace(name=shortened(layer.name, 64))

@@ -8,7 +8,7 @@ from ai_edge_litert.interpreter import Interpreter
 import tflrun
 from tests.support.language import DIALOGUES, TINY, scripted, tiny_part, tiny_twin
 from tests.support.oracle import RESOLVERS
-from tflparse import InputError
+from tflparse import InputError, UnsupportedError
 from tflrun.cli import main
 
 TEXT = " ".join(DIALOGUES[0])
@@ -78,7 +78,21 @@ def test_the_damaged_layer_costs_most(type, name):
 def test_a_layer_that_errs_alone_costs_all_that_is_lost():
     result = compared(FLOAT, tiny_twin(changes={"1/down": lambda x: x / 2}))
     [(kl, layer)] = result.layers
-    assert layer.name == "1/down/output" and kl == pytest.approx(np.mean(result.kl[:6]), rel=1e-3)
+    assert layer.name == "1/down/output" and result.worst_position in result.probed
+    assert kl == pytest.approx(np.mean(np.take(result.kl, result.probed)), rel=1e-3)
+
+
+def test_a_fault_that_only_one_late_token_meets_is_found():
+    tokens = compared(scripted(), scripted()).tokens
+    rare = next(token for token in tokens[10:] if tokens.count(token) == 1)
+    signs = iter([np.where(np.arange(512)[:, None] == rare, -1, 1), 1])  # the output layer's copy stays whole
+    result = compared(FLOAT, tiny_twin(changes={"embedding": lambda x: x * next(signs)}))
+    assert [layer.operator for _, layer in result.layers] == ["EMBEDDING_LOOKUP"]
+
+
+def test_the_layer_that_first_gives_nan_costs_most():
+    result = compared(tiny_twin(changes={"0/up": lambda x: x * np.nan}), FLOAT)
+    assert result.outcome == "failed" and result.layers[0].layer.name == "0/up/output"
 
 
 def test_logits_that_are_not_finite_fail_any_bound():
@@ -114,6 +128,11 @@ def test_bad_arguments(options, message):
         compared(FLOAT, FLOAT, **options)
 
 
+def test_the_model_that_is_no_language_model_is_named():
+    with pytest.raises(UnsupportedError, match="the second model: this is not a language model"):
+        compared(FLOAT, TINY.with_name("digits_float.tflite"))
+
+
 def test_the_command_names_the_costliest_layer(tmp_path, capsys):
     (tmp_path / "bad.tflite").write_bytes(tiny_twin("INT8", {"0/up": np.negative}))
     assert command("bad.tflite", "float.tflite", "--tokenizer", "t.json", "--text", TEXT) == 1
@@ -124,9 +143,9 @@ def test_the_command_names_the_costliest_layer(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_from_windows_gives_the_same_tokens(encoding, tmp_path, capsys):
-    text = f"{TEXT}\né\n"
-    (tmp_path / "story.txt").write_text(text, encoding, newline="\r\n")
+def test_how_a_file_is_saved_changes_no_token(encoding, tmp_path, capsys):
+    text = f"{TEXT}\né"
+    (tmp_path / "story.txt").write_text(f"{TEXT}\ne\u0301 \n\n", encoding, newline="\r\n")
     (tmp_path / "m.tflite").write_bytes(model := scripted())
     assert command("m.tflite", "m.tflite", "--tokenizer=t.json", "--text-file=story.txt", "--json") == 0
     assert json.loads(capsys.readouterr().out)["tokens"] == compared(model, model, text).tokens

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from tflparse import InputError, Limits, TflError
 from tflparse.arguments import checked
-from tflparse.files import FilePath
+from tflparse.files import FilePath, naming
 from tflparse.limits import DEFAULT_LIMITS, check_limits
 from tflrun.engine.support import unmatched_operators
 from tflrun.model import Source
-from tflrun.tools.comparison.language_layers import LayerCost, costliest, inexact_layers
+from tflrun.tools.comparison.language_layers import LayerCost, layer_costs, probed_spans
 from tflrun.tools.comparison.language_scores import Tally, log_probabilities
 from tflrun.tools.comparison.result import Layer
 from tflrun.tools.comparison.runner import is_coarser
@@ -31,6 +31,7 @@ _BOUNDS = (
 _FLOAT_BOUND = 0.001
 _SHARE_OF_UNIFORM = 0.5
 _FEW_TOKENS = 16
+_NAMES = "the first model", "the second model"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class TextComparison:
     top_agreement: float  # the share of predictions with the same likeliest token
     perplexities: tuple[float, float]  # of `model` and `other`
     layers: list[LayerCost]  # of the side that is not the reference, the costliest first
+    probed: list[int]  # the positions at which their costs were measured
     noisiest: Layer | None  # the one with the lowest SNR of its own
 
 
@@ -90,12 +92,12 @@ def compare_text(
     member = options.pop("member", None)
     options.pop("carry", None)
     sides = []
-    for source, target in zip(
-        (model, other), targets or [options.get("target", "reference")] * 2, strict=True
-    ):
+    targets = targets or [options.get("target", "reference")] * 2
+    for name, source, target in zip(_NAMES, (model, other), targets, strict=True):
         assets = Assets(source, member, format, limits)
         keywords = options | {"target": target, "limits": limits}
-        signatures = Signatures(assets.model, assets.context)
+        with naming(name):
+            signatures = Signatures(assets.model, assets.context)
         decoder = Decoder(signatures, 1, embedder=assets.embedder, window=assets.window, **keywords)
         sides.append(_Side(assets, decoder, Tally()))
     words, tokens = _tokenized(text, sides, tokenizer)
@@ -104,20 +106,18 @@ def compare_text(
         side.decoder.check(tokens)
 
     for position, token in enumerate(tokens):
-        if position == len(tokens) - 1:
-            states = [] if outputs_only else [side.decoder.model.state for side in sides]
         first, second = (log_probabilities(side.decoder.decode(token)[:vocabulary]) for side in sides)
         sides[0].tally.add(first, second, tokens[position + 1 : position + 2])
         sides[1].tally.add(second, first, tokens[position + 1 : position + 2])
-    for side, state in zip(sides, states, strict=False):
-        side.decoder.model.state, side.decoder.position = state, len(tokens) - 1
 
     place = _reference(*sides)
     reference, subject = sides[place], sides[1 - place]
     kl = reference.tally.divergences
     worst = kl.index(max(kl))
     outcome, criterion, reasons = _verdict(sides, reference.tally, max_kl)
-    layers, noisiest = ([], None) if outputs_only or not kl[worst] else _layers(reference, subject, tokens)
+    is_probed = kl[worst] and not outputs_only
+    spans = probed_spans(reference.decoder, subject.decoder, len(tokens), worst) if is_probed else []
+    layers, inexact = _layers(reference, subject, tokens, spans) if spans else ([], [])
     tops = zip(reference.tally.top_tokens, subject.tally.top_tokens, strict=True)
     return TextComparison(
         passed=outcome == "passed",
@@ -134,7 +134,8 @@ def compare_text(
         top_agreement=fmean(ours is not None and ours == theirs for ours, theirs in tops),
         perplexities=(sides[0].tally.perplexity, sides[1].tally.perplexity),
         layers=layers,
-        noisiest=noisiest,
+        probed=[position for span in spans for position in span],
+        noisiest=min(inexact, key=lambda layer: layer.own_snr_db, default=None),
     )
 
 
@@ -191,8 +192,8 @@ def _verdict(sides: list[_Side], tally: Tally, max_kl: float | None) -> tuple[st
     bound, origin = _bound(sides, tally) if max_kl is None else (max_kl, "")
     criterion = f"the mean KL divergence is at most {bound:.3g}" + f", {origin}" * bool(origin)
     failures = [
-        f"the {name} model's logits are not finite after token {side.tally.top_tokens.index(None)}"
-        for name, side in zip(("first", "second"), sides, strict=True)
+        f"{name}'s logits are not finite after token {side.tally.top_tokens.index(None)}"
+        for name, side in zip(_NAMES, sides, strict=True)
         if None in side.tally.top_tokens
     ]
     if not failures and (mean := fmean(tally.divergences)) > bound:
@@ -206,13 +207,13 @@ def _verdict(sides: list[_Side], tally: Tally, max_kl: float | None) -> tuple[st
     return "undecided" if doubts else "failed" if failures else "passed", criterion, [*failures, *doubts]
 
 
-def _layers(reference: _Side, subject: _Side, tokens: list[int]) -> tuple[list[LayerCost], Layer | None]:
+def _layers(
+    reference: _Side, subject: _Side, tokens: list[int], spans: list[range]
+) -> tuple[list[LayerCost], list[Layer]]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # they would be of the edited copies, or repeat what was said
-            layers = inexact_layers(reference.decoder, subject.decoder, tokens[-1])
-            costs = costliest(reference.decoder, subject.decoder, layers, tokens) if layers else []
+            return layer_costs(reference.decoder, subject.decoder, tokens, spans)
     except TflError as error:
         warnings.warn(f"the layers are not compared: {error}", stacklevel=4)
-        return [], None
-    return costs, min(layers, key=lambda layer: layer.own_snr_db, default=None)
+        return [], []
