@@ -239,6 +239,9 @@ def test_a_large_faulty_model(show):
     assert selected(page) == "531 RELU" and page.eval_on_selector(".node.selected", IS_IN_VIEW)
     assert page.inner_text("#zoom-reset") == "100%"
     page.fill("#search", "mul")
+    press(page, "ArrowDown Tab")  # the list is longer than it shows
+    assert focused(page) == "graph"
+    press(page, "/")
     press(page, "Shift+Enter")
     assert "1498 MUL" in page.inner_text("#list [aria-current]")
 
@@ -303,6 +306,19 @@ def test_values_of_small_constants():
     values = ["[[0.1, inf]]", "[[3, 5], [1, 2]]", '["yes", <2 bytes>]', None, None]
     assert [tensor.get("value") for tensor in tensors] == values
     assert (tensors[1]["dequantised"], tensors[1]["zeroPoints"]) == ("[[1.0, 2.0], [2.0, 4.0]]", [1, 0])
+
+
+def test_blockwise_scales_are_told_in_words():
+    b = Builder()
+    weights = b.constant(np.zeros((2, 32), np.int8))
+    details = {"scales": b.constant(np.ones((2, 1), np.float16)), "zero_points": -1, "block_size": 32}
+    model = b.build()
+    model.subgraphs[0].tensors[weights].quantization = ir.Quantization(
+        details_type="BlockwiseQuantization", details=details
+    )
+    shown = data_of(model)["graphs"][0]["tensors"][weights]
+    assert shown["quantization"] == "blockwise, scales #1, block size 32"
+    assert shown["tables"] == [["scales", 1]]
 
 
 @pytest.mark.parametrize(

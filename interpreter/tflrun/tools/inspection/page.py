@@ -168,7 +168,7 @@ def _tensor(tensor: TensorSummary, scales: dict[tuple[float, ...], int]) -> Json
         described["tables"] = [
             (name.replace("_", " "), details[name])
             for details in quantization.values()
-            for name in ("scales", "zero_points")
+            for name in wording.TABLE_FIELDS
             if isinstance(details, dict) and details.get(name, -1) >= 0
         ]
     return described

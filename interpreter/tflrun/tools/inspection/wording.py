@@ -10,6 +10,7 @@ from tflrun.prepare import Shape
 from tflrun.tools.inspection.summary import Memory, ModelSummary, TensorSummary
 from tflrun.tools.survey.parts import value_text
 
+TABLE_FIELDS = "scales", "zero_points"
 _LONGEST_TEXT = 2000
 _MOST_ITEMS = 64
 _BINARY = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")  # surrogates stand for stray bytes
@@ -84,11 +85,22 @@ def type_text(tensor: TensorSummary) -> str:
 def quantization_text(tensor: TensorSummary) -> str:
     details = dict(tensor.quantization or {})
     scales, zero_points, axis = (details.pop(key, ()) for key in ("scale", "zero_point", "axis"))
-    parts = [f"{name} {value}" for name, value in details.items()]
+    parts = [_details_text(kind, fields) for kind, fields in details.items()]
     if scales:
         along = f" ({len(scales)} along axis {axis})" if len(scales) > 1 else ""
         parts += [f"scale {_span(scales)}{along}", f"zero point {_span(zero_points or (0,))}"]
     return ", ".join(parts)
+
+
+def _details_text(kind: str, fields: dict[str, Any]) -> str:
+    """Blockwise scales and zero points are tensors of their own."""
+    parts = [kind.removesuffix("Quantization").lower()]
+    for name, value in fields.items():
+        if name not in TABLE_FIELDS:
+            parts.append(f"{name} {option_text(value)}")
+        elif value != -1:
+            parts.append(f"{name} #{value}")
+    return ", ".join(parts).replace("_", " ")
 
 
 def _span(values: tuple[float, ...]) -> str:

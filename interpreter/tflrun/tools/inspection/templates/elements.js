@@ -18,21 +18,22 @@ const clip = (text, most) => (text.length > most ? text.slice(0, Math.max(0, mos
 // A path ends in what tells it apart.
 const clipFront = (text, most) => (text.length > most ? "…" + text.slice(1 - most) : text);
 const number = (value) => value.toLocaleString("en");
+const percent = (part) => (part < 0.0005 ? "<0.1%" : `${(100 * part).toFixed(1)}%`);
 const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const highest = (items, valueOf) => items.reduce((most, item) => Math.max(most, valueOf(item)), 0);
 
 // The first items, and a button that makes more of them. The focus goes on to what it made.
-function paged(items, make, size, start = 0) {
+function paged(items, make, size, tabindex = 0, start = 0) {
   const end = start + size;
   const more = (event) => {
     const button = event.currentTarget, before = button.previousElementSibling;
-    button.replaceWith(fill(new DocumentFragment(), {}, paged(items, make, Math.min(4 * size, 4000), end)));
+    button.replaceWith(fill(new DocumentFragment(), {}, paged(items, make, Math.min(4 * size, 4000), tabindex, end)));
     before.nextElementSibling.tabIndex = 0;
     before.nextElementSibling.focus();
   };
   return [
     items.slice(start, end).map((item, position) => make(item, start + position)),
-    end < items.length && html("button", { class: "more", click: more }, `${number(items.length - end)} more`),
+    end < items.length && html("button", { class: "more", tabindex, click: more }, `${number(items.length - end)} more`),
   ];
 }
 

@@ -6,7 +6,7 @@ const listing = { tab: "macs", measure: "macs", scope: null, query: "", entries:
 function rankedEntries(measure) {
   const nodes = operatorsFrom(listing.scope).filter((node) => cost(node, measure) > 0);
   const total = nodes.reduce((sum, node) => sum + cost(node, measure), 0), most = peak(listing.scope, measure);
-  const share = (node) => (MEASURES[measure].adds ? ` · ${((100 * cost(node, measure)) / total).toFixed(1)}%` : "");
+  const share = (node) => (MEASURES[measure].adds ? ` · ${percent(cost(node, measure) / total)}` : "");
   const entries = nodes.sort((a, b) => cost(b, measure) - cost(a, measure)).map((node) => ({
     ...nodePlace(node), text: clipFront(node.result?.short ?? "", 38),
     figure: node.costs[measure][1] + share(node), bar: cost(node, measure) / most,
@@ -58,11 +58,14 @@ function listEntry(entry, position) {
   return entry.element;
 }
 
+// Tab passes over the button for more, which would scroll the list away. The arrows go on past it.
+const listFirst = (count) => replaceIn(list, paged(listing.entries, listEntry, count, -1));
+
 function showList() {
   [listing.entries, listing.caption] =
     listing.query ? searchEntries() : listing.tab === "problems" ? problemEntries() : rankedEntries(listing.tab);
   listing.visited = -1;
-  replaceIn(list, paged(listing.entries, listEntry, 50));
+  listFirst(50);
   list.scrollTop = 0;
   byId("count").textContent = listing.caption;
   for (const tab of byId("tabs").children) tab.setAttribute("aria-pressed", !listing.query && tab.value === listing.tab);
@@ -88,7 +91,7 @@ function markVisited(position) {
     byId("count").textContent = entry ? `${number(position + 1)} of ${number(listing.entries.length)}` : listing.caption;
   }
   if (!entry) return;
-  if (!entry.element) replaceIn(list, paged(listing.entries, listEntry, position + 50));
+  if (!entry.element) listFirst(position + 50);
   list.querySelectorAll("a[tabindex='0']").forEach((element) => (element.tabIndex = -1));
   fill(entry.element, { "aria-current": true, tabindex: 0 }, []).scrollIntoView({ block: "nearest" });
 }

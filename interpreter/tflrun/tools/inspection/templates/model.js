@@ -50,7 +50,8 @@ for (const problem of model.problems) {
 }
 
 function graphLabel(graph) {
-  return `subgraph ${graph.index} ${clipFront(graph.signatures.join(", ") || graph.name, 26)}`.trim();
+  const name = graph.signatures.join(", ") || graph.name.split("/").at(-1);
+  return `subgraph ${graph.index} ${clipFront(name, 26)}`.trim();
 }
 const nodeLabel = (node) => `${node.kind === "operator" ? node.index : node.kind} ${clip(node.title, 80)}`;
 const tensorLabel = (tensor) => `#${tensor.index} ${tensor.name}`;
