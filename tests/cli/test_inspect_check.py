@@ -59,7 +59,7 @@ def test_model_text_cannot_steer_the_terminal(tmp_path, capsys):
     tflparse.save(model, path := str(tmp_path / "model.tflite"))
     for arguments in (
         ["inspect"],
-        *(["check", "--for", runtime] for runtime in ("nnapi", "micro", "litert")),
+        *(["check", "--for", runtime] for runtime in ("nnapi", "micro", "litert", "gpu")),
     ):
         main([*arguments, path])
         output = capsys.readouterr().out

@@ -78,7 +78,7 @@ ON_ANY_MODEL = [
     "inspect --tensors",
     "inspect --json",
     "check",
-    *(f"check --for {runtime}" for runtime in ("micro", "nnapi", "litert")),
+    *(f"check --for {runtime}" for runtime in ("micro", "nnapi", "litert", "gpu")),
     "convert out.circle",
     "extract out.tflite --to absent",
     "trace --random",

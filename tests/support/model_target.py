@@ -14,6 +14,7 @@ from tflparse.limits import DEFAULT_LIMITS
 from tflparse.values import read_constant
 from tflrun import check_model, inspect_model, load_model
 from tflrun.targets import TARGETS
+from tflrun.tools.checking.check import RUNTIMES
 
 LONGEST_SEED = 16384
 LARGEST_INPUT = 1 << 22  # elements
@@ -63,7 +64,7 @@ def _review(data, limits):
     """These take broken models too, so they see more of them than running does."""
     with suppress(tflparse.TflError):
         str(inspect_model(data, limits=limits))
-        str(check_model(data, random.Random(data).choice([None, "litert", "micro", "nnapi"]), limits=limits))
+        str(check_model(data, random.Random(data).choice([None, *RUNTIMES]), limits=limits))
 
 
 def _run(data, backend, limits):

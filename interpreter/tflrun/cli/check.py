@@ -1,8 +1,8 @@
-"""List every problem of a model, or say whether it will run on NNAPI, TFLite Micro or LiteRT."""
+"""List every problem of a model, or say whether it will run on NNAPI, TFLite Micro, LiteRT or a GPU."""
 
 import argparse
 
-from tflrun.cli import options, summary
+from tflrun.cli import gpu_report, options, summary
 from tflrun.cli.output import print_json, print_lines, print_message, print_table
 from tflrun.tools.checking.check import RUNTIMES, CheckReport, check_model
 from tflrun.tools.survey.survey import read_model
@@ -31,6 +31,7 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print_json(report)
         return int(not report.ok)
+    gpu_report.print_pieces(report, args.all)
     if summary.is_due(args, listed, model):
         (_print_levels if report.runtime == "nnapi" else _print_needs)(report)
         summary.print_problems(report.problems)
@@ -61,7 +62,7 @@ def _print_needs(report: CheckReport) -> None:
         print_lines(*report.resolver)
     elif report.versions is not None:
         print_table(["operator", "version"], report.versions.items())
-    if report.runtime:
+    if report.runtime not in (None, "gpu"):
         print_lines("")
 
 
@@ -72,6 +73,8 @@ def _conclusion(report: CheckReport) -> str:
     tally = ", ".join(counted) or "no problems"
     if report.runtime is None:
         return tally
+    if report.runtime == "gpu":
+        return f"{gpu_report.conclusion(report)}: {tally}"
     title = {"nnapi": "NNAPI", "micro": "TFLite Micro", "litert": "LiteRT"}[report.runtime]
     level = f" from feature level {report.level}" if report.level else ""
     return f"runs on {title}{level}: {tally}" if report.ok else f"will not run on {title}: {tally}"

@@ -224,7 +224,7 @@ def test_mutated_models_are_reviewed_and_none_that_fails_to_load_passes():
         except TflError:
             continue
         inspect_model(model)
-        report = check_model(model, rng.choice([None, "nnapi", "micro", "litert"]))
+        report = check_model(model, rng.choice([None, "nnapi", "micro", "litert", "gpu"]))
         try:
             load_model(model, backend="numpy")
         except tflparse.ValidationError:

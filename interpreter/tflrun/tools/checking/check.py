@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tflparse import InputError, Limits
 from tflparse.arguments import checked
@@ -10,7 +10,7 @@ from tflparse.limits import DEFAULT_LIMITS
 from tflrun.model import Model, Source
 from tflrun.tools.checking import structure
 from tflrun.tools.checking.quantization import quantization_problems
-from tflrun.tools.checking.runtimes import litert, micro, nnapi
+from tflrun.tools.checking.runtimes import gpu, gpu_classic, gpu_pieces, litert, micro, nnapi
 from tflrun.tools.checking.runtimes.kernel_rules import Refusal
 from tflrun.tools.survey.parts import OperatorView, Problem, problem
 from tflrun.tools.survey.survey import Survey, read_extras, read_model, survey
@@ -26,7 +26,7 @@ class OperatorVerdict(NamedTuple):
     version: int | None = None  # the operator version that LiteRT must have
 
 
-class CheckReport(NamedTuple):
+class _Summary(NamedTuple):
     ok: bool  # there is no error, though there may be warnings
     problems: list[Problem]
     runtime: str | None
@@ -34,6 +34,21 @@ class CheckReport(NamedTuple):
     level: int | None = None  # for "nnapi": the model's feature level; None if an operator is refused
     resolver: list[str] | None = None  # for "micro": the C++ lines that register the operators
     versions: dict[str, int] | None = None  # for "litert": the highest version of each operator
+
+
+class CheckReport(_Summary):
+    """Unpacks into seven fields, as programs count on. The others are attributes."""
+
+    pieces: list[gpu_pieces.Piece] | None = None  # for "gpu": what runs where, in order
+
+    def _asdict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*self._fields, *CheckReport.__annotations__)}
+
+    def _replace(self, **changes: Any) -> "CheckReport":
+        values = self._asdict() | changes
+        copy = CheckReport(*map(values.pop, self._fields))
+        vars(copy).update(values)
+        return copy
 
 
 @checked
@@ -48,7 +63,7 @@ def check_model(
 ) -> CheckReport:
     """List a model's problems, without running it or reading its weights.
 
-    With a `runtime`, "nnapi", "micro" or "litert", errors are what keeps it from running there.
+    With a `runtime`, "nnapi", "micro", "litert" or "gpu", errors are what keeps it from running there.
     With a `signature`, only the subgraphs that it needs are checked.
     """
     if runtime is not None and runtime not in RUNTIMES:
@@ -132,6 +147,15 @@ def _for_litert(found: Survey) -> CheckReport:
     return CheckReport(True, problems, "litert", verdicts, versions=dict(sorted(versions.items())))
 
 
+def _for_gpu(found: Survey) -> CheckReport:
+    found = found._replace(graphs=[gpu.as_delegated(graph) for graph in found.graphs])
+    verdicts, problems = _judge(found, "gpu", gpu.refusals)
+    refused = {(each.subgraph, each.index) for each in verdicts if not each.supported}
+    problems += gpu_classic.warnings(found, refused)
+    pieces = [piece for graph in found.graphs for piece in gpu_pieces.pieces(graph, refused)]
+    return CheckReport(True, problems, "gpu", verdicts)._replace(pieces=pieces)
+
+
 def _judge(
     found: Survey, runtime: str, refusals: Callable[[OperatorView], Iterable[Refusal]]
 ) -> tuple[list[OperatorVerdict], list[Problem]]:
@@ -161,4 +185,4 @@ def _unloadable(found: Survey, runtime: str) -> Iterator[Problem]:
                 yield problem("error", runtime, "it needs a zero point for each scale", graph.index, value)
 
 
-RUNTIMES = {"nnapi": _for_nnapi, "micro": _for_micro, "litert": _for_litert}
+RUNTIMES = {"nnapi": _for_nnapi, "micro": _for_micro, "litert": _for_litert, "gpu": _for_gpu}
