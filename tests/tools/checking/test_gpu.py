@@ -97,6 +97,9 @@ def test_lost_operands_get_a_verdict(name, inputs, output, options):
         ("ADD", [X, X], 3, "up to version 2, not 3"),
         ("ADD", [t(I32), t(I32)], 1, "does not compute it in INT32"),
         ("ABS", [t(shape=(1, 1, 1, 1, 2))], 1, "rank 5"),
+        ("MUL", [X, t(shape=(1, 2))], 1, None),
+        ("MUL", [X, t(shape=(4, 2))], 1, "does not broadcast [4,2] to [1,4,4,2]"),
+        ("SLICE", [X, t(I32, (4,)), ints(*IMAGE)], 1, "does not compute it in INT32"),
         ("CEIL", [X], 1, "lacks this operator"),
     ],
 )
@@ -105,6 +108,13 @@ def test_the_classic_delegate_takes_less(name, inputs, version, warning):
     model.subgraphs[0].operators[0].version = version
     report = check_model(model, "gpu")
     assert report.ok and [warning in each.message for each in report.problems] == [True] * bool(warning)
+
+
+def test_buffer_0_holds_no_constant():
+    model = build("RESHAPE", [X, ints(32)], t(shape=(32,)))
+    sizes = model.subgraphs[0].tensors[model.subgraphs[0].operators[0].inputs[1]]
+    model.buffers[0], sizes.buffer = model.data(sizes), 0
+    assert "must be constants" in check_model(model, "gpu").operators[0].reason
 
 
 def graph_of(*operators):

@@ -13,10 +13,15 @@ from tflrun.tools.survey.survey import SurveyedGraph
 Refusals = Iterator[Refusal]
 
 
+def is_stored(value: TensorView) -> bool:
+    """A constant of the file. LiteRT folds nothing for a delegate, and reads nothing from buffer 0."""
+    return value.kind == "constant" and (value.tensor.buffer != 0 or "external_buffer" in value.tensor.extra)
+
+
 def widens_constant(op: OperatorView) -> bool:
     """A DEQUANTIZE of float16 weights, which the delegate reads for itself."""
     x = op.input(0)
-    return op.name == "DEQUANTIZE" and x is not None and (x.type, x.kind) == ("FLOAT16", "constant")
+    return op.name == "DEQUANTIZE" and x is not None and x.type == "FLOAT16" and is_stored(x)
 
 
 def as_delegated(graph: SurveyedGraph) -> SurveyedGraph:
@@ -54,7 +59,7 @@ def _counts(op: OperatorView) -> Refusals:
     for side, operands, taken in ("in", op.inputs, counts.inputs), ("out", op.outputs, counts.outputs):
         if taken and len(operands) not in taken:
             yield f"the number of {side}puts must be {_either(taken)}, not {len(operands)}", None
-    computed = [x for x in op.inputs if x and x.kind != "constant"]
+    computed = [x for x in op.inputs if x and not is_stored(x)]
     if counts.computed and len(computed) not in counts.computed:
         most = max(counts.computed)
         if len(computed) > most:
@@ -73,7 +78,7 @@ def _inputs(op: OperatorView) -> Refusals:
             yield f"{role} must be {_either(types)}, not {x.type}", x
         if ranks and len(dimensions(x)) not in ranks:
             yield f"{role} must have rank {_either(ranks)}, not {len(dimensions(x))}", x
-        if is_constant not in (None, x.kind == "constant"):
+        if is_constant not in (None, is_stored(x)):
             yield f"{role} {'must' if is_constant else 'cannot'} be a constant of the file", x
 
 
@@ -197,7 +202,7 @@ def _select(op: OperatorView, x: TensorView, y: TensorView) -> Refusals:
     for value in filter(None, op.inputs[1:]):
         if dimensions(value) not in ((), (0,), (1,)):
             yield from _shaped(value, "a choice that is no scalar", shape)
-        if len(dimensions(value)) == 2 and value.kind != "constant":
+        if len(dimensions(value)) == 2 and not is_stored(value):
             yield "a choice of rank 2 must be a constant of the file", value
 
 

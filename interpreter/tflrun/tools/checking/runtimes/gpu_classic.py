@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterator
 from itertools import islice
 
+from tflrun.prepare import Shape
 from tflrun.tools.checking.runtimes.gpu import dimensions, widens_constant
 from tflrun.tools.checking.runtimes.gpu_table import FLOATS
 from tflrun.tools.checking.runtimes.kernel_rules import Refusal
-from tflrun.tools.survey.parts import COMPARISONS, OperatorView, Problem, by_name, problem
+from tflrun.tools.survey.parts import COMPARISONS, OperatorView, Problem, by_name, problem, value_text
 from tflrun.tools.survey.survey import Survey
 
 # The newest version that it takes of each operator that it has; None takes any.
@@ -59,3 +60,12 @@ def _limits(op: OperatorView) -> Iterator[Refusal]:
                 yield f"has no tensors of rank {len(dimensions(value))}", value
             if value.kind not in ("constant", "variable") and value.type not in _TYPES + more:
                 yield f"does not compute it in {value.type}", value
+    if op.name in ("ADD", "MUL"):
+        short, long = sorted((dimensions(op.input(position)) for position in (0, 1)), key=len)
+        if 1 < len(short) < len(long) and not _broadcasts(short, long):
+            yield f"does not broadcast {value_text(short)} to {value_text(long)}", None
+
+
+def _broadcasts(short: Shape, long: Shape) -> bool:
+    """To images only: a value for each batch and channel, or with a batch of 1, an image or one value."""
+    return len(long) == 4 and (short == long[::3] or (long[0] == 1 and (len(short) == 3 or short == (1, 1))))
