@@ -21,7 +21,7 @@ from tflrun.tools.io.overwriting import refuse_losses
 COMMANDS = {
     "run": "run a model; the default command",
     "inspect": "show a model's inputs, operators, sizes and metadata",
-    "check": "list a model's problems, or whether it runs on NNAPI, TFLite Micro or LiteRT",
+    "check": "list a model's problems, or whether it runs on LiteRT, a GPU, TFLite Micro or NNAPI",
     "convert": "convert among .tflite, .circle, .json and a C array",
     "extract": "cut out the model between named tensors",
     "trace": "run a model and keep its intermediate tensors",
