@@ -95,6 +95,14 @@ def test_the_layer_that_first_gives_nan_costs_most():
     assert result.outcome == "failed" and result.layers[0].layer.name == "0/up/output"
 
 
+def test_a_rewrite_passes_and_a_layer_unlike_its_twin_is_warned_of():
+    rescaled = tiny_twin(changes={"0/up": lambda x: x * 3, "0/down": lambda x: x / 3})
+    result = compared(FLOAT, rescaled)
+    assert result.passed and not result.layers
+    with pytest.warns(UserWarning, match="operator 64 .* as far from its twin as noise"):
+        assert compared(FLOAT, tiny_twin(changes={"0/up": lambda x: x[::-1]}), max_kl=math.inf).passed
+
+
 def test_logits_that_are_not_finite_fail_any_bound():
     table = np.zeros((96, 512))
     table[3, 7] = np.nan

@@ -31,6 +31,8 @@ _BOUNDS = (
 _FLOAT_BOUND = 0.001
 _SHARE_OF_UNIFORM = 0.5
 _FEW_TOKENS = 16
+_NEGLIGIBLE_KL = 1e-8  # the order of sums gives so much: no layer is to blame
+_UNRELATED_DB = 1.0  # a layer that gives zeros has 0
 _NAMES = "the first model", "the second model"
 
 
@@ -115,9 +117,13 @@ def compare_text(
     kl = reference.tally.divergences
     worst = kl.index(max(kl))
     outcome, criterion, reasons = _verdict(sides, reference.tally, max_kl)
-    is_probed = kl[worst] and not outputs_only
+    is_probed = fmean(kl) > _NEGLIGIBLE_KL and not outputs_only
     spans = probed_spans(reference.decoder, subject.decoder, len(tokens), worst) if is_probed else []
     layers, inexact = _layers(reference, subject, tokens, spans) if spans else ([], [])
+    noisiest = min(inexact, key=lambda layer: layer.own_snr_db, default=None)
+    if outcome == "passed" and noisiest and noisiest.own_snr_db < _UNRELATED_DB:
+        problem = "is as far from its twin as noise is: unless it was rewritten, it is damaged"
+        warnings.warn(f"operator {noisiest.operator_index} ({noisiest.operator}) {problem}", stacklevel=3)
     tops = zip(reference.tally.top_tokens, subject.tally.top_tokens, strict=True)
     return TextComparison(
         passed=outcome == "passed",
@@ -135,7 +141,7 @@ def compare_text(
         perplexities=(sides[0].tally.perplexity, sides[1].tally.perplexity),
         layers=layers,
         probed=[position for span in spans for position in span],
-        noisiest=min(inexact, key=lambda layer: layer.own_snr_db, default=None),
+        noisiest=noisiest,
     )
 
 
