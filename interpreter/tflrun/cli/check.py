@@ -12,6 +12,7 @@ EXAMPLES = """
   tflrun check model.tflite --for micro
   tflrun check model.tflite --for nnapi --json
 """
+_CAVEATS = {"xnnpack": " only with its default delegate, XNNPACK", "results": ", but may give wrong results"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +60,7 @@ def _print_needs(report: CheckReport) -> None:
         ]
         print_table(["", "operator", "level", "because of"], rows, right=[""])
     elif report.resolver is not None:
-        print_lines(*report.resolver)
+        print_lines(*report.resolver, *(report.setup or ()))
     elif report.versions is not None:
         print_table(["operator", "version"], report.versions.items())
     if report.runtime not in (None, "gpu"):
@@ -76,5 +77,7 @@ def _conclusion(report: CheckReport) -> str:
     if report.runtime == "gpu":
         return f"{gpu_report.conclusion(report)}: {tally}"
     title = {"nnapi": "NNAPI", "micro": "TFLite Micro", "litert": "LiteRT"}[report.runtime]
-    level = f" from feature level {report.level}" if report.level else ""
-    return f"runs on {title}{level}: {tally}" if report.ok else f"will not run on {title}: {tally}"
+    condition = f" from feature level {report.level}" if report.level else ""
+    kinds = {problem.kind for problem in report.problems}
+    condition += "".join(caveat for kind, caveat in _CAVEATS.items() if kind in kinds)
+    return f"runs on {title}{condition}: {tally}" if report.ok else f"will not run on {title}: {tally}"

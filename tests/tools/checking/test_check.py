@@ -10,7 +10,7 @@ from tests.support.oracle import LiteRT
 from tflparse import Builder, InputError, TflError, ir
 from tflparse.builder.operators import make_operator
 from tflrun import check_model, inspect_model, load_model
-from tflrun.tools.checking.runtimes import litert
+from tflrun.tools.checking.runtimes import litert_table
 
 INT8, FLOAT = corpus.FIXTURES / "digits_int8.tflite", corpus.FIXTURES / "digits_float.tflite"
 
@@ -32,7 +32,7 @@ def test_a_sound_model_has_no_problems(path, runtime):
     ("tensor", "changes", "operator", "message"),
     [
         (2, {"scale": (1.0,) * 12}, 0, "but input scale x weight scale is .* 12 of 12 are wrong"),
-        (2, {"zero_point": (3,) * 12}, 0, "a bias must have the zero point 0, not 3"),
+        (2, {"zero_point": (3000,) * 12}, 0, "a bias must have the zero point 0, not 3000"),
         (1, {"zero_point": (1,) * 12}, 0, "INT8 weights must have the zero point 0"),
         (1, {"zero_point": (0, 0)}, 0, "12 scales, but 2 zero points"),
         (1, {"scale": (1.0,) * 5, "zero_point": (0,)}, 0, "5 scales along axis 0, but its shape is"),
@@ -42,7 +42,7 @@ def test_a_sound_model_has_no_problems(path, runtime):
         (0, {"scale": (0.0,)}, 0, "its scale is 0.* flatc"),
         (0, {"scale": (-1.0,)}, 0, "positive and finite"),
         (0, {"scale": (float("nan"),)}, 0, "positive and finite"),
-        (13, {"scale": (0.003906,)}, 5, "must be 1/256 .* not 0.003906. flatc"),
+        (13, {"scale": (0.0039,)}, 5, "must be 1/256 .* not 0.0039$"),
         (13, {"scale": (0.5,)}, 5, "must be 1/256 .* not 0.5$"),
         (13, {"zero_point": (0,)}, 5, "zero point must be -128, not 0"),
         (9, {"zero_point": (5,)}, 3, "does not rescale"),
@@ -66,7 +66,33 @@ def test_scales_cut_to_six_decimals():
                 float(np.float32(round(s, 6))) for s in tensor.quantization.scale
             )
     assert any("no scale has over six decimals" in each.message for each in check_model(model).problems)
-    assert any(each.tensor == 13 and "flatc" in each.message for each in errors(model))
+    assert any(each.tensor == 13 and "flatc" in each.message for each in check_model(model).problems)
+
+
+@pytest.mark.parametrize(
+    ("tensor", "factor", "shift", "severity"),
+    [
+        *[(2, 1.01, 0, None), (2, 1.05, 0, "warning"), (2, 2, 0, "error"), (2, 1, 1, "warning")],  # a bias
+        *[(13, 0.99994, 0, "warning"), (13, 1.1, 0, "error")],  # SOFTMAX's output
+        *[(9, 1, 1, "warning"), (9, 1.002, 0, "warning"), (9, 1.1, 0, "error")],  # RESHAPE's input
+    ],
+)
+def test_a_breach_of_the_specification_is_an_error_only_if_it_matters(tensor, factor, shift, severity):
+    model = tflparse.parse(INT8)
+    stored = model.subgraphs[0].tensors[tensor].quantization
+    stored.scale = tuple(scale * factor for scale in stored.scale)
+    stored.zero_point = tuple(point + shift for point in stored.zero_point)
+    assert min((each.severity for each in check_model(model).problems), default=None) == severity
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_zero_point_that_litert_applies_is_no_error(is_stored):
+    b, quantization = Builder(), {"scale": 1.0, "zero_point": -3}
+    x, values = b.input([1, 2], "INT8", scale=1.0), np.int8([[0, 1]])
+    key = b.constant(values, **quantization) if is_stored else b.input([1, 2], "INT8", **quantization)
+    b.output(b.add("FULLY_CONNECTED", x, key, None, shape=[1, 1]))
+    assert LiteRT(b.build()).invoke(np.int8([[1, 2]]), *[values][is_stored:]) == [11]
+    assert [each.severity for each in check_model(b.build()).problems] == ["warning"] * is_stored
 
 
 @pytest.mark.parametrize(("bias", "is_sound"), [(0, True), (1, False)])
@@ -176,7 +202,7 @@ def test_newest_versions_are_those_that_litert_resolves():
             return "Didn't find op" not in str(error)
         return True
 
-    for name, newest in litert.NEWEST_VERSIONS.items():
+    for name, newest in litert_table.NEWEST_VERSIONS.items():
         if not name.startswith("CUSTOM"):
             assert resolves(name, newest) and not resolves(name, newest + 1), name
 

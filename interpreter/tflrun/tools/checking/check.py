@@ -4,16 +4,28 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from tflparse import InputError, Limits
+from tflparse import InputError, Limits, ir, metadata
 from tflparse.arguments import checked
 from tflparse.limits import DEFAULT_LIMITS
+from tflrun.engine.calls import entry_points, needed_subgraphs
 from tflrun.model import Model, Source
 from tflrun.tools.checking import structure
 from tflrun.tools.checking.quantization import quantization_problems
-from tflrun.tools.checking.runtimes import gpu, gpu_classic, gpu_pieces, litert, micro, nnapi
+from tflrun.tools.checking.runtimes import (
+    gpu,
+    gpu_classic,
+    gpu_pieces,
+    litert,
+    micro,
+    micro_firmware,
+    nnapi,
+    xnnpack,
+)
 from tflrun.tools.checking.runtimes.kernel_rules import Refusal
 from tflrun.tools.survey.parts import OperatorView, Problem, problem
 from tflrun.tools.survey.survey import Survey, read_extras, read_model, survey
+
+_ABOUT_QUANTIZATION = re.compile(r"\b(scales?|zero point)\b")
 
 
 class OperatorVerdict(NamedTuple):
@@ -40,6 +52,7 @@ class CheckReport(_Summary):
     """Unpacks into seven fields, as programs count on. The others are attributes."""
 
     pieces: list[gpu_pieces.Piece] | None = None  # for "gpu": what runs where, in order
+    setup: list[str] | None = None  # for "micro": C++ lines for what else the firmware needs
 
     def _asdict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in (*self._fields, *CheckReport.__annotations__)}
@@ -69,8 +82,8 @@ def check_model(
     if runtime is not None and runtime not in RUNTIMES:
         raise InputError(f"runtime must be one of {', '.join(RUNTIMES)}, not {runtime!r}")
     found = survey(read_model(source, format, limits, member), limits, signature=signature)
-    problems = _own_problems(found, is_strict=runtime is None) + read_extras(found.model, limits)[2]
     report = RUNTIMES[runtime](found) if runtime else CheckReport(True, [], None, [])
+    problems = _own_problems(found, report) + read_extras(found.model, limits)[2]
     problems = sorted(
         dict.fromkeys(problems + report.problems),
         key=lambda each: (each.subgraph or 0, -1 if each.operator is None else each.operator),
@@ -78,26 +91,40 @@ def check_model(
     return report._replace(ok=all(each.severity != "error" for each in problems), problems=problems)
 
 
-def _own_problems(found: Survey, is_strict: bool) -> list[Problem]:
-    """Unless `is_strict`, a breach of the specification is an error only if the operator cannot work."""
+def _own_problems(found: Survey, report: CheckReport) -> list[Problem]:
+    """For a runtime, a breach of the specification is an error only if the operator cannot work there."""
     structural = list(structure.problems(found))
     quantization = list(quantization_problems(found))
     # Preparing an operator stops at its first problem, which the thorough checks may have told already.
     told = {(each.subgraph, each.message) for each in structural}
-    blamed = {(each.subgraph, each.tensor) for each in quantization if each.severity == "error"}
+    unreadable = {(each.subgraph, each.operator) for each in structural if each.kind == "unsupported"}
+    delegated = {(each.subgraph, each.operator) for each in report.problems if each.kind == "xnnpack"}
+    blamed = {(each.subgraph, each.tensor) for each in quantization}
+    idle = _idle_subgraphs(found.model) if report.runtime == "litert" else set()
     fatal, others = set(), []
     for each in found.problems:
-        headline = each.message.partition("\n")[0]
-        if (each.subgraph, each.tensor) in blamed and re.search(r"\b(scales?|zero point)\b", headline):
+        headline, place = each.message.partition("\n")[0], (each.subgraph, each.operator)
+        is_quantization = each.severity == "error" and _ABOUT_QUANTIZATION.search(headline)
+        if (
+            place in unreadable
+            or (each.subgraph, headline) in told
+            or (is_quantization and place in delegated)
+        ):
+            continue
+        if is_quantization and (each.subgraph, each.tensor) in blamed:
             fatal.add((each.subgraph, each.tensor))
-        elif (each.subgraph, headline) not in told:
-            others.append(each)
-    if not is_strict:
-        quantization = [
-            each if (each.subgraph, each.tensor) in fatal else each._replace(severity="warning")
-            for each in quantization
-        ]
-    return structural + others + quantization
+        else:
+            others.append(each._replace(severity="warning") if each.subgraph in idle else each)
+    for each in quantization:
+        usual = "warning" if report.runtime else each.severity
+        others.append(each._replace(severity="error" if (each.subgraph, each.tensor) in fatal else usual))
+    return structural + others
+
+
+def _idle_subgraphs(model: ir.Model) -> set[int]:
+    """Those that nothing calls, and that LiteRT therefore never prepares."""
+    entries = [number for number in entry_points(model) if 0 <= number < len(model.subgraphs)]
+    return set(range(len(model.subgraphs))) - {*entries, *needed_subgraphs(model, entries)}
 
 
 def _for_nnapi(found: Survey) -> CheckReport:
@@ -126,16 +153,40 @@ def _for_micro(found: Survey) -> CheckReport:
             if declared.size != value.size:
                 message = f"TFLite Micro infers no shapes, so it must be declared {list(value.shape or ())}"
                 problems.append(problem("error", "micro", message, op, value))
+        used = {value.index for op in graph.operators for value in op.operands}
+        for message, blamed in micro.tensor_refusals(each for each in graph.values if each.index not in used):
+            problems.append(problem("error", "micro", message, graph.index, blamed))
         for value in graph.values:
             if value.kind == "input" and -1 in (value.tensor.shape_signature or ())[1:]:
                 message = f"TFLite Micro cannot resize it, so its shape stays {list(value.tensor.shape)}"
                 problems.append(problem("warning", "micro", message, graph.index, value))
-    resolver = micro.resolver_lines(op.name for op in found.operators)
-    return CheckReport(True, problems, "micro", verdicts, resolver=resolver)
+    problems += [*_warnings(found, "results", micro.doubts), *_stale_plan(found)]
+    report = CheckReport(True, problems, "micro", verdicts, resolver=micro_firmware.resolver_lines(found))
+    return report._replace(setup=list(micro_firmware.setup_lines(found)))
+
+
+def _stale_plan(found: Survey) -> Iterator[Problem]:
+    plan = metadata.entry(found.model, "OfflineMemoryAllocation")
+    count = sum(len(subgraph.tensors) for subgraph in found.model.subgraphs)
+    if plan is not None and (planned := int.from_bytes(plan[8:12], "little")) != count:
+        yield problem(
+            "error", "micro", f"its offline memory plan is for {planned} tensors, and it has {count}"
+        )
 
 
 def _for_litert(found: Survey) -> CheckReport:
     verdicts, problems = _judge(found, "litert", litert.refusals)
+    for graph in found.graphs:
+        for message, value in litert.tensor_refusals(graph):
+            problems.append(problem("error", "litert", message, graph.index, value))
+    if structure.is_compressed(found.model):
+        problems.append(problem("error", "litert", "its weights are compressed for TFLite Micro"))
+    delegated = "only the default delegate, XNNPACK, runs it; without that, "
+    problems += _warnings(found, "xnnpack", litert.left_to_xnnpack, delegated)
+    problems += _warnings(
+        found, "litert", xnnpack.failures, "turn the default delegate off: XNNPACK fails at "
+    )
+    problems += _warnings(found, "results", litert.doubts)
     needed = [litert.needed_version(graph, op) for graph in found.graphs for op in graph.operators]
     verdicts = [verdict._replace(version=version) for verdict, version in zip(verdicts, needed, strict=True)]
     versions: dict[str, int] = {}
@@ -169,6 +220,14 @@ def _judge(
     return verdicts, problems
 
 
+def _warnings(
+    found: Survey, kind: str, reasons: Callable[[OperatorView], Iterable[Refusal]], opening: str = ""
+) -> Iterator[Problem]:
+    for op in found.operators:
+        for message, value in reasons(op):
+            yield problem("warning", kind, opening + message, op, value)
+
+
 def _unloadable(found: Survey, runtime: str) -> Iterator[Problem]:
     """What we let pass in a file, and TFLite's runtimes do not."""
     model = found.model
@@ -181,8 +240,6 @@ def _unloadable(found: Survey, runtime: str) -> Iterator[Problem]:
             if value.tensor.buffer >= max(len(model.buffers), 1):
                 message = f"its buffer is {value.tensor.buffer}, and the model has {len(model.buffers)}"
                 yield problem("error", runtime, message, graph.index, value)
-            if runtime == "litert" and value.scales and len(value.zero_points) not in (1, len(value.scales)):
-                yield problem("error", runtime, "it needs a zero point for each scale", graph.index, value)
 
 
 RUNTIMES = {"nnapi": _for_nnapi, "micro": _for_micro, "litert": _for_litert, "gpu": _for_gpu}

@@ -1,7 +1,6 @@
 """Quantisation that breaks TFLite's specification, or the looser conventions of uint8 and of Circle."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,12 +16,14 @@ from tflrun.tools.survey.parts import (
     problem,
     value_text,
 )
-from tflrun.tools.survey.survey import Survey, SurveyedGraph
+from tflrun.tools.survey.survey import Survey
 
 Flaw = tuple[str, str, TensorView]  # severity, message, tensor
 
 _FLATC = "flatc writes JSON with only six decimals: go back to the binary, and use `tflrun convert`"
 _BIAS_TOLERANCE = 0.02  # relative; runtimes ignore the bias's scale, so this is the error in the bias itself
+_WRONG_BIAS = 0.1  # relative; an error, if it also moves the output by over half a step
+_WRONG_SHARE = 0.005  # of a tensor's range: a little over one step of 8 bits
 _FIXED_TOLERANCE = 2e-5  # lets 1/65535 pass for 1/65536, but not 0.003906 for 1/256
 _NARROW = ("INT2", "INT4", "UINT4", "INT8", "UINT8", "INT16", "UINT16")
 _PROBABILITY = {"UINT8": (1 / 256, 0), "INT8": (1 / 256, -128), "INT16": (1 / 32768, 0)}
@@ -35,14 +36,14 @@ FIXED_OUTPUTS = by_name(
         "LOG_SOFTMAX": {"UINT8": (1 / 16, 255), "INT8": (1 / 16, 127)},
     }
 )
-# These pass integers on without rescaling them.
+# These pass integers on without rescaling them; True where the specification says so.
 _COPYING = by_name(
     {
         "AVERAGE_POOL_2D MAX_POOL_2D MAXIMUM MINIMUM RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR RESHAPE SQUEEZE "
         "EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE GATHER GATHER_ND PAD PADV2 MIRROR_PAD PACK UNPACK SPLIT "
         "SPLIT_V TILE REVERSE_V2 SPACE_TO_DEPTH DEPTH_TO_SPACE SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND "
-        "BROADCAST_TO": "error",
-        "SELECT SELECT_V2": "warning",  # the specification leaves these open
+        "BROADCAST_TO": True,
+        "SELECT SELECT_V2": False,
     }
 )
 
@@ -56,20 +57,11 @@ def quantization_problems(found: Survey) -> Iterator[Problem]:
                 yield problem(severity, "quantization", message, where, value)
                 if severity == "error":
                     broken.add(value.index)
-        excused = broken | _shared_zero_biases(graph)
         for op in graph.operators:
-            flaws = [*_layer_flaws(op, is_tflite, excused), *_output_flaws(op, broken)]
+            flaws = [*_layer_flaws(op, is_tflite, broken), *_output_flaws(op, broken)]
             for severity, message, value in flaws:
                 yield problem(severity, "quantization", message, op, value)
     yield from _six_decimals(found)
-
-
-def _shared_zero_biases(graph: SurveyedGraph) -> set[int]:
-    """Converters merge equal constants, and zeros are right at every layer's scale."""
-    biases = Counter(bias.index for op in graph.operators if op.layer and (bias := op.layer[2]))
-    return {
-        index for index, uses in biases.items() if uses > 1 and not any(graph.values[index].integers() or [1])
-    }
 
 
 def _tensor_flaws(value: TensorView) -> Iterator[tuple[str, str]]:
@@ -98,39 +90,53 @@ def _tensor_flaws(value: TensorView) -> Iterator[tuple[str, str]]:
 def _layer_flaws(op: OperatorView, is_tflite: bool, broken: set[int]) -> Iterator[Flaw]:
     if not op.layer:
         return
-    x, weights, bias, _ = op.layer
+    x, weights, bias, y = op.layer
     axis = CHANNEL_AXIS[op.name]
     if len(weights.scales) > 1 and weights.axis != axis and weights.index not in broken:
         message = f"its scales lie along axis {weights.axis}, but the output channels along {axis}"
-        yield "error", message, weights
+        # Convolutions take the scales for the output channels', whatever the axis says.
+        fits = op.name != "FULLY_CONNECTED" and (weights.shape or ())[axis:][:1] == (len(weights.scales),)
+        yield "warning" if fits else "error", message, weights
         return
     if is_tflite and weights.type in ("INT8", "INT4", "INT2") and any(weights.zero_points):
         point = max(weights.zero_points, key=abs)
-        yield "error", f"{weights.type} weights must have the zero point 0, not {point}", weights
+        is_applied = op.name == "FULLY_CONNECTED" and weights.type == "INT8" and len(weights.scales) == 1
+        if not (is_applied and x.scales):
+            yield "error", f"{weights.type} weights must have the zero point 0, not {point}", weights
+        elif weights.kind == "constant":
+            yield "warning", f"INT8 weights should have the zero point 0, not {point}", weights
     if is_tflite and weights.type == "UINT8" and len(weights.scales) > 1:
         message = "UINT8 weights must have one scale; only signed ones may have one for each channel"
         yield "error", message, weights
     if not (bias and bias.scales and x.scales and weights.scales) or broken & {bias.index, weights.index}:
         return
-    if any(bias.zero_points):
-        yield "error", f"a bias must have the zero point 0, not {max(bias.zero_points, key=abs)}", bias
     if len(bias.scales) not in (1, len(weights.scales)) and len(weights.scales) > 1:
         yield "error", f"the bias has {len(bias.scales)} scales, but the weights {len(weights.scales)}", bias
     elif x.index not in broken:
-        yield from _bias_scale_flaws(x, weights, bias)
+        yield from _bias_flaws(x, weights, bias, y)
 
 
-def _bias_scale_flaws(x: TensorView, weights: TensorView, bias: TensorView) -> Iterator[Flaw]:
+def _bias_flaws(x: TensorView, weights: TensorView, bias: TensorView, y: TensorView) -> Iterator[Flaw]:
+    """Runtimes add the stored integers as they are, so what counts is how far that moves the output."""
     wanted, stored = np.broadcast_arrays(x.scale * np.array(weights.scales), np.array(bias.scales))
+    if point := max(bias.zero_points, key=abs, default=0):
+        severity = "error" if abs(point) * stored.max() > y.scale / 2 else "warning"
+        yield severity, f"a bias must have the zero point 0, not {point}", bias
     # Products below float32's normal range are stored with few digits, or none.
-    wrong = np.flatnonzero(abs(stored - wanted) > _BIAS_TOLERANCE * wanted + np.finfo(np.float32).tiny)
-    if wrong.size:
-        have, want = float(stored[wrong[0]]), float(wanted[wrong[0]])
-        message = f"the bias's scale is {value_text(have)}, "
-        message += f"but input scale x weight scale is {value_text(want)}"
-        if wanted.size > 1:
-            message += f" (channel {wrong[0]}; {wrong.size} of {wanted.size} are wrong)"
-        yield "error", message + _cause(have, want), bias
+    off = abs(stored - wanted) - np.finfo(np.float32).tiny
+    wrong = np.flatnonzero(off > _BIAS_TOLERANCE * wanted)
+    values = bias.integers() if wrong.size else None
+    if not wrong.size or (values and not any(values)):  # converters share zeros between layers of any scale
+        return
+    is_harmful = off > _WRONG_BIAS * wanted
+    if values and off.size in (1, len(values)):
+        is_harmful &= (off * abs(np.array(values, float)) > y.scale / 2).reshape(off.size, -1).any(axis=1)
+    channel = is_harmful.argmax() if is_harmful.any() else wrong[0]
+    have, want = float(stored[channel]), float(wanted[channel])
+    message = f"the bias's scale is {value_text(have)}, but input scale x weight scale is {value_text(want)}"
+    if wanted.size > 1:
+        message += f" (channel {channel}; {wrong.size} of {wanted.size} are wrong)"
+    yield "error" if is_harmful.any() else "warning", message + _cause(have, want), bias
 
 
 def _output_flaws(op: OperatorView, broken: set[int]) -> Iterator[Flaw]:
@@ -142,20 +148,31 @@ def _output_flaws(op: OperatorView, broken: set[int]) -> Iterator[Flaw]:
         # SOFTMAX from int8 to int16 spans the whole type.
         is_widening = op.name == "SOFTMAX" and output.type == "INT16" and op.main and op.main.type != "INT16"
         scale, zero_point = (1 / 65536, -32768) if is_widening else fixed
+        # In 8 bits, these go through a table that is made for whatever the output has.
+        is_tabled = op.name in ("LOGISTIC", "TANH") and output.type != "INT16"
+        severity = "warning" if is_tabled else _severity(output, scale, zero_point)
         if not math.isclose(output.scale, scale, rel_tol=_FIXED_TOLERANCE):
             message = f"its scale must be 1/{1 / scale:.0f} = {scale}, not {value_text(output.scale)}"
-            yield "error", message + _cause(output.scale, scale), output
+            yield severity, message + _cause(output.scale, scale), output
         if output.zero_point != zero_point:
-            yield "error", f"its zero point must be {zero_point}, not {output.zero_point}", output
+            yield severity, f"its zero point must be {zero_point}, not {output.zero_point}", output
     if op.name in _COPYING or (op.name == "CONCATENATION" and output.type != "UINT8"):
         sources = [value for value in op.data if value.index not in broken and _is_per_tensor(value)]
         for x, y in [*((x, output) for x in sources), *((x, y) for x in sources[:1] for y in outputs[1:])]:
             if x.zero_point != y.zero_point or not math.isclose(x.scale, y.scale, rel_tol=1e-3):
                 difference = f"has {describe(y)}, but the input {x} has {describe(x)}"
                 if op.name in _COPYING:
-                    yield _COPYING[op.name], f"the operator does not rescale, and its output {difference}", y
+                    severity = _severity(y, x.scale, x.zero_point) if _COPYING[op.name] else "warning"
+                    yield severity, f"the operator does not rescale, and its output {difference}", y
                 else:
                     yield "warning", f"tflrun rescales, but other runtimes refuse: the output {difference}", y
+
+
+def _severity(value: TensorView, scale: float, zero_point: int) -> str:
+    """Of integers that are written at this scale and zero point, and read at those of `value`."""
+    low, high = integer_range(value.type)
+    gaps = [abs(scale * (q - zero_point) - value.scale * (q - value.zero_point)) for q in (low, high)]
+    return "error" if max(gaps) > _WRONG_SHARE * (high - low) * value.scale else "warning"
 
 
 def describe(value: TensorView) -> str:

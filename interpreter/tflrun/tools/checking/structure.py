@@ -10,6 +10,13 @@ from tflparse.values import check_constant
 from tflrun.tools.survey.parts import OperatorView, Problem, TensorView, problem
 from tflrun.tools.survey.survey import Survey, SurveyedGraph
 
+_COMPRESSED = "it is compressed for TFLite Micro, and tflrun cannot read it"
+
+
+def is_compressed(model: ir.Model) -> bool:
+    """Whether some constants hold indices into tables, as TFLite Micro's compressor writes them."""
+    return any(entry.name == "COMPRESSION_METADATA" for entry in model.metadata)
+
 
 def problems(found: Survey) -> Iterator[Problem]:
     model = found.model
@@ -124,7 +131,10 @@ def _tensor(model: ir.Model, value: TensorView, where: OperatorView | int) -> It
         try:
             check_constant(model, tensor)
         except ValidationError as error:
-            yield problem("error", "structure", str(error), where, value)
+            if is_compressed(model):
+                yield problem("warning", "unsupported", _COMPRESSED, where, value)
+            else:
+                yield problem("error", "structure", str(error), where, value)
         except TflError as error:
             yield problem("warning", "unsupported", str(error), where, value)
     elif value.kind in ("computed", "folded") and model.data(tensor):

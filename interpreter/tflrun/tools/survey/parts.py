@@ -69,6 +69,10 @@ class TensorView(NamedTuple):
     def zero_point(self) -> int:
         return (self.zero_points or (0,))[0]
 
+    @property
+    def is_blockwise(self) -> bool:
+        return getattr(self.tensor.quantization, "details_type", "") == "BlockwiseQuantization"
+
     def is_quantized_like(self, other: TensorView) -> bool:
         return (self.scale, self.zero_point) == (other.scale, other.zero_point)
 
@@ -168,7 +172,7 @@ class Problem(NamedTuple):
     """Something wrong with a model. The fields after `message` say where, as far as they apply."""
 
     severity: str  # "error" or "warning"
-    kind: str  # "structure", "operator", "quantization", "unsupported", "limit", or a runtime's name
+    kind: str  # such as "structure", "operator", "quantization", "unsupported", "limit", or a runtime's name
     message: str
     subgraph: int | None = None
     operator: int | None = None

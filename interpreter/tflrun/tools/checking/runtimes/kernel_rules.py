@@ -3,19 +3,25 @@
 from collections.abc import Iterator
 
 from tflrun.tools.checking.quantization import describe
-from tflrun.tools.survey.parts import OperatorView, TensorView
+from tflrun.tools.survey.parts import OperatorView, TensorView, value_text
 
 Refusal = tuple[str, TensorView | None]
 SHORT_TYPES = {
     "f32": "FLOAT32",
     "f16": "FLOAT16",
+    "bf16": "BFLOAT16",
+    "f64": "FLOAT64",
     "i8": "INT8",
     "u8": "UINT8",
     "i16": "INT16",
+    "u16": "UINT16",
     "i32": "INT32",
+    "u32": "UINT32",
     "i64": "INT64",
     "bool": "BOOL",
 }
+BYTES = ("INT8", "UINT8")
+QUANTIZED = (*BYTES, "INT16")
 _BIAS_STEPS = 0.02  # how far a bias's scale may be off, in steps of the output
 
 
@@ -27,14 +33,66 @@ def type_refusals(op: OperatorView, types: dict[str, str], runtime: str) -> Iter
 
 
 def shared_refusals(op: OperatorView) -> Iterator[Refusal]:
-    y = op.output
-    if y and op.name == "CONCATENATION" and y.type == "INT8":
-        for x in op.data:
-            if not x.is_quantized_like(y):
-                yield f"INT8 is not rescaled: this input has {describe(x)}, the output {describe(y)}", x
+    x, y = op.main, op.output
+    if not (x and y):
+        return
+    if op.name == "CONCATENATION":
+        if y.type == "INT8":
+            yield from rescalings(op)
+        if op.options.get("fused_activation_function", "NONE") != "NONE":
+            yield "it cannot have a fused activation", None
+    elif op.name in ("ADD", "SUB") and (y.type in BYTES or (y.type == "INT16" and y.scales)):
+        yield from _sum_aborts(op, y)
+    elif op.name == "UNPACK" and op.options.get("num") != len(op.outputs):
+        yield f"its option num must be {len(op.outputs)}, the number of its outputs", None
+    elif op.name == "HARD_SWISH" and x.scales and x.scale >= 128 * y.scale:
+        yield "the input's scale must be under 128 times the output's", x
+    elif op.name == "EMBEDDING_LOOKUP" and y.type == "FLOAT32" and x.type != "UINT8" and x.zero_point:
+        yield "the table's zero point must be 0", x
+    elif op.name == "PADV2" and y.type in QUANTIZED and (fill := op.input(2)):
+        if not fill.is_quantized_like(y):
+            yield f"the padding has {describe(fill)}, but the output {describe(y)}", fill
+    elif op.name == "DEPTHWISE_CONV_2D" and len(op.inputs) == 3 and not op.input(2):
+        yield "it cannot list its bias as omitted", None
+
+
+def _sum_aborts(op: OperatorView, y: TensorView) -> Iterator[Refusal]:
+    """The kernels assert that each multiplier lies strictly between 0 and 1."""
+    headroom = 1 << (14 if y.type == "INT16" else 19)
+    for value in op.operands:
+        if not value.scales:
+            yield f"{value.type} must be quantised, or the kernel aborts", value
+        elif y.scale and value.scale >= headroom * y.scale:
+            yield f"the kernel aborts unless this scale is under {headroom} times the output's", value
+
+
+def rescalings(op: OperatorView) -> Iterator[Refusal]:
+    """For a kernel that needs its inputs and outputs quantised alike."""
+    for x in op.data:
+        for y in filter(None, op.outputs):
+            if y.type in QUANTIZED and not x.is_quantized_like(y):
+                yield f"it does not rescale: this input has {describe(x)}, the output {describe(y)}", x
+
+
+def asymmetries(op: OperatorView) -> Iterator[Refusal]:
+    """For a kernel that has no zero points in INT16."""
+    x, y = op.main, op.output
+    if x and y and x.type == "INT16" and (y.type == "INT16" or op.name == "DEQUANTIZE"):
+        for value in (*op.data, y):
+            if value.zero_point:
+                yield f"INT16 must have the zero point 0, not {value.zero_point}", value
+
+
+def bias_scale_refusals(op: OperatorView) -> Iterator[Refusal]:
     if op.layer:
         x, weights, bias, y = op.layer
         is_checked = x.type == "UINT8" or (op.name == "FULLY_CONNECTED" and len(weights.scales) == 1)
-        allowed = _BIAS_STEPS * y.scale
-        if is_checked and bias and x.scales and abs(x.scale * weights.scale - bias.scale) > allowed:
-            yield "the bias's scale must be input scale x weight scale", bias
+        if is_checked and bias and x.scales:
+            stored = bias.scale if len(bias.scales) == 1 else 0  # which is how they read several
+            if abs(x.scale * weights.scale - stored) > _BIAS_STEPS * y.scale:
+                yield "the bias's scale must be input scale x weight scale", bias
+
+
+def comparison_abort(x: TensorView) -> Refusal:
+    told = f"the scale {value_text(x.scale)}" if x.scales else "no scale"
+    return f"the kernel aborts the process on {x.type} with {told}; it needs one between 0 and 1", x

@@ -1,70 +1,21 @@
-"""What LiteRT 2.4's built-in kernels take, on the CPU and without a delegate."""
+"""What LiteRT 2.4 takes on the CPU."""
 
 from collections.abc import Iterator
 
+from tflparse import ir
 from tflparse.versions import required_version
-from tflrun.tools.checking.runtimes.kernel_rules import Refusal, shared_refusals, type_refusals
-from tflrun.tools.survey.parts import OperatorView, by_name
+from tflrun.tools.checking.runtimes import kernel_rules as rules
+from tflrun.tools.checking.runtimes import litert_table as table
+from tflrun.tools.checking.runtimes import xnnpack
+from tflrun.tools.checking.runtimes.kernel_rules import BYTES, QUANTIZED, Refusal
+from tflrun.tools.survey.parts import COMPARISONS, OperatorView, TensorView
 from tflrun.tools.survey.survey import SurveyedGraph
 
-NEWEST_VERSIONS: dict[str, int] = by_name(
-    {
-        "ADD_N ASSIGN_VARIABLE ATAN2 BITCAST BITWISE_XOR BROADCAST_ARGS BUCKETIZE CALL_ONCE CEIL "
-        "COMPLEX_ABS CONV_3D CONV_3D_TRANSPOSE CUMSUM CUSTOM:AudioSpectrogram CUSTOM:Mfcc "
-        "CUSTOM:NumericVerify CUSTOM:TFLite_Detection_PostProcess CUSTOM:aeq.hadamard_rotation DENSIFY "
-        "DILATE ELU EMBEDDING_LOOKUP_SPARSE EXPAND_DIMS FLOOR HARD_SWISH HASHTABLE HASHTABLE_FIND "
-        "HASHTABLE_IMPORT HASHTABLE_LOOKUP HASHTABLE_SIZE IF IMAG L2_POOL_2D "
-        "LOCAL_RESPONSE_NORMALIZATION LOGICAL_AND LOGICAL_NOT LOGICAL_OR LSH_PROJECTION MATRIX_DIAG "
-        "MATRIX_SET_DIAG MULTINOMIAL NEG NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 ONE_HOT POW "
-        "PRELU RANDOM_STANDARD_NORMAL RANDOM_UNIFORM RANK READ_VARIABLE REAL REDUCE_ALL REDUCE_ANY "
-        "REDUCE_WINDOW RELU_0_TO_1 RELU_N1_TO_1 RESHAPE REVERSE_SEQUENCE RFFT2D RIGHT_SHIFT ROUND "
-        "SCATTER_ND SEGMENT_SUM SHAPE SKIP_GRAM SQUARE STABLEHLO_ADD STABLEHLO_AND STABLEHLO_CASE "
-        "STABLEHLO_COMPOSITE STABLEHLO_GATHER STABLEHLO_MAXIMUM STABLEHLO_MINIMUM STABLEHLO_MULTIPLY "
-        "STABLEHLO_PAD STABLEHLO_REDUCE_WINDOW STABLEHLO_RNG_BIT_GENERATOR STABLEHLO_SCATTER "
-        "STABLEHLO_SHIFT_LEFT UNIQUE UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD "
-        "UNSORTED_SEGMENT_SUM VAR_HANDLE WHILE ZEROS_LIKE": 1,
-        "COS DEPTH_TO_SPACE DIV EXP FAKE_QUANT FLOOR_MOD L2_NORMALIZATION LEAKY_RELU LESS_EQUAL "
-        "LOG LOG_SOFTMAX RANGE REDUCE_PROD SELECT_V2 SIGN SIN SPACE_TO_DEPTH SQRT SQUARED_DIFFERENCE "
-        "SQUEEZE SUM WHERE": 2,
-        "ARG_MAX ARG_MIN AVERAGE_POOL_2D BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN GREATER "
-        "FLOOR_DIV GELU GREATER_EQUAL LESS LOGISTIC MAX_POOL_2D MEAN MIRROR_PAD REDUCE_MAX REDUCE_MIN "
-        "RELU RELU6 RNN RSQRT SPARSE_TO_DENSE SPLIT_V TANH TILE TOPK_V2 UNIDIRECTIONAL_SEQUENCE_RNN": 3,
-        "BATCH_TO_SPACE_ND LSTM MAXIMUM MINIMUM NOT_EQUAL RESIZE_BILINEAR "
-        "RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SELECT SOFTMAX SPACE_TO_BATCH_ND SVDF "
-        "UNIDIRECTIONAL_SEQUENCE_LSTM": 4,
-        "ABS BATCH_MATMUL BROADCAST_TO EQUAL FILL PACK SPLIT SUB TRANSPOSE_CONV": 5,
-        "ADD DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP GATHER_ND PAD PADV2 QUANTIZE UNPACK": 6,
-        "CONCATENATION DEPTHWISE_CONV_2D": 7,
-        "CONV_2D GATHER MUL SLICE STRIDED_SLICE": 8,
-        "TRANSPOSE": 9,
-        "CAST DEQUANTIZE": 10,
-        "FULLY_CONNECTED": 17,
-    }
-)
-_OLDEST_VERSIONS = {"BROADCAST_TO": 2}
-# The types of the main input. Operators that are not here take any, or were not surveyed.
-TYPES: dict[str, str] = by_name(
-    {
-        "CEIL CONV_3D CONV_3D_TRANSPOSE L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION RNN "
-        "UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_LSTM": "f32",
-        "ATAN2 COS FLOOR ROUND SIN": "f32 f16",
-        "ADD_N POW SIGN": "f32 i32",
-        "CUMSUM RANGE ZEROS_LIKE": "f32 i32 i64",
-        "ELU SVDF": "f32 i8",
-        "BATCH_MATMUL EXP LOG RSQRT SQRT UNIDIRECTIONAL_SEQUENCE_LSTM": "f32 i8 i16",
-        "ABS FLOOR_DIV": "f32 i8 i16 i32",
-        "SQUARED_DIFFERENCE": "f32 i8 i32",
-        "HARD_SWISH L2_NORMALIZATION LOG_SOFTMAX RELU_0_TO_1 RELU_N1_TO_1": "f32 i8 u8",
-        "AVERAGE_POOL_2D MAX_POOL_2D LEAKY_RELU PRELU RELU RELU6 RESIZE_BILINEAR CONV_2D "
-        "DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED LSTM": "f32 i8 u8 i16",
-        "DIV": "f32 i8 u8 i16 i32",
-        "MEAN SUM REDUCE_MAX REDUCE_MIN PACK SPLIT SPLIT_V SUB TOPK_V2": "f32 i8 u8 i16 i32 i64",
-        "ADD MUL MAXIMUM MINIMUM GREATER GREATER_EQUAL LESS LESS_EQUAL": "f32 f16 i8 u8 i16 i32 i64",
-        "ARG_MAX ARG_MIN": "f32 i8 u8 i32 bool",
-        "DEPTH_TO_SPACE SPACE_TO_DEPTH": "f32 i8 u8 i32 i64",
-        "DENSIFY": "f32 f16 i8",
-    }
-)
+_BIAS_TYPES = {"FLOAT32": ("FLOAT32",), "INT16": ("INT32", "INT64")}
+# Where the auxiliary input is, and weights for it. Without those, it is the backward cell's input.
+_AUXILIARY = {"BIDIRECTIONAL_SEQUENCE_LSTM": (39, 41), "BIDIRECTIONAL_SEQUENCE_RNN": (9, 10)}
+# XNNPACK's kernels for float inputs with integer weights can be off, so no verdict rests on them.
+_DYNAMIC_RANGE = "only the default delegate, XNNPACK, runs it, and only with its dynamic-range kernels on"
 
 
 def needed_version(graph: SurveyedGraph, op: OperatorView) -> int:
@@ -72,30 +23,168 @@ def needed_version(graph: SurveyedGraph, op: OperatorView) -> int:
     return max(op.operator.version, required_version(graph.subgraph, op.operator))
 
 
+def tensor_refusals(graph: SurveyedGraph) -> Iterator[Refusal]:
+    """Most are checked as a model loads, of unused tensors too."""
+    read = {value.index for op in graph.operators for value in op.operands} - set(graph.subgraph.inputs)
+    weights = {op.layer[1].index for op in graph.operators if op.layer}
+    for value in graph.values:
+        tensor, stored = value.tensor, value.tensor.quantization
+        is_in_buffer_zero = not tensor.buffer and "external_buffer" not in tensor.extra
+        if value.kind == "constant" and is_in_buffer_zero and value.index in read:
+            yield "its data is in buffer 0, which LiteRT takes for empty", value
+        if min(tensor.shape, default=0) < 0:
+            yield "a size cannot be negative; -1 belongs in the shape signature", value
+        if stored and value.is_blockwise and value.index in weights:
+            index = stored.details.get("scales", 0)
+            if 0 <= index < len(graph.values) and graph.values[index].type != "FLOAT16":
+                yield f"its blocks' scales must be FLOAT16, not {graph.values[index].type}", value
+        elif stored and stored.scale and not stored.details_type:
+            yield from ((message, value) for message in _miscounts(stored, tensor.shape))
+
+
+def _miscounts(stored: ir.Quantization, shape: ir.Shape) -> Iterator[str]:
+    count, axis = len(stored.scale), stored.quantized_dimension
+    if len(stored.zero_point) != count:
+        yield "it needs a zero point for each scale"
+    if axis < 0 or 0 < len(shape) <= axis:
+        yield f"its scales lie along axis {axis}, which it does not have"
+    elif shape and count not in (1, shape[axis]):
+        yield f"it needs 1 scale or {shape[axis]}, not {count}"
+
+
 def refusals(op: OperatorView) -> Iterator[Refusal]:
-    if op.name not in NEWEST_VERSIONS:
-        if op.name.startswith("CUSTOM:Flex"):
-            yield "it is a TensorFlow operator, which needs the Flex delegate", None
-        elif op.operator.name == "CUSTOM":
-            yield "it is a custom operator, which the application must register", None
-        else:
-            yield "LiteRT has no such operator", None
+    if not xnnpack.takes(op):
+        yield from _kernel_gaps(op)
+    if op.name not in table.NEWEST_VERSIONS:
         return
-    oldest, newest = _OLDEST_VERSIONS.get(op.name, 1), NEWEST_VERSIONS[op.name]
+    oldest, newest = table.OLDEST_VERSIONS.get(op.name, 1), table.NEWEST_VERSIONS[op.name]
     if not oldest <= op.operator.version <= newest:
         yield f"it declares version {op.operator.version}, and LiteRT has {oldest} to {newest}", None
-    yield from type_refusals(op, TYPES, "LiteRT")
-    yield from shared_refusals(op)
-    option = op.options.get("output_type" if op.name.startswith("ARG_") else "out_type")
-    if option not in (None, "INT32", "INT64") and op.name in ("ARG_MAX", "ARG_MIN", "SHAPE"):
-        yield f"its options must give the output's type as INT32 or INT64, not {option}", op.output
-    if op.name == "CONV_2D" and len(op.inputs) < 3:
-        yield "it must list a bias", None
+    yield from rules.shared_refusals(op)
+    yield from _blockwise_refusals(op)
+    if op.name in table.SYMMETRIC:
+        yield from rules.asymmetries(op)
+    if op.name in table.COPYING:
+        yield from rules.rescalings(op)
     if op.layer:
-        x, weights, _, _ = op.layer
-        if x.type == "UINT8" and op.name != "FULLY_CONNECTED" and weights.type != "UINT8":
-            yield f"UINT8 input needs UINT8 weights, not {weights.type}", weights
-        if x.type != "FLOAT32" and weights.type == "UINT8" and len(weights.scales) > 1:
-            yield "UINT8 weights cannot be per-channel", weights
-        if op.name == "CONV_2D" and x.type in ("INT8", "INT16") and any(weights.zero_points):
-            yield "the weights' zero point must be 0", weights
+        yield from _layer_refusals(op, *op.layer[:3])
+    if op.main and op.output:
+        yield from _operand_refusals(op, op.main, op.output)
+
+
+def left_to_xnnpack(op: OperatorView) -> Iterator[Refusal]:
+    """Why the built-in kernels refuse what the default delegate runs."""
+    return _kernel_gaps(op) if xnnpack.takes(op) else iter(())
+
+
+def doubts(op: OperatorView) -> Iterator[Refusal]:
+    """Why an operator that runs may give wrong results."""
+    x, second, options = op.main, op.input(1), op.options
+    if not (x and second):
+        return
+    is_hybrid = x.type == "FLOAT32" and "INT" in second.type
+    if op.name in COMPARISONS.split():
+        if _scales_to_compare(op, x) and max(x.scale, second.scale) > 1:
+            yield "LiteRT compares wrongly at a scale over 1", x if x.scale > 1 else second
+        elif x.type == "INT16" and not _scales_to_compare(op, x) and x.scale != second.scale:
+            yield "LiteRT compares INT16 as stored, though the scales differ", second
+    elif op.name == "BATCH_MATMUL" and not is_hybrid and (second.type != x.type or len(second.scales) > 1):
+        yield "in integers, LiteRT misreads a second operand that is per-channel or of another type", second
+    elif op.name == "CONV_2D" and (x.type, second.type) == ("UINT8", "INT8"):
+        yield "LiteRT reads these weights as UINT8", second
+    elif op.name == "DEPTHWISE_CONV_2D" and is_hybrid and len(second.scales) == 1:
+        yield "on a float input, LiteRT misreads weights with only one scale", second
+    elif (op.name, second.type) in (("TRANSPOSE", "INT64"), ("PRELU", "INT16")):
+        yield f"LiteRT misreads {second.type} here", second
+    elif op.name == "BIDIRECTIONAL_SEQUENCE_RNN" and (
+        is_hybrid if options.get("time_major") else op.input(9)
+    ):
+        yield "LiteRT feeds the backward cell the wrong steps of the sequence", None
+
+
+def _scales_to_compare(op: OperatorView, x: TensorView) -> bool:
+    return x.type in BYTES or (x.type == "INT16" and bool(x.scales) and op.name in ("EQUAL", "NOT_EQUAL"))
+
+
+def _kernel_gaps(op: OperatorView) -> Iterator[Refusal]:
+    """The refusals that do not matter if a delegate takes the operator."""
+    if op.name.startswith("CUSTOM:Flex"):
+        yield "it is a TensorFlow operator, which needs the Flex delegate", None
+    elif op.name not in table.NEWEST_VERSIONS:
+        custom = "it is a custom operator, which the application must register"
+        yield custom if op.operator.name == "CUSTOM" else "LiteRT has no such operator", None
+    yield from rules.type_refusals(op, table.TYPES, "LiteRT")
+    yield from rules.bias_scale_refusals(op)
+    if op.name in ("REDUCE_MAX", "REDUCE_MIN"):
+        yield from rules.rescalings(op)
+    elif op.name == "LOGISTIC" and op.output and op.output.type in BYTES and op.output.scale != 1 / 256:
+        yield "the output's scale must be exactly 1/256", op.output
+
+
+def _operand_refusals(op: OperatorView, x: TensorView, y: TensorView) -> Iterator[Refusal]:
+    if op.name in ("ARG_MAX", "ARG_MIN", "SHAPE"):
+        option = op.options.get("out_type" if op.name == "SHAPE" else "output_type")
+        if option not in (None, "INT32", "INT64"):
+            yield f"its options must give the output's type as INT32 or INT64, not {option}", y
+    elif op.name in COMPARISONS.split() and _scales_to_compare(op, x):
+        yield from (rules.comparison_abort(value) for value in op.data if value.scale in (0, 1))
+    elif op.name == "BATCH_MATMUL" and x.type == "FLOAT32" and any(op.data[-1].zero_points):
+        yield "integer weights for a float input must have the zero point 0", op.data[-1]
+    elif op.name == "SVDF" and x.type == "INT8":
+        if op.options.get("fused_activation_function") != "RELU":
+            yield "in INT8 its activation must be RELU", None
+        if (state := op.input(4)) and state.type != "INT16":
+            yield f"its state must be INT16, not {state.type}, or the kernel overruns it", state
+    elif op.name in _AUXILIARY:
+        second, weights = map(op.input, _AUXILIARY[op.name])
+        if second and not weights and (second.shape or ())[-1:] != (x.shape or ())[-1:]:
+            yield "the backward cell's input must be as wide as the forward cell's", second
+    elif op.name in ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM") and x.type == "INT8":
+        for weights in filter(None, op.inputs[1:9]):
+            if weights.kind != "constant":
+                yield "in INT8 its weights must be stored constants", weights
+
+
+def _layer_refusals(
+    op: OperatorView, x: TensorView, weights: TensorView, bias: TensorView | None
+) -> Iterator[Refusal]:
+    is_dense, is_hybrid = op.name == "FULLY_CONNECTED", x.type == "FLOAT32" and "INT" in weights.type
+    if op.name == "CONV_2D" and not bias:
+        yield "it must list a bias", None
+    elif op.name == "DEPTHWISE_CONV_2D" and len(op.inputs) < 3 and x.type != "INT16":
+        yield "it must list a bias, or the kernel crashes", None
+    if bias and not is_dense and x.type in QUANTIZED and len(bias.scales) == 1 and bias.zero_point:
+        yield "the bias's zero point must be 0", bias
+    if x.type == "UINT8" and not is_dense and weights.type != "UINT8" and op.name != "CONV_2D":
+        yield f"UINT8 input needs UINT8 weights, not {weights.type}", weights
+    if len(weights.scales) > 1 and x.type in QUANTIZED:
+        if "UINT8" in (x.type, weights.type):
+            yield "with UINT8 the weights cannot be per-channel", weights
+        elif is_dense and weights.axis:
+            yield "the weights' scales must lie along axis 0", weights
+    if bias and bias.type not in (types := _BIAS_TYPES.get(x.type, (bias.type,))):
+        yield f"the bias must be {' or '.join(types)}, not {bias.type}", bias
+    is_checked = (is_hybrid or weights.type != "INT8") if is_dense else op.name == "CONV_2D" and not is_hybrid
+    if is_checked and weights.type != "UINT8" and any(weights.zero_points):
+        yield "the weights' zero point must be 0", weights
+    is_grouped = op.name == "CONV_2D" and x.shape and weights.shape and x.shape[-1] != weights.shape[-1]
+    if is_grouped and is_hybrid and (weights.type == "UINT8" or len(weights.scales) == 1):
+        note = f"; {_DYNAMIC_RANGE}" if weights.type == "INT8" else ""
+        yield f"with groups and a float input, the weights must be signed and per-channel{note}", weights
+
+
+def _blockwise_refusals(op: OperatorView) -> Iterator[Refusal]:
+    weights = op.input(1 if op.name != "DEQUANTIZE" else 0)
+    if not weights or not weights.is_blockwise:
+        return
+    if op.name == "EMBEDDING_LOOKUP":
+        if weights.type not in ("INT4", "INT2"):
+            yield f"a blockwise table must be INT4 or INT2, not {weights.type}", weights
+    elif op.name == "DEQUANTIZE":
+        yield "LiteRT cannot dequantise blocks", weights
+    elif op.name == "FULLY_CONNECTED" and op.main and weights.rank == 2 and weights.shape:
+        if (op.main.type, weights.type) != ("FLOAT32", "INT4"):
+            yield f"blockwise weights must be INT4 on FLOAT32, not {weights.type} on {op.main.type}", weights
+        elif weights.shape[0] < 4 or weights.shape[1] < 32:
+            note = f"; {_DYNAMIC_RANGE}" if weights.shape[1] % 32 == 0 else ""
+            yield f"blockwise weights need at least 4 rows and 32 columns{note}", weights

@@ -1,16 +1,19 @@
-"""What TFLite Micro's reference kernels take, and the op resolver that a model needs."""
+"""What TFLite Micro's reference kernels take."""
 
+import math
 from collections.abc import Iterable, Iterator
 
-from tflrun.tools.checking.runtimes.kernel_rules import SHORT_TYPES, Refusal, shared_refusals, type_refusals
-from tflrun.tools.survey.parts import CHANNEL_AXIS, OperatorView, TensorView, by_name
+from tflrun.tools.checking.quantization import FIXED_OUTPUTS
+from tflrun.tools.checking.runtimes import kernel_rules as rules
+from tflrun.tools.checking.runtimes.kernel_rules import SHORT_TYPES, Refusal
+from tflrun.tools.survey.parts import CHANNEL_AXIS, COMPARISONS, OperatorView, TensorView, by_name
 
 _SIGNAL = """
     Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSquareRoot FilterBankSpectralSubtraction
     Framer Irfft OverlapAdd PCAN Rfft Stacker Window
 """
 # MicroMutableOpResolver's methods are named after their operators, except for these.
-_METHODS = {f"CUSTOM:Signal{name}": name for name in _SIGNAL.split()} | {
+METHODS = {f"CUSTOM:Signal{name}": name for name in _SIGNAL.split()} | {
     "BATCH_MATMUL": "BatchMatMul",
     "CUMSUM": "CumSum",
     "PADV2": "PadV2",
@@ -21,7 +24,7 @@ _METHODS = {f"CUSTOM:Signal{name}": name for name in _SIGNAL.split()} | {
     "CUSTOM:ethos-u": "EthosU",
 }
 # Every operator, with the types of its main input; empty where it takes any, or its types are fixed.
-TYPES: dict[str, str] = dict.fromkeys(_METHODS, "") | by_name(
+TYPES: dict[str, str] = dict.fromkeys(METHODS, "") | by_name(
     {
         "CEIL COS EXP FLOOR FLOOR_DIV FLOOR_MOD L2_POOL_2D LOG NEG ROUND SIN SQRT SQUARE "
         "CUSTOM:TFLite_Detection_PostProcess": "f32",
@@ -34,7 +37,8 @@ TYPES: dict[str, str] = dict.fromkeys(_METHODS, "") | by_name(
         "DIV": "f32 i8 i32",
         "ADD DYNAMIC_UPDATE_SLICE FILL MUL PAD PADV2 SPLIT SPLIT_V SQUARED_DIFFERENCE SUB "
         "UNPACK": "f32 i8 i16 i32",
-        "CAST SLICE STRIDED_SLICE": "f32 i8 i16 i32 bool",
+        "SLICE STRIDED_SLICE": "f32 i8 i16 i32 bool",
+        "CAST": "f32 i8 i16 i32 u32 bool",
         "GREATER MAXIMUM MINIMUM PACK": "f32 i8 i16 i32 i64",
         "CONCATENATION": "f32 i8 i16 i32 i64 bool",
         "GREATER_EQUAL LESS LESS_EQUAL ZEROS_LIKE": "f32 i8 i32 i64",
@@ -56,11 +60,20 @@ _CONSTANT_INPUTS = by_name(
         "STRIDED_SLICE": (1, 2, 3),
     }
 )
-_HIGHEST_RANKS = {"BROADCAST_TO": 5, "TRANSPOSE": 5, "STRIDED_SLICE": 4}
+_HIGHEST_RANKS = {
+    "BROADCAST_TO": 5,
+    "TRANSPOSE": 5,
+    "STRIDED_SLICE": 4,
+    "REVERSE_V2": 6,
+    "L2_NORMALIZATION": 4,
+    "PRELU": 4,
+}
 _OUTPUT_TYPES = by_name(
-    {"ARG_MAX ARG_MIN": ("INT32",), "CAST": ("FLOAT32", "INT8", "INT16", "INT32", "UINT32", "BOOL")}
+    {"ARG_MAX ARG_MIN SHAPE": ("INT32",), "CAST": ("FLOAT32", "INT8", "INT16", "INT32", "UINT32", "BOOL")}
 )
 _WEIGHTED = (*CHANNEL_AXIS, "BATCH_MATMUL", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+_SYMMETRIC = ("ABS", "BATCH_MATMUL", "LOGISTIC", "MUL", "RELU", "RSQRT", "SOFTMAX", "TANH")  # in INT16
+_COPYING = ("AVERAGE_POOL_2D", "MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN", "RELU6")
 _LSTM_GATES = (*range(1, 9), *range(12, 16))
 _LSTM_EXTRAS = (9, 10, 11, 16, 17, *range(20, 24))
 
@@ -70,21 +83,75 @@ def refusals(op: OperatorView) -> Iterator[Refusal]:
         advice = "; the firmware must supply it to AddCustom" if op.operator.name == "CUSTOM" else ""
         yield f"TFLite Micro has no such operator{advice}", None
         return
-    yield from type_refusals(op, TYPES, "TFLite Micro")
-    yield from shared_refusals(op)
-    for value in op.operands:
-        if value.tensor.sparsity or value.type in ("STRING", "INT2"):
-            yield f"TFLite Micro has no {'sparse' if value.tensor.sparsity else value.type} tensors", value
+    yield from rules.type_refusals(op, TYPES, "TFLite Micro")
+    yield from rules.shared_refusals(op)
+    yield from rules.bias_scale_refusals(op)
+    if op.name in _SYMMETRIC:
+        yield from rules.asymmetries(op)
+    if op.name in _COPYING:
+        yield from rules.rescalings(op)
+    for value in filter(None, op.outputs):
+        if 0 in value.tensor.shape and value.tensor.shape != (0,):  # that is an old way to write a scalar
+            yield "TFLite Micro takes an empty output for a dynamic one, and has none", value
+    yield from tensor_refusals(op.operands)
     for operand in map(op.input, _CONSTANT_INPUTS.get(op.name, ())):
         if operand and operand.kind != "constant":
             yield "this input must be a stored constant", operand
     if op.main and op.output:
         yield from _type_limits(op, op.main, op.output)
         yield from _feature_limits(op, op.main)
+        for message, blamed in _misreadings(op, op.main, op.output):
+            yield f"the results would be wrong: TFLite Micro {message}", blamed
+
+
+def tensor_refusals(values: Iterable[TensorView]) -> Iterator[Refusal]:
+    for value in values:
+        if value.tensor.sparsity or value.type in ("STRING", "INT2"):
+            yield f"TFLite Micro has no {'sparse' if value.tensor.sparsity else value.type} tensors", value
+        elif value.is_blockwise:
+            yield "TFLite Micro has no blockwise quantisation", value
+
+
+def doubts(op: OperatorView) -> Iterator[Refusal]:
+    """Why an operator that runs may give wrong results."""
+    is_first = all(value.operand for value in op.inputs if value)  # of those whose shapes are open
+    if is_first and op.name in TYPES and op.operator.name != "CUSTOM" and op.output and not op.output.operand:
+        declared = list(op.output.tensor.shape)
+        yield f"its shape is known only as it runs, and TFLite Micro keeps it at {declared}", op.output
+
+
+def _misreadings(op: OperatorView, x: TensorView, y: TensorView) -> Iterator[Refusal]:
+    """What the kernels neither handle nor check for."""
+    second = op.input(1)
+    if op.name in ("DEQUANTIZE", "EMBEDDING_LOOKUP") and y.type == "FLOAT32" and len(set(x.scales)) > 1:
+        yield "uses the first scale for every channel", x
+    elif op.name in ("PAD", "PADV2") and second and second.type != "INT32":
+        yield "reads the paddings as INT32", second
+    elif op.name == "MUL" and x.type == "INT16" and not y.scales:
+        yield "takes INT16 for quantised", y
+    elif op.name == "SPACE_TO_BATCH_ND" and y.zero_point and (paddings := op.input(2)):
+        if any(paddings.integers() or [x.size != y.size]):
+            yield "pads with 0, not with the zero point", y
+    elif op.options.get("max_classes_per_detection", 1) != 1 and not op.options.get("use_regular_nms"):
+        yield "lays out one class for each detection", None
+    elif op.name in ("LOGISTIC", "TANH") and y.type == "INT8":
+        scale, zero_point = FIXED_OUTPUTS[op.name]["INT8"]
+        if y.zero_point != zero_point or not math.isclose(y.scale, scale, rel_tol=0.01):
+            yield f"writes the output at scale {scale} and zero point {zero_point}", y
+    if not op.layer:
+        return
+    _, weights, bias, _ = op.layer
+    if op.name != "FULLY_CONNECTED" and weights.type != "UINT8" and any(weights.zero_points):
+        yield "ignores the weights' zero point", weights
+    if op.name == "TRANSPOSE_CONV" and x.type == "INT16" and bias and bias.type == "INT32":
+        yield "reads this bias as INT64", bias
+    multiplier = op.options.get("depth_multiplier")
+    if multiplier is not None and x.shape and y.shape and x.shape[-1] * multiplier != y.shape[-1]:
+        yield "goes by depth_multiplier, which does not fit the channels", None
 
 
 def _type_limits(op: OperatorView, x: TensorView, y: TensorView) -> Iterator[Refusal]:
-    if TYPES[op.name] and x.type not in SHORT_TYPES.values() and (op.name, x.type) != ("CAST", "UINT32"):
+    if TYPES[op.name] and x.type not in SHORT_TYPES.values():
         yield f"TFLite Micro does not have it for {x.type}", x
     if y.type not in _OUTPUT_TYPES.get(op.name, (y.type,)):
         yield f"the output must be {' or '.join(_OUTPUT_TYPES[op.name])}, not {y.type}", y
@@ -92,6 +159,8 @@ def _type_limits(op: OperatorView, x: TensorView, y: TensorView) -> Iterator[Ref
     if op.name in _WEIGHTED and second:
         if x.type == "FLOAT32" != second.type or (x.type, second.type) == ("INT16", "INT4"):
             yield f"TFLite Micro has no kernel for {x.type} input with {second.type} weights", second
+        elif op.name == "BATCH_MATMUL" and second.type != x.type:
+            yield f"both operands must be {x.type}, not {second.type}", second
         elif op.name == "FULLY_CONNECTED" and second.type == "INT4" and len(second.scales) > 1:
             yield "INT4 weights cannot be per-channel", second
     elif op.name in ("GATHER", "GATHER_ND") and second and second.type != "INT32":
@@ -99,12 +168,16 @@ def _type_limits(op: OperatorView, x: TensorView, y: TensorView) -> Iterator[Ref
     elif op.name == "QUANTIZE":
         if "UINT8" in (x.type, y.type) and "INT8" not in (x.type, y.type):
             yield f"UINT8 converts only to and from INT8, not {x.type} to {y.type}", y
+        if y.scales and not y.zero_points:
+            yield "the output must list a zero point", y
         if len(y.scales) > 1:
             yield "the output cannot be per-channel", y
     if op.name in ("BATCH_MATMUL", "FULLY_CONNECTED") and y.type != x.type:
         yield f"the output must be {x.type}, not {y.type}", y
-    if op.name in ("ADD", "SUB") and x.type in ("INT8", "INT16") and not y.scales:
-        yield f"{x.type} must be quantised", y
+    if op.name in ("ADD", "SUB") and x.type == "INT16" and not y.scales:
+        yield "INT16 must be quantised", y
+    if op.name in COMPARISONS.split() and x.type == "INT8":
+        yield from (rules.comparison_abort(value) for value in op.data if not 0 < value.scale < 1)
 
 
 def _feature_limits(op: OperatorView, x: TensorView) -> Iterator[Refusal]:
@@ -114,18 +187,14 @@ def _feature_limits(op: OperatorView, x: TensorView) -> Iterator[Refusal]:
         for name in ("ellipsis_mask", "new_axis_mask", "offset"):
             if op.options.get(name):
                 yield f"TFLite Micro has no {name}", None
+    elif op.name == "RESHAPE" and (y := op.output) and not y.operand and x.size is not None:
+        if x.size != y._replace(shape=y.tensor.shape[:64]).size:
+            yield f"TFLite Micro infers no shapes, so it must be declared with {x.size} elements", y
+    elif op.name == "SVDF" and not op.input(3):
+        yield "it must list a bias, or the kernel crashes", None
     elif op.name == "TRANSPOSE" and (axes := op.input(1)) and min(axes.integers() or [0]) < 0:
         yield "axes cannot be negative", axes
     elif op.name == "UNIDIRECTIONAL_SEQUENCE_LSTM" and (
         len(op.inputs) != 24 or not all(map(op.input, _LSTM_GATES)) or any(map(op.input, _LSTM_EXTRAS))
     ):
         yield "it must list 24 inputs, with all four gates and no peephole, projection or layer norm", None
-
-
-def resolver_lines(names: Iterable[str]) -> list[str]:
-    """C++ that registers those of the operators that TFLite Micro has."""
-    methods = {_METHODS.get(name) or name.title().replace("_", "") for name in names if name in TYPES}
-    return [
-        f"tflite::MicroMutableOpResolver<{len(methods)}> resolver;",
-        *(f"resolver.Add{method}();" for method in sorted(methods)),
-    ]
