@@ -86,3 +86,20 @@ def test_no_cause_is_named_that_leaves_a_difference(tmp_path, fed):
     broken = {"first": model.trace(fed)["first"] // 2}
     result = compare(model, dumped(tmp_path, model, fed, names=("image", "second"), overrides=broken), PIXELS)
     assert (result.outcome, result.cause) == ("failed", None)
+
+
+def test_swapped_bytes_are_named_whatever_the_device_made_of_nan(tmp_path):
+    x = REALS.copy()
+    x.view(np.uint32)[0, 0, 0] = 0x3F00FF7F
+    model = network("FLOAT32")
+    trace = model.trace(x.byteswap())
+    np.savez(tmp_path / "dump.npz", image=trace["image"], second=np.nan_to_num(trace["second"]))
+    assert "input has the other byte order" in compare(model, tmp_path / "dump.npz", x).cause
+
+
+def test_a_saturated_output_tells_no_cause(tmp_path):
+    b = Builder()
+    b.output(b.add("TANH", b.add("MUL", b.input([4]), np.float32([1, -1, 1, -1])), name="y"))
+    np.savez(tmp_path / "dump.npz", y=np.float32([1, -1, 1, -1]))
+    result = compare(load(b.build()), tmp_path / "dump.npz", np.float32([0.1, 0.2, 0.3, 0.4]))
+    assert (result.outcome, result.cause) == ("failed", None)

@@ -5,6 +5,8 @@ from tests.support.debugging import DIGIT, DIGIT_INT8, FLOAT, INT8, doubling_loo
 from tflparse import InputError
 from tflrun import compare, save_trace
 
+pytestmark = pytest.mark.filterwarnings("ignore")
+
 
 def write_dump(folder, trace, pattern="{}.bin", skip=()):
     folder.mkdir()
@@ -82,3 +84,23 @@ def test_the_iteration_that_differs_is_named(tmp_path):
     result = compare(model, tmp_path)
     assert result.first is result.worst
     assert str(result.first) == "operator 1 (ADD), tensor #2:4 'doubled', iteration 1"
+
+
+def test_a_loops_result_that_nothing_reads_may_hold_anything():
+    model = load(doubling_loop())
+    trace = model.trace([1.0, 2.0])
+    count, doubled = model.ir.subgraphs[0].operators[0].outputs
+    trace[count][:] = 0
+    assert compare(model, trace).passed
+    trace[doubled][:] = 0
+    assert compare(model, trace).outcome == "failed"
+
+
+def test_a_dump_from_an_arena_that_later_tensors_have_reused(tmp_path):
+    model, x = load(INT8), np.load(DIGIT_INT8)
+    trace = model.trace(x, constants=False)
+    trace[3].reshape(-1)[:192] = trace[7].reshape(-1)
+    with pytest.warns(UserWarning, match="#3, since later tensors have reused"):
+        assert compare(model, trace).passed
+    trace[model.outputs[0].index].flat[0] ^= 1
+    assert not compare(model, trace, x).passed

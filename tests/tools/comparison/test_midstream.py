@@ -50,7 +50,7 @@ def outcome(tmp_path, source, names, wrong=None):
         ("x state recurrent y", None, "passed"),
         ("x state recurrent y", "recurrent", "recurrent"),
         ("x state recurrent y", "y", "y"),
-        ("x recurrent y", None, "passed"),
+        ("x recurrent y", None, "undecided"),
         ("x recurrent y", "y", "y"),
         ("x y", None, "undecided"),
         ("x y", "y", "undecided"),
@@ -58,3 +58,19 @@ def outcome(tmp_path, source, names, wrong=None):
 )
 def test_a_dump_from_the_middle_of_a_stream(tmp_path, source, names, wrong, expected):
     assert outcome(tmp_path, source, names.split(), wrong) == expected
+
+
+def test_a_wrong_recurrent_layer_is_not_taken_for_state(tmp_path):
+    model = load(svdf())
+    wrong = np.ones((1, 8), np.float32)
+    np.savez(tmp_path / "dump.npz", x=STREAM[0], recurrent=wrong, y=np.tanh(wrong))
+    assert compare(model, tmp_path / "dump.npz").outcome == "undecided"
+
+
+@pytest.mark.parametrize("source", [running_total(), svdf()], ids=["resource", "variable"])
+def test_a_log_from_the_first_call_on_needs_no_state(tmp_path, source):
+    device, model = load(source), load(source)
+    calls = (f"x: {x.tolist()}\ny: {device.invoke(x)[0].tolist()}\n" for x in STREAM)
+    (tmp_path / "serial.log").write_text("".join(calls))
+    assert compare(model, tmp_path / "serial.log").passed
+    assert np.array_equal(model.invoke(STREAM[0]), load(source).invoke(STREAM[0]))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.debugging import DIGIT, DIGIT_INT8, FLOAT, INT8, load
-from tflparse import InputError
+from tflparse import Builder, InputError
 from tflrun import compare
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -91,3 +91,19 @@ def test_files_with_only_the_first_values(tmp_path, suffix):
 def test_text_that_is_unclear_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         compared(tmp_path, load(INT8), text, np.load(DIGIT_INT8))
+
+
+def test_a_line_that_the_serial_port_lost(tmp_path):
+    model = load(INT8)
+    lines = printed(model.trace(np.load(DIGIT_INT8), constants=False), hexdump).splitlines()
+    del lines[8]
+    result = compared(tmp_path, model, "\n".join(lines))
+    assert result.passed
+    assert "1,988 of 2,004 values" in result.criterion
+
+
+@pytest.mark.parametrize(("error", "outcome"), [(1, "passed"), (9, "undecided")])
+def test_digits_that_were_not_printed_explain_one_step(tmp_path, error, outcome):
+    b = Builder()
+    b.output(b.add("QUANTIZE", b.input([2], name="x"), type="INT8", scale=0.1, name="y"))
+    assert compared(tmp_path, load(b.build()), f"x: 0.24 0.51\ny: {2 + error} 5").outcome == outcome

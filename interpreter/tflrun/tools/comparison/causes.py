@@ -25,6 +25,7 @@ _MOST_INPUTS = 3  # that are tried, since each costs some dozens of runs
 _CLOSE_DB = 25.0  # at the first layer that differs: worth trying with the other targets' rounding
 _TELLING_VALUES = 2  # fewer could be reproduced by chance,
 _FITTING_VALUES = 8  # and fewer than these by a fit
+_SATURATED = 1e-3  # floats this near to 0 or 1
 _SCALE_ADVICE = "check the mean and std of its preprocessing, and the scale that it quantises with"
 
 
@@ -52,7 +53,7 @@ class Search:
     def _named(self, what: str, advice: str, replay: Replay) -> Iterator[str]:
         if self._reproduces(replay):
             yield f"{what}, which reproduces the dump: {advice}."
-        elif targets := self._targets_for(replay):
+        elif _is_close(replay) and (targets := self._targets_for(replay)):
             yield f"{what}, which reproduces the dump on another target: {advice}; and {targets}."
 
     def _reproduces(self, replay: Replay) -> bool:
@@ -81,13 +82,12 @@ class Search:
         return "compare with " + " or ".join(f"--target {name}" for name in fitting) if fitting else None
 
     def _telling_values(self, index: int | None = None) -> int:
-        """How many different values of the dump are not ours, nor as low or high as can be."""
+        """How many different values of the dump are neither ours nor saturated."""
         count = 0
         for pair in self._failed.pairs:
             got, want = pair.got.value, pair.want.value
             if got.dtype.kind in "iuf" and index in (None, pair.got.tensor[1]):
-                limits = np.iinfo(got.dtype) if got.dtype.kind in "iu" else np.finfo(got.dtype)
-                count += np.unique(got[(got != want) & (limits.min < got) & (got < limits.max)][:4096]).size
+                count += np.unique(_unsaturated(got[got != want][:4096])).size
         return count
 
     def _of_the_dump(self) -> Iterator[tuple[str, str, Replay]]:
@@ -129,10 +129,14 @@ class Search:
             name = f"The device's input {ours.name!r}" if len(failed.feed) > 1 else "The device's input"
             # An input that agrees may have been dumped before it was spoilt.
             ignored = [] if witness == index else [(subgraph, index)]
+            name += ", as its first layer read it," * bool(ignored and failed.held(index))
             tried = {ours.value.tobytes()}
             for what, advice, value in self._inputs_instead(index, witness):
-                if value.tobytes() not in tried and self._is_close(index, value, witness):
-                    replay = replace(self._plain, feed={**self._plain.feed, index: Held(value)})
+                probe = self._probe(index, value, witness)
+                if value.tobytes() not in tried and _is_close(probe):
+                    # Runtimes differ in what they make of NaN, which swapped bytes are full of.
+                    is_last = witness == index and failed.whole(index) and not np.isfinite(value).all()
+                    replay = probe if is_last else replace(self._plain, feed=probe.feed)
                     yield f"{name} {what}", advice, replay.without(ignored)
                 tried.add(value.tobytes())
 
@@ -172,12 +176,21 @@ class Search:
         got, want = (real_values(x, ours.quantization) for x in (theirs, ours.value))
         return np.asarray(want.reshape(-1)[: got.size] - got.reshape(-1))
 
-    def _is_close(self, index: int, value: Array, witness: int) -> bool:
-        with suppress(TflError):
-            (layer,) = self._probe(index, value, witness).result.layers
-            is_rounded = layer.accumulated.max_steps is not None and witness != index
-            return not layer.differs or (is_rounded and layer.accumulated.snr_db > _CLOSE_DB)
-        return False
+
+def _unsaturated(values: Array) -> Array:
+    """Any wild input drives a softmax or a tanh to the same few values."""
+    if values.dtype.kind == "f":
+        sizes = np.nan_to_num(abs(values), posinf=0)
+        return values[(sizes > _SATURATED * min(sizes.max(initial=0), 1)) & (abs(sizes - 1) > _SATURATED)]
+    return values[(np.iinfo(values.dtype).min < values) & (values < np.iinfo(values.dtype).max)]
+
+
+def _is_close(replay: Replay) -> bool:
+    """Whether the first difference, if any, may be one of rounding."""
+    with suppress(TflError):
+        first = replay.result.first
+        return not first or (first.operator_index is not None and first.accumulated.snr_db > _CLOSE_DB)
+    return False
 
 
 def _undone(held: Held, undo: Callable[[Array], Array]) -> Held:

@@ -1,20 +1,21 @@
 """Compares a model with what a device wrote of its tensors."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
 from tflparse import InputError, TflError
 from tflparse.files import FilePath
+from tflrun.model import Model
 from tflrun.tools.comparison.causes import Search
 from tflrun.tools.comparison.explanation import Explained, explain, listed, past_unmatched
 from tflrun.tools.comparison.midstream import with_stated_state
 from tflrun.tools.comparison.replay import Replay, in_shape
 from tflrun.tools.comparison.result import Comparison
-from tflrun.tools.comparison.reuse import overwritten
+from tflrun.tools.comparison.reuse import overwritten, unread_results
 from tflrun.tools.comparison.runner import Runner
 from tflrun.tools.comparison.verdict import Tolerance, judge
 from tflrun.tools.io.inputs.preparation import shaped
@@ -46,23 +47,34 @@ def compare_with_dump(
         else None
     )
     found: list[tuple[Comparison, list[str], int]] = []
-    for number, call in enumerate(calls, 1):
-        replay = Replay(
-            reference, _feed_from(call, reference) if given is None else given, call.tensors, tolerance
-        )
-        if not any(layer.operator_index is not None for layer in replay.result.layers):
-            if found:
-                continue  # the capture ended after an input
-            raise InputError("there is nothing to compare: no operator's output is on both sides")
-        found.append((*_verdict(with_stated_state(replay), call.earlier, given is not None), number))
-        if found[-1][0].outcome == "failed":
-            break
+    with _state_kept(reference.model):
+        for number, call in enumerate(calls, 1):
+            feed = _feed_from(call, reference) if given is None else given
+            replay = Replay(reference, feed, call.tensors, tolerance)
+            if any(layer.operator_index is not None for layer in replay.result.layers):
+                found.append((*_verdict(with_stated_state(replay), call.earlier, given is not None), number))
+            if number == len(calls) or (found and found[-1][0].outcome == "failed"):
+                break
+            # The next call may well start from the state that this one leaves.
+            reference.entry.trace({x: held.value for x, held in feed.items()}, quantize=True, constants=False)
+    if not found:
+        raise InputError("there is nothing to compare: no operator's output is on both sides")
     comparison, notes, number = max(reversed(found), key=lambda each: _SEVERITY.index(each[0].outcome))
     if calls[1:]:
         notes.insert(0, f"the log holds {len(calls):,} calls that differ, and this is call {number}")
     for note in notes:
         warnings.warn(note, stacklevel=4)
     return comparison
+
+
+@contextmanager
+def _state_kept(model: Model) -> Iterator[None]:
+    with model.runtime.state.lock:
+        state = model.state
+        try:
+            yield
+        finally:
+            model.state = state
 
 
 def _feed_from(call: Call, reference: Runner) -> dict[int, Held]:
@@ -86,6 +98,8 @@ def _feed_from(call: Call, reference: Runner) -> dict[int, Held]:
 def _verdict(plain: Replay, earlier: Mapping[int, Held], is_fed: bool) -> tuple[Comparison, list[str]]:
     """And what is to be said beside it."""
     notes, doubts, cause = [], [], None
+    if unwritten := plain.differing & unread_results(plain):
+        plain = plain.without(unwritten)
     if lost := overwritten(plain) if plain.differing else set():
         plain = plain.without(lost)
         labels = listed([plain.reference.entry.names.label(tensor) for tensor in sorted(lost)])
@@ -162,7 +176,7 @@ def _limits_of(replay: Replay, comparison: Comparison, is_fed: bool, has_cause: 
     if cut := [x for x in replay.pairs if replay.seen(x) < x.want.value.size]:
         counts = listed([f"{label(x.got.tensor)} ({replay.seen(x):,} of {x.want.value.size:,})" for x in cut])
         rest = "the rest may differ" if comparison.passed else "an earlier layer may differ in the rest"
-        notes.append(f"only the first values were compared of {counts}; {rest}")
+        notes.append(f"only some values were compared of {counts}; {rest}")
     if rounded := [
         label(x.got.tensor) for x in replay.pairs if replay.dump[x.got.tensor][-1].slack is not None
     ]:

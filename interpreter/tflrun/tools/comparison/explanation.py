@@ -41,21 +41,21 @@ def explain(replay: Replay, earlier: Mapping[int, Held]) -> Explained:
     if resumed.replay.differing != replay.differing and len(layers) < max(len(resumed.aside), 1):
         notes.append("the dump does not start from the model's state, so the state is taken from the dump")
     if layers:
-        note = (
-            f"not compared: {_labels(layers)}, which may differ only because the device was in mid-stream. "
-            "To have them checked, dump all of each READ_VARIABLE's output, and each variable tensor "
-            "both before the call and after it"
+        doubts.append(
+            f"the difference in {_labels(layers)} is a fault if this was the device's first call, and may "
+            "be none in mid-stream. To tell, dump all of each READ_VARIABLE's output, and each variable "
+            "tensor both before the call and after it"
         )
-        (doubts if resumed.is_blind else notes).append(note)
     elif resumed.is_blind:
         doubts.append("the dump has the device's state, but no layer that is computed from it")
     sharp = _past_rounding(resumed.replay)
     if sharp.aside:
         note = (
-            f"not compared: {_labels(sharp.aside)}, which may differ only because the values before them "
-            "lack digits. Print floats with %.9g, or give the input itself"
+            f"{_labels(sharp.aside)} may differ only because the values before them lack digits. "
+            "Print floats with %.9g, or give the input itself"
         )
-        (doubts if sharp.is_blind else notes).append(note)
+        is_tipped = all(layer.accumulated.max_steps == 1 for layer in sharp.aside)
+        (notes if is_tipped else doubts).append(note)
     return Explained(sharp.replay, notes, doubts, bool(layers or sharp.aside))
 
 

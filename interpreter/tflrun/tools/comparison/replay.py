@@ -24,6 +24,7 @@ from tflrun.tracing import Record, Trace
 
 _PROBES = 3
 _PROBE_MARGIN = 2
+_VARIED = 8  # so many different values do not agree by chance
 
 
 @dataclass(frozen=True)
@@ -220,14 +221,27 @@ def _completed(held: Held, ours: Array, spread: float) -> Array:
     is_cut = held.may_be_cut and value.size < ours.size
     if value.dtype != ours.dtype or not (is_cut or value.size == ours.size):
         return value
-    first, rest = np.split(ours.reshape(-1), [value.size])
-    if held.slack is not None or spread:
-        slack = spread + (0 if held.slack is None else held.slack.reshape(-1))
-        with np.errstate(all="ignore"):
-            given = value.reshape(-1).astype(np.float64)
-            nearest = np.where(np.isnan(first), given, np.clip(first, given - slack, given + slack))
-            value = nearest.astype(ours.dtype).reshape(value.shape)
-    return np.concatenate([value, rest]) if is_cut else value
+    flat = ours.reshape(-1)
+    first, last = flat[: value.size], flat[flat.size - value.size :]
+    value = _nearest(held, first, spread)
+    if not is_cut:
+        return value
+    # A serial line may lose a stretch in the middle, and all that follows is then our last values.
+    is_shifted = np.logical_or.accumulate(value != first)
+    tail = _nearest(held, last, spread)[is_shifted]
+    if np.array_equal(tail, last[is_shifted]) and np.unique(tail).size >= _VARIED:
+        return ours
+    return np.concatenate([value, flat[value.size :]])
+
+
+def _nearest(held: Held, ours: Array, spread: float) -> Array:
+    if held.slack is None and not spread:
+        return held.value
+    slack = spread + (0 if held.slack is None else held.slack.reshape(-1))
+    with np.errstate(all="ignore"):
+        given = held.value.reshape(-1).astype(np.float64)
+        nearest = np.where(np.isnan(ours), given, np.clip(ours, given - slack, given + slack))
+        return nearest.astype(ours.dtype).reshape(held.value.shape)
 
 
 def _difference(pair: Pair, count: int) -> Difference:

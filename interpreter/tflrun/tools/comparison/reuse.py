@@ -1,13 +1,20 @@
-"""Recognises a dump that was read after the call, from an arena where later tensors replaced earlier ones."""
+"""Finds the tensors whose memory a right device has reused, or never written."""
 
 import numpy as np
 
 from tflparse.names import TensorId
+from tflparse.references import callees
 from tflrun.prepare import Array
 from tflrun.tools.comparison.replay import Replay
 
-_CHUNK = 16  # bytes, to which arenas align their tensors
-_VARIED = 6  # so many different bytes in a chunk do not recur by chance
+_CHUNK = 8  # bytes; arenas align their tensors to a multiple
+_VARIED = 5  # so many different bytes in a chunk do not recur by chance
+
+
+def unread_results(replay: Replay) -> set[TensorId]:
+    """LiteRT does not copy out of a loop or a branch what nothing reads."""
+    results = {index for op in replay.graph.operators if callees(op) for index in op.outputs}
+    return {(replay.reference.subgraph, x) for x in results.difference(replay.readers, replay.graph.outputs)}
 
 
 def overwritten(replay: Replay) -> set[TensorId]:
@@ -45,6 +52,6 @@ def _chunks(value: Array) -> dict[int, bytes]:
     """The varied ones, by their offsets. Of a large tensor a sample, which their content chooses."""
     data = np.frombuffer(value.tobytes(), np.uint8)
     rows = data[: data.size - data.size % _CHUNK].reshape(-1, _CHUNK)
-    chosen = np.flatnonzero((np.arange(len(rows)) < 64) | (rows.sum(axis=1) % 32 == 1))
+    chosen = np.flatnonzero((np.arange(len(rows)) < 128) | (rows.sum(axis=1) % 32 == 1))
     varied = chosen[np.count_nonzero(np.diff(np.sort(rows[chosen])), axis=1) >= _VARIED - 1]
     return {_CHUNK * at: rows[at].tobytes() for at in varied.tolist()}
