@@ -103,3 +103,11 @@ def test_a_saturated_output_tells_no_cause(tmp_path):
     np.savez(tmp_path / "dump.npz", y=np.float32([1, -1, 1, -1]))
     result = compare(load(b.build()), tmp_path / "dump.npz", np.float32([0.1, 0.2, 0.3, 0.4]))
     assert (result.outcome, result.cause) == ("failed", None)
+
+
+def test_an_output_that_many_inputs_give_tells_no_cause(tmp_path):
+    b = Builder()
+    b.output(b.add("ADD", b.add("RELU", b.input([3])), np.float32([0.2, 0.3, 0.4]), name="y"))
+    np.savez(tmp_path / "dump.npz", y=np.float32([0.2, 0.3, 0.4]))
+    result = compare(load(b.build()), tmp_path / "dump.npz", np.float32([1, 2, 3]))
+    assert (result.outcome, result.cause) == ("failed", None)

@@ -133,7 +133,7 @@ class Search:
             tried = {ours.value.tobytes()}
             for what, advice, value in self._inputs_instead(index, witness):
                 probe = self._probe(index, value, witness)
-                if value.tobytes() not in tried and _is_close(probe):
+                if value.tobytes() not in tried and _is_close(probe) and self._tells(index, value, witness):
                     # Runtimes differ in what they make of NaN, which swapped bytes are full of.
                     is_last = witness == index and failed.whole(index) and not np.isfinite(value).all()
                     replay = probe if is_last else replace(self._plain, feed=probe.feed)
@@ -167,6 +167,12 @@ class Search:
         failed, key = self._failed, (self._failed.reference.subgraph, witness)
         feed = {**failed.feed, index: Held(value)}
         return replace(failed, feed=feed, dump={key: failed.dump[key]}, stop_at=witness)
+
+    def _tells(self, index: int, value: Array, witness: int) -> bool:
+        """A network gives one answer to all inputs far out of range, so also to this one backwards."""
+        with suppress(TflError):
+            return bool(self._probe(index, np.flip(value), witness).differing)
+        return True
 
     def _error(self, index: int, value: Array, witness: int) -> Array:
         ours, theirs = (
