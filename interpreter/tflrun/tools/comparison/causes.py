@@ -23,7 +23,7 @@ from tflrun.tools.io.traces.printed_values import Held
 
 _MOST_INPUTS = 3  # that are tried, since each costs some dozens of runs
 _CLOSE_DB = 25.0  # at the first layer that differs: worth trying with the other targets' rounding
-_TELLING_VALUES = 2  # fewer could be reproduced by chance,
+_TELLING_VALUES = 3  # fewer, such as the scores of two classes, could be reproduced by chance,
 _FITTING_VALUES = 8  # and fewer than these by a fit
 _SATURATED = 1e-3  # floats this near to 0 or 1
 _SCALE_ADVICE = "check the mean and std of its preprocessing, and the scale that it quantises with"
@@ -134,8 +134,8 @@ class Search:
             for what, advice, value in self._inputs_instead(index, witness):
                 probe = self._probe(index, value, witness)
                 if value.tobytes() not in tried and _is_close(probe) and self._tells(index, value, witness):
-                    # Runtimes differ in what they make of NaN, which swapped bytes are full of.
-                    is_last = witness == index and failed.whole(index) and not np.isfinite(value).all()
+                    # Swapped bytes give NaN and overflow, and runtimes differ in what they make of those.
+                    is_last = witness == index and failed.whole(index) and not np.isfinite(value**2).all()
                     replay = probe if is_last else replace(self._plain, feed=probe.feed)
                     yield f"{name} {what}", advice, replay.without(ignored)
                 tried.add(value.tobytes())
