@@ -58,20 +58,23 @@ def require_support(runtime: Runtime, entry_points: Iterable[int]) -> None:
 
 def unmatched_operators(runtime: Runtime) -> list[str]:
     """The operators on quantised data whose results are not known to equal the target's."""
+    kinds = (unmatched_kind(runtime, *each) for each in _operators(runtime.model, runtime.declared))
+    return list(dict.fromkeys(filter(None, kinds)))
+
+
+def unmatched_kind(runtime: Runtime, subgraph: ir.Subgraph, operator: ir.Operator) -> str | None:
+    """The operator and its type, if it is one of those."""
     from tflrun.targets import is_matched
 
-    unmatched = {}
-    for subgraph, operator in _operators(runtime.model, runtime.declared):
-        kind = _quantized_kind(runtime, subgraph, operator)
-        if kind and not is_matched(runtime.target, operator.label, kind):
-            unmatched[f"{operator.label} ({kind.lower()})"] = True
-    return list(unmatched)
+    kind = _quantized_kind(runtime, subgraph, operator)
+    is_unmatched = kind and not is_matched(runtime.target, operator.label, kind)
+    return f"{operator.label} ({kind.lower()})" if kind and is_unmatched else None
 
 
 def _quantized_kind(runtime: Runtime, subgraph: ir.Subgraph, operator: ir.Operator) -> str | None:
     """The type by which the table of targets knows the operator; None if nothing about it is quantised."""
-    reads_quantized = any(map(_is_quantized, _tensors(subgraph, operator.inputs)))
-    if not (reads_quantized or any(map(_is_quantized, _tensors(subgraph, operator.outputs)))):
+    reads_quantized = any(map(is_quantized, _tensors(subgraph, operator.inputs)))
+    if not (reads_quantized or any(map(is_quantized, _tensors(subgraph, operator.outputs)))):
         return None
     definition = runtime.definition(operator.label)
     if not (main := definition and _tensors(subgraph, operator.inputs[definition.typed :][:1])):
@@ -79,7 +82,7 @@ def _quantized_kind(runtime: Runtime, subgraph: ir.Subgraph, operator: ir.Operat
     return "HYBRID" if reads_quantized and main[0].type in FLOATS else main[0].type
 
 
-def _is_quantized(tensor: ir.Tensor) -> bool:
+def is_quantized(tensor: ir.Tensor) -> bool:
     """Blockwise weights keep their scales in other tensors."""
     stored = tensor.quantization
     return bool(stored and (stored.details_type or (stored.scale and tensor.type in QUANTIZABLE)))

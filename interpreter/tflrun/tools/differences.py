@@ -21,6 +21,15 @@ class Difference(NamedTuple):
     cosine: float
     saturated: float | None  # the share of the quantised side that lies at either end of its type's range
 
+    @property
+    def has_nan(self) -> bool:
+        """Whether one side has a NaN that the other lacks."""
+        return isinstance(self, _WithNan)
+
+
+class _WithNan(Difference):
+    """A type of its own, since programs count on six fields."""
+
 
 def measure(got: Array, want: Array, quantization: Quantization | None = None) -> Difference:
     """Compare arrays of one shape. `quantization` is that of whichever holds integers; floats are real."""
@@ -40,16 +49,17 @@ def measure(got: Array, want: Array, quantization: Quantization | None = None) -
             # Subtracted as integers, since float64 cannot tell large int64 values apart.
             wide = object if max(got.itemsize, want.itemsize) == 8 else np.int64
             steps = np.asarray(abs(got.astype(wide) - want.astype(wide)), np.float64)
-            error = steps * step
+            error, kind = steps * step, Difference
         else:
             error = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0.0, abs(x - y))
+            kind = _WithNan if (np.isnan(x) != np.isnan(y)).any() else Difference
             error = np.where(np.isnan(error), math.inf, error)
             steps = error / step
         differs = steps > (0.5 if quantization else 0)
         finite = np.isfinite(x) & np.isfinite(y)
         max_error = _largest(error)
         snr_db, cosine = _likeness(x[finite], y[finite], np.asarray(error)[finite])
-    return Difference(
+    return kind(
         max_error,
         _largest(steps) if quantization or len(integers) == 2 else None,
         float(np.mean(differs)) if got.size else 0.0,

@@ -13,10 +13,10 @@ from tflparse.files import FilePath, naming
 from tflparse.limits import DEFAULT_LIMITS, check_limits
 from tflrun.engine.support import unmatched_operators
 from tflrun.model import Source
+from tflrun.tools.comparison.formats import is_coarser
 from tflrun.tools.comparison.language_layers import LayerCost, layer_costs, probed_spans
 from tflrun.tools.comparison.language_scores import Tally, log_probabilities
 from tflrun.tools.comparison.result import Layer
-from tflrun.tools.comparison.runner import is_coarser
 from tflrun.tools.generation.assets import Assets
 from tflrun.tools.generation.decoder import Decoder
 from tflrun.tools.generation.signatures import Signatures

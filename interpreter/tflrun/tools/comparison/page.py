@@ -6,7 +6,7 @@ from typing import Any
 
 from tflparse.extras import require
 from tflparse.names import printable, shortened
-from tflrun.tools.comparison.plots import is_nan, plots
+from tflrun.tools.comparison.plots import plots
 from tflrun.tools.comparison.result import Comparison, Layer, Output
 from tflrun.tools.comparison.verdict import innocence
 from tflrun.tools.differences import Difference
@@ -75,7 +75,7 @@ def figures(layer: Layer) -> list[str]:
 
 def measures(difference: Difference) -> list[str]:
     """The first four columns."""
-    error = "NaN" if is_nan(difference) else f"{difference.max_error:.3g}"
+    error = "NaN" if difference.has_nan else f"{difference.max_error:.3g}"
     steps = "-" if difference.max_steps is None else f"{difference.max_steps:.1f}"
     snr = f"{difference.snr_db:.1f}" if difference.max_error else "equal"
     return [error, steps, snr, f"{difference.cosine:.4f}"]

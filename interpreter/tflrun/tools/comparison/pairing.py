@@ -5,18 +5,18 @@ from collections import Counter
 import numpy as np
 
 from tflparse import ir
-from tflrun.tools.comparison.side import Side
+from tflrun.tools.comparison.side import CONVERSIONS, Side
 
-CONVERSIONS = frozenset({"QUANTIZE", "DEQUANTIZE"})
 _ACTIVATIONS = frozenset({"RELU", "RELU6", "RELU_N1_TO_1", "TANH"})
 _COMMUTATIVE = frozenset({"ADD", "MUL", "MAXIMUM", "MINIMUM"})
 _MOST_CANDIDATES = 64  # bounds the search on graphs of thousands of like operators
+_WEIGHT_SAMPLE = 8192
 
 
 class Pairing:
     """Walks the subject in order. A name counts where the graph allows it, since converters reuse names."""
 
-    def __init__(self, subject: Side, reference: Side, inputs: dict[int, int]) -> None:
+    def __init__(self, subject: Side, reference: Side, given: dict[int, int]) -> None:
         self._subject, self._reference = subject, reference
         self.twins: dict[int, int] = {}  # the reference's tensor for each of the subject's that has one
         self._taken: set[int] = set()
@@ -34,15 +34,13 @@ class Pairing:
             self._by_operands.setdefault(_place(operator, index, operands), []).append(index)
             self._by_form.setdefault(_form(reference, index), []).append(index)
 
-        for index, twin in inputs.items():
-            self._pair(index, twin)
+        for index, twin in given.items():
+            if subject.records[index].value.size == reference.records[twin].value.size:
+                self.twins[index] = twin
+                self._taken.add(twin)
         for index, operator in subject.writers.items():
             if index not in self.twins:
                 self._visit(index, operator)
-        if len(subject.graph.outputs) == len(reference.graph.outputs):
-            for index, twin in zip(subject.graph.outputs, reference.graph.outputs, strict=True):
-                if index in subject.writers and index not in self.twins and twin in reference.writers:
-                    self._pair(index, twin)
 
     def _root(self, index: int) -> int:
         return self._roots.get(index, index)
@@ -52,7 +50,7 @@ class Pairing:
         return ours.squeeze().shape == theirs.squeeze().shape
 
     def _pair(self, index: int, twin: int) -> None:
-        if self._fits(index, twin):
+        if index not in self.twins and self._fits(index, twin):
             self.twins[index] = twin
             self._taken.add(twin)
 
@@ -103,7 +101,7 @@ def match_weights(
     if stored[0].shape != stored[1].shape or any(array.dtype.kind in "Oc" for array in stored):
         return None
     with np.errstate(all="ignore"):
-        x, y = subject.real(first), reference.real(second)
+        x, y = subject.sample(first, _WEIGHT_SAMPLE), reference.sample(second, _WEIGHT_SAMPLE)
         cosine = np.vdot(x, y) / np.linalg.norm(x) / np.linalg.norm(y)
         return (float(cosine), float(np.vdot(x, y) / np.vdot(y, y))) if np.isfinite(cosine) else None
 

@@ -1,14 +1,14 @@
 """Measures a tensor against its twin: as both sides ran, and with the layer on its own."""
 
-import warnings
 from typing import NamedTuple
 
-from tflparse import ExecutionError, InputError, ValidationError
+import numpy as np
+
 from tflparse.names import TensorId
 from tflrun.prepare import Array
-from tflrun.tools.comparison.pairing import CONVERSIONS
+from tflrun.tools.comparison.masks import masked
 from tflrun.tools.comparison.result import Layer
-from tflrun.tools.comparison.runner import Feed, Runner
+from tflrun.tools.comparison.side import CONVERSIONS, Side
 from tflrun.tools.differences import Difference, measure, nearest_values, real_values
 from tflrun.tracing import Record
 
@@ -18,67 +18,77 @@ class Pair(NamedTuple):
     want: Record  # from the reference
     paired_by: str
     iteration: int | None = None
-    fault: str | None = None
+    carries_mask: bool = False
 
-
-def measure_layers(reference: Runner, feed: Feed, pairs: list[Pair]) -> list[Layer]:
-    if not any(pair.got.operator for pair in pairs):
-        raise InputError("there is nothing to compare: no operator's output is on both sides")
-    isolated = _isolate(reference, feed, pairs)
-    return [
-        Layer(
-            *got.tensor,
-            name=got.name,
-            operator=got.operator or "input",
-            operator_index=got.operator_index,
-            iteration=iteration,
-            reference_index=want.tensor[1],
-            paired_by=paired_by,
-            accumulated=_difference(got, want),
-            isolated=_difference(got, isolated[got.tensor]) if got.tensor in isolated else None,
-            fault=fault,
+    def layer(self) -> Layer:
+        """As both sides ran."""
+        return Layer(
+            *self.got.tensor,
+            name=self.got.name,
+            operator=self.got.operator or "input",
+            operator_index=self.got.operator_index,
+            iteration=self.iteration,
+            reference_index=self.want.tensor[1],
+            paired_by=self.paired_by,
+            accumulated=difference(self.got, self.want, self.carries_mask),
+            isolated=None,
+            fault=None,
         )
-        for got, want, paired_by, iteration, fault in pairs
-    ]
+
+    def for_reference(self) -> Array:
+        """The value under test, as the reference would store it. Masks stay the reference's own."""
+        got, want = self.got, self.want
+        if _is_alike(got, want):
+            return got.value.reshape(want.value.shape)
+        real = real_values(got.value, got.quantization).reshape(want.value.shape)
+        stored = nearest_values(real, want.value.dtype, want.quantization)
+        mask = masked(want, got, self.carries_mask)
+        return stored if mask is None else np.where(mask, want.value, stored)
 
 
-def _isolate(reference: Runner, feed: Feed, pairs: list[Pair]) -> dict[TensorId, Record]:
-    """What the reference's layers make of the other side's inputs: one call, with all overridden."""
-    pairs = [pair for pair in pairs if pair.want.tensor[0] == reference.subgraph and pair.iteration is None]
-    overrides = {pair.want.tensor: _stored_like(pair.got, pair.want) for pair in pairs}
-    try:
-        trace = reference.trace(feed, overrides=overrides, match=list(overrides))
-    except (ExecutionError, ValidationError, InputError) as error:  # a wrong index or size, for example
-        warnings.warn(f"layers are not isolated: on the other side's values, {error}", stacklevel=4)
-        return {}
-    computed = {record.tensor: record for record in trace.records if record.origin == "operator"}
-    isolated: dict[TensorId, Record] = {}
-    earlier: dict[TensorId, Record] = {}
-    for got, want, *_ in pairs:
-        if got.operator in CONVERSIONS and want.tensor in earlier:
-            isolated[got.tensor] = earlier[want.tensor]  # an added conversion should keep what it read
-        elif want.tensor in computed and computed[want.tensor].value.size == got.value.size:
-            isolated[got.tensor] = computed[want.tensor]
-        earlier[want.tensor] = got
+def plantable(reference: Side, pairs: list[Pair]) -> list[Pair]:
+    return [x for x in pairs if x.want.tensor[0] == reference.runner.subgraph and x.iteration is None]
+
+
+def isolate(reference: Side, pairs: list[Pair]) -> dict[TensorId, Difference]:
+    """Each tensor against what the reference's layer makes of the other side's inputs: all in one call."""
+    pairs = plantable(reference, pairs)
+    values = {pair.want.tensor[1]: pair.for_reference() for pair in pairs}
+    computed = {
+        index: record
+        for index, records in reference.planted(values, values).items()
+        for record in records
+        if record.origin == "operator"
+    }
+    isolated: dict[TensorId, Difference] = {}
+    earlier: dict[int, Record] = {}
+    for pair in pairs:
+        got, twin = pair.got, pair.want.tensor[1]
+        # An added conversion should keep what it read.
+        want = earlier[twin] if got.operator in CONVERSIONS and twin in earlier else computed.get(twin)
+        if want and want.value.size == got.value.size:
+            isolated[got.tensor] = difference(got, want, pair.carries_mask)
+        earlier[twin] = got
     return isolated
+
+
+def difference(got: Record, want: Record, carries_mask: bool = False) -> Difference:
+    """Of two values of one size, whatever their formats."""
+    if (got.value.dtype == object) != (want.value.dtype == object):
+        return measure(got.value, want.value.reshape(got.value.shape))
+    is_alike = _is_alike(got, want)
+    wanted = (want.value if is_alike else real_values(want.value, want.quantization)).reshape(got.value.shape)
+    value = got.value
+    if (mask := masked(got, want, carries_mask)) is not None:
+        zeros = nearest_values(np.zeros(value.shape), value.dtype, got.quantization)
+        value, wanted = np.where(mask, zeros, value), np.where(mask, zeros if is_alike else 0, wanted)
+    return measure(value, wanted, got.quantization)
+
+
+def format_of(record: Record) -> object:
+    return record.value.dtype, record.quantization and [column.tolist() for column in record.quantization[:2]]
 
 
 def _is_alike(one: Record, other: Record) -> bool:
     """Whether equal stored values mean equal real ones."""
-    formats = [
-        (record.value.dtype, record.quantization and [column.tolist() for column in record.quantization[:2]])
-        for record in (one, other)
-    ]
-    return formats[0] == formats[1] or object in (one.value.dtype, other.value.dtype)
-
-
-def _stored_like(record: Record, like: Record) -> Array:
-    if _is_alike(record, like):
-        return record.value.reshape(like.value.shape)
-    real = real_values(record.value, record.quantization).reshape(like.value.shape)
-    return nearest_values(real, like.value.dtype, like.quantization)
-
-
-def _difference(got: Record, want: Record) -> Difference:
-    wanted = want.value if _is_alike(got, want) else real_values(want.value, want.quantization)
-    return measure(got.value, wanted.reshape(got.value.shape), got.quantization)
+    return format_of(one) == format_of(other) or object in (one.value.dtype, other.value.dtype)

@@ -66,10 +66,6 @@ def plots(layers: Sequence[Layer], alone: Collection[int]) -> list[Plot]:
     return [_plot(scale, runs) for scale in [_NOISE, *[_STEPS] * in_steps, *[_ERROR] * in_values]]
 
 
-def is_nan(difference: Difference) -> bool:
-    return getattr(difference, "has_nan", False)
-
-
 def _plot(scale: Scale, runs: list[Sequence[Layer]]) -> Plot:
     columns = [_column(scale, run) for run in runs]
     levels = [mark for column in columns for mark in column.own | column.total if not isinstance(mark, str)]
@@ -110,7 +106,7 @@ def _peaks(scale: Scale, measured: list[tuple[Layer, Difference]]) -> tuple[set[
     for layer, difference in measured:
         level = scale.level(difference)
         if math.inf in (level, difference.max_error):
-            peaks.setdefault("nan" if is_nan(difference) else "infinite", layer)
+            peaks.setdefault("nan" if difference.has_nan else "infinite", layer)
         elif level is not None and math.isfinite(level):
             finite.setdefault(level, layer)
     if finite:

@@ -16,7 +16,7 @@ class Layer(NamedTuple):
     operator_index: int | None
     iteration: int | None  # in a loop: the first that differs, or else the last
     reference_index: int
-    paired_by: str  # "index", "name" or "structure"
+    paired_by: str  # "index", "name", "structure" or "values"
     accumulated: Difference  # each side ran on its own
     isolated: Difference | None  # the reference's layer was fed the other side's inputs
     fault: str | None  # a scale that the rest of the model contradicts
@@ -52,6 +52,12 @@ class Output(NamedTuple):
     reference_index: int | None
     difference: Difference | None
     differs: bool = False
+
+    @property
+    def indices(self) -> tuple[int, int]:
+        """Of an output that has a twin."""
+        assert self.index is not None and self.reference_index is not None
+        return self.index, self.reference_index
 
 
 class _Summary(NamedTuple):

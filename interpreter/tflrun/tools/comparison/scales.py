@@ -4,6 +4,9 @@ A wrong scale on a layer's output leaves that layer's real values nearly right, 
 whose bias was quantised for the true scale. Errors alone would blame the victim.
 """
 
+import math
+from collections.abc import Iterable
+
 import numpy as np
 
 from tflparse import ir
@@ -27,21 +30,45 @@ _KEEP_SCALE = {
 # These take their output's scale from calibration alone, whose range some converters leave in the file.
 _CALIBRATED = {*_BIASED, "ADD", "SUB", "MUL", "MEAN"}
 _SLACK = 0.02  # converters round scales to far less than this
-_WEIGHT_SLACK = 0.1  # for weights against the reference's, which coarse quantisation moves a little
+# Coarse quantisation moves weights a little from the reference's, and tools that retune scales leave biases.
+_LAYER_SLACK = 0.1
 
 
-def scale_faults(subject: Side, reference: Side, twins: dict[int, ir.Operator]) -> dict[int, str]:
-    """What is wrong, by the tensor whose operator is to blame. `twins` are the reference's operators."""
+def scale_faults(
+    subject: Side, reference: Side, twins: dict[int, tuple[ir.Operator, float]]
+) -> dict[int, str]:
+    """What is wrong, by the tensor whose operator is to blame.
+
+    `twins` has the reference's operator for a tensor, and the SNR that the tensor keeps on its own.
+    """
+    gains = {
+        index: match[1]
+        for index, (twin, _) in twins.items()
+        if index in subject.writers and (operator := subject.writers[index]).name in _BIASED
+        if (match := match_weights(subject, operator, reference, twin)) and match[0] > 0.95
+    }
     faults: dict[int, str] = {}
     # Last to first, so that an output which its readers dispute is known when its writer's turn comes.
     for index, operator in reversed(subject.writers.items()):
         if operator.name in _KEEP_SCALE and index not in faults:
             faults |= _copy_faults(subject, operator, index)
-        if operator.name in _BIASED:
-            faults |= _layer_faults(subject, operator, index, reference, twins.get(index))
+        if index in gains and _is_stray(gains[index], twins[index][1], gains.values()):
+            faults[index] = f"its weights are {gains[index]:.3g} times the reference's"
+        elif operator.name in _BIASED:
+            twin = (twins[index][0], gains[index]) if index in gains else None
+            faults |= _bias_faults(subject, operator, index, reference, twin)
         if operator.name in _CALIBRATED and index not in faults:
             faults |= _range_faults(subject.graph.tensors[index], index)
     return faults
+
+
+def _is_stray(gain: float, snr_db: float, gains: Iterable[float]) -> bool:
+    """Whether weights are off by a factor that shows in the result, and that no other layer makes up for."""
+    return (
+        abs(gain - 1) > _LAYER_SLACK
+        and snr_db < max(6 - 20 * math.log10(abs(gain - 1)), 12)
+        and not any((gain - 1) * (other - 1) < 0 and abs(other - 1) > _LAYER_SLACK / 2 for other in gains)
+    )
 
 
 def _disputed(source: int, factor: float, reader: ir.Operator) -> dict[int, str]:
@@ -57,24 +84,21 @@ def _copy_faults(side: Side, operator: ir.Operator, output: int) -> dict[int, st
     return {output: f"its scale is {1 / factor:.3g} times its input's, which it must keep"}
 
 
-def _layer_faults(
-    subject: Side, operator: ir.Operator, output: int, reference: Side, twin: ir.Operator | None
+def _bias_faults(
+    subject: Side, operator: ir.Operator, output: int, reference: Side, twin: tuple[ir.Operator, float] | None
 ) -> dict[int, str]:
+    """`twin` is the reference's operator, and how many times as large the subject's weights are."""
     positions = _BIASED[operator.name]
     operands = [(*operator.inputs, -1)[position] for position in positions]
-    match = match_weights(subject, operator, reference, twin) if twin else None
-    gain = match[1] if match and match[0] > 0.95 else None
-    if gain is not None and abs(gain - 1) > _WEIGHT_SLACK:
-        return {output: f"its weights are {gain:.3g} times the reference's"}
     ratios = _excess(subject, operands)
     # A bias of zero is right at any scale, and converters share one among layers.
-    if not (off := abs(ratios - 1) > _SLACK).any() or not subject.records[operands[2]].value.any():
+    if not (off := abs(ratios - 1) > _LAYER_SLACK).any() or not subject.records[operands[2]].value.any():
         return {}
     factor = float(ratios[off][0])
     is_uniform = np.allclose(ratios[ratios != 1], factor, rtol=_SLACK) and off.mean() > 0.5
-    if is_uniform and twin and gain is not None and abs(gain - 1) < abs(gain - factor):
+    if is_uniform and twin and abs(twin[1] - 1) < abs(twin[1] - factor):
         # The weights are right. So is the bias, unless the factor brings it nearer to the reference's.
-        twin_bias = (*twin.inputs, -1, -1, -1)[positions[2]]
+        twin_bias = (*twin[0].inputs, -1, -1, -1)[positions[2]]
         size = np.linalg.norm(subject.real(operands[2]))
         wanted = np.linalg.norm(reference.real(twin_bias)) if twin_bias in reference.records else size
         if abs(size - wanted) <= abs(size * factor - wanted):

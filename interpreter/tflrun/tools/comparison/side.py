@@ -1,28 +1,52 @@
-"""One side of a comparison: a subgraph, and the values that a call gave its tensors."""
+"""One side of a comparison: an entry point, and the values that a call gave its tensors."""
+
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+
+import numpy as np
 
 from tflparse import ir
 from tflrun.prepare import Array
 from tflrun.prepare.operand import Quantization
+from tflrun.tools.comparison.runner import Feed, Runner
 from tflrun.tools.differences import real_values
-from tflrun.tracing import Trace
+from tflrun.tracing import Record
+
+CONVERSIONS = frozenset({"QUANTIZE", "DEQUANTIZE"})
 
 
 class Side:
-    def __init__(self, model: ir.Model, subgraph: int, trace: Trace) -> None:
-        self.graph = model.subgraphs[subgraph]
-        self.records = {record.tensor[1]: record for record in trace.records if record.tensor[0] == subgraph}
+    """If `only` names tensors, no others are kept."""
+
+    def __init__(self, runner: Runner, feed: Feed, only: Iterable[int] | None = None) -> None:
+        self.runner, self.feed, self.graph = runner, feed, runner.graph
+        self.trace = runner.trace(feed, match=None if only is None else [(runner.subgraph, i) for i in only])
+        own = [record for record in self.trace.records if record.tensor[0] == runner.subgraph]
+        self.records = {record.tensor[1]: record for record in own}
         # What depends on the inputs, in the order that it ran. Folded operators only prepare weights.
         self.writers: dict[int, ir.Operator] = {
             record.tensor[1]: self.graph.operators[record.operator_index]
-            for record in trace.records
-            if record.tensor[0] == subgraph
-            and record.origin == "operator"
-            and record.operator_index is not None
+            for record in own
+            if record.origin == "operator" and record.operator_index is not None
         }
-        self.readers: dict[int, list[ir.Operator]] = {}
+
+    @cached_property
+    def readers(self) -> dict[int, list[ir.Operator]]:
+        readers: dict[int, list[ir.Operator]] = {}
         for operator in {id(operator): operator for operator in self.writers.values()}.values():
             for index in dict.fromkeys(operator.inputs):
-                self.readers.setdefault(index, []).append(operator)
+                readers.setdefault(index, []).append(operator)
+        return readers
+
+    def planted(self, values: dict[int, Array], keep: Iterable[int]) -> dict[int, list[Record]]:
+        """The records of another call, in which operators read `values` instead of those tensors' own."""
+        subgraph = self.runner.subgraph
+        overrides = {(subgraph, index): value for index, value in values.items()}
+        trace = self.runner.trace(self.feed, overrides=overrides, match=[(subgraph, i) for i in keep])
+        records: dict[int, list[Record]] = {}
+        for record in trace.records:
+            records.setdefault(record.tensor[1], []).append(record)
+        return records
 
     def activations(self, operator: ir.Operator) -> list[int]:
         """The operands that are neither weights nor state."""
@@ -41,3 +65,28 @@ class Side:
 
     def real(self, index: int) -> Array:
         return real_values(self.records[index].value, self.records[index].quantization)
+
+    def sample(self, index: int, count: int) -> Array:
+        """Real values from `count` places, which are the same in all tensors of one size."""
+        value, quantization = self.records[index].value, self.records[index].quantization
+        places = _places(value.size, count)
+        picked = value.reshape(-1)[places]
+        stored = self.graph.tensors[index].quantization
+        if stored and stored.details_type == "BlockwiseQuantization" and stored.details.get("block_size"):
+            blocks = places // stored.details["block_size"]
+            scale, zero_point = (
+                self.runner.constant(table).reshape(-1)[blocks] if table >= 0 else np.zeros(1)
+                for table in (stored.details.get("scales", 0), stored.details.get("zero_points", 0))
+            )
+            return np.asarray((picked.astype(np.float64) - zero_point) * scale)
+        if quantization and quantization.scale.size > 1:
+            channels = np.unravel_index(places, value.shape)[quantization.axis]
+            scale, zero_point = (column[channels] for column in np.broadcast_arrays(*quantization[:2]))
+            quantization = Quantization(scale, zero_point, 0)
+        return real_values(picked, quantization)
+
+
+@lru_cache(64)
+def _places(size: int, count: int) -> Array:
+    """At random, since a stride could meet one channel only."""
+    return np.arange(size) if size <= count else np.sort(np.random.default_rng(0).integers(size, size=count))

@@ -1,0 +1,87 @@
+"""The rule for two models in the same number formats: they must give the same outputs, but for rounding."""
+
+from tflparse.names import shortened
+from tflrun.tools.comparison.matching import Matching
+from tflrun.tools.comparison.outputs import describe
+from tflrun.tools.comparison.pairs import format_of
+from tflrun.tools.comparison.result import Layer, Output
+from tflrun.tools.comparison.rules import Evidence, Ruling
+from tflrun.tools.comparison.verdict import FLOAT_SNR_DB, SOUND_SNR_DB, is_unequal
+
+_CRITERION = f"the outputs agree: integers are equal, and floats keep {FLOAT_SNR_DB:g} dB"
+# What rounding alone leaves of a layer: of a float one, and of a quantised one with new scales or weights.
+_FLOAT_ROUNDING_DB = 90.0
+_NARROW_ROUNDING_DB = 30.0
+
+
+def rule_on_equivalence(evidence: Evidence) -> Ruling:
+    complaints = [_complaint(output, evidence) for output in evidence.outputs]
+    layers, notes = evidence.layers, []
+    if any(complaints) and _is_rounding(evidence):
+        notes.append(f"{next(filter(None, complaints))}, which the rounding of the layers explains")
+        complaints = [None] * len(complaints)
+    elif any(complaints):
+        layers = [x._replace(differs=is_unequal(x.accumulated) or bool(x.fault)) for x in layers]
+    elif unequal := [layer for layer in layers if is_unequal(layer.accumulated)]:
+        notes.append(f"the outputs agree on this input, but layers differ, from {unequal[0]}")
+    outputs = [x._replace(differs=bool(why)) for x, why in zip(evidence.outputs, complaints, strict=True)]
+    criterion = _CRITERION + (", but for the rounding of rewritten layers" if evidence.matching else "")
+    return Ruling(criterion, outputs, layers, [why for why in complaints if why], notes)
+
+
+def _complaint(output: Output, evidence: Evidence) -> str | None:
+    if not output.difference or is_unequal(output.difference):
+        return describe(output, evidence.subject, evidence.reference)
+    scores = evidence.behind.scores(*output.indices)
+    if scores and is_unequal(scores):
+        return f"the scores behind output {shortened(output.name)!r} keep {scores.snr_db:.1f} dB"
+    return None
+
+
+def _is_rounding(evidence: Evidence) -> bool:
+    """Whether the outputs are close, and no layer adds more than it must."""
+    matching = evidence.matching
+    return (
+        matching is not None
+        and all(_is_close(output, evidence) for output in evidence.outputs)
+        and all(not layer.fault and _only_rounds(layer, matching) for layer in matching.layers)
+    )
+
+
+def _is_close(output: Output, evidence: Evidence) -> bool:
+    if output.index is None or output.reference_index is None:
+        return False
+    found = output.difference
+    is_near = found and found.max_steps is not None and found.max_steps <= 2 and found.saturated is not None
+    behind = evidence.behind.scores(*output.indices), found
+    upset = evidence.behind.upset(*output.indices)
+    return bool(is_near or any(x and x.snr_db >= SOUND_SNR_DB for x in behind) or upset)
+
+
+def _only_rounds(layer: Layer, matching: Matching) -> bool:
+    own = layer.isolated or layer.accumulated
+    if not own.differing or own.snr_db >= _FLOAT_ROUNDING_DB:
+        return True
+    is_small = own.snr_db >= _NARROW_ROUNDING_DB or (own.saturated is not None and (own.max_steps or 0) <= 1)
+    return is_small and matching.rows.get(layer.index) is layer and _is_requantized(layer, matching)
+
+
+def _is_requantized(layer: Layer, matching: Matching) -> bool:
+    """Whether the layer is narrow, and not its twin's operator on its twin's operands and scales."""
+    subject, reference = matching.subject, matching.reference
+    ours, theirs = subject.writers.get(layer.index), reference.writers.get(layer.reference_index)
+    tensors = [
+        [side.records[at] for at in (index, *(operator.inputs if operator else ())) if at in side.records]
+        for side, index, operator in (
+            (subject, layer.index, ours),
+            (reference, layer.reference_index, theirs),
+        )
+    ]
+    if not any(x.quantization or x.value.dtype.itemsize < 4 for x in (*tensors[0], *tensors[1])):
+        return False
+    if not (ours and theirs) or ours.label != theirs.label:
+        return True
+    rows = matching.rows
+    operands = {rows[at].reference_index if at in rows else None for at in subject.activations(ours)}
+    formats = [sorted(str(format_of(record)) for record in records) for records in tensors]
+    return operands != set(reference.activations(theirs)) or formats[0] != formats[1]

@@ -1,0 +1,56 @@
+"""Gives two models the same real values."""
+
+import numpy as np
+
+from tflparse import InputError
+from tflrun.prepare import Array
+from tflrun.tensors import TensorInfo
+from tflrun.tools.comparison.runner import Feed, Runner
+from tflrun.tools.differences import nearest_values, real_values
+
+_CLIPPED_SHARE = 0.05
+
+
+def twin_inputs(one: Runner, other: Runner) -> list[tuple[TensorInfo, TensorInfo]]:
+    """Converters reorder inputs, so names count if all agree, then shapes if they tell, then positions."""
+    ours, theirs = one.entry.inputs, other.entry.inputs
+    if len(ours) != len(theirs):
+        raise InputError(f"one model takes {len(ours)} inputs, and the other {len(theirs)}")
+    for field in "name", "shape":
+        found = {getattr(info, field): info for info in theirs}
+        if len(found) == len(theirs) and found.keys() == {getattr(info, field) for info in ours}:
+            return [(info, found[getattr(info, field)]) for info in ours]
+    return list(zip(ours, theirs, strict=True))
+
+
+def shared_feeds(
+    given: Feed, twins: list[tuple[TensorInfo, TensorInfo]]
+) -> tuple[tuple[Feed, Feed], list[str]]:
+    """Feeds for both sides, from the first's, and warnings. Integers are stored values of their taker."""
+    feeds: tuple[dict[int, Array], dict[int, Array]] = {}, {}
+    notes: list[str] = []
+    for pair in twins:
+        if pair[0].index in given:
+            value = np.asarray(given[pair[0].index])
+            owner = next((info for info in pair if info.dtype == value.dtype), pair[0])
+            for feed, info in zip(feeds, pair, strict=True):
+                feed[info.index] = _converted(value, owner, info, notes)
+    return feeds, list(dict.fromkeys(notes))
+
+
+def _converted(value: Array, owner: TensorInfo, receiver: TensorInfo, notes: list[str]) -> Array:
+    is_real = value.dtype.kind == "f"
+    is_scaled = receiver.quantization or owner.quantization
+    if not is_scaled or value.dtype.kind not in "iuf" or (receiver is owner and not is_real):
+        return value
+    real = real_values(value, owner.quantization)
+    if receiver.quantization is None:
+        return real if receiver.dtype.kind == "f" else value
+    stored = nearest_values(real, receiver.dtype, receiver.quantization)
+    error = abs(real_values(stored, receiver.quantization) - real)
+    if real.size and (clipped := np.mean(~(error <= receiver.quantization.scale.max()))) > _CLIPPED_SHARE:
+        notes.append(
+            f"{clipped:.0%} of input {receiver.name!r}, from {real.min():g} to {real.max():g}, "
+            "lies outside its quantised range: the models may expect differently scaled inputs"
+        )
+    return stored

@@ -1,0 +1,39 @@
+"""Withholds a verdict that would rest on arithmetic which is not the target's."""
+
+from tflrun.engine.support import is_quantized, unmatched_kind, unmatched_operators
+from tflrun.model import Model
+from tflrun.tools.comparison.result import Comparison, Layer
+
+
+def as_far_as_reproduced(found: Comparison, subject: Model, reference: Model) -> Comparison:
+    doubts = list(dict.fromkeys(filter(None, (_doubt(subject, reference), _doubt(reference, subject)))))
+    if not doubts:
+        return found
+    # From the first such operator on, to see no error is not to know that there is none.
+    layers = found.layers
+    start = next((at for at, x in enumerate(layers) if _is_unmatched(x, subject, reference)), 0)
+    unseen = {x.label: x for x in layers[start:] if not x.accumulated.max_error and x.operator != "input"}
+    found = found._replace(
+        layers=[layer for layer in layers if layer.label not in unseen], unpaired=[*found.unpaired, *unseen]
+    )
+    if found.passed:
+        return found._replace(passed=False, outcome="undecided", reasons=doubts)
+    return found._replace(warnings=[*found.warnings, *doubts])
+
+
+def _doubt(model: Model, other: Model) -> str | None:
+    target = model.options["target"]
+    if unmatched := unmatched_operators(model.runtime):
+        return f"tflrun does not reproduce target {target!r} for {', '.join(unmatched)}"
+    is_float = not any(is_quantized(tensor) for graph in model.ir.subgraphs for tensor in graph.tensors)
+    if is_float and target != other.options["target"] and model.ir.subgraphs == other.ir.subgraphs:
+        return "a target chooses the arithmetic of quantised operators only, and this model has none"
+    return None
+
+
+def _is_unmatched(layer: Layer, subject: Model, reference: Model) -> bool:
+    for model, index in (subject, layer.index), (reference, layer.reference_index):
+        graph = model.ir.subgraphs[min(layer.subgraph, len(model.ir.subgraphs) - 1)]
+        if any(index in op.outputs and unmatched_kind(model.runtime, graph, op) for op in graph.operators):
+            return True
+    return False
