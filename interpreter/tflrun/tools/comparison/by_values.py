@@ -3,6 +3,7 @@
 import numpy as np
 
 from tflrun.prepare import Array
+from tflrun.tools.comparison.pairs import difference
 from tflrun.tools.comparison.side import CONVERSIONS, Side
 
 _SAMPLE = 512
@@ -42,7 +43,17 @@ def twins_by_values(subject: Side, reference: Side, proposed: dict[int, int]) ->
             taken.add(twin)
             if distance >= 0:
                 changed[index] = twin
-    return changed
+
+    def snr_of(index: int, twin: int | None) -> float:
+        """Of all values, since a sample can miss the outliers."""
+        got = subject.records[index]
+        return -np.inf if twin is None else difference(got, reference.records[twin], True).snr_db
+
+    return {
+        index: twin
+        for index, twin in changed.items()
+        if snr_of(index, twin) >= max(_LIKE_DB, snr_of(index, proposed.get(index)) + _MARGIN_DB)
+    }
 
 
 def _samples(side: Side) -> dict[int, Array]:
@@ -64,6 +75,6 @@ def _before_conversions(side: Side, index: int) -> int:
 
 
 def _snr(sample: Array, others: Array) -> Array:
-    """Capped, so that among tensors that agree to rounding the nearest wins."""
-    noise, signal = np.square(others - sample).sum(-1), np.square(others).sum(-1)
+    """Against the spread, since a like mean proves little. Among those equal but for rounding, none wins."""
+    noise, signal = np.square(others - sample).mean(-1), others.var(-1)
     return np.asarray(np.minimum(10 * np.log10((signal + 1e-300) / (noise + signal * 1e-10 + 1e-300)), 90))

@@ -1,12 +1,16 @@
 """The rule for two models in the same number formats: they must give the same outputs, but for rounding."""
 
+import numpy as np
+
 from tflparse.names import shortened
 from tflrun.tools.comparison.matching import Matching
 from tflrun.tools.comparison.outputs import describe
 from tflrun.tools.comparison.pairs import format_of
 from tflrun.tools.comparison.result import Layer, Output
 from tflrun.tools.comparison.rules import Evidence, Ruling
+from tflrun.tools.comparison.side import Side
 from tflrun.tools.comparison.verdict import FLOAT_SNR_DB, SOUND_SNR_DB, is_unequal
+from tflrun.tracing import Record
 
 _CRITERION = f"the outputs agree: integers are equal, and floats keep {FLOAT_SNR_DB:g} dB"
 # What rounding alone leaves of a layer: of a float one, and of a quantised one with new scales or weights.
@@ -68,20 +72,14 @@ def _only_rounds(layer: Layer, matching: Matching) -> bool:
 
 def _is_requantized(layer: Layer, matching: Matching) -> bool:
     """Whether the layer is narrow, and not its twin's operator on its twin's operands and scales."""
-    subject, reference = matching.subject, matching.reference
-    ours, theirs = subject.writers.get(layer.index), reference.writers.get(layer.reference_index)
-    tensors = [
-        [side.records[at] for at in (index, *(operator.inputs if operator else ())) if at in side.records]
-        for side, index, operator in (
-            (subject, layer.index, ours),
-            (reference, layer.reference_index, theirs),
-        )
-    ]
-    if not any(x.quantization or x.value.dtype.itemsize < 4 for x in (*tensors[0], *tensors[1])):
-        return False
-    if not (ours and theirs) or ours.label != theirs.label:
-        return True
-    rows = matching.rows
-    operands = {rows[at].reference_index if at in rows else None for at in subject.activations(ours)}
-    formats = [sorted(str(format_of(record)) for record in records) for records in tensors]
-    return operands != set(reference.activations(theirs)) or formats[0] != formats[1]
+    ours = _tensors(matching.subject, layer.index)
+    theirs = _tensors(matching.reference, layer.reference_index)
+    is_narrow = any(x.quantization or x.value.dtype == np.float16 for x in (*ours, *theirs))
+    formats = [sorted(str(format_of(record)) for record in records) for records in (ours, theirs)]
+    return is_narrow and (formats[0] != formats[1] or matching.is_rewritten(layer))
+
+
+def _tensors(side: Side, index: int) -> list[Record]:
+    """A tensor, and those that it is computed from."""
+    operands = side.writers[index].inputs if index in side.writers else ()
+    return [side.records[at] for at in (index, *operands) if at in side.records]

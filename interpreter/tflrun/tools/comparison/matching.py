@@ -8,12 +8,13 @@ from tflrun.tools.comparison.by_index import pair_by_index
 from tflrun.tools.comparison.by_values import twins_by_values
 from tflrun.tools.comparison.feeds import twin_inputs
 from tflrun.tools.comparison.masks import mask_carriers
-from tflrun.tools.comparison.pairing import Pairing
+from tflrun.tools.comparison.pairing import WEIGHT_SAMPLE, Pairing, fused
 from tflrun.tools.comparison.pairs import Pair, isolate
 from tflrun.tools.comparison.result import Layer, Output
 from tflrun.tools.comparison.scales import scale_faults
 from tflrun.tools.comparison.side import Side
-from tflrun.tools.comparison.verdict import FLOAT_SNR_DB, SOUND_SNR_DB
+from tflrun.tools.comparison.verdict import FLOAT_SNR_DB, QUANTIZED_SNR_DB, SOUND_SNR_DB
+from tflrun.tools.differences import measure
 from tflrun.tools.io.traces.dumps import dump_of
 
 MARGIN_DB = 6.0  # twice the error
@@ -95,6 +96,27 @@ class Matching:
                     found.append(self.rows[at]) if at in self.rows else pending.append(at)
         return found
 
+    def is_rewritten(self, layer: Layer) -> bool:
+        """Whether it is more than its twin in other number formats."""
+        subject, reference = self.subject, self.reference
+        ours, theirs = subject.writers.get(layer.index), reference.writers.get(layer.reference_index)
+        if not (ours and theirs) or ours.label != theirs.label or fused(ours) != fused(theirs):
+            return True
+        operands = {self.rows[i].reference_index if i in self.rows else None for i in subject.activations(ours)}
+        constants = subject.constants(ours), reference.constants(theirs)
+        return (
+            operands != set(reference.activations(theirs))
+            or len(constants[0]) != len(constants[1])
+            or not all(map(self._are_alike, *constants))
+        )
+
+    def _are_alike(self, constant: int, twin: int) -> bool:
+        got, want = self.subject.records[constant].value, self.reference.records[twin].value
+        if got.size != want.size or {got.dtype.kind, want.dtype.kind} & set("Oc"):
+            return got.size == want.size
+        samples = self.subject.sample(constant, WEIGHT_SAMPLE), self.reference.sample(twin, WEIGHT_SAMPLE)
+        return measure(*samples).snr_db >= SOUND_SNR_DB
+
     def drop_rewritten(self, is_lossy: bool) -> None:
         """Unpair the tensors that only seem to be twins, as when a factor has moved between two layers.
 
@@ -105,7 +127,9 @@ class Matching:
             is_narrow = is_lossy or layer.accumulated.max_steps is not None
             ceiling = SOUND_SNR_DB if is_narrow else FLOAT_SNR_DB
             bar = min(layer.accumulated.snr_db, ceiling) - MARGIN_DB
-            if layer.isolated and layer.isolated.snr_db < bar:
+            if bar >= QUANTIZED_SNR_DB and layer.isolated and layer.isolated.snr_db < bar:
+                if not self.is_rewritten(layer):  # it has only clipped what the reference's would pass on
+                    continue
                 region, source = self._region_below(bar, layer.index)
                 if layer.accumulated.snr_db >= min(source, ceiling) - MARGIN_DB:
                     dropped |= region

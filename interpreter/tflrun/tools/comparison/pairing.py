@@ -10,7 +10,7 @@ from tflrun.tools.comparison.side import CONVERSIONS, Side
 _ACTIVATIONS = frozenset({"RELU", "RELU6", "RELU_N1_TO_1", "TANH"})
 _COMMUTATIVE = frozenset({"ADD", "MUL", "MAXIMUM", "MINIMUM"})
 _MOST_CANDIDATES = 64  # bounds the search on graphs of thousands of like operators
-_WEIGHT_SAMPLE = 8192
+WEIGHT_SAMPLE = 8192
 
 
 class Pairing:
@@ -74,7 +74,7 @@ class Pairing:
             twin = candidates[0]
             if len(candidates) > 1:
                 twin = max(candidates, key=lambda twin: self._likeness(index, twin))
-            if _fused(operator) != _fused(self._reference.writers[twin]):
+            if fused(operator) != fused(self._reference.writers[twin]):
                 index, twin = _activated(self._subject, index), _activated(self._reference, twin)
             self._pair(index, twin)
 
@@ -94,14 +94,14 @@ def match_weights(
     subject: Side, ours: ir.Operator, reference: Side, theirs: ir.Operator
 ) -> tuple[float, float] | None:
     """The cosine between two operators' real weights, and how many times as large the subject's are."""
-    first, second = subject.weights(ours), reference.weights(theirs)
-    if first is None or second is None:
+    if not (subject.constants(ours) and reference.constants(theirs)):
         return None
+    first, second = subject.constants(ours)[0], reference.constants(theirs)[0]
     stored = subject.records[first].value, reference.records[second].value
     if stored[0].shape != stored[1].shape or any(array.dtype.kind in "Oc" for array in stored):
         return None
     with np.errstate(all="ignore"):
-        x, y = subject.sample(first, _WEIGHT_SAMPLE), reference.sample(second, _WEIGHT_SAMPLE)
+        x, y = subject.sample(first, WEIGHT_SAMPLE), reference.sample(second, WEIGHT_SAMPLE)
         cosine = np.vdot(x, y) / np.linalg.norm(x) / np.linalg.norm(y)
         return (float(cosine), float(np.vdot(x, y) / np.vdot(y, y))) if np.isfinite(cosine) else None
 
@@ -115,13 +115,13 @@ def _form(side: Side, index: int) -> object:
     return side.writers[index].label, side.records[index].value.size
 
 
-def _fused(operator: ir.Operator) -> str:
+def fused(operator: ir.Operator) -> str:
     return str(operator.options.get("fused_activation_function") or "NONE")
 
 
 def _activated(side: Side, index: int) -> int:
     """The tensor after an activation that stands alone here, and that the other model has fused."""
     readers = side.readers.get(index, [])
-    if _fused(side.writers[index]) == "NONE" and len(readers) == 1 and readers[0].name in _ACTIVATIONS:
+    if fused(side.writers[index]) == "NONE" and len(readers) == 1 and readers[0].name in _ACTIVATIONS:
         return readers[0].outputs[0]
     return index

@@ -56,9 +56,8 @@ class Side:
             if index in self.writers or (index in self.records and self.records[index].origin == "input")
         ]
 
-    def weights(self, operator: ir.Operator) -> int | None:
-        """The first constant operand."""
-        return next((i for i in operator.inputs if i in self.records and self.records[i].is_constant), None)
+    def constants(self, operator: ir.Operator) -> list[int]:
+        return [i for i in operator.inputs if i in self.records and self.records[i].is_constant]
 
     def quantization(self, index: int) -> Quantization | None:
         return self.records[index].quantization if index in self.records else None
