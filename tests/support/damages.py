@@ -54,14 +54,16 @@ def wrong_output_scale(p):
 
 
 def wrong_zero_point(p):
-    """As if the tensor were unsigned."""
-    layer = p.pick(x for x in p.layers() if p.is_quantized(x.outputs[0]))
+    """At the wrong end of the range."""
+    layer = p.pick(x for x in p.layers() if p.is_quantized(x.outputs[0]) and activation(x) != "NONE")
     p.tensors[layer.outputs[0]].quantization.zero_point = (127,)
     return layer
 
 
 def lose_an_activation(p):
-    operator = p.pick(x for x in p.graph.operators if activation(x) != "NONE" and not p.is_quantized(x.outputs[0]))
+    operator = p.pick(
+        x for x in p.graph.operators if activation(x) != "NONE" and not p.is_quantized(x.outputs[0])
+    )
     operator.options["fused_activation_function"] = "NONE"
     return operator
 

@@ -93,7 +93,9 @@ def permute_channels(p):
     order = p.rng.permutation(p.tensors[first.outputs[0]].shape[-1])
     for position in 1, 2:
         p.edit(first, position, lambda values: values[order])
-        stored = p.tensors[first.inputs[position]].quantization if p.is_constant(first.inputs[position]) else None
+        stored = (
+            p.tensors[first.inputs[position]].quantization if p.is_constant(first.inputs[position]) else None
+        )
         if stored and len(stored.scale) > 1:
             stored.scale = tuple(stored.scale[at] for at in order)
     p.edit(second, 1, lambda weights: weights[..., order])

@@ -1,19 +1,23 @@
 """The rule for a quantised twin: its outputs must keep their signal, and nothing in it may be broken."""
 
+import math
 from bisect import bisect_left
 
-from tflparse import TflError
 from tflparse.names import shortened
-from tflrun.tools.comparison.endings import Endings
+from tflparse.references import reachable
+from tflrun.tools.comparison.endings import LAYERS
+from tflrun.tools.comparison.grafts import Grafts
 from tflrun.tools.comparison.matching import MARGIN_DB, Matching
 from tflrun.tools.comparison.outputs import describe
-from tflrun.tools.comparison.pairs import difference, plantable
+from tflrun.tools.comparison.pairing import match_weights
 from tflrun.tools.comparison.result import Layer, Output
 from tflrun.tools.comparison.rules import Evidence, Ruling
+from tflrun.tools.comparison.side import CONVERSIONS
 from tflrun.tools.comparison.verdict import QUANTIZED_SNR_DB, SOUND_SNR_DB
 
 _CRITERION = f"the outputs keep {QUANTIZED_SNR_DB:g} dB"
 _CLEAN_DB = 30.0  # as good as eight bits get
+_MOST_TRIED = 8  # each takes two runs
 
 
 def rule_on_fidelity(evidence: Evidence) -> Ruling:
@@ -27,23 +31,22 @@ def rule_on_fidelity(evidence: Evidence) -> Ruling:
     if not (matching := evidence.matching):
         return Ruling(_CRITERION, outputs, [], reasons, notes)
 
-    noisy = [layer for layer in matching.layers if _is_noisy(layer)]
-    ends = Endings(matching.subject.graph).tensors()  # a saturated softmax mends nothing
-    broken = [layer for layer in noisy if _lasts(layer, matching, ends)]
+    noisy = [layer for layer in matching.layers if _is_noisy(layer, matching)]
+    grafts = Grafts(matching)
+    broken = _broken(noisy, matching, grafts)
     faulty = [layer for layer in matching.layers if layer.fault]
-    reasons += [f"{_count(faulty, 'scale')} contradicted"] * bool(faulty)
-    reasons += [f"{_count(broken, 'layer')} below {QUANTIZED_SNR_DB:g} dB in isolation"] * bool(broken)
+    for found, words in (faulty, "a scale is contradicted"), (broken, "a layer is broken on its own"):
+        if found:
+            reasons.append(
+                f"{words} at {found[0].label}" + f", and at {len(found) - 1:,} more" * (len(found) > 1)
+            )
     if noisy and not reasons:
         notes.append(f"{noisy[0]} keeps {noisy[0].own_snr_db:.1f} dB, but the layers after it recover")
-    blamed = None if faulty else _where_lost(matching, outputs, broken)
+    blamed = None if faulty else _where_lost(outputs, broken, grafts)
     marked = {layer.label for layer in (*faulty, *broken, *(blamed[:1] if blamed else ()))}
     layers = [layer._replace(differs=layer.label in marked) for layer in matching.layers]
     criterion = f"{_CRITERION}, no layer is broken, and no scale is contradicted"
     return Ruling(criterion, outputs, layers, reasons, notes, blamed)
-
-
-def _count(layers: list[Layer], noun: str) -> str:
-    return f"{len(layers):,} {noun}s are" if layers[1:] else f"one {noun} is"
 
 
 def _excuse(output: Output, evidence: Evidence) -> str | None:
@@ -65,55 +68,63 @@ def _excuse(output: Output, evidence: Evidence) -> str | None:
     return None
 
 
-def _is_noisy(layer: Layer) -> bool:
+def _is_noisy(layer: Layer, matching: Matching) -> bool:
     own = layer.isolated or layer.accumulated
     is_rounding = own.saturated is not None and (own.max_steps or 0) <= 1
-    return layer.own_snr_db < QUANTIZED_SNR_DB and own.differing > 0 and not is_rounding
+    if layer.own_snr_db >= SOUND_SNR_DB or not own.differing or is_rounding:
+        return False
+    # A large bias can keep a layer's figure up, whatever its weights are.
+    ours, theirs = matching.operators(layer) if layer.operator in LAYERS else (None, None)
+    match = match_weights(matching.subject, ours, matching.reference, theirs) if ours and theirs else None
+    return layer.own_snr_db < QUANTIZED_SNR_DB or (match is not None and match[0] < 0.5)
 
 
-def _lasts(layer: Layer, matching: Matching, ends: set[int]) -> bool:
-    """Whether some path from the layer to an end stays worse than what the layer read."""
-    if matching.rows.get(layer.index) is not layer:
-        return True
-    bar = min([_CLEAN_DB, *(x.accumulated.snr_db for x in matching.before(layer.index))]) - MARGIN_DB
-    seen, pending = {layer.index}, [layer.index]
-    while pending:
-        if (index := pending.pop()) in ends:
-            return True
-        worse = {x.index for x in matching.after(index) if x.accumulated.snr_db < bar} - seen
-        seen |= worse
-        pending += worse
-    return False
+def _broken(noisy: list[Layer], matching: Matching, grafts: Grafts) -> list[Layer]:
+    """Those that are not harmless. Later layers can mend much: a tensor may be all but unused."""
+    places = {layer.label: place for place, layer in enumerate(grafts.layers)}
+    tried = {layer.label for layer in sorted(noisy, key=lambda layer: layer.own_snr_db)[:_MOST_TRIED]}
+    return [
+        layer
+        for layer in noisy
+        if layer.label not in places
+        or _is_altered_for_good(layer, matching)
+        or (layer.label in tried and _costs_much(places[layer.label], grafts))
+    ]
 
 
-def _where_lost(matching: Matching, outputs: list[Output], broken: list[Layer]) -> tuple[Layer, str] | None:
-    """Runs the twin up to a layer and the reference from there, to find where the outputs become noise."""
-    reference = matching.reference
-    lost = [x for x in outputs if x.differs and x.difference and x.reference_index is not None]
-    pairs = plantable(reference, matching.pairs)
-    if not lost or not pairs:
+def _is_altered_for_good(layer: Layer, matching: Matching) -> bool:
+    """Other weights or another operator do not wear off: only a second change undoes them."""
+    if layer.operator_index is None or layer.operator in CONVERSIONS or not matching.is_rewritten(layer):
+        return False
+
+    def unchanged_after(index: int) -> list[int]:
+        later = matching.after(index)
+        return [x.index for x in later if x.operator in CONVERSIONS or not matching.is_rewritten(x)]
+
+    return not reachable([layer.index], unchanged_after).isdisjoint(matching.subject.graph.outputs)
+
+
+def _costs_much(place: int, grafts: Grafts) -> bool:
+    """Whether the layer doubles the noise in an output, and that noise is there in the end."""
+    before, after, final = map(grafts.kept, (place, place + 1, len(grafts.layers)))
+    return any(
+        after[end] < before[end] - MARGIN_DB / 2 and final[end] <= min(after[end] + MARGIN_DB, _CLEAN_DB)
+        for end in final
+    )
+
+
+def _where_lost(outputs: list[Output], broken: list[Layer], grafts: Grafts) -> tuple[Layer, str] | None:
+    lost = [(x.difference.snr_db, x.name, x.indices[1]) for x in outputs if x.differs and x.difference]
+    if not lost or not grafts.layers:
         return None
-    output = min(lost, key=lambda x: x.difference.snr_db if x.difference else 0)
-    twin, kept = output.indices[1], {}
-
-    def snr_after(count: int) -> float:
-        if count not in kept:
-            values = {pair.want.tensor[1]: pair.for_reference() for pair in pairs[:count]}
-            try:
-                got, want = reference.planted(values, [twin])[twin][-1], reference.records[twin]
-                kept[count] = difference(got, want).snr_db if got.value.size == want.value.size else -1e9
-            except TflError:  # an index or size is wrong by now
-                kept[count] = -1e9
-        return kept[count]
-
-    place = bisect_left(range(1, len(pairs)), True, key=lambda count: snr_after(count) < QUANTIZED_SNR_DB)
-    reached = [matching.rows[pair.got.tensor[1]] for pair in pairs[: place + 1]]
-    layer = reached[-1]
-    if earlier := next((x for x in broken if x in reached[:-1]), None):
+    _, name, end = min(lost)
+    counts = range(1, len(grafts.layers))
+    place = bisect_left(counts, True, key=lambda count: grafts.kept(count)[end] < QUANTIZED_SNR_DB)
+    if earlier := next((layer for layer in broken if layer in grafts.layers[:place]), None):
         return earlier, f"it keeps {earlier.own_snr_db:.1f} dB on its own, and is the first that is broken"
-    before = f", and {snr_after(place):.1f} dB if it stops a layer sooner" if place else ""
-    after = f"keeps {snr_after(place + 1):.1f} dB" if snr_after(place + 1) > -1e9 else "cannot be computed"
-    return layer, (
-        f"the signal is lost here: with the twin up to this layer and the reference after it, "
-        f"output {shortened(output.name)!r} {after}{before}"
+    before, after = (grafts.kept(count)[end] for count in (place, place + 1))
+    sooner = f", and {before:.1f} dB if it stops a layer sooner" if before < math.inf else ""
+    return grafts.layers[place], (
+        "the signal is lost here: with the twin up to this layer and the reference after it, "
+        f"output {shortened(name)!r} keeps {after:.1f} dB{sooner}"
     )

@@ -4,6 +4,8 @@ Any low enough number does that job, so two of them do not differ. Nor are they 
 error would look small.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tflparse import ir
@@ -13,6 +15,7 @@ from tflrun.tracing import Record
 
 _MASK = 9e3  # BERT's is -10,000, which rounding may raise
 _EXTREME = 1e30
+_IGNORED = 8.0  # a score this far below the highest gets less than a thousandth of its weight
 _ABSORBERS = {"SOFTMAX", "LOG_SOFTMAX", "MAX_POOL_2D", "MAXIMUM", "REDUCE_MAX", "EXP", "ARG_MAX", "TOPK_V2"}
 _CARRIERS = {
     *("ADD", "SUB", "MUL", "DIV", "SELECT", "SELECT_V2", "PAD", "PADV2", "QUANTIZE", "DEQUANTIZE", "CAST"),
@@ -30,22 +33,49 @@ def mask_carriers(graph: ir.Subgraph) -> set[int]:
     return found
 
 
-def masked(one: Record, other: Record, carries_mask: bool) -> Array | None:
-    """In `one`'s shape: where either has a mask, and the other comes as near to one as its type allows."""
-    least = _MASK if carries_mask else _EXTREME
-    if not any(_may_reach(record, _MASK) for record in (one, other)):
+class Unmasked(NamedTuple):
+    """Real values, with zeros where both sides leave an element out."""
+
+    got: Array
+    want: Array
+    left_out: Array
+
+
+def unmasked(got: Record, want: Record, carries_mask: bool) -> Unmasked | None:
+    """In `got`'s shape; None if there are no masks."""
+    records = got, want
+    if not any(_may_reach(record, _MASK) for record in records) or not all(map(_is_real, records)):
         return None
-    x, y = (real_values(each.value, each.quantization).reshape(one.value.shape) for each in (one, other))
-    found = (x == y) & (x <= -_MASK)
-    for sign in -1, 1:
-        is_x, is_y = sign * x >= least, sign * y >= least
-        found |= (is_x & (is_y | _saturated(other, sign).reshape(x.shape))) | (is_y & _saturated(one, sign))
-    return found if found.any() else None
+    values = [real_values(each.value, each.quantization).reshape(got.value.shape) for each in records]
+    least = _MASK if carries_mask else _EXTREME
+    left_out = (values[0] == values[1]) & (values[0] <= -_MASK)
+    for one, other in (0, 1), (1, 0):
+        for sign in -1, 1:
+            is_as_far = _saturated(records[other], sign).reshape(left_out.shape) | (
+                sign * values[other] >= least
+            )
+            left_out |= (sign * values[one] >= least) & is_as_far
+        if carries_mask and left_out.ndim and ((mask := values[one] <= -_MASK) & ~left_out).any():
+            # A weaker mask errs only by as much as it falls short.
+            enough = _low_enough(values[other], mask)
+            left_out |= mask & (values[other] <= enough)
+            values[one] = np.where(mask, enough, values[one])
+    return Unmasked(np.where(left_out, 0, values[0]), np.where(left_out, 0, values[1]), left_out)
+
+
+def _low_enough(values: Array, mask: Array) -> Array:
+    """What a softmax would ignore beside the rest of its row; in a row of padding, what a maximum would."""
+    highest = values.max(-1, keepdims=True, where=~mask, initial=-np.inf)
+    return np.where(highest > -np.inf, highest - _IGNORED, values.min(where=~mask, initial=0))
+
+
+def _is_real(record: Record) -> bool:
+    return record.value.dtype.kind not in "Ocbiu" or record.quantization is not None
 
 
 def _may_reach(record: Record, magnitude: float) -> bool:
     value = record.value
-    if not value.size or value.dtype.kind in "Ocb" or (value.dtype.kind in "iu" and not record.quantization):
+    if not value.size or not _is_real(record):
         return False
     if record.quantization and value.dtype.kind in "iu":
         return bool(record.quantization.scale.max() * 2.0 ** (8 * value.itemsize) >= magnitude)

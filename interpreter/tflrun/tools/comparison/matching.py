@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterable
 
-from tflparse import ExecutionError, InputError, ValidationError
+from tflparse import ExecutionError, InputError, ValidationError, ir
 from tflrun.tools.comparison.by_index import pair_by_index
 from tflrun.tools.comparison.by_values import twins_by_values
 from tflrun.tools.comparison.feeds import twin_inputs
 from tflrun.tools.comparison.masks import mask_carriers
-from tflrun.tools.comparison.pairing import WEIGHT_SAMPLE, Pairing, fused
+from tflrun.tools.comparison.pairing import WEIGHT_SAMPLE, Pairing
 from tflrun.tools.comparison.pairs import Pair, isolate
 from tflrun.tools.comparison.result import Layer, Output
 from tflrun.tools.comparison.scales import scale_faults
@@ -18,6 +18,7 @@ from tflrun.tools.differences import measure
 from tflrun.tools.io.traces.dumps import dump_of
 
 MARGIN_DB = 6.0  # twice the error
+_FORMAT_OPTIONS = "asymmetric_quantize_inputs", "pot_scale_int16", "quantized_bias_type"
 
 
 class Matching:
@@ -96,13 +97,19 @@ class Matching:
                     found.append(self.rows[at]) if at in self.rows else pending.append(at)
         return found
 
+    def operators(self, layer: Layer) -> tuple[ir.Operator | None, ir.Operator | None]:
+        """Those that wrote a row's tensor, and its twin."""
+        return self.subject.writers.get(layer.index), self.reference.writers.get(layer.reference_index)
+
     def is_rewritten(self, layer: Layer) -> bool:
         """Whether it is more than its twin in other number formats."""
         subject, reference = self.subject, self.reference
-        ours, theirs = subject.writers.get(layer.index), reference.writers.get(layer.reference_index)
-        if not (ours and theirs) or ours.label != theirs.label or fused(ours) != fused(theirs):
+        ours, theirs = self.operators(layer)
+        if not (ours and theirs) or ours.label != theirs.label or _meaning(ours) != _meaning(theirs):
             return True
-        operands = {self.rows[i].reference_index if i in self.rows else None for i in subject.activations(ours)}
+        operands = {
+            self.rows[i].reference_index if i in self.rows else None for i in subject.activations(ours)
+        }
         constants = subject.constants(ours), reference.constants(theirs)
         return (
             operands != set(reference.activations(theirs))
@@ -127,9 +134,7 @@ class Matching:
             is_narrow = is_lossy or layer.accumulated.max_steps is not None
             ceiling = SOUND_SNR_DB if is_narrow else FLOAT_SNR_DB
             bar = min(layer.accumulated.snr_db, ceiling) - MARGIN_DB
-            if bar >= QUANTIZED_SNR_DB and layer.isolated and layer.isolated.snr_db < bar:
-                if not self.is_rewritten(layer):  # it has only clipped what the reference's would pass on
-                    continue
+            if bar >= QUANTIZED_SNR_DB and self._undoes_a_change(layer):
                 region, source = self._region_below(bar, layer.index)
                 if layer.accumulated.snr_db >= min(source, ceiling) - MARGIN_DB:
                     dropped |= region
@@ -142,6 +147,14 @@ class Matching:
             self.unpaired += [layer.label for layer in self.rows.values() if layer.index in dropped]
             self.pairs = [pair for pair, stay in zip(self.pairs, stays, strict=True) if stay]
             self._measure([layer for layer, stay in zip(self.layers, stays, strict=True) if stay])
+
+    def _undoes_a_change(self, layer: Layer) -> bool:
+        ours, theirs = self.operators(layer)
+        if ours and theirs and ours.options.get("beta") != theirs.options.get("beta"):
+            return True  # which a saturated softmax would not show
+        is_worse_alone = layer.isolated and layer.isolated.snr_db < layer.accumulated.snr_db - MARGIN_DB
+        # Unless it is rewritten itself, it has only clipped what the reference's would pass on.
+        return bool(is_worse_alone) and self.is_rewritten(layer)
 
     def _region_below(self, bar: float, end: int) -> tuple[set[int], float]:
         """The rows before `end` that lie below the bar, and the lowest SNR of those that feed them."""
@@ -174,3 +187,9 @@ class Matching:
         shared = scale_faults(theirs, theirs, {index: (op, 0.0) for index, op in theirs.writers.items()})
         rows = [self.rows[index] for index in faults if index in self.rows]
         return {x.label: faults[x.index] for x in rows if faults[x.index] != shared.get(x.reference_index)}
+
+
+def _meaning(operator: ir.Operator) -> dict[str, object]:
+    """The options that are set, but for those on number formats."""
+    options = operator.options.items()
+    return {key: value for key, value in options if value and value != "NONE" and key not in _FORMAT_OPTIONS}

@@ -74,7 +74,7 @@ class Pairing:
             twin = candidates[0]
             if len(candidates) > 1:
                 twin = max(candidates, key=lambda twin: self._likeness(index, twin))
-            if fused(operator) != fused(self._reference.writers[twin]):
+            if _fused(operator) != _fused(self._reference.writers[twin]):
                 index, twin = _activated(self._subject, index), _activated(self._reference, twin)
             self._pair(index, twin)
 
@@ -103,7 +103,10 @@ def match_weights(
     with np.errstate(all="ignore"):
         x, y = subject.sample(first, WEIGHT_SAMPLE), reference.sample(second, WEIGHT_SAMPLE)
         cosine = np.vdot(x, y) / np.linalg.norm(x) / np.linalg.norm(y)
-        return (float(cosine), float(np.vdot(x, y) / np.vdot(y, y))) if np.isfinite(cosine) else None
+        cosine = cosine if x.any() else np.float64(0)
+        return (
+            (float(cosine), float(np.vdot(x, y) / np.vdot(y, y))) if np.isfinite(cosine) and y.any() else None
+        )
 
 
 def _place(operator: ir.Operator, output: int, operands: list[int]) -> object:
@@ -115,13 +118,13 @@ def _form(side: Side, index: int) -> object:
     return side.writers[index].label, side.records[index].value.size
 
 
-def fused(operator: ir.Operator) -> str:
+def _fused(operator: ir.Operator) -> str:
     return str(operator.options.get("fused_activation_function") or "NONE")
 
 
 def _activated(side: Side, index: int) -> int:
     """The tensor after an activation that stands alone here, and that the other model has fused."""
     readers = side.readers.get(index, [])
-    if fused(side.writers[index]) == "NONE" and len(readers) == 1 and readers[0].name in _ACTIVATIONS:
+    if _fused(side.writers[index]) == "NONE" and len(readers) == 1 and readers[0].name in _ACTIVATIONS:
         return readers[0].outputs[0]
     return index

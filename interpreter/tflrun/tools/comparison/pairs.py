@@ -6,7 +6,7 @@ import numpy as np
 
 from tflparse.names import TensorId
 from tflrun.prepare import Array
-from tflrun.tools.comparison.masks import masked
+from tflrun.tools.comparison.masks import unmasked
 from tflrun.tools.comparison.result import Layer
 from tflrun.tools.comparison.side import CONVERSIONS, Side
 from tflrun.tools.differences import Difference, measure, nearest_values, real_values
@@ -42,8 +42,8 @@ class Pair(NamedTuple):
             return got.value.reshape(want.value.shape)
         real = real_values(got.value, got.quantization).reshape(want.value.shape)
         stored = nearest_values(real, want.value.dtype, want.quantization)
-        mask = masked(want, got, self.carries_mask)
-        return stored if mask is None else np.where(mask, want.value, stored)
+        found = unmasked(got, want, self.carries_mask)
+        return np.where(found.left_out.reshape(stored.shape), want.value, stored) if found else stored
 
 
 def plantable(reference: Side, pairs: list[Pair]) -> list[Pair]:
@@ -74,15 +74,13 @@ def isolate(reference: Side, pairs: list[Pair]) -> dict[TensorId, Difference]:
 
 def difference(got: Record, want: Record, carries_mask: bool = False) -> Difference:
     """Of two values of one size, whatever their formats."""
-    if (got.value.dtype == object) != (want.value.dtype == object):
-        return measure(got.value, want.value.reshape(got.value.shape))
-    is_alike = _is_alike(got, want)
-    wanted = (want.value if is_alike else real_values(want.value, want.quantization)).reshape(got.value.shape)
-    value = got.value
-    if (mask := masked(got, want, carries_mask)) is not None:
-        zeros = nearest_values(np.zeros(value.shape), value.dtype, got.quantization)
-        value, wanted = np.where(mask, zeros, value), np.where(mask, zeros if is_alike else 0, wanted)
-    return measure(value, wanted, got.quantization)
+    value, is_alike = got.value, _is_alike(got, want)
+    if found := unmasked(got, want, carries_mask):
+        value = nearest_values(found.got, value.dtype, got.quantization)
+        wanted = nearest_values(found.want, value.dtype, got.quantization) if is_alike else found.want
+    else:
+        wanted = want.value if is_alike else real_values(want.value, want.quantization)
+    return measure(value, wanted.reshape(value.shape), got.quantization)
 
 
 def format_of(record: Record) -> object:

@@ -78,10 +78,24 @@ def _disputed(source: int, factor: float, reader: ir.Operator) -> dict[int, str]
 def _copy_faults(side: Side, operator: ir.Operator, output: int) -> dict[int, str]:
     factor = float(_excess(side, [operator.inputs[0], output])[0])
     if abs(factor - 1) <= _SLACK:
-        return {}
+        return _zero_point_faults(side, operator, output)
     if output in side.readers:  # which vouch for the output's scale
         return _disputed(operator.inputs[0], factor, operator)
     return {output: f"its scale is {1 / factor:.3g} times its input's, which it must keep"}
+
+
+def _zero_point_faults(side: Side, operator: ir.Operator, output: int) -> dict[int, str]:
+    source = operator.inputs[0]
+    points = [
+        int(x.zero_point[0]) for at in (source, output) if (x := side.quantization(at)) and x.scale.size == 1
+    ]
+    if len(points) < 2 or abs(points[0] - points[1]) <= 1:
+        return {}
+    if output in side.readers:
+        return {
+            source: f"its zero point is {points[0]}, and the {operator.name} after it counts on {points[1]}"
+        }
+    return {output: f"its zero point is {points[1]}, and must be its input's, {points[0]}"}
 
 
 def _bias_faults(
