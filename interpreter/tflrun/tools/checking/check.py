@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tflparse import InputError, Limits, ir, metadata
 from tflparse.arguments import checked
 from tflparse.limits import DEFAULT_LIMITS
 from tflrun.engine.calls import entry_points, needed_subgraphs
 from tflrun.model import Model, Source
+from tflrun.tools.attributes import WithAttributes
 from tflrun.tools.checking import structure
 from tflrun.tools.checking.quantization import quantization_problems
 from tflrun.tools.checking.runtimes import (
@@ -48,20 +49,11 @@ class _Summary(NamedTuple):
     versions: dict[str, int] | None = None  # for "litert": the highest version of each operator
 
 
-class CheckReport(_Summary):
+class CheckReport(WithAttributes, _Summary):
     """Unpacks into seven fields, as programs count on. The others are attributes."""
 
     pieces: list[gpu_pieces.Piece] | None = None  # for "gpu": what runs where, in order
     setup: list[str] | None = None  # for "micro": C++ lines for what else the firmware needs
-
-    def _asdict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*self._fields, *CheckReport.__annotations__)}
-
-    def _replace(self, **changes: Any) -> "CheckReport":
-        values = self._asdict() | changes
-        copy = CheckReport(*map(values.pop, self._fields))
-        vars(copy).update(values)
-        return copy
 
 
 @checked

@@ -1,8 +1,9 @@
 """What a comparison found."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tflrun.tools.attributes import WithAttributes
 from tflrun.tools.differences import Difference
 
 
@@ -69,22 +70,12 @@ class _Summary(NamedTuple):
     unpaired: list[str]  # tensors of the side under test that have no twin, or that a dump lacks
 
 
-class Comparison(_Summary):
+class Comparison(WithAttributes, _Summary):
     """Unpacks into six fields, as programs count on. The others are attributes."""
 
-    outcome = "passed"  # or "failed"; or "undecided", for a target that is not reproduced
+    outcome: str = "passed"  # or "failed"; or "undecided", for a target that is not reproduced
     reasons: Sequence[str] = ()  # why it did not pass
     blame: str | None = None  # the worst layer's figure, and why it is the worst
     cause: str | None = None  # the usual mistake that would explain a dump
     outputs: Sequence[Output] = ()
     warnings: Sequence[str] = ()
-
-    def _asdict(self) -> dict[str, Any]:
-        names = *self._fields, "outcome", "reasons", "blame", "cause", "outputs", "warnings"
-        return {name: getattr(self, name) for name in names}
-
-    def _replace(self, **changes: Any) -> "Comparison":
-        values = self._asdict() | changes
-        copy = Comparison(*map(values.pop, self._fields))
-        vars(copy).update(values)
-        return copy

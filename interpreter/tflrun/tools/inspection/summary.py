@@ -1,13 +1,13 @@
 """The facts that an inspection gives."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tflparse.ir import Member
 from tflrun.prepare import Shape
+from tflrun.tools.attributes import WithAttributes
 from tflrun.tools.survey.parts import Problem
 
-_Summary = TypeVar("_Summary", bound="ModelSummary")
 _LEFT_OUT = (
     "weights and what is computed from them alone, variables, scratch space that is no tensor, alignment "
     "and fragmentation, called subgraphs, and any saving from working in place"
@@ -79,7 +79,7 @@ class _ModelFields(NamedTuple):
     problems: list[Problem]  # what kept shapes from being inferred, or metadata from being read
 
 
-class ModelSummary(_ModelFields):
+class ModelSummary(WithAttributes, _ModelFields):
     """`inputs`, `outputs` and `peak_activation_bytes` are the first subgraph's.
 
     Totals count each subgraph once, and weights that share their bytes once.
@@ -88,11 +88,3 @@ class ModelSummary(_ModelFields):
 
     members: Sequence[Member] = ()  # of the bundle that holds the model
     member: str | None = None  # the one that is described. If none is, `format` is the bundle's
-
-    def _asdict(self) -> dict[str, Any]:
-        return super()._asdict() | {"members": self.members, "member": self.member}
-
-    def _replace(self: _Summary, **changes: Any) -> _Summary:
-        copy = super()._replace(**changes)
-        vars(copy).update(vars(self))
-        return copy
