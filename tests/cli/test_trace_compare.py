@@ -78,3 +78,26 @@ def test_compare_targets_and_dumps(capsys):
 def test_bad_usage(rest):
     with pytest.raises(SystemExit, match="2"):
         main(["compare", INT8, "--random", *rest])
+
+
+def test_outputs_only_lists_the_outputs(capsys):
+    assert main(["compare", FLOAT, INT8, "--input", DIGIT, "--outputs-only"]) == 0
+    header, row, *_, verdict = capsys.readouterr().out.splitlines()
+    assert (header.split()[0], row.split()[0]) == ("output", "scores")
+    assert verdict == "passed the test that the outputs keep 8 dB"
+
+
+@pytest.mark.parametrize("rest", [[], ["--outputs-only"]])
+def test_no_verdict_says_neither_equal_nor_passed(capsys, rest):
+    assert main(["compare", FLOAT, "--targets", "reference", "micro", "--input", DIGIT, *rest]) == 1
+    said = [line for line in capsys.readouterr().out.splitlines() if " input " not in line]
+    assert said[-1].startswith("UNDECIDED")
+    assert not any(word in line for line in said for word in ("equal", "passed"))
+
+
+def test_the_page_has_the_terminals_warnings_and_the_input(capsys, tmp_path):
+    np.save("pixels.npy", np.load(DIGIT) * 255)
+    assert main(["compare", FLOAT, INT8, "--input", "pixels.npy", "--html", "report.html"]) == 1
+    page = (tmp_path / "report.html").read_text()
+    assert capsys.readouterr().err.count("lies outside its quantised range") == 1
+    assert "lies outside its quantised range" in page and "pixels.npy -&gt; input" in page

@@ -72,7 +72,7 @@ class Search:
                 with suppress(TflError):
                     options: dict[str, Any] = {**model.options, "target": target, "backend": "numpy"}
                     other = load_model(model.ir, **options)
-                    other.state = model.state
+                    other.state = ours.start
                     runners[target] = Runner(other, signature)
         return runners
 

@@ -1,15 +1,13 @@
 """Compares a model with what a device wrote of its tensors."""
 
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from tflparse import InputError, TflError
 from tflparse.files import FilePath
-from tflrun.model import Model
 from tflrun.tools.comparison.causes import Search
 from tflrun.tools.comparison.explanation import Explained, explain, listed, past_unmatched
 from tflrun.tools.comparison.midstream import with_stated_state
@@ -47,34 +45,21 @@ def compare_with_dump(
         else None
     )
     found: list[tuple[Comparison, list[str], int]] = []
-    with _state_kept(reference.model):
-        for number, call in enumerate(calls, 1):
-            feed = _feed_from(call, reference) if given is None else given
-            replay = Replay(reference, feed, call.tensors, tolerance)
-            if any(layer.operator_index is not None for layer in replay.result.layers):
-                found.append((*_verdict(with_stated_state(replay), call.earlier, given is not None), number))
-            if number == len(calls) or (found and found[-1][0].outcome == "failed"):
-                break
-            # The next call may well start from the state that this one leaves.
-            reference.entry.trace({x: held.value for x, held in feed.items()}, quantize=True, constants=False)
+    for number, call in enumerate(calls, 1):
+        feed = _feed_from(call, reference) if given is None else given
+        replay = Replay(reference, feed, call.tensors, tolerance)
+        if any(layer.operator_index is not None for layer in replay.result.layers):
+            found.append((*_verdict(with_stated_state(replay), call.earlier, given is not None), number))
+        if number == len(calls) or (found and found[-1][0].outcome == "failed"):
+            break
+        # The next call may well start from the state that this one leaves.
+        reference = reference.after({index: held.value for index, held in feed.items()}, 1)
     if not found:
         raise InputError("there is nothing to compare: no operator's output is on both sides")
     comparison, notes, number = max(reversed(found), key=lambda each: _SEVERITY.index(each[0].outcome))
     if calls[1:]:
         notes.insert(0, f"the log holds {len(calls):,} calls that differ, and this is call {number}")
-    for note in notes:
-        warnings.warn(note, stacklevel=4)
-    return comparison
-
-
-@contextmanager
-def _state_kept(model: Model) -> Iterator[None]:
-    with model.runtime.state.lock:
-        state = model.state
-        try:
-            yield
-        finally:
-            model.state = state
+    return comparison._replace(warnings=notes)
 
 
 def _feed_from(call: Call, reference: Runner) -> dict[int, Held]:

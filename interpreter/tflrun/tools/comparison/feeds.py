@@ -38,10 +38,15 @@ def shared_feeds(
     return feeds, list(dict.fromkeys(notes))
 
 
+def _scaling(info: TensorInfo) -> object:
+    return info.quantization and [column.tolist() for column in info.quantization[:2]]
+
+
 def _converted(value: Array, owner: TensorInfo, receiver: TensorInfo, notes: list[str]) -> Array:
     is_real = value.dtype.kind == "f"
     is_scaled = receiver.quantization or owner.quantization
-    if not is_scaled or value.dtype.kind not in "iuf" or (receiver is owner and not is_real):
+    is_alike = receiver.dtype == owner.dtype and _scaling(receiver) == _scaling(owner)
+    if not is_scaled or value.dtype.kind not in "iuf" or (is_alike and not is_real):
         return value
     real = real_values(value, owner.quantization)
     if receiver.quantization is None:

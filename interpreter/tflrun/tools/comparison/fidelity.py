@@ -43,7 +43,7 @@ def rule_on_fidelity(evidence: Evidence) -> Ruling:
     if noisy and not reasons:
         notes.append(f"{noisy[0]} keeps {noisy[0].own_snr_db:.1f} dB, but the layers after it recover")
     blamed = None if faulty else _where_lost(outputs, broken, grafts)
-    marked = {layer.label for layer in (*faulty, *broken, *(blamed[:1] if blamed else ()))}
+    marked = {layer.label for layer in (*faulty, *broken, *([blamed[0], *noisy] if blamed else ()))}
     layers = [layer._replace(differs=layer.label in marked) for layer in matching.layers]
     criterion = f"{_CRITERION}, no layer is broken, and no scale is contradicted"
     return Ruling(criterion, outputs, layers, reasons, notes, blamed)

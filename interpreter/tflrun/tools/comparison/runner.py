@@ -39,6 +39,10 @@ class Runner:
             return self.entry.trace(feed, quantize=True, **options)
 
     @property
+    def start(self) -> Mapping[Any, Any]:
+        return self.model.state if self._start is None else self._start
+
+    @property
     def has_state(self) -> bool:
         graphs = [self.model.ir.subgraphs[at] for at in needed_subgraphs(self.model.ir, [self.subgraph])]
         return any(tensor.is_variable for graph in graphs for tensor in graph.tensors) or any(

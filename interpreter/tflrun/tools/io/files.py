@@ -60,6 +60,7 @@ def decode(data: bytes | memoryview, wanted: str) -> str:
     try:
         text = stored.decode(encoding)
     except UnicodeDecodeError as error:
+        refuse_other_kind(stored, wanted)
         line = stored.count(b"\n", 0, error.start) + 1
         raise InputError(
             f"line {line} is not {error.encoding.upper()} text; save the file as UTF-8"

@@ -1,0 +1,180 @@
+"""Outputs decide: how they pair, and what can and cannot be held against them."""
+
+import numpy as np
+import pytest
+
+import tflparse
+from tests.support.debugging import DIGIT, FLOAT, INT8, load
+from tests.support.narrow import narrow_weights
+from tests.support.rewrites import move_a_factor
+from tests.support.surgery import Patient
+from tflparse import edit
+from tflrun import compare
+
+X = np.random.default_rng(0).uniform(-1, 1, (1, 16)).astype("f")
+WEIGHTS = np.random.default_rng(1).normal(size=(16, 16)).astype("f")
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def both(one, other, *inputs, **options):
+    """The result, once the other order has given the same verdict."""
+    result = compare(one, other, *inputs, **options)
+    assert compare(other, one, *inputs, **options).outcome == result.outcome
+    return result
+
+
+def heads(*operators, names=None, keys=None):
+    b = tflparse.Builder()
+    x = b.input([1, 16], name="x")
+    b.output(*(b.add(op, x, name=name) for op, name in zip(operators, names or operators, strict=True)))
+    model = b.build()
+    if keys:
+        outputs = dict(zip(keys, model.subgraphs[0].outputs, strict=True))
+        model.signatures = [tflparse.ir.Signature("serve", 0, {"x": x}, outputs)]
+    return load(model)
+
+
+@pytest.mark.parametrize("outputs_only", [False, True])
+def test_an_output_without_a_twin_fails(outputs_only):
+    result = both(heads("NEG", "ABS"), heads("ABS"), X, outputs_only=outputs_only)
+    assert result.reasons == ["output 'NEG' has no twin in the other model"]
+    assert [(x.name, x.differs) for x in result.outputs] == [("ABS", False), ("NEG", True)]
+
+
+def test_values_pair_outputs_unless_a_signature_does():
+    result = both(heads("NEG", "ABS"), heads("ABS", "NEG", names="ab"), X)
+    assert result.passed and result.warnings == ["the models give their outputs in different orders"]
+    assert not both(
+        heads("NEG", "ABS", keys="pq"), heads("ABS", "NEG", keys="pq"), X, signature="serve"
+    ).passed
+    assert not both(heads("NEG", "ABS", names="ab"), heads("ABS", "NEG", names="ab"), X).passed
+
+
+def test_a_lost_last_operator_is_named():
+    model = tflparse.parse(FLOAT)
+    cut = edit.extract(model, outputs=model.subgraphs[0].operators[-1].inputs[0])
+    result = both(load(model), load(cut), np.load(DIGIT))
+    assert result.reasons[0].endswith("one model ends before the other's last operator, SOFTMAX")
+
+
+def classifier(weights, ending="SOFTMAX", **quantization):
+    b = tflparse.Builder()
+    x = b.input([1, 16], "INT8" if quantization else "FLOAT32", **quantization)
+    weights = b.constant(np.round(weights * 32), "INT8", scale=1 / 32) if quantization else weights
+    scores = b.add("FULLY_CONNECTED", x, weights, None, **({"scale": 1 / 8} if quantization else {}))
+    b.output(
+        b.add("ARG_MAX", scores, [1], type="INT64")
+        if ending == "ARG_MAX"
+        else b.add(ending, scores, beta=1.0)
+    )
+    return load(b.build())
+
+
+@pytest.mark.parametrize("outputs_only", [False, True])
+def test_a_saturated_softmax_hides_nothing(outputs_only):
+    weights = np.zeros((2, 16), "f")
+    weights[0] = X[0] / np.vdot(X, X)
+    result = both(classifier(30 * weights), classifier(60 * weights), X, outputs_only=outputs_only)
+    assert not result.outputs[0].difference.max_error > 1e-12
+    assert "the scores behind" in result.reasons[0]
+
+
+def test_a_close_choice_is_not_held_against_a_twin():
+    weights = np.zeros((3, 16), "f")
+    weights[:, 0] = 3, 3.001, -3
+    x = abs(X)
+    result = both(classifier(weights, "ARG_MAX"), classifier(weights, "ARG_MAX", scale=1 / 127), x)
+    assert result.passed and result.outputs[0].difference.differing
+    assert "a close choice by ARG_MAX" in result.warnings[0]
+    assert not both(classifier(weights, "ARG_MAX"), classifier(-weights, "ARG_MAX", scale=1 / 127), x).passed
+
+
+def chain(type, depth=12, **quantization):
+    """No layer is bad alone."""
+    b = tflparse.Builder()
+    x = b.input([1, 64], type, **quantization)
+    for layer in range(depth):
+        weights = np.round(np.random.default_rng(layer).normal(size=(64, 64)) * 30).clip(-127, 127)
+        weights = b.constant(weights, type, scale=1 / 60) if quantization else (weights / 60).astype("f")
+        x = b.add("FULLY_CONNECTED", x, weights, None, fused_activation_function="RELU_N1_TO_1")
+    b.output(x)
+    return load(b.build())
+
+
+def test_blame_goes_to_where_the_signal_is_lost():
+    x = np.random.default_rng(0).uniform(-1, 1, (1, 64)).astype("f")
+    result = both(chain("FLOAT32"), chain("INT8", scale=1 / 16), x)
+    assert not result.passed and min(layer.own_snr_db for layer in result.layers) > 20
+    assert result.worst is result.first and result.blame.startswith("the signal is lost here")
+    assert both(chain("FLOAT32", 2), chain("INT8", 2, scale=1 / 16), x).passed
+
+
+def test_outputs_only_keeps_no_layers_and_bounds_only_outputs():
+    x, patient = np.load(DIGIT), Patient(tflparse.parse(INT8), 0)
+    whole = compare(load(FLOAT), load(INT8), x)
+    bound = whole.outputs[0].difference.snr_db - 1
+    result = both(load(FLOAT), load(INT8), x, outputs_only=True, min_snr=bound)
+    assert result.passed and not result.layers and result.outputs == whole.outputs
+    assert not both(load(FLOAT), load(INT8), x, outputs_only=True, min_snr=bound + 2).passed
+    move_a_factor(patient)
+    assert len(both(load(INT8), load(patient.model), x).unpaired) == 1
+
+
+def attention(mask, **quantization):
+    b, type = tflparse.Builder(), "INT16" if quantization else "FLOAT32"
+    x = b.input([1, 16], type, **quantization)
+    values = np.float32([0] * 12 + [mask] * 4)
+    mask = b.constant(values / quantization["scale"], type, **quantization) if quantization else values
+    shares = {"scale": 2.0**-15} if quantization else {}
+    b.output(b.add("SOFTMAX", b.add("ADD", x, mask, name="masked"), beta=1.0, **shares))
+    return load(b.build())
+
+
+@pytest.mark.parametrize("mask", [-np.inf, -3.4e38, -1e9, -1e4])
+def test_any_low_mask_is_as_good_as_another_and_a_weak_one_is_not(mask):
+    assert both(attention(-np.inf), attention(mask), X, tolerance=0).passed
+    assert both(attention(mask), attention(-16, scale=2.0**-10), X, min_snr=30).passed
+    result = both(attention(mask), attention(0, scale=2.0**-10), X)
+    assert not result.passed and result.worst.name == "masked"
+
+
+def test_blockwise_scales_are_understood():
+    def dense(factor):
+        b = tflparse.Builder()
+        weights = narrow_weights(b, np.random.default_rng(0), (16, 64), "INT4", 32, False)
+        b.output(b.add("FULLY_CONNECTED", b.input([1, 64]), weights, None))
+        patient = Patient(b.build(), 0)
+        scales = patient.tensors[weights].quantization.details["scales"]
+        real = patient.values(weights).reshape(16, 2, 32) * patient.values(scales)[..., None].astype("f")
+        b = tflparse.Builder()
+        b.output(b.add("FULLY_CONNECTED", b.input([1, 64]), real.reshape(16, 64) * np.float32(factor), None))
+        return load(b.build()), load(patient.model)
+
+    x = np.tile(X, 4)
+    assert both(*dense(1), x).passed
+    assert both(*dense(0.5), x).worst.fault == "its weights are 2 times the reference's"
+
+
+def test_no_verdict_rests_on_a_target_that_is_not_reproduced():
+    b = tflparse.Builder()
+    b.output(b.add("SIN", b.add("RELU", b.input([1, 16], "INT8", scale=0.01))))
+    for model in b.build(), tflparse.parse(FLOAT):
+        x = X if model.subgraphs[0].tensors[0].type == "INT8" else np.load(DIGIT)
+        result = both(load(model), load(model, target="xnnpack"), x)
+        assert (result.passed, result.outcome) == (False, "undecided")
+        assert "#2" not in [layer.label for layer in result.layers]
+
+
+def test_damage_to_what_only_reads_the_state_is_found():
+    def accumulator(decay):
+        b = tflparse.Builder()
+        x, state = b.input([1, 16]), b.variable([1, 16])
+        recurrent = np.eye(16, dtype="f") * decay
+        b.output(
+            b.add("RNN", x, WEIGHTS, recurrent, np.zeros(16, "f"), state, fused_activation_function="TANH")
+        )
+        return load(b.build())
+
+    assert both(accumulator(1), accumulator(1), X).passed
+    assert both(accumulator(1), accumulator(-1), X).reasons[0].startswith("after 3 earlier calls: ")
