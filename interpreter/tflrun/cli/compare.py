@@ -173,6 +173,7 @@ def _compare(
         return compare(model, dump, *inputs, **terms), model, model
     sides = zip(sources, args.targets or [args.target] * 2, strict=True)
     model, other = (load_model(path, **options | {"target": target}) for path, target in sides)
+    compare_text.suggest(args, model)
     if args.other_input:
         feed, terms["other_inputs"] = read(model), [read(other, input=args.other_input)]
     else:

@@ -3,13 +3,17 @@
 import argparse
 import os
 import unicodedata
+import warnings
 
+from tflparse import InputError, TflError
 from tflparse.files import naming, read_file
 from tflparse.names import shortened
+from tflrun import Model
 from tflrun.cli import paths, summary
 from tflrun.cli.options import load_options
 from tflrun.cli.output import print_json, print_lines, print_table
 from tflrun.tools.comparison.language import TextComparison, compare_text
+from tflrun.tools.generation.signatures import Signatures
 from tflrun.tools.io.files import decode
 
 _FOR_TENSORS = "dump", "input", "other_input", "random", "signature", "tolerance", "min_snr", "html"
@@ -36,6 +40,19 @@ def is_asked(args: argparse.Namespace) -> bool:
     return any(getattr(args, name) is not None for name in ("text", "text_file", "tokenizer", "max_kl"))
 
 
+def suggest(args: argparse.Namespace, model: Model) -> None:
+    """For a comparison of tensors: a language model's first signature mostly gives no logits at all."""
+    try:
+        Signatures(model.ir)
+    except TflError:
+        return
+    advice = "to compare what language models predict, give --text or --text-file"
+    if not (args.input or args.random):
+        raise InputError(f"{advice}; for one signature's tensors, --input FILE or --random")
+    if args.signature is None:
+        warnings.warn(f"only the signature {model.signature.key!r} is compared; {advice}", stacklevel=2)
+
+
 def main(args: argparse.Namespace) -> int:
     if (args.text is None) == (args.text_file is None):
         args.usage_error("to compare language models, give either --text or --text-file")
@@ -53,7 +70,14 @@ def main(args: argparse.Namespace) -> int:
     else:
         names = [os.path.basename(path) for path in sources]
         names = names if len(set(names)) == 2 or len(set(sources)) == 1 else list(sources)
-        _print(result, list(map("{} ({})".format, names, args.targets)) if args.targets else names)
+        names = list(map("{} ({})".format, names, args.targets)) if args.targets else names
+        # Where a target is not reproduced, to see no error is not to know that there is none.
+        if result.outcome != "undecided" or result.worst_kl:
+            _print_figures(result, names)
+        verdict = f"{'passed' if result.passed else 'FAILED'} the test that {result.criterion}"
+        print_lines(
+            *result.reasons, "UNDECIDED: there is no verdict" if result.outcome == "undecided" else verdict
+        )
     return 0 if result.passed else 1
 
 
@@ -63,7 +87,7 @@ def _read(path: str) -> str:
         return unicodedata.normalize("NFC", decode(read_file(path), "a text")).rstrip()
 
 
-def _print(result: TextComparison, names: list[str]) -> None:
+def _print_figures(result: TextComparison, names: list[str]) -> None:
     places = {"reference": result.reference, "under test": 1 - result.reference}
     rows = [[role, names[place], f"{result.perplexities[place]:,.2f}"] for role, place in places.items()]
     print_table(["", "model", "perplexity"], rows, ["perplexity"])
@@ -86,5 +110,3 @@ def _print(result: TextComparison, names: list[str]) -> None:
     if layer := result.noisiest:
         named = layer._replace(name=shortened(layer.name, 64))
         print_lines(f"noisiest on its own, at {layer.own_snr_db:.1f} dB: {named}")
-    verdict = {"passed": "passed", "failed": "FAILED", "undecided": "UNDECIDED on"}[result.outcome]
-    print_lines(*result.reasons, f"{verdict} the test that {result.criterion}")

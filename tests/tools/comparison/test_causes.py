@@ -88,12 +88,15 @@ def test_no_cause_is_named_that_leaves_a_difference(tmp_path, fed):
     assert (result.outcome, result.cause) == ("failed", None)
 
 
-def test_swapped_bytes_are_named_whatever_the_device_made_of_nan(tmp_path):
+@pytest.mark.parametrize("count", [None, 16])
+def test_swapped_bytes_are_named_whatever_the_device_made_of_nan(tmp_path, count):
     x = REALS.copy()
     x.view(np.uint32)[0, 0, 0] = 0x3F00FF7F
     model = network("FLOAT32")
     trace = model.trace(x.byteswap())
-    np.savez(tmp_path / "dump.npz", image=trace["image"], second=np.nan_to_num(trace["second"]))
+    np.savez(
+        tmp_path / "dump.npz", image=trace["image"].ravel()[:count], second=np.nan_to_num(trace["second"])
+    )
     assert "input has the other byte order" in compare(model, tmp_path / "dump.npz", x).cause
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tests.support.debugging import DIGIT, DIGIT_INT8, FLOAT, INT8, doubling_loop, load, mlperf
-from tflparse import InputError
-from tflrun import compare, save_trace
+from tflparse import Builder, InputError
+from tflrun import compare, load_model, save_trace
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -104,3 +104,54 @@ def test_a_dump_from_an_arena_that_later_tensors_have_reused(tmp_path):
         assert compare(model, trace).passed
     trace[model.outputs[0].index].flat[0] ^= 1
     assert not compare(model, trace, x).passed
+
+
+def test_reused_memory_does_not_excuse_what_the_last_operator_read():
+    model, x = load(INT8), np.load(DIGIT_INT8)
+    trace = model.trace(x, constants=False)
+    trace[3].reshape(-1)[:192] = trace[7].reshape(-1)
+    trace["dense"].flat[trace["dense"].argmin()] += 9  # the softmax hides it
+    result = compare(model, trace, x)
+    assert (result.outcome, result.first.name) == ("failed", "dense")
+
+
+@pytest.mark.parametrize("count", [None, 10], ids=["whole", "first values"])
+def test_tensors_that_cannot_have_given_the_right_outputs_fail_no_device(tmp_path, count):
+    model, x = load(INT8), np.load(DIGIT_INT8)
+    trace = model.trace(x, constants=False)
+    trace[3][:] = np.random.default_rng(0).integers(-128, 128, trace[3].shape)  # scratch, say
+    dump = write_dump(tmp_path / "dump", {key: value.reshape(-1)[:count] for key, value in trace.items()})
+    result = compare(model, dump, x)
+    assert (result.outcome, result.first.index) == ("undecided", 3)
+    assert "the outputs agree" in result.reasons[0]
+
+
+def test_a_fault_that_later_layers_carry_on_fails_although_the_outputs_agree(tmp_path):
+    model, x = load(INT8), np.load(DIGIT_INT8)
+    sound = model.trace(x, constants=False)
+    sound[3].flat[:12] += 9
+    trace = model.trace(x, overrides={3: sound[3]}, constants=False)
+    assert np.array_equal(trace["scores"], sound["scores"])
+    result = compare(model, write_dump(tmp_path / "dump", trace))
+    assert (result.outcome, result.first.index) == ("failed", 3)
+
+
+def test_the_blame_for_first_values_has_the_worst_layers_own_figure(tmp_path):
+    model, x = load(INT8), np.load(DIGIT_INT8)
+    trace = model.trace(~x, constants=False)
+    result = compare(model, write_dump(tmp_path / "dump", {k: v.ravel()[:16] for k, v in trace.items()}), x)
+    assert f"{result.worst.accumulated.snr_db:.1f} dB, and is the first" in result.blame
+
+
+@pytest.mark.parametrize(("wrong", "outcome"), [("hybrid", "undecided"), ("y", "failed")])
+def test_a_layer_that_the_target_is_not_reproduced_for_fails_no_device(tmp_path, wrong, outcome):
+    b = Builder()
+    weights = b.constant(np.arange(16).reshape(4, 4), "INT8", scale=0.1)
+    hybrid = b.add("FULLY_CONNECTED", b.input([1, 4], name="x"), weights, None, name="hybrid")
+    b.output(b.add("NEG", hybrid, name="y"))
+    model, x = load_model(b.build(), target="micro", backend="numpy"), np.float32([[1, 2, 3, 4]])
+    theirs = model.trace(x)["hybrid"] + 1
+    np.savez(tmp_path / "dump.npz", x=x, hybrid=theirs, y=theirs if wrong == "y" else -theirs)
+    result = compare(model, tmp_path / "dump.npz")
+    assert result.outcome == outcome
+    assert "FULLY_CONNECTED (hybrid), so" in " ".join([*result.reasons, *result.warnings])

@@ -171,3 +171,19 @@ def test_bad_usage(arguments, message, capsys):
     with pytest.raises(SystemExit, match="2"):
         command(TINY, *arguments)
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("model", [TINY, "scripted.tflite"])
+def test_a_target_that_is_not_reproduced_gets_no_verdict_and_no_figures(model, tmp_path, capsys):
+    (tmp_path / "scripted.tflite").write_bytes(scripted())  # all floats
+    arguments = "--targets", "reference", "micro", "--tokenizer=t.json", "--outputs-only", "--text", TEXT
+    assert command(model, *arguments) == 1
+    reason, verdict = capsys.readouterr().out.splitlines()
+    assert "target" in reason and verdict == "UNDECIDED: there is no verdict"
+
+
+@pytest.mark.parametrize(("rest", "status"), [([], 1), (["--random", "--outputs-only"], 0)])
+def test_language_models_without_a_text_are_pointed_to_one(rest, status, capsys):
+    assert command(TINY, TINY, *rest) == status
+    assert "give --text or --text-file" in capsys.readouterr().err

@@ -38,7 +38,10 @@ def svdf():
 def outcome(tmp_path, source, names, wrong=None):
     device = load(source)
     *_, trace = map(device.trace, STREAM)
-    np.savez(tmp_path / "dump.npz", **{name: trace[name] + np.float32(name == wrong) for name in names})
+    dump = {name: trace[name] + np.float32(name == wrong) for name in names}
+    if wrong == "recurrent":
+        dump["y"] = np.tanh(dump["recurrent"])
+    np.savez(tmp_path / "dump.npz", **dump)
     result = compare(load(source), tmp_path / "dump.npz")
     return result.first.name if result.outcome == "failed" else result.outcome
 
@@ -58,6 +61,13 @@ def outcome(tmp_path, source, names, wrong=None):
 )
 def test_a_dump_from_the_middle_of_a_stream(tmp_path, source, names, wrong, expected):
     assert outcome(tmp_path, source, names.split(), wrong) == expected
+
+
+def test_state_from_memory_that_was_reused_fails_no_device(tmp_path):
+    *_, trace = map(load(running_total()).trace, STREAM)
+    np.savez(tmp_path / "dump.npz", x=trace["x"], state=STREAM[0], recurrent=trace["y"], y=trace["y"])
+    result = compare(load(running_total()), tmp_path / "dump.npz")
+    assert result.outcome == "undecided" and "reused" in result.reasons[0]
 
 
 def test_a_wrong_recurrent_layer_is_not_taken_for_state(tmp_path):

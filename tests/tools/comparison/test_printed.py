@@ -24,6 +24,8 @@ FORMS = {
     "stamped": lambda i, x: f"12:00:01.{i:03} -> #{i}: {each('%.9g', x, ',')}\nheap free: 1234",
     "column": lambda i, x: f"Tensor {i} shape=[{x.size}]\n" + each("%.9g", x, "\n"),
     "c": lambda i, x: f"const T tensor_{i}[{x.size}] = {{\n  {each('%.9g', x, ', ')}\n}};",
+    "json": lambda i, x: f'{{"tensor": {i}, "data": [{each("%.9g", x, ", ")}]}}',
+    "counted": lambda i, x: f"tensor {i} ({x.size}), {each('%.9g', x, ', ')},",
     "bytes": lambda i, x: f"t{i}: {each('0x%02X', x.view(np.uint8))}",
     "hexdump": hexdump,
     "rounded": lambda i, x: f"tensor {i}: {each('%.4f' if x.dtype.kind == 'f' else '%d', x)}",
@@ -48,7 +50,8 @@ def test_a_log_passes_until_one_value_is_wrong(tmp_path, source, x, form):
     result = compared(tmp_path, model, "booting v1.2\n" + printed(trace, form))
     assert (result.outcome, result.unpaired) == ("passed", [])
     trace["pool"].flat[1] += 1
-    result = compared(tmp_path, model, printed(trace, form))
+    spread = model.trace(np.load(x), overrides={"pool": trace["pool"]}, constants=False)
+    result = compared(tmp_path, model, printed(spread, form))
     assert (result.outcome, result.first.name, result.cause) == ("failed", "pool", None)
 
 
@@ -85,6 +88,10 @@ def test_files_with_only_the_first_values(tmp_path, suffix):
         ("tensor 7: -1 200", "neither all signed nor all unsigned"),
         ("tensor 7: 01 20 33", "decimal or hexadecimal"),
         ("\ntensor 7: 1 2 3 4 5 6x 7", "line 2: '6x' is not a number"),
+        ("tensor 7: 1,2,,4", "line 1: a cell is empty"),
+        ("tensor 13:\n1,2,3,4,\n5,6,7,8,", "line 1: a cell is empty"),
+        ("tensor 7:\n1,(2),3", r"line 2: '\(2\)' may be negative"),
+        ("tensor 7:\n1\n(2)", r"line 3: '\(2\)' may be negative"),
         ("tensor 700: 1 2", "there is no tensor"),
     ],
 )

@@ -122,6 +122,11 @@ def test_the_page_says_all_that_the_result_holds(show):
     assert "#499" in page.inner_text("#unpaired")
 
 
+def test_an_output_is_labelled_with_its_subgraph_and_has_no_cosine_of_nan(show):
+    page = show(result(outputs=[Output("logits", 5, 6, NAN, True, (1, 0))]))
+    assert texts(page, "#outputs td") == ["#1:5", "#6", "logits", "NaN", "-", "-inf", "-", "differs"]
+
+
 def test_outputs_alone_with_the_worst_first(show):
     outputs = [Output(f"cache{n}", n, n, EQUAL) for n in range(20)]
     outputs += [Output("noisy", 30, 31, off_by(1), True), Output("lost", None, 7, None, True)]

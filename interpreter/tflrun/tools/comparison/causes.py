@@ -135,7 +135,7 @@ class Search:
                 probe = self._probe(index, value, witness)
                 if value.tobytes() not in tried and _is_close(probe) and self._tells(index, value, witness):
                     # Swapped bytes give NaN and overflow, and runtimes differ in what they make of those.
-                    is_last = witness == index and failed.whole(index) and not np.isfinite(value**2).all()
+                    is_last = witness == index and not np.isfinite(value**2).all()
                     replay = probe if is_last else replace(self._plain, feed=probe.feed)
                     yield f"{name} {what}", advice, replay.without(ignored)
                 tried.add(value.tobytes())

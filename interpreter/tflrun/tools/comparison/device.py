@@ -13,7 +13,7 @@ from tflrun.tools.comparison.explanation import Explained, explain, listed, past
 from tflrun.tools.comparison.midstream import with_stated_state
 from tflrun.tools.comparison.replay import Replay, in_shape
 from tflrun.tools.comparison.result import Comparison
-from tflrun.tools.comparison.reuse import overwritten, unread_results
+from tflrun.tools.comparison.reuse import may_be_reused, overwritten, shares_memory, unread_results
 from tflrun.tools.comparison.runner import Runner
 from tflrun.tools.comparison.verdict import Tolerance, judge
 from tflrun.tools.io.inputs.preparation import shaped
@@ -24,6 +24,7 @@ from tflrun.tools.io.traces.printed_values import Held
 from tflrun.tracing import Trace
 
 _WHEN_TO_DUMP = "dump each tensor right after its operator, or have the runtime preserve all tensors"
+_REUSED = "the device may have reused the memory of the tensors that differ before they were read"
 _SEVERITY = "passed", "undecided", "failed"
 
 
@@ -107,6 +108,10 @@ def _verdict(plain: Replay, earlier: Mapping[int, Held], is_fed: bool) -> tuple[
             notes.append(sentence)
         elif rest.aside:
             doubts.append(sentence)
+        elif may_be_reused(plain) or may_be_reused(replay):
+            doubts.append(f"the outputs agree, so {_REUSED}; {_WHEN_TO_DUMP}")
+        elif replay.pinned and (lost or shares_memory(plain)):
+            doubts.append(f"the state is taken from the dump, and {_REUSED}; {_WHEN_TO_DUMP}")
         elif lost and not is_fed and not plain.feed.keys() <= set(plain.graph.outputs):
             doubts.append(
                 "the input in the dump may have been overwritten too; give the input that the device had"
@@ -147,7 +152,10 @@ def _with_isolation(replay: Replay) -> Comparison:
         )
         is_cut |= layer.differs and replay.seen(pair) < pair.want.value.size
     comparison = judge(layers, replay.result.unpaired, replay.tolerance)
-    return comparison._replace(worst=comparison.first) if is_cut else comparison
+    if is_cut and (first := comparison.first):
+        blame = f"it keeps {first.accumulated.snr_db:.1f} dB, and is the first that differs"
+        return comparison._replace(worst=first, blame=blame)
+    return comparison
 
 
 def _share_seen(replay: Replay) -> str | None:
@@ -171,12 +179,6 @@ def _limits_of(replay: Replay, comparison: Comparison, is_fed: bool, has_cause: 
         notes.append(
             f"the model's output {listed(lacking)} was not compared: the dump lacks it, or cannot tell"
         )
-    differing = [layer for layer in comparison.layers if layer.differs]
-    if differing and not has_cause:
-        if is_fed and differing[0].operator_index is None:
-            notes.append(f"the device had another input than the one given: {differing[0].label} differs")
-        elif not lacking and replay.differing.isdisjoint(outputs):
-            notes.append(
-                f"the outputs agree: if the device's memory was reused before it was read, {_WHEN_TO_DUMP}"
-            )
+    if (first := comparison.first) and first.operator_index is None and is_fed and not has_cause:
+        notes.append(f"the device had another input than the one given: {first.label} differs")
     return notes

@@ -1,10 +1,10 @@
 """Takes out of a dump's differences all that a right device could show too."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from tflparse import ir
-from tflrun.engine.support import unmatched_operators
+from tflrun.engine.support import unmatched_kind, unmatched_operators
 from tflrun.tools.comparison.midstream import resume
 from tflrun.tools.comparison.replay import Replay
 from tflrun.tools.comparison.result import Layer
@@ -80,22 +80,12 @@ def _past_rounding(replay: Replay) -> Remainder:
 def past_unmatched(replay: Replay) -> tuple[Remainder, str]:
     """Without the operators that we do not compute as the target does, and a sentence on them."""
     model = replay.reference.model
-    unmatched = set(unmatched_operators(model.runtime))
-
-    def kinds(graph: ir.Subgraph, operator: ir.Operator) -> set[str]:
-        tensors = [graph.tensors[index] for index in operator.inputs if 0 <= index < len(graph.tensors)]
-        types = {tensor.type.lower() for tensor in tensors}
-        is_hybrid = "float32" in types and any(x.quantization and x.quantization.scale for x in tensors)
-        return unmatched & {
-            f"{operator.label} ({type})" for type in (types | {"hybrid"} if is_hybrid else types)
-        }
-
-    rest = set_aside(replay, replay.operators_with(lambda graph, operator: bool(kinds(graph, operator))))
+    kind_of = partial(unmatched_kind, model.runtime)
+    rest = set_aside(replay, replay.operators_with(lambda graph, operator: bool(kind_of(graph, operator))))
     graphs = model.ir.subgraphs
     steps = [(graphs[x.subgraph], x.operator_index) for x in rest.aside if x.operator_index is not None]
-    named = {
-        kind for graph, position in steps for kind in kinds(graph, graph.operators[position])
-    } or unmatched
+    kinds = {kind for graph, at in steps if (kind := kind_of(graph, graph.operators[at]))}
+    named = kinds or unmatched_operators(model.runtime)
     return rest, (
         f"tflrun does not reproduce target {model.options['target']!r} for {listed(sorted(named))}, so the "
         f"difference in {_labels(rest.aside)} is no evidence against the device"

@@ -11,11 +11,11 @@ from tflparse import InputError, Limits, TflError
 from tflparse.arguments import checked
 from tflparse.files import FilePath, naming
 from tflparse.limits import DEFAULT_LIMITS, check_limits
-from tflrun.engine.support import unmatched_operators
 from tflrun.model import Source
 from tflrun.tools.comparison.formats import is_coarser
 from tflrun.tools.comparison.language_layers import LayerCost, layer_costs, probed_spans
 from tflrun.tools.comparison.language_scores import Tally, log_probabilities
+from tflrun.tools.comparison.reproduction import doubt
 from tflrun.tools.comparison.result import Layer
 from tflrun.tools.generation.assets import Assets
 from tflrun.tools.generation.decoder import Decoder
@@ -204,12 +204,9 @@ def _verdict(sides: list[_Side], tally: Tally, max_kl: float | None) -> tuple[st
     ]
     if not failures and (mean := fmean(tally.divergences)) > bound:
         failures.append(f"the mean KL divergence is {mean:.3g}")
-    runtimes = [entry.runtime for side in sides for entry in side.decoder.entries]
-    doubts = {
-        f"target {runtime.target!r} is not reproduced for {', '.join(unmatched)}": None
-        for runtime in runtimes
-        if runtime.target != "reference" and (unmatched := unmatched_operators(runtime))
-    }
+    pairs = zip(sides, reversed(sides), strict=True)
+    found = (doubt(x, other.decoder.model) for side, other in pairs for x in side.decoder.entries)
+    doubts = dict.fromkeys(filter(None, found))
     return "undecided" if doubts else "failed" if failures else "passed", criterion, [*failures, *doubts]
 
 

@@ -45,6 +45,7 @@ def pair_outputs(subject: Side, reference: Side) -> Outputs:
     ]
     rows += [Output(x.name, None, x.index, None, True) for at, x in enumerate(theirs) if at not in taken]
     order = [twins[at] for at in sorted(twins) if ours[at].name not in keys]
+    rows = [row._replace(subgraphs=(subject.runner.subgraph, reference.runner.subgraph)) for row in rows]
     return Outputs(rows, order != sorted(order))
 
 

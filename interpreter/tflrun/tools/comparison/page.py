@@ -1,5 +1,6 @@
 """A comparison as one HTML page, with plots drawn in SVG and no script. The terminal shares its table."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -78,4 +79,5 @@ def measures(difference: Difference) -> list[str]:
     error = "NaN" if difference.has_nan else f"{difference.max_error:.3g}"
     steps = "-" if difference.max_steps is None else f"{difference.max_steps:.1f}"
     snr = f"{difference.snr_db:.1f}" if difference.max_error else "equal"
-    return [error, steps, snr, f"{difference.cosine:.4f}"]
+    # The cosine leaves out what is not finite, and could look perfect.
+    return [error, steps, snr, f"{difference.cosine:.4f}" if math.isfinite(difference.max_error) else "-"]

@@ -50,7 +50,7 @@ def _log(error: float | None) -> float | None:
 
 _NOISE = Scale("Signal-to-noise ratio", lambda d: -d.snr_db / 20, lambda level: f"{-20 * level} dB", "≥≤", -2)
 _ERROR = Scale("Largest error", lambda d: _log(d.max_error), _power)
-_STEPS = Scale("Largest error, in steps", lambda d: _log(d.max_steps), _power)
+_STEPS = Scale("Largest error, in steps", lambda d: _log(d.max_steps), _power, mild=0)
 
 
 def plots(layers: Sequence[Layer], alone: Collection[int]) -> list[Plot]:

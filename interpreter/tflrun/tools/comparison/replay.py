@@ -154,7 +154,7 @@ class Replay:
     def differing(self) -> set[TensorId]:
         return {(layer.subgraph, layer.index) for layer in self.result.layers if layer.differs}
 
-    @property
+    @cached_property
     def isolated(self) -> "Replay":
         """Each layer reads the device's values, as far as the dump has them."""
         computed = (index for index, record in self.records.items() if record.origin == "operator")

@@ -1,12 +1,13 @@
 """Withholds a verdict that would rest on arithmetic which is not the target's."""
 
 from tflrun.engine.support import is_quantized, unmatched_kind, unmatched_operators
+from tflrun.entry import EntryPoint
 from tflrun.model import Model
 from tflrun.tools.comparison.result import Comparison, Layer
 
 
 def as_far_as_reproduced(found: Comparison, subject: Model, reference: Model) -> Comparison:
-    doubts = list(dict.fromkeys(filter(None, (_doubt(subject, reference), _doubt(reference, subject)))))
+    doubts = list(dict.fromkeys(filter(None, (doubt(subject, reference), doubt(reference, subject)))))
     if not doubts:
         return found
     # From the first such operator on, to see no error is not to know that there is none.
@@ -21,12 +22,12 @@ def as_far_as_reproduced(found: Comparison, subject: Model, reference: Model) ->
     return found._replace(warnings=[*found.warnings, *doubts])
 
 
-def _doubt(model: Model, other: Model) -> str | None:
-    target = model.options["target"]
+def doubt(model: EntryPoint, other: EntryPoint) -> str | None:
+    target = model.runtime.target
     if unmatched := unmatched_operators(model.runtime):
         return f"tflrun does not reproduce target {target!r} for {', '.join(unmatched)}"
     is_float = not any(is_quantized(tensor) for graph in model.ir.subgraphs for tensor in graph.tensors)
-    if is_float and target != other.options["target"] and model.ir.subgraphs == other.ir.subgraphs:
+    if is_float and target != other.runtime.target and model.ir.subgraphs == other.ir.subgraphs:
         return "a target chooses the arithmetic of quantised operators only, and this model has none"
     return None
 

@@ -53,6 +53,7 @@ class Output(NamedTuple):
     reference_index: int | None
     difference: Difference | None
     differs: bool = False
+    subgraphs: tuple[int, int] = 0, 0  # in which `index` and `reference_index` count
 
     @property
     def indices(self) -> tuple[int, int]:

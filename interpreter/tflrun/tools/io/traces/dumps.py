@@ -33,7 +33,7 @@ _SOURCE = (".h", ".c", ".cc", ".inc")
 # 12.bin, 0012.raw, tensor_12.npy, #12; 1_12.bin in subgraph 1; 1_12.0.bin in its first iteration.
 _FILE = re.compile(
     r"(?:[a-z]+[-_]?|#)?(?:(?P<subgraph>\d{1,9})[_:])?(?P<index>\d{1,9})(?:\.(?P<iteration>\d{1,9}))?"
-    rf"(?:\.(?:bin|raw|dat|npy)|(?P<text>{'|'.join(map(re.escape, _TEXT + _SOURCE))}))?",
+    rf"(?:\.(?:bin|raw|dat|npy)|{'|'.join(map(re.escape, _TEXT + _SOURCE))})?",
     re.ASCII | re.IGNORECASE,
 )
 _SCRATCH_TENSORS = 16  # the most that LiteRT adds for an operator, numbered after the file's own
@@ -112,13 +112,13 @@ class _Place(NamedTuple):
 
 def _read_files(store: ArrayStore, entry: EntryPoint) -> dict[TensorId, list[Held]]:
     files: dict[_Place, str] = {}
-    notes = {}
+    notes = []
     for name in store.names:
         # Beside the tensors may lie notes, such as run2.txt.
         if name.lower().endswith(_TEXT + _SOURCE) and not re.match(
             r"(?i)(t|tensor|out|output|layer)?[-_#]?\d", name
         ):
-            notes[name] = True
+            notes.append(name)
         elif (place := _place(name, entry, by_name=not store.suffix)) and files.setdefault(
             place, name
         ) != name:
@@ -126,7 +126,7 @@ def _read_files(store: ArrayStore, entry: EntryPoint) -> dict[TensorId, list[Hel
     if not files:
         raise InputError(
             "it has no manifest, and nothing named by a tensor's index, as 12.bin or 12.txt would be"
-            + "".join(f"; if {name} is a log, give that file" for name in list(notes)[:1])
+            + "".join(f"; if {name} is a log, give that file" for name in notes[:1])
         )
     held: dict[_Place, Held] = {}
     prints: dict[_Place, Print] = {}

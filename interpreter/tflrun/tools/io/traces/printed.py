@@ -17,7 +17,7 @@ from tflrun.tools.io.traces.printed_values import Held, bare_hex_width, held_of
 BY_INDEX = re.compile(
     r"""(?<![a-z0-9/])(?:
         \#(?P<subgraph>\d{1,9}):(?=\d{1,9}\ ?(?:[:=(]|$))
-        | (?:(?P<side>input|output)[_ ])?tensor[ _]?(?:index|idx|id)?\ ?[-_\#:=,\[(]?\ *\#?
+        | (?:(?P<side>input|output)[_ ])?tensor[ _]?(?:index|idx|id)?"?\ ?[-_\#:=,\[(]?\ *\#?
         | (?<!\S)(?:\#|t)(?=\d{1,9}\ ?[:=(\[])
     )(?P<index>\d{1,9})(?:_data|_values)?(?!\w|\.\d)[])]?""",
     re.VERBOSE | re.IGNORECASE,
@@ -28,6 +28,7 @@ _BARE_INDEX = re.compile(r"(0|[1-9]\d{,8})(?= ?[:=])")
 _STEP = re.compile(r"\b(?:layer|op|operator|node)[ _#]*\d+", re.IGNORECASE)
 _ELEMENT = re.compile(r" ?\[(\d{1,9})\] ?[:=]")
 _OFFSET_OR_DATA = re.compile(r"(data|values?|hex|raw|(row ?)?\[?(0x)?\d[0-9a-f]*\]?)?")
+_EMPTY_CELL = re.compile(r'[\w"] ?[,;][ "]*[,;][ ",;]*[-+.\w]')
 _DECIMAL_COMMA = re.compile(r"(?<![\d,])-?\d+,\d+(?![\d,])")
 
 
@@ -45,6 +46,8 @@ class Print:
     def add(self, row: Row, number: int) -> None:
         if self.is_closed or (self._unbroken is not None and self.count == self.size):
             return
+        if row.is_bracketed and self.count != self.size:
+            raise InputError(f"line {number}: {row.stray!r:.40} may be negative; write it with a minus sign")
         if row.is_garbled and not self.rows:
             raise InputError(f"line {number}: {row.stray!r:.40} is not a number")
         if row.stray:
@@ -73,6 +76,7 @@ class Print:
         rows = [row.words for row in self.rows]
         if self.count != self.size:
             self._refuse_decimal_commas()
+            self._refuse_empty_cells()
             if _are_numbered(rows):
                 rows = [row[1:] for row in rows]
         if rows[self._unbroken or len(rows) :] and sum(map(len, rows)) not in self._complete_counts():
@@ -83,6 +87,13 @@ class Print:
     def _complete_counts(self) -> tuple[int, int]:
         """Of values, and of bytes."""
         return self.size, self.size * int(re.sub(r"\D", "", self.declared.type) or 8) // 8
+
+    def _refuse_empty_cells(self) -> None:
+        """They would shift all that follows. One at a row's end shows only by the count."""
+        cells = sum(len(re.split("[,;]", row.text)) for row in self.rows)
+        is_short = self.count < cells == self.size and len(self.rows[0].words) > 1
+        if is_short or any(_EMPTY_CELL.search(row.text) for row in self.rows):
+            raise InputError(f"{self.place}: a cell is empty; give every value, or only the first ones")
 
     def _refuse_decimal_commas(self) -> None:
         text = " ".join(row.text for row in self.rows)
@@ -200,6 +211,7 @@ def _start(prints: list[Print], heading: _Heading, line: str, number: int, entry
 
 
 def _without_shape(text: str, declared: ir.Tensor) -> str:
+    text = re.sub(r"^ ?\(\d+\)", " ", text)  # a size or a count
     if math.prod(declared.shape) == len(declared.shape) or not declared.shape:
         return text
     return re.sub(r"\[ ?{} ?\]".format("[, x]+".join(map(str, declared.shape))), " ", text, count=1)

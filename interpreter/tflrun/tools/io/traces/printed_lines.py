@@ -30,6 +30,7 @@ _REMARK = re.compile(
 _SEPARATORS = re.compile(r'[\s,;{}\[\]"]+')
 _ELLIPSIS = re.compile(r"\.\.\.|…")
 _ADDRESS = re.compile(r"(0x[0-9a-f]{3,15}|0[0-9a-f]{4,14})0")
+_BRACKETED = re.compile(r"\(\d[\d.]*\)")
 _MANY = 5  # numbers, more than a shape has
 
 
@@ -49,6 +50,11 @@ class Row(NamedTuple):
 
     @classmethod
     def of(cls, line: str) -> "Row":
+        # A spreadsheet may write -3 as (3), which is no remark.
+        cells = _SEPARATORS.split(line.rpartition(":")[2]) if "(" in line else []
+        others = [cell for cell in cells if cell and not NUMBER.fullmatch(cell)]
+        if others and all(map(_BRACKETED.fullmatch, others)) and (re.search("[,;]", line) or line[0] == "("):
+            return cls("", line, [], others[0], False)
         plain = _REMARK.sub(" ", line.lower())
         start = max(plain.rfind(":"), plain.rfind("=")) + 1
         text, *rest = _ELLIPSIS.split(plain[start:], 1)
@@ -60,6 +66,10 @@ class Row(NamedTuple):
         if words and not re.search(r"\d|nan|inf|true|false", text) and {*widths, len(words[0])} - {2, 8}:
             stray = words[0]  # letters that only happen to be hexadecimal
         return cls(plain[:start], text, words, stray, bool(rest) or "};" in text)
+
+    @property
+    def is_bracketed(self) -> bool:
+        return bool(self.stray and _BRACKETED.fullmatch(self.stray))
 
     @property
     def is_garbled(self) -> bool:
