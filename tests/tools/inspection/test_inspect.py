@@ -12,6 +12,16 @@ from tflparse import Builder, InputError
 from tflparse.formats.binary import writer
 from tflrun import check_model, inspect_model
 from tflrun.cli import main
+from tflrun.engine.loading import analyze
+from tflrun.tools.survey import survey
+
+
+@pytest.mark.parametrize(("shapes", "count"), [(None, 1), ({0: [2]}, 2)])
+def test_the_findings_need_a_survey_of_their_own_only_for_other_shapes(shapes, count, monkeypatch):
+    b, calls = Builder(), []
+    b.output(b.add("ABS", b.input([1])))
+    monkeypatch.setattr(survey, "analyze", lambda *arguments: calls.append(1) or analyze(*arguments))
+    assert inspect_model(b.build(), shapes=shapes)._contents.findings == [] and len(calls) == count
 
 
 def test_the_digit_classifier():

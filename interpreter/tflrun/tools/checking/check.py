@@ -74,8 +74,13 @@ def check_model(
     if runtime is not None and runtime not in RUNTIMES:
         raise InputError(f"runtime must be one of {', '.join(RUNTIMES)}, not {runtime!r}")
     found = survey(read_model(source, format, limits, member), limits, signature=signature)
+    return check_survey(found, read_extras(found.model, limits)[2], runtime)
+
+
+def check_survey(found: Survey, damage: list[Problem], runtime: str | None = None) -> CheckReport:
+    """Of a survey at the declared shapes. `damage` is that of the metadata."""
     report = RUNTIMES[runtime](found) if runtime else CheckReport(True, [], None, [])
-    problems = _own_problems(found, report) + read_extras(found.model, limits)[2]
+    problems = _own_problems(found, report) + damage
     problems = sorted(
         dict.fromkeys(problems + report.problems),
         key=lambda each: (each.subgraph or 0, -1 if each.operator is None else each.operator),

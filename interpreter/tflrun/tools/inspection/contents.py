@@ -11,9 +11,10 @@ from tflparse.formats.flexbuffer import decode_flexbuffer
 from tflparse.names import TensorId
 from tflparse.values import read_constant
 from tflrun.prepare.operand import Quantization
-from tflrun.tools.checking.check import check_model
+from tflrun.tools.checking.check import check_survey
 from tflrun.tools.inspection.wording import option_text
 from tflrun.tools.survey.parts import Problem
+from tflrun.tools.survey.survey import Survey
 
 _MOST_VALUES = 64
 
@@ -24,8 +25,8 @@ class Contents(NamedTuple):
     attributes: dict[tuple[int, int], dict[str, Any]]  # of composites, by subgraph and operator
 
 
-def read_contents(model: ir.Model, limits: Limits, signature: str | None) -> Contents:
-    contents = Contents(check_model(model, limits=limits, signature=signature).problems, {}, {})
+def read_contents(found: Survey, damage: list[Problem], limits: Limits) -> Contents:
+    model, contents = found.model, Contents(check_survey(found, damage).problems, {}, {})
     for number, subgraph in enumerate(model.subgraphs):
         # What cannot be decoded is left out. Where that is a fault, it is among the findings.
         for index, tensor in enumerate(subgraph.tensors):

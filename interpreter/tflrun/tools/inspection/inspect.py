@@ -56,15 +56,16 @@ def inspect_model(
         if shapes or signature is not None:
             raise
         return inspect_bundle(error.bundle, source)
-    inspection = summarize(model, shapes or {}, limits, signature)
-    inspection._contents = read_contents(model, limits, signature)  # now, since the model may change
-    return inspection
+    return summarize(model, shapes or {}, limits, signature, for_page=True)
 
 
 def summarize(
-    model: ir.Model, shapes: Mapping[TensorKey, Sequence[int]], limits: Limits, signature: str | None
+    model: ir.Model,
+    shapes: Mapping[TensorKey, Sequence[int]],
+    limits: Limits,
+    signature: str | None,
+    for_page: bool = False,
 ) -> Inspection:
-    """Without what only a page shows."""
     signatures = model.signatures if signature is None else [find_signature(model, signature)]
     entries = [*signatures, ir.Signature()] if signature is None else signatures
     fed = {_input(model, entries, key): _shape(key, sizes) for key, sizes in shapes.items()}
@@ -97,6 +98,9 @@ def summarize(
     )
     if model.bundle:
         inspection.members, inspection.member = model.bundle.members, model.bundle.chosen
+    if for_page:  # now, since the model may change
+        as_declared = survey(model, limits, signature=signature) if fed else found
+        inspection._contents = read_contents(as_declared, damage, limits)
     return inspection
 
 
