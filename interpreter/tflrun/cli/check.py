@@ -12,7 +12,11 @@ EXAMPLES = """
   tflrun check model.tflite --for micro
   tflrun check model.tflite --for nnapi --json
 """
-_CAVEATS = {"xnnpack": " only with its default delegate, XNNPACK", "results": ", but may give wrong results"}
+_CAVEATS = {
+    "xnnpack": " only with its default delegate, XNNPACK",
+    "no_xnnpack": " only without its default delegate, XNNPACK",
+    "results": ", but may give wrong results",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -32,7 +32,7 @@ def print_pieces(report: CheckReport, lists_all: bool) -> None:
         largest = max(rivals, key=lambda piece: len(piece.operators))
         print_lines(
             f"Unless max_delegated_partitions is raised, only the largest GPU piece of subgraph "
-            f"{largest.subgraph} is delegated: {_ranges(largest.operators, _MOST_RANGES)}.",
+            f"{largest.subgraph} is delegated: {_ranges(largest.operators, _MOST_RANGES)}",
             "",
         )
 

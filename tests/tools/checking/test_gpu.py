@@ -174,6 +174,11 @@ def test_float16_weights_count_as_constants(last, expected):
     assert [piece.macs for piece in check_model(model, "gpu").pieces if piece.on_gpu] == [64]
 
 
+def test_a_composite_is_refused_with_a_word_on_newer_accelerators():
+    (verdict,) = check_model(graph_of(("STABLEHLO_COMPOSITE", 0)), "gpu").operators
+    assert not verdict.supported and "newer accelerators" in verdict.reason
+
+
 def test_the_command_shows_pieces_and_reasons(tmp_path, capsys):
     assert main(["check", str(corpus.FIXTURES / "digits_int8.tflite"), "--for", "gpu"]) == 0
     assert capsys.readouterr().out == "the GPU delegate takes every operator: no problems\n"
@@ -182,7 +187,7 @@ def test_the_command_shows_pieces_and_reasons(tmp_path, capsys):
     assert main(["check", str(path), "--for", "gpu"]) == 1
     text = "".join(capsys.readouterr())
     assert "operator 1 (ZEROS_LIKE): the GPU delegate has no such operator" in text
-    assert "largest GPU piece of subgraph 0 is delegated: 2-3." in text
+    assert "largest GPU piece of subgraph 0 is delegated: 2-3\n" in text
     assert "refuses 1 of 4 operators, which makes 3 pieces, 2 for the GPU: 1 error" in text
     assert main(["check", str(path), "--for", "gpu", "--json"]) == 1
     pieces = json.loads(capsys.readouterr().out)["pieces"]

@@ -57,6 +57,16 @@ def per_channel(**changes):
     return convolution(given("INT8", scale=1.0), weights, bias, **changes)
 
 
+def dense(x, weights, scale=None, **options):
+    output = {"shape": [1, 2]} | ({"scale": scale} if scale else {})
+    return model_of("FULLY_CONNECTED", x, weights, None, output=output, **options)
+
+
+def drifting_transpose():
+    x = given("INT8", (1, 2), scale=0.1)
+    return model_of("TRANSPOSE", x, np.int32([1, 0]), output={"shape": [2, 1], "scale": 0.100001})
+
+
 def constant_in_buffer_zero():
     model = model_of("ADD", given(), np.float32([1, 2]))
     model.buffers.reverse()
@@ -92,6 +102,8 @@ def run(model, resolver):
         (blockwise("INT4", "FLOAT32"), "scales must be FLOAT16"),
         (model_of("RELU", given("INT16", scale=0.5, zero_point=3)), "zero point 0"),
         (model_of("ABS", given("FLOAT64")), "not for FLOAT64"),
+        (dense(given(), stored((2, 2), "FLOAT32"), fused_activation_function="TANH"), "activation TANH"),
+        (model_of("STABLEHLO_ADD", given(), given(shape=(2,))), "does not broadcast"),
         (
             model_of("PACK", given("INT8", scale=1), given("INT8", scale=2), values_count=2),
             "does not rescale",
@@ -119,6 +131,7 @@ def test_quantized_comparisons_abort_or_go_wrong():
     "model",
     [
         model_of("EXP", given("FLOAT16")),
+        model_of("SQUARED_DIFFERENCE", given("FLOAT16"), given("FLOAT16")),
         model_of("LOGISTIC", given("INT8", scale=0.1), output={"scale": 1 / 200, "zero_point": -128}),
         convolution(
             given("UINT8", scale=1), stored((2, 1, 1, 2), "UINT8", scale=1), stored(2, "INT32", scale=2)
@@ -134,10 +147,59 @@ def test_what_only_the_default_delegate_runs(model, tmp_path, capsys):
     assert "runs on LiteRT only with its default delegate, XNNPACK" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        drifting_transpose(),
+        dense(given(), stored((2, 2), scale=[0.0, 1.0], axis=0)),
+        dense(given("INT8", scale=1), stored((2, 2), scale=1), scale=1 / 256),
+        convolution(
+            given("INT8", scale=1), stored((2, 1, 1, 2), scale=[1, 1], axis=0), stored(2, "INT32", scale=1)
+        ),
+        model_of("SOFTMAX", given(shape=(1,) * 7), beta=1.0),
+    ],
+)
+def test_what_the_default_delegate_breaks(model, tmp_path, capsys):
+    with pytest.raises(RuntimeError):
+        run(model, "xnnpack")
+    assert run(model, "optimized")
+    tflparse.save(model, tmp_path / "model.tflite")
+    assert main(["check", str(tmp_path / "model.tflite"), "--for", "litert"]) == 0
+    assert "runs on LiteRT only without its default delegate" in capsys.readouterr().out
+
+
+def test_a_model_cannot_have_the_default_delegate_both_on_and_off():
+    b = Builder()
+    b.output(b.add("EXP", b.input([2], "FLOAT16")), b.add("SOFTMAX", b.input([1] * 7), beta=1.0))
+    for resolver in "optimized", "xnnpack":
+        with pytest.raises(RuntimeError):
+            run(b.build(), resolver)
+    assert "other operators need the default delegate" in messages(b.build(), "litert")
+
+
+def test_a_fused_tanh_is_ignored():
+    model = model_of("ADD", given(), given(), fused_activation_function="TANH")
+    assert run(model, "optimized")[0].max() == 2
+    assert "ignores the fused activation TANH" in messages(model, "litert", "warning")
+    assert "ignores the fused activation TANH" in messages(model, "micro")
+
+
+@pytest.mark.parametrize(("scale", "aborts"), [(1 / 4096, True), (1 / 4000, False)])
+def test_a_squared_difference_aborts_litert_at_a_small_output_scale(scale, aborts):
+    model = model_of("SQUARED_DIFFERENCE", *[given("INT8", scale=1)] * 2, output={"scale": scale})
+    assert ("aborts" in messages(model, "litert")) == aborts
+    assert aborts or run(model, "optimized")
+
+
 def test_litert_does_not_prepare_a_subgraph_that_nothing_calls():
     model = model_of("ABS", given())
     model.subgraphs += model_of("ADD", given(), given(shape=(3,))).subgraphs
+    model.subgraphs += model_of("ABS", given("FLOAT64")).subgraphs
     assert run(model, "optimized") and check_model(model, "litert").ok and not check_model(model).ok
+    model.subgraphs[2].operators[0].version = 99
+    with pytest.raises(ValueError):
+        run(model, "optimized")
+    assert "version 99" in messages(model, "litert")
 
 
 @pytest.mark.parametrize(
@@ -146,6 +208,11 @@ def test_litert_does_not_prepare_a_subgraph_that_nothing_calls():
         (model_of("RELU6", given("INT8", scale=0.1), output={"scale": 0.05}), "does not rescale"),
         (model_of("TANH", given("INT8", scale=0.1), output={"scale": 0.05}), "writes the output at"),
         (model_of("PAD", given(shape=(2,)), np.int64([[1, 1]]), output={"shape": [4]}), "paddings as INT32"),
+        (model_of("ADD", *[given("INT32")] * 2, fused_activation_function="RELU"), "ignores the fused"),
+        (
+            model_of("SOFTMAX", given("INT8", scale=0.1), output={"scale": 0.003906, "zero_point": -128}),
+            "must have scale 0.00390625",
+        ),
         (model_of("ABS", given(shape=(0, 2)), output={"shape": [0, 2]}), "empty output"),
         (
             model_of("DEQUANTIZE", given("INT8", scale=[1, 2], axis=3), output={"type": "FLOAT32"}),
@@ -155,6 +222,15 @@ def test_litert_does_not_prepare_a_subgraph_that_nothing_calls():
 )
 def test_what_micro_refuses_or_gets_wrong(model, reason):
     assert reason in messages(model, "micro") and check_model(model, "litert").ok
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("RELU6", {}), ("MAX_POOL_2D", STEPS | {"filter_height": 1, "filter_width": 1})]
+)
+def test_micro_takes_scales_that_differ_by_rounding(name, options):
+    output = {"shape": [1, 1, 1, 2], "scale": 0.0500001}
+    model = model_of(name, given("INT8", scale=0.05), output=output, **options)
+    assert check_model(model, "micro").ok
 
 
 def test_micro_is_told_of_resource_variables_and_custom_operators(tmp_path, capsys):

@@ -172,18 +172,17 @@ def _stale_plan(found: Survey) -> Iterator[Problem]:
 
 
 def _for_litert(found: Survey) -> CheckReport:
-    verdicts, problems = _judge(found, "litert", litert.refusals)
+    idle = _idle_subgraphs(found.model)
+    verdicts, problems = _judge(
+        found, "litert", lambda op: litert.load_refusals(op) if op.subgraph in idle else litert.refusals(op)
+    )
     for graph in found.graphs:
         for message, value in litert.tensor_refusals(graph):
             problems.append(problem("error", "litert", message, graph.index, value))
     if structure.is_compressed(found.model):
         problems.append(problem("error", "litert", "its weights are compressed for TFLite Micro"))
-    delegated = "only the default delegate, XNNPACK, runs it; without that, "
-    problems += _warnings(found, "xnnpack", litert.left_to_xnnpack, delegated)
-    problems += _warnings(
-        found, "litert", xnnpack.failures, "turn the default delegate off: XNNPACK fails at "
-    )
-    problems += _warnings(found, "results", litert.doubts)
+    prepared = found._replace(graphs=[graph for graph in found.graphs if graph.index not in idle])
+    problems += [*_delegate_problems(prepared), *_warnings(prepared, "results", litert.doubts)]
     needed = [litert.needed_version(graph, op) for graph in found.graphs for op in graph.operators]
     verdicts = [verdict._replace(version=version) for verdict, version in zip(verdicts, needed, strict=True)]
     versions: dict[str, int] = {}
@@ -193,6 +192,15 @@ def _for_litert(found: Survey) -> CheckReport:
             problems.append(problem("warning", "litert", message, op))
         versions[op.name] = max(version, versions.get(op.name, 0))
     return CheckReport(True, problems, "litert", verdicts, versions=dict(sorted(versions.items())))
+
+
+def _delegate_problems(found: Survey) -> list[Problem]:
+    """XNNPACK is on for the whole model, or off."""
+    opening = "only the default delegate, XNNPACK, runs it; without that, "
+    needing = list(_warnings(found, "xnnpack", litert.left_to_xnnpack, opening))
+    advice = "other operators need the default delegate, but" if needing else "turn the default delegate off:"
+    failing = _warnings(found, "no_xnnpack", xnnpack.failures, f"{advice} XNNPACK fails at ")
+    return needing + [each._replace(severity="error") if needing else each for each in failing]
 
 
 def _for_gpu(found: Survey) -> CheckReport:

@@ -144,10 +144,8 @@ def _output_flaws(op: OperatorView, broken: set[int]) -> Iterator[Flaw]:
     if not outputs:
         return
     output = outputs[0]
-    if fixed := FIXED_OUTPUTS.get(op.name, {}).get(output.type):
-        # SOFTMAX from int8 to int16 spans the whole type.
-        is_widening = op.name == "SOFTMAX" and output.type == "INT16" and op.main and op.main.type != "INT16"
-        scale, zero_point = (1 / 65536, -32768) if is_widening else fixed
+    if fixed := fixed_output(op, output):
+        scale, zero_point = fixed
         # In 8 bits, these go through a table that is made for whatever the output has.
         is_tabled = op.name in ("LOGISTIC", "TANH") and output.type != "INT16"
         severity = "warning" if is_tabled else _severity(output, scale, zero_point)
@@ -168,11 +166,21 @@ def _output_flaws(op: OperatorView, broken: set[int]) -> Iterator[Flaw]:
                     yield "warning", f"tflrun rescales, but other runtimes refuse: the output {difference}", y
 
 
+def fixed_output(op: OperatorView, output: TensorView) -> tuple[float, int] | None:
+    if op.name == "SOFTMAX" and output.type == "INT16" and op.main and op.main.type != "INT16":
+        return 1 / 65536, -32768  # from 8 bits, it spans the whole type
+    return FIXED_OUTPUTS.get(op.name, {}).get(output.type)
+
+
 def _severity(value: TensorView, scale: float, zero_point: int) -> str:
+    return "error" if is_misread(value, scale, zero_point) else "warning"
+
+
+def is_misread(value: TensorView, scale: float, zero_point: int) -> bool:
     """Of integers that are written at this scale and zero point, and read at those of `value`."""
     low, high = integer_range(value.type)
     gaps = [abs(scale * (q - zero_point) - value.scale * (q - value.zero_point)) for q in (low, high)]
-    return "error" if max(gaps) > _WRONG_SHARE * (high - low) * value.scale else "warning"
+    return max(gaps) > _WRONG_SHARE * (high - low) * value.scale
 
 
 def describe(value: TensorView) -> str:

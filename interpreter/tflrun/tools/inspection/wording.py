@@ -131,7 +131,8 @@ def overview(inspection: ModelSummary) -> Iterator[tuple[str, str]]:
     yield "operators", f"{len(operators):,}{several}"
     yield "parameters", f"{inspection.parameters:,}"
     uncounted = sum(operator.macs is None for operator in operators)
-    notes = ", each subgraph once" * bool(several) + f", without {uncounted} operators" * bool(uncounted)
+    notes = ", each subgraph once" * bool(several)
+    notes += f", without {uncounted:,} operator{'s' * (uncounted > 1)}" * bool(uncounted)
     yield "multiply-accumulates", f"{inspection.macs:,}{notes}"
     for subgraph in inspection.subgraphs[:1]:
         yield "peak activation memory", memory_text(subgraph.memory)

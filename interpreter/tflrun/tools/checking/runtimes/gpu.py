@@ -32,6 +32,8 @@ def as_delegated(graph: SurveyedGraph) -> SurveyedGraph:
 
 
 def refusals(op: OperatorView) -> list[Refusal]:
+    if op.name == "STABLEHLO_COMPOSITE":
+        return [("the GPU delegate has no composites, though LiteRT's newer accelerators take some", None)]
     if op.name not in table.COUNTS:
         return [(f"the GPU delegate has no such {'custom ' * (op.operator.name == 'CUSTOM')}operator", None)]
     # The conditions rely on the operands' number and ranks.

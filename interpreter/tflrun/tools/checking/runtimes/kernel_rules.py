@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tflrun.tools.checking.quantization import describe
-from tflrun.tools.survey.parts import OperatorView, TensorView, value_text
+from tflrun.tools.survey.parts import COMPARISONS, OperatorView, TensorView, value_text
 
 Refusal = tuple[str, TensorView | None]
 SHORT_TYPES = {
@@ -22,6 +22,21 @@ SHORT_TYPES = {
 }
 BYTES = ("INT8", "UINT8")
 QUANTIZED = (*BYTES, "INT16")
+CLAMPS = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
+# Their kernels fuse an activation by clamping, and take any other for none.
+_CLAMPING = (
+    *("ADD", "AVERAGE_POOL_2D", "CONV_2D", "CONV_3D", "CONV_3D_TRANSPOSE", "DEPTHWISE_CONV_2D", "DIV"),
+    *("L2_POOL_2D", "MAX_POOL_2D", "MUL", "SUB", "TRANSPOSE_CONV"),
+)
+_BROADCASTING = (
+    *("ADD", "DIV", "FLOOR_DIV", "FLOOR_MOD", "LOGICAL_AND", "LOGICAL_OR", "MAXIMUM", "MINIMUM", "MUL"),
+    *("POW", "PRELU", "SQUARED_DIFFERENCE", "SUB", *COMPARISONS.split()),
+)
+_RESCALING = (
+    *("CONCATENATION", "DIV", "MEAN", "MUL", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "SOFTMAX"),
+    "SUM",
+)
+HIGHEST_RANK = 8
 _BIAS_STEPS = 0.02  # how far a bias's scale may be off, in steps of the output
 
 
@@ -36,6 +51,9 @@ def shared_refusals(op: OperatorView) -> Iterator[Refusal]:
     x, y = op.main, op.output
     if not (x and y):
         return
+    shapes = {value.shape for value in op.inputs if value and value.size != 1}
+    if op.name in _BROADCASTING and len(shapes) > 1 and (y.rank or 0) > HIGHEST_RANK:
+        yield f"it broadcasts up to rank {HIGHEST_RANK}, not {y.rank}", y
     if op.name == "CONCATENATION":
         if y.type == "INT8":
             yield from rescalings(op)
@@ -43,6 +61,10 @@ def shared_refusals(op: OperatorView) -> Iterator[Refusal]:
             yield "it cannot have a fused activation", None
     elif op.name in ("ADD", "SUB") and (y.type in BYTES or (y.type == "INT16" and y.scales)):
         yield from _sum_aborts(op, y)
+    elif op.name == "SQUARED_DIFFERENCE" and x.type == "INT8":
+        yield from _unquantized_aborts(op)
+    elif op.name == "ABS" and x.type == "INT8" and not x.scales:
+        yield "INT8 must be quantised", x
     elif op.name == "UNPACK" and op.options.get("num") != len(op.outputs):
         yield f"its option num must be {len(op.outputs)}, the number of its outputs", None
     elif op.name == "HARD_SWISH" and x.scales and x.scale >= 128 * y.scale:
@@ -59,18 +81,40 @@ def shared_refusals(op: OperatorView) -> Iterator[Refusal]:
 def _sum_aborts(op: OperatorView, y: TensorView) -> Iterator[Refusal]:
     """The kernels assert that each multiplier lies strictly between 0 and 1."""
     headroom = 1 << (14 if y.type == "INT16" else 19)
+    yield from _unquantized_aborts(op)
     for value in op.operands:
-        if not value.scales:
-            yield f"{value.type} must be quantised, or the kernel aborts", value
-        elif y.scale and value.scale >= headroom * y.scale:
+        if y.scale and value.scale >= headroom * y.scale:
             yield f"the kernel aborts unless this scale is under {headroom} times the output's", value
 
 
-def rescalings(op: OperatorView) -> Iterator[Refusal]:
-    """For a kernel that needs its inputs and outputs quantised alike."""
+def _unquantized_aborts(op: OperatorView) -> Iterator[Refusal]:
+    for value in op.operands:
+        if not value.scales:
+            yield f"{value.type} must be quantised, or the kernel aborts", value
+
+
+def missing_scales(op: OperatorView, runtime: str) -> Iterator[Refusal]:
+    """Where a kernel rescales, and only some of its operands are quantised."""
+    values = [value for value in (*op.data, op.output) if value and value.type in QUANTIZED]
+    if op.name in _RESCALING and any(value.scales for value in values):
+        yield from ((f"it has no scale, which {runtime} takes for 0", x) for x in values if not x.scales)
+
+
+def unclamped_activation(op: OperatorView) -> str | None:
+    """The fused activation, if it is TANH or the like."""
+    activation = op.options.get("fused_activation_function", "NONE")
+    return None if activation in CLAMPS else activation
+
+
+def ignored_activation(op: OperatorView) -> str | None:
+    return unclamped_activation(op) if op.name in _CLAMPING else None
+
+
+def rescalings(op: OperatorView, slack: float = 0) -> Iterator[Refusal]:
+    """For a kernel that needs its inputs and outputs quantised alike, but for `slack` between the scales."""
     for x in op.data:
         for y in filter(None, op.outputs):
-            if y.type in QUANTIZED and not x.is_quantized_like(y):
+            if y.type in QUANTIZED and (x.zero_point != y.zero_point or abs(x.scale - y.scale) > slack):
                 yield f"it does not rescale: this input has {describe(x)}, the output {describe(y)}", x
 
 

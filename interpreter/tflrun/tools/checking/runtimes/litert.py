@@ -52,14 +52,22 @@ def _miscounts(stored: ir.Quantization, shape: ir.Shape) -> Iterator[str]:
         yield f"it needs 1 scale or {shape[axis]}, not {count}"
 
 
+def load_refusals(op: OperatorView) -> Iterator[Refusal]:
+    """All that counts in a subgraph that is never prepared. A custom operator can stay unresolved there."""
+    if op.name in table.NEWEST_VERSIONS:
+        oldest, newest = table.OLDEST_VERSIONS.get(op.name, 1), table.NEWEST_VERSIONS[op.name]
+        if not oldest <= op.operator.version <= newest:
+            yield f"it declares version {op.operator.version}, and LiteRT has {oldest} to {newest}", None
+    elif op.operator.name != "CUSTOM":
+        yield "LiteRT has no such operator", None
+
+
 def refusals(op: OperatorView) -> Iterator[Refusal]:
-    if not xnnpack.takes(op):
+    if not xnnpack.rescues(op):
         yield from _kernel_gaps(op)
+    yield from load_refusals(op)
     if op.name not in table.NEWEST_VERSIONS:
         return
-    oldest, newest = table.OLDEST_VERSIONS.get(op.name, 1), table.NEWEST_VERSIONS[op.name]
-    if not oldest <= op.operator.version <= newest:
-        yield f"it declares version {op.operator.version}, and LiteRT has {oldest} to {newest}", None
     yield from rules.shared_refusals(op)
     yield from _blockwise_refusals(op)
     if op.name in table.SYMMETRIC:
@@ -69,17 +77,21 @@ def refusals(op: OperatorView) -> Iterator[Refusal]:
     if op.layer:
         yield from _layer_refusals(op, *op.layer[:3])
     if op.main and op.output:
+        yield from _shape_refusals(op, op.main)
         yield from _operand_refusals(op, op.main, op.output)
 
 
 def left_to_xnnpack(op: OperatorView) -> Iterator[Refusal]:
     """Why the built-in kernels refuse what the default delegate runs."""
-    return _kernel_gaps(op) if xnnpack.takes(op) else iter(())
+    return _kernel_gaps(op) if xnnpack.rescues(op) else iter(())
 
 
 def doubts(op: OperatorView) -> Iterator[Refusal]:
     """Why an operator that runs may give wrong results."""
     x, second, options = op.main, op.input(1), op.options
+    if activation := rules.ignored_activation(op):
+        yield f"LiteRT ignores the fused activation {activation}", None
+    yield from rules.missing_scales(op, "LiteRT")
     if not (x and second):
         return
     is_hybrid = x.type == "FLOAT32" and "INT" in second.type
@@ -110,15 +122,24 @@ def _kernel_gaps(op: OperatorView) -> Iterator[Refusal]:
     """The refusals that do not matter if a delegate takes the operator."""
     if op.name.startswith("CUSTOM:Flex"):
         yield "it is a TensorFlow operator, which needs the Flex delegate", None
-    elif op.name not in table.NEWEST_VERSIONS:
-        custom = "it is a custom operator, which the application must register"
-        yield custom if op.operator.name == "CUSTOM" else "LiteRT has no such operator", None
+    elif op.name not in table.NEWEST_VERSIONS and op.operator.name == "CUSTOM":
+        yield "it is a custom operator, which the application must register", None
     yield from rules.type_refusals(op, table.TYPES, "LiteRT")
     yield from rules.bias_scale_refusals(op)
     if op.name in ("REDUCE_MAX", "REDUCE_MIN"):
         yield from rules.rescalings(op)
     elif op.name == "LOGISTIC" and op.output and op.output.type in BYTES and op.output.scale != 1 / 256:
         yield "the output's scale must be exactly 1/256", op.output
+
+
+def _shape_refusals(op: OperatorView, x: TensorView) -> Iterator[Refusal]:
+    shapes = {value.shape for value in op.inputs if value and value.shape is not None}
+    if op.name in table.SAME_SHAPES and len(shapes) > 1:
+        yield "its operands must have one shape, since LiteRT does not broadcast them", None
+    elif op.name == "LOCAL_RESPONSE_NORMALIZATION" and x.rank not in (None, 4):
+        yield f"the rank must be 4, not {x.rank}", x
+    elif op.name == "REVERSE_V2" and (x.rank or 0) > rules.HIGHEST_RANK:
+        yield f"the rank must be at most {rules.HIGHEST_RANK}, not {x.rank}", x
 
 
 def _operand_refusals(op: OperatorView, x: TensorView, y: TensorView) -> Iterator[Refusal]:
@@ -130,6 +151,9 @@ def _operand_refusals(op: OperatorView, x: TensorView, y: TensorView) -> Iterato
         yield from (rules.comparison_abort(value) for value in op.data if value.scale in (0, 1))
     elif op.name == "BATCH_MATMUL" and x.type == "FLOAT32" and any(op.data[-1].zero_points):
         yield "integer weights for a float input must have the zero point 0", op.data[-1]
+    elif op.name == "SQUARED_DIFFERENCE" and x.type == "INT8" and y.scale:
+        if max(value.scale for value in op.data) ** 2 >= 4096 * y.scale:
+            yield "the kernel aborts unless each input's scale, squared, is under 4096 times the output's", y
     elif op.name == "SVDF" and x.type == "INT8":
         if op.options.get("fused_activation_function") != "RELU":
             yield "in INT8 its activation must be RELU", None
@@ -153,7 +177,10 @@ def _layer_refusals(
         yield "it must list a bias", None
     elif op.name == "DEPTHWISE_CONV_2D" and len(op.inputs) < 3 and x.type != "INT16":
         yield "it must list a bias, or the kernel crashes", None
-    if bias and not is_dense and x.type in QUANTIZED and len(bias.scales) == 1 and bias.zero_point:
+    elif is_dense and not is_hybrid and (activation := rules.unclamped_activation(op)):
+        yield f"it cannot have the fused activation {activation}", None
+    checks_bias = not is_dense and x.type in QUANTIZED and (op.name, x.type) != ("TRANSPOSE_CONV", "UINT8")
+    if bias and checks_bias and len(bias.scales) == 1 and bias.zero_point:
         yield "the bias's zero point must be 0", bias
     if x.type == "UINT8" and not is_dense and weights.type != "UINT8" and op.name != "CONV_2D":
         yield f"UINT8 input needs UINT8 weights, not {weights.type}", weights

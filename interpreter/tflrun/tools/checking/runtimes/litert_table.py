@@ -40,7 +40,7 @@ OLDEST_VERSIONS = {"BROADCAST_TO": 2}
 # The types of the main input. Operators that are not here take any that make sense.
 TYPES: dict[str, str] = by_name(
     {
-        "CEIL CONV_3D CONV_3D_TRANSPOSE L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION RFFT2D RNN SQUARE "
+        "CEIL CONV_3D CONV_3D_TRANSPOSE FAKE_QUANT L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION RFFT2D RNN SQUARE "
         "UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_LSTM "
         "NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 CUSTOM:AudioSpectrogram CUSTOM:Mfcc": "f32",
         "COS SIN": "f32 f16",
@@ -48,6 +48,8 @@ TYPES: dict[str, str] = by_name(
         "ATAN2": "f32 f16 bf16 f64",
         "ADD_N POW SEGMENT_SUM UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD "
         "UNSORTED_SEGMENT_SUM CUSTOM:aeq.hadamard_rotation": "f32 i32",
+        "STABLEHLO_ADD STABLEHLO_MAXIMUM STABLEHLO_MINIMUM "
+        "STABLEHLO_MULTIPLY": "f32 f16 f64 i8 u8 i16 u16 i32 u32 i64 bool",
         "SIGN": "f32 f64 i32",
         "BUCKETIZE": "f32 f64 i32 i64",
         "CUMSUM RANGE ZEROS_LIKE": "f32 i32 i64",
@@ -91,3 +93,7 @@ SYMMETRIC = (
 )
 # These refuse an output that is not quantised as the inputs are.
 COPYING = ("BATCH_TO_SPACE_ND", "EXPAND_DIMS", "MIRROR_PAD", "PACK", "SPACE_TO_BATCH_ND", "UNPACK")
+SAME_SHAPES = (
+    "ATAN2",
+    *(f"STABLEHLO_{name}" for name in ("ADD", "AND", "MAXIMUM", "MINIMUM", "MULTIPLY")),
+)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from tflrun.tools.checking.quantization import FIXED_OUTPUTS
+from tflrun.tools.checking.quantization import FIXED_OUTPUTS, describe, fixed_output, is_misread
 from tflrun.tools.checking.runtimes import kernel_rules as rules
 from tflrun.tools.checking.runtimes.kernel_rules import SHORT_TYPES, Refusal
 from tflrun.tools.survey.parts import CHANNEL_AXIS, COMPARISONS, OperatorView, TensorView, by_name
@@ -66,14 +66,14 @@ _HIGHEST_RANKS = {
     "STRIDED_SLICE": 4,
     "REVERSE_V2": 6,
     "L2_NORMALIZATION": 4,
-    "PRELU": 4,
 }
 _OUTPUT_TYPES = by_name(
     {"ARG_MAX ARG_MIN SHAPE": ("INT32",), "CAST": ("FLOAT32", "INT8", "INT16", "INT32", "UINT32", "BOOL")}
 )
 _WEIGHTED = (*CHANNEL_AXIS, "BATCH_MATMUL", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 _SYMMETRIC = ("ABS", "BATCH_MATMUL", "LOGISTIC", "MUL", "RELU", "RSQRT", "SOFTMAX", "TANH")  # in INT16
-_COPYING = ("AVERAGE_POOL_2D", "MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN", "RELU6")
+# How far the output's scale may be from the input's.
+_COPYING = by_name({"AVERAGE_POOL_2D MAX_POOL_2D": 1e-6, "REDUCE_MAX REDUCE_MIN": 0})
 _LSTM_GATES = (*range(1, 9), *range(12, 16))
 _LSTM_EXTRAS = (9, 10, 11, 16, 17, *range(20, 24))
 
@@ -89,7 +89,7 @@ def refusals(op: OperatorView) -> Iterator[Refusal]:
     if op.name in _SYMMETRIC:
         yield from rules.asymmetries(op)
     if op.name in _COPYING:
-        yield from rules.rescalings(op)
+        yield from rules.rescalings(op, _COPYING[op.name])
     for value in filter(None, op.outputs):
         if 0 in value.tensor.shape and value.tensor.shape != (0,):  # that is an old way to write a scalar
             yield "TFLite Micro takes an empty output for a dynamic one, and has none", value
@@ -114,6 +114,7 @@ def tensor_refusals(values: Iterable[TensorView]) -> Iterator[Refusal]:
 
 def doubts(op: OperatorView) -> Iterator[Refusal]:
     """Why an operator that runs may give wrong results."""
+    yield from rules.missing_scales(op, "TFLite Micro")
     is_first = all(value.operand for value in op.inputs if value)  # of those whose shapes are open
     if is_first and op.name in TYPES and op.operator.name != "CUSTOM" and op.output and not op.output.operand:
         declared = list(op.output.tensor.shape)
@@ -123,12 +124,16 @@ def doubts(op: OperatorView) -> Iterator[Refusal]:
 def _misreadings(op: OperatorView, x: TensorView, y: TensorView) -> Iterator[Refusal]:
     """What the kernels neither handle nor check for."""
     second = op.input(1)
+    if activation := _ignored_activation(op, x):
+        yield f"ignores the fused activation {activation}", None
     if op.name in ("DEQUANTIZE", "EMBEDDING_LOOKUP") and y.type == "FLOAT32" and len(set(x.scales)) > 1:
         yield "uses the first scale for every channel", x
     elif op.name in ("PAD", "PADV2") and second and second.type != "INT32":
         yield "reads the paddings as INT32", second
     elif op.name == "MUL" and x.type == "INT16" and not y.scales:
         yield "takes INT16 for quantised", y
+    elif op.name == "RELU6" and y.type in rules.QUANTIZED and is_misread(y, x.scale, x.zero_point):
+        yield f"does not rescale: this input has {describe(x)}, the output {describe(y)}", x
     elif op.name == "SPACE_TO_BATCH_ND" and y.zero_point and (paddings := op.input(2)):
         if any(paddings.integers() or [x.size != y.size]):
             yield "pads with 0, not with the zero point", y
@@ -150,6 +155,15 @@ def _misreadings(op: OperatorView, x: TensorView, y: TensorView) -> Iterator[Ref
         yield "goes by depth_multiplier, which does not fit the channels", None
 
 
+def _ignored_activation(op: OperatorView, x: TensorView) -> str | None:
+    activation = op.options.get("fused_activation_function", "NONE")
+    if (op.name, x.type) == ("ADD", "INT32") and activation != "NONE":
+        return activation
+    if op.name == "UNIDIRECTIONAL_SEQUENCE_LSTM" and activation not in ("NONE", "TANH"):
+        return activation
+    return rules.unclamped_activation(op) if op.name == "FULLY_CONNECTED" else rules.ignored_activation(op)
+
+
 def _type_limits(op: OperatorView, x: TensorView, y: TensorView) -> Iterator[Refusal]:
     if TYPES[op.name] and x.type not in SHORT_TYPES.values():
         yield f"TFLite Micro does not have it for {x.type}", x
@@ -157,7 +171,8 @@ def _type_limits(op: OperatorView, x: TensorView, y: TensorView) -> Iterator[Ref
         yield f"the output must be {' or '.join(_OUTPUT_TYPES[op.name])}, not {y.type}", y
     second = op.input(2 if op.name.endswith("LSTM") else 1)
     if op.name in _WEIGHTED and second:
-        if x.type == "FLOAT32" != second.type or (x.type, second.type) == ("INT16", "INT4"):
+        is_wide = op.layer and second.type == "INT16"
+        if x.type == "FLOAT32" != second.type or (x.type, second.type) == ("INT16", "INT4") or is_wide:
             yield f"TFLite Micro has no kernel for {x.type} input with {second.type} weights", second
         elif op.name == "BATCH_MATMUL" and second.type != x.type:
             yield f"both operands must be {x.type}, not {second.type}", second
@@ -165,6 +180,8 @@ def _type_limits(op: OperatorView, x: TensorView, y: TensorView) -> Iterator[Ref
             yield "INT4 weights cannot be per-channel", second
     elif op.name in ("GATHER", "GATHER_ND") and second and second.type != "INT32":
         yield f"the indices must be INT32, not {second.type}", second
+    elif op.name == "PRELU" and x.type == "INT16" and second and second.type != "INT8":
+        yield f"for INT16 the slopes must be INT8, not {second.type}", second
     elif op.name == "QUANTIZE":
         if "UINT8" in (x.type, y.type) and "INT8" not in (x.type, y.type):
             yield f"UINT8 converts only to and from INT8, not {x.type} to {y.type}", y
@@ -181,8 +198,9 @@ def _type_limits(op: OperatorView, x: TensorView, y: TensorView) -> Iterator[Ref
 
 
 def _feature_limits(op: OperatorView, x: TensorView) -> Iterator[Refusal]:
-    if op.name in _HIGHEST_RANKS and (x.rank or 0) > _HIGHEST_RANKS[op.name]:
-        yield f"the rank must be at most {_HIGHEST_RANKS[op.name]}, not {x.rank}", x
+    highest = 4 if (op.name, x.type) == ("PRELU", "FLOAT32") else _HIGHEST_RANKS.get(op.name)
+    if highest and (x.rank or 0) > highest:
+        yield f"the rank must be at most {highest}, not {x.rank}", x
     if op.name == "STRIDED_SLICE":
         for name in ("ellipsis_mask", "new_axis_mask", "offset"):
             if op.options.get(name):
@@ -190,8 +208,16 @@ def _feature_limits(op: OperatorView, x: TensorView) -> Iterator[Refusal]:
     elif op.name == "RESHAPE" and (y := op.output) and not y.operand and x.size is not None:
         if x.size != y._replace(shape=y.tensor.shape[:64]).size:
             yield f"TFLite Micro infers no shapes, so it must be declared with {x.size} elements", y
-    elif op.name == "SVDF" and not op.input(3):
-        yield "it must list a bias, or the kernel crashes", None
+    elif op.name == "SOFTMAX" and (y := op.output) and (fixed := fixed_output(op, y)):
+        slack = 1e-3 * fixed[0] * (y.type == "INT16")
+        if abs(y.scale - fixed[0]) > slack or y.zero_point != fixed[1]:
+            yield f"the output must have scale {fixed[0]} and zero point {fixed[1]}", y
+    elif op.name == "SVDF":
+        weights, bias, state = map(op.input, (2, 3, 4))
+        if not bias:
+            yield "it must list a bias, or the kernel crashes", None
+        elif x.type == "INT8" and weights and state and abs(bias.scale - state.scale * weights.scale) >= 1e-5:
+            yield "the bias's scale must be state scale x time weight scale", bias
     elif op.name == "TRANSPOSE" and (axes := op.input(1)) and min(axes.integers() or [0]) < 0:
         yield "axes cannot be negative", axes
     elif op.name == "UNIDIRECTIONAL_SEQUENCE_LSTM" and (

@@ -2,11 +2,21 @@
 
 from collections.abc import Iterator
 
-from tflrun.tools.checking.runtimes.kernel_rules import BYTES, Refusal
-from tflrun.tools.survey.parts import OperatorView, by_name
+from tflrun.tools.checking.quantization import describe
+from tflrun.tools.checking.runtimes.kernel_rules import BYTES, CLAMPS, Refusal
+from tflrun.tools.survey.parts import CHANNEL_AXIS, OperatorView, TensorView, by_name, value_text
 
 _HIGHEST_RANK = 6
-_CLAMPS = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
+_LEAST_SCALE = 2.0**-126  # float32's least normal value
+_MOST_GAIN = 256
+_STORED = ("constant", "folded")
+# It takes these without a look at their rank.
+_ANY_RANK = ("FULLY_CONNECTED", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "SOFTMAX", "SUM")
+# In 8 bits it takes these, and then demands an output that is quantised exactly as the input is.
+_COPYING = (
+    *("DEPTH_TO_SPACE", "MAX_POOL_2D", "PAD", "RESIZE_BILINEAR", "SLICE", "SPACE_TO_DEPTH", "SPLIT"),
+    *("STRIDED_SLICE", "TRANSPOSE"),
+)
 # The types of the main input, of those that a built-in kernel may refuse.
 _TYPES = by_name(
     {
@@ -20,29 +30,90 @@ _TYPES = by_name(
 )
 
 
-def takes(op: OperatorView) -> bool:
+def rescues(op: OperatorView) -> bool:
+    """Whether it runs the operator, whatever the built-in kernel makes of it."""
     if not (op.main and op.main.type in _TYPES.get(op.name, ())):
         return False
-    if op.options.get("fused_activation_function", "NONE") not in _CLAMPS:
+    return _takes(op) and not any(failures(op))
+
+
+def _takes(op: OperatorView) -> bool:
+    """Of an operator that it has for the main input's type."""
+    if not op.main or op.options.get("fused_activation_function", "NONE") not in CLAMPS:
         return False
-    if any((value.rank or 0) > _HIGHEST_RANK or value.size == 0 for value in op.operands):
+    if any((value.rank or 0) > _HIGHEST_RANK for value in op.operands):
+        return False
+    if op.name != "FULLY_CONNECTED" and any(value.size == 0 for value in op.operands):
         return False
     if op.main.type in BYTES:
         if not all(value and value.scales and value.type == op.main.type for value in (op.main, op.output)):
             return False
-        if op.layer and op.layer[1].type not in (op.main.type, "INT4"):
+        if op.layer and not _takes_weights(op, *op.layer[:3]):
             return False
     elif any(value.type in (*BYTES, "INT4", "INT2") for value in op.operands):
         return False
     # It reads weights and axes before the model runs.
     computed = op.inputs if op.name.endswith(("MaxUnpooling2D", "attention")) else op.data
     allowed = {value.index for value in (computed[:1] if op.name == "PRELU" else computed) if value}
-    return all(value.index in allowed or value.kind in ("constant", "folded") for value in op.inputs if value)
+    return all(value.index in allowed or value.kind in _STORED for value in op.inputs if value)
+
+
+def _takes_weights(op: OperatorView, x: TensorView, weights: TensorView, bias: TensorView | None) -> bool:
+    if not (weights.scales and (not bias or bias.scales)):
+        return False
+    if len(weights.scales) > 1 and weights.axis != CHANNEL_AXIS[op.name]:
+        return False
+    if op.name == "FULLY_CONNECTED":
+        return weights.type in (x.type, "INT4") or (weights.type == "INT2" and len(weights.scales) > 1)
+    return weights.type == x.type and not any(weights.zero_points[1:])
 
 
 def failures(op: OperatorView) -> Iterator[Refusal]:
-    """What it takes from the built-in kernels, and then fails at."""
-    if op.name == "DENSIFY" and op.output and op.output.is_output:
-        yield "a densified constant as an output", op.output
-    elif op.name in ("AVERAGE_POOL_2D", "MAX_POOL_2D") and op.main and op.main.size == 0:
-        yield "pooling an empty tensor", op.main
+    """What it takes from the built-in kernels, and then fails at. LiteRT does not fall back on them."""
+    x, y = op.main, op.output
+    if not (x and y):
+        return
+    if op.name == "DENSIFY" and y.is_output:
+        yield "a densified constant as an output", y
+    elif x.size == 0 and (op.name == "MAX_POOL_2D" or (op.name, x.type) == ("AVERAGE_POOL_2D", "FLOAT32")):
+        yield "pooling an empty tensor, in some runs", x
+    elif op.name in _ANY_RANK and x.type in ("FLOAT32", "FLOAT16") and (x.rank or 0) > _HIGHEST_RANK:
+        if op.options.get("beta", 1) == 1 and all(each.kind in _STORED for each in op.inputs[1:] if each):
+            yield f"a rank over {_HIGHEST_RANK}", x
+    elif op.name in _COPYING and x.type in BYTES and _takes(op) and _has_unit_strides(op):
+        yield from _unusable_scales(x)
+        for output in filter(None, op.outputs):
+            if not output.is_quantized_like(x):
+                yield f"an output with {describe(output)} for an input with {describe(x)}", output
+    elif op.layer and x.type in BYTES and _takes(op):
+        yield from _layer_failures(op, *op.layer)
+    elif op.name == "FULLY_CONNECTED" and x.type == "FLOAT32":
+        for weights in filter(None, op.inputs[1:2]):
+            if weights.type in ("INT8", "INT4") and weights.kind in _STORED:
+                yield from _unusable_scales(weights)
+
+
+def _has_unit_strides(op: OperatorView) -> bool:
+    strides = op.input(3) if op.name == "STRIDED_SLICE" else None
+    return not strides or set(strides.integers() or ()) == {1}
+
+
+def _unusable_scales(value: TensorView) -> Iterator[Refusal]:
+    if value.scales and (least := min(value.scales)) < _LEAST_SCALE:
+        yield f"the scale {value_text(least)}", value
+
+
+def _layer_failures(
+    op: OperatorView, x: TensorView, weights: TensorView, bias: TensorView | None, y: TensorView
+) -> Iterator[Refusal]:
+    if op.name == "FULLY_CONNECTED":
+        yield from _unusable_scales(weights)
+    elif min(weights.scales) < _LEAST_SCALE:
+        return  # it leaves such a convolution alone
+    elif bias and (len(weights.scales) > 1) != (len(bias.scales) > 1):
+        yield "weights and a bias of which only one is per-channel", bias
+    for value in filter(None, (weights, bias)):
+        if len(value.scales) > 1 and any(value.zero_points):
+            yield "a zero point on a per-channel tensor", value
+    if x.scale * max(weights.scales) >= _MOST_GAIN * y.scale:
+        yield f"an input scale x weight scale of {_MOST_GAIN} times the output's or more", y
