@@ -52,11 +52,12 @@ def variants(model: ir.Model) -> Iterator[Variant]:
 
 def _requantized(stored: ir.Quantization) -> Iterator[tuple[str, ir.Quantization | None]]:
     yield "unquantised", None
-    for factor in 1.05, 1e-3, 1e3:
+    for factor in 1.00001, 1.05, 1e-3, 1e3:
         yield f"scale x {factor}", replace(stored, scale=tuple(scale * factor for scale in stored.scale))
     moved = tuple(point + (3 if point <= 0 else -3) for point in stored.zero_point)
     yield "another zero point", replace(stored, zero_point=moved)
     if len(stored.scale) > 1:
+        yield "a dead channel", replace(stored, scale=(0.0, *stored.scale[1:]))
         yield "one zero point", replace(stored, zero_point=stored.zero_point[:1])
         yield "one scale", ir.Quantization(stored.scale[:1], stored.zero_point[:1])
 

@@ -12,7 +12,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tflite_micro.python.tflite_micro import runtime
 
 Arrays = Sequence[np.ndarray]
-_SECONDS = 20
+_SECONDS = 120  # only against a hang: two models of the corpus take 20 on a busy machine
 _ARENA_BYTES = 1 << 30
 _BATCH = 50  # a fork costs more than most models, but a kernel that overruns memory spoils its process
 _WRAPPER_ERRORS = (ValueError, TypeError, RuntimeError)  # Python's wrappers lack some of the runtimes' types
@@ -67,7 +67,7 @@ def run_litert(content: bytes, inputs: Arrays, delegate: bool) -> list[np.ndarra
     for position in range(graph.InputsLength()):
         index = graph.Inputs(position)
         with suppress(*_WRAPPER_ERRORS):
-            peer.set_tensor(index, _input(peer._get_tensor_details(index, 0), inputs, position))
+            peer.set_tensor(index, fitted_input(peer._get_tensor_details(index, 0), inputs, position))
     peer.invoke()
     return [_try(peer.get_tensor, graph.Outputs(position)) for position in range(graph.OutputsLength())]
 
@@ -76,7 +76,7 @@ def run_micro(content: bytes, inputs: Arrays) -> list[np.ndarray | None]:
     peer, graph = runtime.Interpreter.from_bytes(content, arena_size=_ARENA_BYTES), _main_graph(content)
     for position in range(graph.InputsLength()):
         with suppress(*_WRAPPER_ERRORS):
-            peer.set_input(_input(peer.get_input_details(position), inputs, position), position)
+            peer.set_input(fitted_input(peer.get_input_details(position), inputs, position), position)
     peer.invoke()
     if any(_shape(graph, graph.Inputs(position)) != x.shape for position, x in enumerate(inputs)):
         return []  # it cannot resize, so its outputs are not those for these inputs
@@ -92,7 +92,7 @@ def _shape(graph, index: int) -> tuple[int, ...]:
     return tuple(map(tensor.Shape, range(tensor.ShapeLength())))
 
 
-def _input(details: dict, inputs: Arrays, position: int) -> np.ndarray:
+def fitted_input(details: dict, inputs: Arrays, position: int) -> np.ndarray:
     """The given input if it fits, or else ones."""
     shape, dtype = tuple(details["shape"]), details["dtype"]
     is_given = position < len(inputs) and inputs[position].size == np.prod(shape)

@@ -90,6 +90,16 @@ def run(model, resolver):
     return peer.invoke(*(np.ones(x["shape"], x["dtype"]) for x in peer.interpreter.get_input_details()))
 
 
+def assert_needs(model, need, tmp_path, capsys):
+    working, failing = ("xnnpack", "optimized") if need == "with" else ("optimized", "xnnpack")
+    with pytest.raises(RuntimeError):
+        run(model, failing)
+    assert run(model, working)
+    tflparse.save(model, tmp_path / "model.tflite")
+    assert main(["check", str(tmp_path / "model.tflite"), "--for", "litert"]) == 0
+    assert f"runs on LiteRT only {need} its default delegate, XNNPACK" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
@@ -139,12 +149,7 @@ def test_quantized_comparisons_abort_or_go_wrong():
     ],
 )
 def test_what_only_the_default_delegate_runs(model, tmp_path, capsys):
-    with pytest.raises(RuntimeError):
-        run(model, "optimized")
-    assert run(model, "xnnpack")
-    tflparse.save(model, tmp_path / "model.tflite")
-    assert main(["check", str(tmp_path / "model.tflite"), "--for", "litert"]) == 0
-    assert "runs on LiteRT only with its default delegate, XNNPACK" in capsys.readouterr().out
+    assert_needs(model, "with", tmp_path, capsys)
 
 
 @pytest.mark.parametrize(
@@ -160,12 +165,7 @@ def test_what_only_the_default_delegate_runs(model, tmp_path, capsys):
     ],
 )
 def test_what_the_default_delegate_breaks(model, tmp_path, capsys):
-    with pytest.raises(RuntimeError):
-        run(model, "xnnpack")
-    assert run(model, "optimized")
-    tflparse.save(model, tmp_path / "model.tflite")
-    assert main(["check", str(tmp_path / "model.tflite"), "--for", "litert"]) == 0
-    assert "runs on LiteRT only without its default delegate" in capsys.readouterr().out
+    assert_needs(model, "without", tmp_path, capsys)
 
 
 def test_a_model_cannot_have_the_default_delegate_both_on_and_off():
