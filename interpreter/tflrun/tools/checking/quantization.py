@@ -202,9 +202,10 @@ def _cause(stored: float, wanted: float) -> str:
 def _six_decimals(found: Survey) -> Iterator[Problem]:
     """A calibrated scale fills float32's digits, so it is no accident if all stop at the sixth decimal."""
     used = [pair for graph in found.graphs for pair in first_uses(graph)]
-    scales = [(s, value, where) for value, where in used for s in value.scales if 0 < s < math.inf]
-    cut = [entry for entry in scales if entry[0] < 0.01 and not _has_decimals(entry[0], 5)]
-    if cut and all(_has_decimals(scale, 6) for scale, _, _ in scales):
+    if not all(_has_decimals(s, 6) for value, _ in used for s in value.scales if 0 < s < math.inf):
+        return
+    small = ((s, value, where) for value, where in used for s in value.scales if 0 < s < 0.01)
+    if cut := [entry for entry in small if not _has_decimals(entry[0], 5)]:
         scale, value, where = min(cut, key=lambda entry: entry[0])
         message = f"no scale has over six decimals, so this one, {scale:.6f}, may be {5e-5 / scale:.2g}% off"
         yield problem("warning", "quantization", f"{message}. {_FLATC}", where, value)
