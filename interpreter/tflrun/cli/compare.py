@@ -114,6 +114,14 @@ def main(args: argparse.Namespace) -> int:
     inputs: list[str] = []
     with _warnings_kept() as shown:
         comparison, model, other = _compare(args, sources, dump, inputs)
+        if (
+            args.random
+            and comparison.outcome == "failed"
+            and (is_coarser(model, other) or is_coarser(other, model))
+        ):
+            warnings.warn(
+                "random inputs can fail a sound twin, which was calibrated on real ones", stacklevel=1
+            )
     comparison = comparison._replace(warnings=list(dict.fromkeys([*shown, *comparison.warnings])))
 
     if args.html:
@@ -155,7 +163,8 @@ def _compare(
 
     def shared(model: Model, other: Model) -> tuple[Model, Model, dict[int, Array]]:
         """First the model that read them: the quantised twin, since its scale says what pixels mean."""
-        if is_coarser(other, model):
+        is_drawn = not args.input and not is_coarser(model, other)  # and must not depend on the order
+        if is_coarser(other, model) or (is_drawn and _input_scales(other, args) < _input_scales(model, args)):
             model, other = other, model
         is_twin = is_coarser(model, other)
         try:
@@ -179,3 +188,9 @@ def _compare(
     else:
         model, other, feed = shared(model, other)
     return compare(model, other, feed, **terms), model, other
+
+
+def _input_scales(model: Model, args: argparse.Namespace) -> list[float]:
+    """The finer a scale, the narrower the range: the other model can take such values too."""
+    scalings = [info.quantization for info in model.entry(args.signature).inputs]
+    return [float(found.scale.max()) if found else math.inf for found in scalings]

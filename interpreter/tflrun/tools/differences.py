@@ -90,6 +90,11 @@ def nearest_values(real: Array, dtype: np.dtype[Any], quantization: Quantization
         return np.asarray(np.clip(np.rint(real), np.iinfo(dtype).min, np.iinfo(dtype).max)).astype(dtype)
 
 
+def scaling(quantization: Quantization | None) -> object:
+    """Its scales and zero points, in a form that `==` compares."""
+    return quantization and [column.tolist() for column in quantization[:2]]
+
+
 def _per_element(column: Array, axis: int, array: Array) -> Array:
     if column.size == 1:
         return column.reshape(()).astype(np.float64)

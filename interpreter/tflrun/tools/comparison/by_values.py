@@ -5,16 +5,16 @@ import numpy as np
 from tflrun.prepare import Array
 from tflrun.tools.comparison.pairs import difference
 from tflrun.tools.comparison.side import CONVERSIONS, Side
+from tflrun.tools.comparison.verdict import MARGIN_DB
 
 _SAMPLE = 512
 _MOST_CANDIDATES = 256  # the nearest in the order of running; bounds the search in deep graphs
 _LIKE_DB = 10.0
 _SURE_DB = 60.0  # the least that counts for a handful of values, which are often alike by chance
-_MARGIN_DB = 6.0  # by which values must outvote a name or position
 
 
 def twins_by_values(subject: Side, reference: Side, proposed: dict[int, int]) -> dict[int, int]:
-    """Only those that differ from `proposed`. Each tensor of the reference goes to the one most like it."""
+    """Only those that differ from `proposed`. Values must outvote a proposal by a margin."""
     theirs = _samples(reference)
     by_size: dict[int, list[int]] = {}
     for twin in theirs:
@@ -28,9 +28,9 @@ def twins_by_values(subject: Side, reference: Side, proposed: dict[int, int]) ->
         if index in proposed:
             twin = _before_conversions(reference, proposed[index])
             held = float(_snr(sample, theirs[twin])) if twin in theirs else _SURE_DB
-            bids.append((-held - _MARGIN_DB, -1.0, index, twin))
-            least = max(least, held + _MARGIN_DB)
-        if size in by_size and least < _SURE_DB + _MARGIN_DB and sample.min() < sample.max():
+            bids.append((-held - MARGIN_DB, -1.0, index, twin))
+            least = max(least, held + MARGIN_DB)
+        if size in by_size and least < _SURE_DB + MARGIN_DB and sample.min() < sample.max():
             distances = abs(np.array([places[twin] for twin in by_size[size]]) - place / len(ours))
             near = np.argsort(distances, kind="stable")[:_MOST_CANDIDATES]
             for at, snr in zip(near, _snr(sample, stacks[size][near]), strict=True):
@@ -52,7 +52,7 @@ def twins_by_values(subject: Side, reference: Side, proposed: dict[int, int]) ->
     return {
         index: twin
         for index, twin in changed.items()
-        if snr_of(index, twin) >= max(_LIKE_DB, snr_of(index, proposed.get(index)) + _MARGIN_DB)
+        if snr_of(index, twin) >= max(_LIKE_DB, snr_of(index, proposed.get(index)) + MARGIN_DB)
     }
 
 

@@ -47,10 +47,14 @@ def compare(
             raise InputError("outputs_only is for two models; a dump is compared in the tensors that it has")
         found = compare_with_dump(Runner(loaded(model, member), signature), other, inputs, bounds)
     else:
-        first, second = (Runner(each, signature) for each in loaded_pair(model, other, member))
+        models = loaded_pair(model, other, member)
+        if signature is None:
+            signature, notes = _default_signature(*models)
+        first, second = (Runner(each, signature) for each in models)
         twins = twin_inputs(first, second)
         if other_inputs is None:
-            feeds, notes = shared_feeds(first.feed(inputs), twins)
+            feeds, clipped = shared_feeds(first.feed(inputs), twins)
+            notes += clipped
         else:
             feeds = first.feed(inputs), second.feed(other_inputs)
         terms = Terms(bounds, other_inputs is None, outputs_only)
@@ -59,3 +63,12 @@ def compare(
     for note in found.warnings:
         warnings.warn(note, stacklevel=3)
     return found
+
+
+def _default_signature(model: Model, other: Model) -> tuple[str | None, list[str]]:
+    """That of the first model's first subgraph, if the other keeps it elsewhere; and a warning of the rest."""
+    ours, theirs = ({x.key: x.subgraph for x in each.ir.signatures} for each in (model, other))
+    key = next((key for key, subgraph in ours.items() if subgraph == 0), None)
+    rest = sorted({*ours, *theirs} - {key}) if max(len(ours), len(theirs)) > 1 else []
+    notes = [f"only one signature is compared, and not {', '.join(map(repr, rest))}"] if rest else []
+    return key if key is not None and theirs.get(key) else None, notes

@@ -6,21 +6,26 @@ the same ones. The scores tell more than either.
 
 import numpy as np
 
-from tflparse import ir
+from tflparse import TflError, ir
 from tflrun.prepare import Array
-from tflrun.tools.comparison.pairs import difference
+from tflrun.tools.comparison.masks import unmasked
+from tflrun.tools.comparison.pairs import Pair, difference
 from tflrun.tools.comparison.side import CONVERSIONS, Side
-from tflrun.tools.differences import Difference, measure
+from tflrun.tools.comparison.verdict import QUANTIZED_SNR_DB, SOUND_SNR_DB
+from tflrun.tools.differences import Difference, measure, real_values
+from tflrun.tracing import Record
 
-_CARRIERS = {*CONVERSIONS, "CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE"}
+_CLOSE_SHARE = 0.15  # of the scores' range
+_RANKINGS = {"ARG_MAX", "ARG_MIN", "TOPK_V2"}
+_REARRANGERS = {*CONVERSIONS, "CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE"}
 _SQUASHES = {"SOFTMAX", "LOGISTIC"}
 _SQUASHED = 80.0  # past this, a score gives 0 or 1 in float32
 _DECISIONS = {
-    *("ARG_MAX", "ARG_MIN", "TOPK_V2", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"),
+    *(*_RANKINGS, "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"),
     *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "CUSTOM:TFLite_Detection_PostProcess"),
     *("ROUND", "FLOOR", "CEIL", "SIGN"),
 }
-LAYERS = {"CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"}
+_LAYERS = {"CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"}
 
 
 class Endings:
@@ -39,7 +44,7 @@ class Endings:
     def squash(self, output: int) -> ir.Operator | None:
         """The SOFTMAX or LOGISTIC whose result this is."""
         operator = self._writers.get(output)
-        while operator and operator.name in _CARRIERS:
+        while operator and operator.name in _REARRANGERS:
             operator = self._writers.get(operator.inputs[0])
         return operator if operator and operator.name in _SQUASHES else None
 
@@ -47,7 +52,7 @@ class Endings:
         """The hard choices between the last layer and this output, in order."""
         behind, found = {output}, []
         for operator in reversed(self._graph.operators):
-            if operator.name not in LAYERS and not behind.isdisjoint(operator.outputs):
+            if operator.name not in _LAYERS and not behind.isdisjoint(operator.outputs):
                 behind.update(operator.inputs)
                 found += [operator] * (operator.label in _DECISIONS)
         return found[::-1]
@@ -60,42 +65,91 @@ class Behind:
         self._sides = subject, reference
         self._endings = Endings(subject.graph), Endings(reference.graph)
 
-    def are_shares(self, index: int, twin: int) -> bool:
-        """Whether both outputs are probabilities."""
-        return bool(self._endings[0].squash(index) and self._endings[1].squash(twin))
-
     def scores(self, index: int, twin: int) -> Difference | None:
-        """What two like squashes read, without what does not matter to them."""
-        ours, theirs = self._endings[0].squash(index), self._endings[1].squash(twin)
-        if not (ours and theirs and ours.name == theirs.name):
-            return None
-        got, want = _scores(self._sides[0], ours), _scores(self._sides[1], theirs)
-        fits = got.squeeze().shape == want.squeeze().shape
-        return measure(got, want.reshape(got.shape)) if fits else None
+        """Of what two like squashes read."""
+        found = self._scores(index, twin)
+        return found and measure(*found)
 
-    def upset(self, index: int, twin: int) -> tuple[str, float] | None:
-        """The first choice that the sides made differently, and the lowest SNR of what it was made on."""
+    def are_scores_close(self, index: int, twin: int) -> bool:
+        found = self._scores(index, twin)
+        return found is not None and _are_close(*found)
+
+    def only_scores_differ(self, index: int, twin: int) -> bool:
+        """Whether both outputs are probabilities, made from their scores in the same way."""
+        ours, theirs = self._endings[0].squash(index), self._endings[1].squash(twin)
+        return bool(ours and theirs and self._reproduces(ours, theirs, index, twin))
+
+    def close_choice(self, index: int, twin: int) -> str | None:
+        """The operator that chose otherwise on like operands, if that is all that sets the outputs apart."""
         choices = self._endings[0].decisions(index), self._endings[1].decisions(twin)
         if [operator.label for operator in choices[0]] != [operator.label for operator in choices[1]]:
             return None
         for ours, theirs in zip(*choices, strict=True):
-            if self._lowest_snr(ours.outputs, theirs.outputs) < np.inf:
-                return ours.label, self._lowest_snr(ours.inputs, theirs.inputs)
+            if self._lowest_snr(self._pairs(ours.outputs, theirs.outputs)) < np.inf:
+                operands = self._pairs(ours.inputs, theirs.inputs)
+                is_close = self._lowest_snr(operands) >= QUANTIZED_SNR_DB
+                if is_close and ours.name in _RANKINGS:
+                    got, want = (
+                        side.real(op.inputs[0]) for side, op in zip(self._sides, (ours, theirs), strict=True)
+                    )
+                    is_close = _are_close(got.ravel(), want.ravel(), QUANTIZED_SNR_DB)
+                return ours.label if is_close and self._reproduces(ours, theirs, index, twin) else None
         return None
 
-    def _lowest_snr(self, ours: tuple[int, ...], theirs: tuple[int, ...]) -> float:
-        lowest = np.inf
-        for indices in zip(ours, theirs, strict=False):
-            got, want = (side.records.get(i) for side, i in zip(self._sides, indices, strict=True))
-            if got and want:
-                fits = got.value.size == want.value.size
-                lowest = min(lowest, difference(got, want, True).snr_db if fits else -np.inf)
-        return lowest
+    def _scores(self, index: int, twin: int) -> tuple[Array, Array] | None:
+        ours, theirs = self._endings[0].squash(index), self._endings[1].squash(twin)
+        if not (ours and theirs and ours.name == theirs.name):
+            return None
+        got, want = self._sides[0].records[ours.inputs[0]], self._sides[1].records[theirs.inputs[0]]
+        return scores_of(got, ours, want, theirs)
+
+    def _pairs(self, ours: tuple[int, ...], theirs: tuple[int, ...]) -> list[Pair]:
+        """Of the tensors that the inputs affect."""
+        subject, reference = self._sides
+        found = (
+            (subject.records.get(a), reference.records.get(b)) for a, b in zip(ours, theirs, strict=False)
+        )
+        return [
+            Pair(got, want, "", None, True) for got, want in found if got and want and not want.is_constant
+        ]
+
+    @staticmethod
+    def _lowest_snr(pairs: list[Pair]) -> float:
+        fits = all(pair.got.value.size == pair.want.value.size for pair in pairs)
+        return min((pair.layer().accumulated.snr_db for pair in pairs), default=np.inf) if fits else -np.inf
+
+    def _reproduces(self, ours: ir.Operator, theirs: ir.Operator, index: int, twin: int) -> bool:
+        """Whether the reference gives the other's output, once this operator is fed the other's operands."""
+        subject, reference = self._sides
+        pairs, got = self._pairs(ours.inputs, theirs.inputs), subject.records[index]
+        try:
+            want = reference.planted({x.want.tensor[1]: x.for_reference() for x in pairs}, [twin])[twin][-1]
+        except (TflError, ValueError):  # the operands have other sizes
+            return False
+        if got.value.squeeze().shape != want.value.squeeze().shape:
+            return False
+        found = difference(got, want)
+        return found.snr_db >= SOUND_SNR_DB or (found.saturated is not None and (found.max_steps or 0) <= 2)
 
 
-def _scores(side: Side, squash: ir.Operator) -> Array:
-    scores = side.real(squash.inputs[0])
-    if squash.name == "SOFTMAX" and scores.size:
-        with np.errstate(invalid="ignore"):
-            scores = (scores - scores.max(-1, keepdims=True)) * squash.options.get("beta", 1.0)
-    return np.asarray(np.clip(scores, -_SQUASHED, _SQUASHED))
+def scores_of(
+    got: Record, ours: ir.Operator, want: Record, theirs: ir.Operator
+) -> tuple[Array, Array] | None:
+    """What two squashes read, without what does not matter to them. None if the shapes differ."""
+    if got.value.squeeze().shape != want.value.squeeze().shape:
+        return None
+    scores, masks = [], unmasked(got, want, True)
+    for record, squash in (got, ours), (want, theirs):
+        values = real_values(record.value, record.quantization).reshape(got.value.shape)
+        if squash.name == "SOFTMAX" and values.size:
+            with np.errstate(invalid="ignore"):
+                values = (values - values.max(-1, keepdims=True)) * squash.options.get("beta", 1.0)
+        scores.append(np.where(masks.left_out if masks else False, 0, np.clip(values, -_SQUASHED, _SQUASHED)))
+    return scores[0], scores[1]
+
+
+def _are_close(got: Array, want: Array, least_db: float = SOUND_SNR_DB) -> bool:
+    """Each of them: among a thousand scores, two that are swapped leave the SNR high."""
+    found, finite = measure(got, want), want[np.isfinite(want)]
+    span = finite.max(initial=0) - finite.min(initial=0)
+    return found.snr_db >= least_db and found.max_error <= _CLOSE_SHARE * span

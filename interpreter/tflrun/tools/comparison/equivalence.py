@@ -7,6 +7,7 @@ from tflrun.tools.comparison.matching import Matching
 from tflrun.tools.comparison.outputs import describe
 from tflrun.tools.comparison.pairs import format_of
 from tflrun.tools.comparison.result import Layer, Output
+from tflrun.tools.comparison.rewrites import is_rewritten
 from tflrun.tools.comparison.rules import Evidence, Ruling
 from tflrun.tools.comparison.side import Side
 from tflrun.tools.comparison.verdict import FLOAT_SNR_DB, SOUND_SNR_DB, is_unequal
@@ -57,14 +58,18 @@ def _is_close(output: Output, evidence: Evidence) -> bool:
         return False
     found = output.difference
     is_near = found and found.max_steps is not None and found.max_steps <= 2 and found.saturated is not None
-    behind = evidence.behind.scores(*output.indices), found
-    upset = evidence.behind.upset(*output.indices)
-    return bool(is_near or any(x and x.snr_db >= SOUND_SNR_DB for x in behind) or upset)
+    behind, indices = evidence.behind, output.indices
+    return bool(
+        is_near
+        or (found and found.snr_db >= SOUND_SNR_DB)
+        or (behind.are_scores_close(*indices) and behind.only_scores_differ(*indices))
+        or behind.close_choice(*indices)
+    )
 
 
 def _only_rounds(layer: Layer, matching: Matching) -> bool:
     own = layer.isolated or layer.accumulated
-    if not own.differing or own.snr_db >= _FLOAT_ROUNDING_DB:
+    if not own.differing or (own.max_steps is None and own.snr_db >= _FLOAT_ROUNDING_DB):
         return True
     is_small = own.snr_db >= _NARROW_ROUNDING_DB or (own.saturated is not None and (own.max_steps or 0) <= 1)
     return is_small and matching.rows.get(layer.index) is layer and _is_requantized(layer, matching)
@@ -76,7 +81,9 @@ def _is_requantized(layer: Layer, matching: Matching) -> bool:
     theirs = _tensors(matching.reference, layer.reference_index)
     is_narrow = any(x.quantization or x.value.dtype == np.float16 for x in (*ours, *theirs))
     formats = [sorted(str(format_of(record)) for record in records) for records in (ours, theirs)]
-    return is_narrow and (formats[0] != formats[1] or matching.is_rewritten(layer))
+    sides = matching.subject, matching.reference
+    is_converted = len({side.runner.model.ir.format for side in sides}) > 1  # Circle has its own arithmetic
+    return is_narrow and (is_converted or formats[0] != formats[1] or is_rewritten(layer, matching))
 
 
 def _tensors(side: Side, index: int) -> list[Record]:

@@ -1,14 +1,18 @@
 """Gives two models the same real values."""
 
+import re
+from collections.abc import Callable
+
 import numpy as np
 
 from tflparse import InputError
 from tflrun.prepare import Array
 from tflrun.tensors import TensorInfo
 from tflrun.tools.comparison.runner import Feed, Runner
-from tflrun.tools.differences import nearest_values, real_values
+from tflrun.tools.differences import nearest_values, real_values, scaling
 
 _CLIPPED_SHARE = 0.05
+_ADDED = re.compile(r"^serving_default_|:0$")  # to a name, by TensorFlow's converter
 
 
 def twin_inputs(one: Runner, other: Runner) -> list[tuple[TensorInfo, TensorInfo]]:
@@ -16,10 +20,11 @@ def twin_inputs(one: Runner, other: Runner) -> list[tuple[TensorInfo, TensorInfo
     ours, theirs = one.entry.inputs, other.entry.inputs
     if len(ours) != len(theirs):
         raise InputError(f"one model takes {len(ours)} inputs, and the other {len(theirs)}")
-    for field in "name", "shape":
-        found = {getattr(info, field): info for info in theirs}
-        if len(found) == len(theirs) and found.keys() == {getattr(info, field) for info in ours}:
-            return [(info, found[getattr(info, field)]) for info in ours]
+    keys: list[Callable[[TensorInfo], object]] = [lambda x: _ADDED.sub("", x.name), lambda x: x.shape]
+    for key in keys:
+        found = {key(info): info for info in theirs}
+        if len(found) == len(theirs) and found.keys() == set(map(key, ours)):
+            return [(info, found[key(info)]) for info in ours]
     return list(zip(ours, theirs, strict=True))
 
 
@@ -38,14 +43,10 @@ def shared_feeds(
     return feeds, list(dict.fromkeys(notes))
 
 
-def _scaling(info: TensorInfo) -> object:
-    return info.quantization and [column.tolist() for column in info.quantization[:2]]
-
-
 def _converted(value: Array, owner: TensorInfo, receiver: TensorInfo, notes: list[str]) -> Array:
     is_real = value.dtype.kind == "f"
     is_scaled = receiver.quantization or owner.quantization
-    is_alike = receiver.dtype == owner.dtype and _scaling(receiver) == _scaling(owner)
+    is_alike = receiver.dtype == owner.dtype and scaling(receiver.quantization) == scaling(owner.quantization)
     if not is_scaled or value.dtype.kind not in "iuf" or (is_alike and not is_real):
         return value
     real = real_values(value, owner.quantization)

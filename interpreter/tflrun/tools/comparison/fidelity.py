@@ -2,50 +2,63 @@
 
 import math
 from bisect import bisect_left
+from typing import NamedTuple
 
 from tflparse.names import shortened
-from tflparse.references import reachable
-from tflrun.tools.comparison.endings import LAYERS
 from tflrun.tools.comparison.grafts import Grafts
-from tflrun.tools.comparison.matching import MARGIN_DB, Matching
+from tflrun.tools.comparison.matching import Matching
 from tflrun.tools.comparison.outputs import describe
-from tflrun.tools.comparison.pairing import match_weights
 from tflrun.tools.comparison.result import Layer, Output
+from tflrun.tools.comparison.rewrites import is_altered
 from tflrun.tools.comparison.rules import Evidence, Ruling
-from tflrun.tools.comparison.side import CONVERSIONS
-from tflrun.tools.comparison.verdict import QUANTIZED_SNR_DB, SOUND_SNR_DB
+from tflrun.tools.comparison.verdict import MARGIN_DB, QUANTIZED_SNR_DB, SOUND_SNR_DB
 
-_CRITERION = f"the outputs keep {QUANTIZED_SNR_DB:g} dB"
-_CLEAN_DB = 30.0  # as good as eight bits get
 _MOST_TRIED = 8  # each takes two runs
+_SMALL_SHARE = 0.05
 
 
-def rule_on_fidelity(evidence: Evidence) -> Ruling:
-    outputs, reasons, notes = [], [], []
+class Bars(NamedTuple):
+    """In dB."""
+
+    noise: float  # below this there is no signal to speak of
+    sound: float  # what a layer that is plainly its twin keeps
+    clean: float  # as good as the format gets
+
+
+INTEGER_BARS = Bars(QUANTIZED_SNR_DB, SOUND_SNR_DB, 30)
+HALF_FLOAT_BARS = Bars(20, 40, 50)
+
+
+def rule_on_fidelity(evidence: Evidence, bars: Bars) -> Ruling:
+    criterion = f"the outputs keep {bars.noise:g} dB"
+    outputs, reasons, notes, excused = [], [], [], set()
     for output in evidence.outputs:
-        if not output.difference or output.difference.snr_db < QUANTIZED_SNR_DB:
-            text, excuse = describe(output, evidence.subject, evidence.reference), _excuse(output, evidence)
-            notes.append(f"{text}, but {excuse}") if excuse else reasons.append(text)
+        if not output.difference or output.difference.snr_db < bars.noise:
+            text = describe(output, evidence.subject, evidence.reference)
+            if excuse := _excuse(output, evidence):
+                notes.append(f"{text}, but {excuse}")
+                excused.add(output.reference_index)
+            else:
+                reasons.append(text)
             output = output._replace(differs=not excuse)
         outputs.append(output)
     if not (matching := evidence.matching):
-        return Ruling(_CRITERION, outputs, [], reasons, notes)
+        return Ruling(criterion, outputs, [], reasons, notes)
 
-    noisy = [layer for layer in matching.layers if _is_noisy(layer, matching)]
-    grafts = Grafts(matching)
-    broken = _broken(noisy, matching, grafts)
+    grafts = Grafts(matching, excused)
+    noisy = [layer for layer in matching.layers if _is_noisy(layer, matching, bars)]
+    broken = _broken(noisy, matching, grafts, bars)
     faulty = [layer for layer in matching.layers if layer.fault]
     for found, words in (faulty, "a scale is contradicted"), (broken, "a layer is broken on its own"):
         if found:
-            reasons.append(
-                f"{words} at {found[0].label}" + f", and at {len(found) - 1:,} more" * (len(found) > 1)
-            )
+            more = f", and at {len(found) - 1:,} more" if found[1:] else ""
+            reasons.append(f"{words} at {found[0].label}{more}")
     if noisy and not reasons:
-        notes.append(f"{noisy[0]} keeps {noisy[0].own_snr_db:.1f} dB, but the layers after it recover")
-    blamed = None if faulty else _where_lost(outputs, broken, grafts)
+        notes.append(f"{noisy[0]} keeps {noisy[0].own_snr_db:.1f} dB, but costs the outputs little")
+    blamed = None if faulty else _where_lost(outputs, broken, grafts, bars)
     marked = {layer.label for layer in (*faulty, *broken, *([blamed[0], *noisy] if blamed else ()))}
     layers = [layer._replace(differs=layer.label in marked) for layer in matching.layers]
-    criterion = f"{_CRITERION}, no layer is broken, and no scale is contradicted"
+    criterion += ", no layer is broken, and no scale is contradicted"
     return Ruling(criterion, outputs, layers, reasons, notes, blamed)
 
 
@@ -54,72 +67,60 @@ def _excuse(output: Output, evidence: Evidence) -> str | None:
     if output.index is None or output.reference_index is None:
         return None
     behind, found = evidence.behind, output.difference
-    if (upset := behind.upset(*output.indices)) and upset[1] >= QUANTIZED_SNR_DB:
-        return f"it hangs on a close choice by {upset[0]}, whose operands keep {upset[1]:.1f} dB"
+    if choice := behind.close_choice(*output.indices):
+        return f"it hangs on a close choice by {choice}"
     if found is None:
         return None
-    if (scores := behind.scores(*output.indices)) and scores.snr_db >= SOUND_SNR_DB:
-        return f"the scores behind it keep {scores.snr_db:.1f} dB"
-    if behind.are_shares(*output.indices) and found.max_error <= 0.05:
-        return "its probabilities are all small"
-    want = evidence.reference.real(output.reference_index) if found.saturated is not None else None
-    if want is not None and (found.max_steps or 0) <= (8 if want.size <= 4 else 0 if want.any() else 1):
-        return "this input leaves it too near zero to tell"
+    if behind.only_scores_differ(*output.indices):
+        if behind.are_scores_close(*output.indices):
+            return "the scores behind it are close"
+        if found.max_error <= _SMALL_SHARE:
+            return "its probabilities are all small"
+    if found.saturated is not None and found.max_steps is not None:
+        want = evidence.reference.real(output.reference_index)
+        if (want.size <= 4 and found.max_steps <= 8) or (not want.any() and found.max_steps <= 1):
+            return "this input leaves it too near zero to tell"
     return None
 
 
-def _is_noisy(layer: Layer, matching: Matching) -> bool:
+def _is_noisy(layer: Layer, matching: Matching, bars: Bars) -> bool:
     own = layer.isolated or layer.accumulated
-    is_rounding = own.saturated is not None and (own.max_steps or 0) <= 1
-    if layer.own_snr_db >= SOUND_SNR_DB or not own.differing or is_rounding:
+    is_quantized, has_steps = own.saturated is not None, own.max_steps is not None
+    if not own.differing or (is_quantized and (own.max_steps or 0) <= 1):
         return False
-    # A large bias can keep a layer's figure up, whatever its weights are.
-    ours, theirs = matching.operators(layer) if layer.operator in LAYERS else (None, None)
-    match = match_weights(matching.subject, ours, matching.reference, theirs) if ours and theirs else None
-    return layer.own_snr_db < QUANTIZED_SNR_DB or (match is not None and match[0] < 0.5)
+    # A large bias can keep a layer's figure up whatever its weights are, and an index's figure means little.
+    is_suspect = layer.own_snr_db < bars.sound or (has_steps and not is_quantized)
+    return layer.own_snr_db < bars.noise or (is_suspect and is_altered(layer, matching))
 
 
-def _broken(noisy: list[Layer], matching: Matching, grafts: Grafts) -> list[Layer]:
-    """Those that are not harmless. Later layers can mend much: a tensor may be all but unused."""
+def _broken(noisy: list[Layer], matching: Matching, grafts: Grafts, bars: Bars) -> list[Layer]:
+    """Those that are not harmless. A tensor may be all but unused, or a later layer may undo the error."""
     places = {layer.label: place for place, layer in enumerate(grafts.layers)}
+
+    def costs(layer: Layer) -> bool:
+        """Whether it adds much to the noise in an output, and that noise is there in the end."""
+        place = places[layer.label]
+        before, after, final = map(grafts.kept, (place, place + 1, len(places)))
+        # An altered layer needs less evidence, since no quantiser makes one.
+        least, clean = (1.0, math.inf) if is_altered(layer, matching) else (MARGIN_DB / 2, bars.clean)
+        return any(
+            after[end] < before[end] - least and final[end] <= min(after[end] + MARGIN_DB, clean)
+            for end in final
+        )
+
     tried = {layer.label for layer in sorted(noisy, key=lambda layer: layer.own_snr_db)[:_MOST_TRIED]}
-    return [
-        layer
-        for layer in noisy
-        if layer.label not in places
-        or _is_altered_for_good(layer, matching)
-        or (layer.label in tried and _costs_much(places[layer.label], grafts))
-    ]
+    return [layer for layer in noisy if layer.label not in places or (layer.label in tried and costs(layer))]
 
 
-def _is_altered_for_good(layer: Layer, matching: Matching) -> bool:
-    """Other weights or another operator do not wear off: only a second change undoes them."""
-    if layer.operator_index is None or layer.operator in CONVERSIONS or not matching.is_rewritten(layer):
-        return False
-
-    def unchanged_after(index: int) -> list[int]:
-        later = matching.after(index)
-        return [x.index for x in later if x.operator in CONVERSIONS or not matching.is_rewritten(x)]
-
-    return not reachable([layer.index], unchanged_after).isdisjoint(matching.subject.graph.outputs)
-
-
-def _costs_much(place: int, grafts: Grafts) -> bool:
-    """Whether the layer doubles the noise in an output, and that noise is there in the end."""
-    before, after, final = map(grafts.kept, (place, place + 1, len(grafts.layers)))
-    return any(
-        after[end] < before[end] - MARGIN_DB / 2 and final[end] <= min(after[end] + MARGIN_DB, _CLEAN_DB)
-        for end in final
-    )
-
-
-def _where_lost(outputs: list[Output], broken: list[Layer], grafts: Grafts) -> tuple[Layer, str] | None:
+def _where_lost(
+    outputs: list[Output], broken: list[Layer], grafts: Grafts, bars: Bars
+) -> tuple[Layer, str] | None:
     lost = [(x.difference.snr_db, x.name, x.indices[1]) for x in outputs if x.differs and x.difference]
     if not lost or not grafts.layers:
         return None
     _, name, end = min(lost)
     counts = range(1, len(grafts.layers))
-    place = bisect_left(counts, True, key=lambda count: grafts.kept(count)[end] < QUANTIZED_SNR_DB)
+    place = bisect_left(counts, True, key=lambda count: grafts.kept(count)[end] < bars.noise)
     if earlier := next((layer for layer in broken if layer in grafts.layers[:place]), None):
         return earlier, f"it keeps {earlier.own_snr_db:.1f} dB on its own, and is the first that is broken"
     before, after = (grafts.kept(count)[end] for count in (place, place + 1))

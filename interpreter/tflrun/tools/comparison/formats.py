@@ -4,6 +4,7 @@ import math
 from collections import Counter
 
 from tflparse import ir
+from tflrun.engine.support import is_quantized
 from tflrun.model import Model
 
 _COARSENESS = {
@@ -12,6 +13,20 @@ _COARSENESS = {
     **dict.fromkeys(("INT4", "UINT4"), 3),
     "INT2": 4,
 }
+
+
+def is_one_model(model: Model, other: Model) -> bool:
+    ours, theirs = model.ir, other.ir
+    if (ours.format, ours.subgraphs) != (theirs.format, theirs.subgraphs):
+        return False
+    tensors = (tensor for graph in ours.subgraphs for tensor in graph.tensors)
+    # As bytes: memoryviews compare item by item.
+    return ours is theirs or all(bytes(ours.data(x)) == bytes(theirs.data(x)) for x in tensors)
+
+
+def only_halves_floats(model: Model, other: Model) -> bool:
+    """Whether floats of 16 bits are the only narrow numbers in either."""
+    return {type for each in (model, other) for type, _ in _narrow_formats(each)} <= {"FLOAT16", "BFLOAT16"}
 
 
 def is_lossy(model: Model, other: Model) -> bool:
@@ -39,17 +54,18 @@ def is_coarser(model: Model, other: Model) -> bool:
 
 
 def _numbers(model: Model) -> list[tuple[ir.Tensor, bool]]:
-    """The tensors in use, and whether each is a layer's weights. Sizes and indices do not count."""
+    """The tensors in use, and whether each is a layer's weights. Plain integers do not count."""
     return [
         (tensor, len(tensor.shape) > 1 and len(model.ir.data(tensor)) > 0)
         for graph in model.ir.subgraphs
         for index in {index for op in graph.operators for index in (*op.inputs, *op.outputs) if index >= 0}
-        if (tensor := graph.tensors[index]).type not in ("INT32", "INT64", "BOOL")
+        if (tensor := graph.tensors[index]).type not in ("INT32", "INT64")  # a bias follows its layer
+        and (is_quantized(tensor) or "FLOAT" in tensor.type or tensor.type.startswith("GGML"))
     ]
 
 
 def _narrow_formats(model: Model) -> set[tuple[str, bool]]:
-    return {(tensor.type, is_weights) for tensor, is_weights in _numbers(model) if tensor.type != "FLOAT32"}
+    return {(x.type, is_weights) for x, is_weights in _numbers(model) if x.type not in ("FLOAT32", "FLOAT64")}
 
 
 def _weights_by_type(model: Model) -> Counter[str]:

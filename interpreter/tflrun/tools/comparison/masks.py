@@ -15,6 +15,7 @@ from tflrun.tracing import Record
 
 _MASK = 9e3  # BERT's is -10,000, which rounding may raise
 _EXTREME = 1e30
+_MASK_SLACK = 0.01  # for the scores that a mask is added to
 _IGNORED = 8.0  # a score this far below the highest gets less than a thousandth of its weight
 _ABSORBERS = {"SOFTMAX", "LOG_SOFTMAX", "MAX_POOL_2D", "MAXIMUM", "REDUCE_MAX", "EXP", "ARG_MAX", "TOPK_V2"}
 _CARRIERS = {
@@ -47,10 +48,12 @@ def unmasked(got: Record, want: Record, carries_mask: bool) -> Unmasked | None:
     if not any(_may_reach(record, _MASK) for record in records) or not all(map(_is_real, records)):
         return None
     values = [real_values(each.value, each.quantization).reshape(got.value.shape) for each in records]
-    least = _MASK if carries_mask else _EXTREME
-    left_out = (values[0] == values[1]) & (values[0] <= -_MASK)
+    with np.errstate(invalid="ignore"):
+        # Anywhere, low values that agree are masks if a gap parts them from the rest.
+        left_out = (values[1] <= -_MASK) & np.isclose(values[0], values[1], rtol=_MASK_SLACK)
+    left_out &= not ((values[1] > -_MASK) & (values[1] < -_MASK / 10)).any() and (values[1] > -_MASK).any()
     for one, other in (0, 1), (1, 0):
-        for sign in -1, 1:
+        for sign, least in (-1, _MASK if carries_mask else _EXTREME), (1, _MASK if carries_mask else np.inf):
             is_as_far = _saturated(records[other], sign).reshape(left_out.shape) | (
                 sign * values[other] >= least
             )

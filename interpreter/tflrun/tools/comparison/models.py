@@ -2,15 +2,19 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from tflparse import InputError
+from tflparse.names import shortened
 from tflrun.tools.comparison.endings import Behind, Endings
 from tflrun.tools.comparison.equivalence import rule_on_equivalence
-from tflrun.tools.comparison.fidelity import rule_on_fidelity
-from tflrun.tools.comparison.formats import is_coarser, is_lossy
+from tflrun.tools.comparison.fidelity import HALF_FLOAT_BARS, INTEGER_BARS, rule_on_fidelity
+from tflrun.tools.comparison.formats import is_coarser, is_lossy, is_one_model, only_halves_floats
 from tflrun.tools.comparison.matching import Matching
 from tflrun.tools.comparison.outputs import describe, pair_outputs
 from tflrun.tools.comparison.reproduction import as_far_as_reproduced
-from tflrun.tools.comparison.result import Comparison
+from tflrun.tools.comparison.result import Comparison, Output
+from tflrun.tools.comparison.rewrites import seeming_twins
 from tflrun.tools.comparison.rules import Evidence, Ruling
 from tflrun.tools.comparison.runner import Feed, Runner
 from tflrun.tools.comparison.side import Side
@@ -64,28 +68,29 @@ def _compare(subject: Side, reference: Side, terms: Terms) -> Comparison:
     matching = None if terms.outputs_only else Matching(subject, reference, outputs, terms.same_inputs)
     if not outputs and not (matching and any(pair.got.operator for pair in matching.pairs)):
         raise InputError("there is nothing to compare: no operator's output is on both sides")
-    is_one_model = models[0].ir.subgraphs == models[1].ir.subgraphs and _same_buffers(subject, reference)
-    lossy = not is_one_model and is_lossy(*models)
-    if matching and not is_one_model:
-        matching.drop_rewritten(lossy)
+    is_same = is_one_model(*models)
+    lossy = not is_same and is_lossy(*models)
+    if matching and not is_same:
+        matching.unpair(seeming_twins(matching, lossy))
         matching.find_faults()
     evidence = Evidence(subject, reference, outputs, Behind(subject, reference), matching)
-    if terms.tolerance.is_given or is_one_model:
+    if terms.tolerance.is_given or is_same:
         ruling = _rule_on_each(evidence, terms.tolerance)
+    elif lossy:
+        ruling = rule_on_fidelity(evidence, HALF_FLOAT_BARS if only_halves_floats(*models) else INTEGER_BARS)
     else:
-        ruling = rule_on_fidelity(evidence) if lossy else rule_on_equivalence(evidence)
+        ruling = rule_on_equivalence(evidence)
     notes = ["the models give their outputs in different orders"] * is_reordered
+    notes += [f"output {shortened(x.name)!r} has a NaN" for x in outputs if _has_nan(x, subject)][:1]
     notes += [*(matching.notes if matching else ()), *ruling.notes]
     unpaired = matching.unpaired if matching else []
     found = conclude(ruling.layers, unpaired, ruling.criterion, not ruling.reasons, ruling.blamed)
     return found._replace(reasons=ruling.reasons, outputs=ruling.outputs, warnings=notes)
 
 
-def _same_buffers(one: Side, other: Side) -> bool:
-    ours, theirs = one.runner.model.ir, other.runner.model.ir
-    tensors = [tensor for graph in ours.subgraphs for tensor in graph.tensors]
-    # As bytes: memoryviews compare item by item.
-    return ours is theirs or all(bytes(ours.data(x)) == bytes(theirs.data(x)) for x in tensors)
+def _has_nan(output: Output, subject: Side) -> bool:
+    value = None if output.index is None else subject.records[output.index].value
+    return value is not None and value.dtype.kind == "f" and bool(np.isnan(value).any())
 
 
 def _rule_on_each(evidence: Evidence, tolerance: Tolerance) -> Ruling:

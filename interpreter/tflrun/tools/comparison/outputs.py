@@ -7,7 +7,7 @@ from tflparse.names import shortened
 from tflrun.tensors import TensorInfo
 from tflrun.tools.comparison.pairs import difference
 from tflrun.tools.comparison.result import Output
-from tflrun.tools.comparison.side import Side
+from tflrun.tools.comparison.side import CONVERSIONS, Side
 from tflrun.tools.comparison.verdict import QUANTIZED_SNR_DB
 
 
@@ -84,7 +84,9 @@ def _stops_early(side: Side, output: int, other: Side) -> str:
     got = side.records[output]
     for last in (other.writers[index] for index in other.graph.outputs if index in other.writers):
         for want in (other.records[index] for index in other.activations(last)):
-            is_kept = last.label == got.operator or want.value.shape != got.value.shape
+            is_kept = (
+                last.name in CONVERSIONS or last.label == got.operator or want.value.shape != got.value.shape
+            )
             if not is_kept and want.operator == got.operator and difference(got, want).snr_db > 20:
                 return f": one model ends before the other's last operator, {last.label}"
     return ""

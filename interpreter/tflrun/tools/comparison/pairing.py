@@ -103,10 +103,7 @@ def match_weights(
     with np.errstate(all="ignore"):
         x, y = subject.sample(first, WEIGHT_SAMPLE), reference.sample(second, WEIGHT_SAMPLE)
         cosine = np.vdot(x, y) / np.linalg.norm(x) / np.linalg.norm(y)
-        cosine = cosine if x.any() else np.float64(0)
-        return (
-            (float(cosine), float(np.vdot(x, y) / np.vdot(y, y))) if np.isfinite(cosine) and y.any() else None
-        )
+        return (float(cosine), float(np.vdot(x, y) / np.vdot(y, y))) if np.isfinite(cosine) else None
 
 
 def _place(operator: ir.Operator, output: int, operands: list[int]) -> object:

@@ -9,7 +9,7 @@ from tflrun.prepare import Array
 from tflrun.tools.comparison.masks import unmasked
 from tflrun.tools.comparison.result import Layer
 from tflrun.tools.comparison.side import CONVERSIONS, Side
-from tflrun.tools.differences import Difference, measure, nearest_values, real_values
+from tflrun.tools.differences import Difference, measure, nearest_values, real_values, scaling
 from tflrun.tracing import Record
 
 
@@ -84,7 +84,7 @@ def difference(got: Record, want: Record, carries_mask: bool = False) -> Differe
 
 
 def format_of(record: Record) -> object:
-    return record.value.dtype, record.quantization and [column.tolist() for column in record.quantization[:2]]
+    return record.value.dtype, scaling(record.quantization)
 
 
 def _is_alike(one: Record, other: Record) -> bool:

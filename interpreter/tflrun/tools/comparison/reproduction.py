@@ -1,12 +1,17 @@
-"""Withholds a verdict that would rest on arithmetic which is not the target's."""
+"""Withholds a verdict that would rest on arithmetic which is not the target's, or on chance."""
 
 from tflrun.engine.support import is_quantized, unmatched_kind, unmatched_operators
 from tflrun.entry import EntryPoint
 from tflrun.model import Model
+from tflrun.tools.comparison.formats import is_one_model
 from tflrun.tools.comparison.result import Comparison, Layer
+
+_RANDOM = "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"
 
 
 def as_far_as_reproduced(found: Comparison, subject: Model, reference: Model) -> Comparison:
+    if not found.passed and (source := _source_of_chance(subject) or _source_of_chance(reference)):
+        return found._replace(outcome="undecided", reasons=[f"{source} has no seed, so no two calls agree"])
     doubts = list(dict.fromkeys(filter(None, (doubt(subject, reference), doubt(reference, subject)))))
     if not doubts:
         return found
@@ -17,18 +22,29 @@ def as_far_as_reproduced(found: Comparison, subject: Model, reference: Model) ->
     found = found._replace(
         layers=[layer for layer in layers if layer.label not in unseen], unpaired=[*found.unpaired, *unseen]
     )
-    if found.passed:
+    # Two targets differ only in their arithmetic, so from there on an error may be ours.
+    is_unsure = found.first in layers[start:] and is_one_model(subject, reference)
+    if found.passed or is_unsure:
         return found._replace(passed=False, outcome="undecided", reasons=doubts)
     return found._replace(warnings=[*found.warnings, *doubts])
+
+
+def _source_of_chance(model: Model) -> str | None:
+    for operator in (operator for graph in model.ir.subgraphs for operator in graph.operators):
+        if operator.name in _RANDOM and not (operator.options.get("seed") or operator.options.get("seed2")):
+            return operator.name
+    return None
 
 
 def doubt(model: EntryPoint, other: EntryPoint) -> str | None:
     target = model.runtime.target
     if unmatched := unmatched_operators(model.runtime):
         return f"tflrun does not reproduce target {target!r} for {', '.join(unmatched)}"
-    is_float = not any(is_quantized(tensor) for graph in model.ir.subgraphs for tensor in graph.tensors)
-    if is_float and target != other.runtime.target and model.ir.subgraphs == other.ir.subgraphs:
-        return "a target chooses the arithmetic of quantised operators only, and this model has none"
+    is_float = not any(
+        is_quantized(x) for each in (model, other) for graph in each.ir.subgraphs for x in graph.tensors
+    )
+    if is_float and target != other.runtime.target:
+        return "a target chooses the arithmetic of quantised operators only, and there are none"
     return None
 
 

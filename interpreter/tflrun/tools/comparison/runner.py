@@ -45,6 +45,8 @@ class Runner:
     @property
     def has_state(self) -> bool:
         graphs = [self.model.ir.subgraphs[at] for at in needed_subgraphs(self.model.ir, [self.subgraph])]
+        if self.model.options.get("carry"):
+            return True
         return any(tensor.is_variable for graph in graphs for tensor in graph.tensors) or any(
             operator.name == "ASSIGN_VARIABLE" for graph in graphs for operator in graph.operators
         )

@@ -8,6 +8,7 @@ from tflrun.tools.differences import Difference
 QUANTIZED_SNR_DB = 8.0  # a sound quantised layer keeps more even on noise; halved values keep 6 dB
 SOUND_SNR_DB = 20.0  # quantised values that keep this much are plainly the same
 FLOAT_SNR_DB = 60.0  # float kernels that only sum in another order keep more
+MARGIN_DB = 6.0  # twice the error
 
 
 def is_unequal(difference: Difference) -> bool:
