@@ -20,7 +20,7 @@ from tflrun.cli.output import print_json
 from tflrun.prepare import Array
 from tflrun.targets import TARGETS
 from tflrun.tools.comparison.compare import compare
-from tflrun.tools.comparison.formats import is_coarser
+from tflrun.tools.comparison.formats import is_coarser, is_lossy
 from tflrun.tools.comparison.page import render_page
 from tflrun.tools.comparison.result import Comparison
 from tflrun.tools.io.overwriting import PAGE
@@ -114,13 +114,12 @@ def main(args: argparse.Namespace) -> int:
     inputs: list[str] = []
     with _warnings_kept() as shown:
         comparison, model, other = _compare(args, sources, dump, inputs)
-        if (
-            args.random
-            and comparison.outcome == "failed"
-            and (is_coarser(model, other) or is_coarser(other, model))
-        ):
+        is_calibrated = any(layer.accumulated.saturated for layer in comparison.layers) or is_lossy(
+            model, other
+        )
+        if args.random and args.other and not dump and comparison.outcome == "failed" and is_calibrated:
             warnings.warn(
-                "random inputs can fail a sound twin, which was calibrated on real ones", stacklevel=1
+                "random inputs can fail a sound model that was quantised for real ones", stacklevel=1
             )
     comparison = comparison._replace(warnings=list(dict.fromkeys([*shown, *comparison.warnings])))
 

@@ -31,7 +31,8 @@ def print_comparison(comparison: Comparison, args: argparse.Namespace, model: Mo
             for x in comparison.outputs
             if comparison.outcome != "undecided" or (x.difference and x.difference.max_error)
         ]
-        print_table(["output", *COLUMNS[:4], ""], rows, right=COLUMNS)
+        if rows:
+            print_table(["output", *COLUMNS[:4], ""], rows, right=COLUMNS)
     else:
         width = 64 if summary.is_large(model.ir, other.ir) else 28
         print_table(_HEADER, [_cells(layer, comparison, width) for layer in comparison.layers], right=COLUMNS)

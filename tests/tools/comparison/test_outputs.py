@@ -62,11 +62,12 @@ def classifier(weights, ending="SOFTMAX", **quantization):
     b = tflparse.Builder()
     x = b.input([1, 16], "INT8" if quantization else "FLOAT32", **quantization)
     weights = b.constant(np.round(weights * 32), "INT8", scale=1 / 32) if quantization else weights
+    shares = {"scale": 1 / 256, "zero_point": -128} if quantization else {}
     scores = b.add("FULLY_CONNECTED", x, weights, None, **({"scale": 1 / 8} if quantization else {}))
     b.output(
         b.add("ARG_MAX", scores, [1], type="INT64")
         if ending == "ARG_MAX"
-        else b.add(ending, scores, beta=1.0)
+        else b.add(ending, scores, beta=1.0, **shares)
     )
     return load(b.build())
 
@@ -178,3 +179,79 @@ def test_damage_to_what_only_reads_the_state_is_found():
 
     assert both(accumulator(1), accumulator(1), X).passed
     assert both(accumulator(1), accumulator(-1), X).reasons[0].startswith("after 3 earlier calls: ")
+
+
+def test_two_swapped_classes_among_many_are_no_close_choice():
+    weights = np.random.default_rng(2).normal(size=(1000, 16)).astype("f") / 2
+    weights[0] = 14 * X[0] / np.vdot(X, X)
+    swapped = weights[[1, 0, *range(2, 1000)]]
+    for ending in "SOFTMAX", "ARG_MAX":
+        assert both(classifier(weights, ending), classifier(weights, ending, scale=1 / 127), X).passed
+        twin = classifier(swapped, ending, scale=1 / 127)
+        assert not both(classifier(weights, ending), twin, X, outputs_only=True).passed
+
+
+def halved(weights, beta=1.0, shift=0.0):
+    b = tflparse.Builder()
+    stored = b.add("DEQUANTIZE", weights.astype(np.float16), type="FLOAT32")
+    scores = b.add("FULLY_CONNECTED", b.input([1, 16]), stored, np.full(16, shift, "f"))
+    b.output(b.add("SOFTMAX", scores, beta=beta))
+    return load(b.build())
+
+
+def test_a_float16_twin_must_keep_more_and_may_shift_its_scores():
+    assert both(classifier(WEIGHTS), halved(WEIGHTS), X).passed
+    assert both(classifier(WEIGHTS), halved(WEIGHTS, shift=30), X).passed
+    result = both(classifier(WEIGHTS), halved(WEIGHTS, beta=0.8), X)
+    assert not result.passed and result.outputs[0].difference.snr_db > 8
+
+
+def test_masks_in_an_output_hide_no_error():
+    def logits(operator):
+        b = tflparse.Builder()
+        b.output(b.add("ADD", b.add(operator, b.input([1, 16])), np.float32([0] * 12 + [-1e4] * 4)))
+        return load(b.build())
+
+    assert both(logits("NEG"), logits("ABS"), X).outputs[0].difference.snr_db < 8
+
+
+def test_what_is_carried_is_state_too():
+    def adder(operator):
+        b = tflparse.Builder()
+        x, total = b.input([1, 16], name="x"), b.input([1, 16], name="total")
+        b.output(b.add(operator, x, total, name="y"), b.add("ADD", x, total, name="sum"))
+        return load(b.build(), carry={"total": "sum"})
+
+    assert both(adder("ADD"), adder("ADD"), X).passed
+    assert not both(adder("ADD"), adder("SUB"), X).passed
+
+
+def test_signatures_pair_by_key_and_the_rest_are_named():
+    def entry_points(*operators):
+        main = tflparse.Builder()
+        for b, operator in zip((main, main.subgraph()), operators, strict=True):
+            b.output(b.add(operator, b.input([1, 16], name="x"), name="y"))
+        model = main.build()
+        model.signatures = [
+            tflparse.ir.Signature(key, at, {"x": 0}, {"y": 1}) for at, key in enumerate(operators)
+        ]
+        return load(model)
+
+    result = both(entry_points("NEG", "ABS"), entry_points("ABS", "NEG"), X)
+    assert result.passed and result.warnings == ["only one signature is compared, and not 'ABS'"]
+
+
+def test_inputs_pair_past_a_converters_prefix():
+    def difference(*names):
+        b = tflparse.Builder()
+        inputs = {name.removeprefix("serving_default_")[0]: b.input([1, 16], name=name) for name in names}
+        b.output(b.add("SUB", inputs["a"], inputs["b"]))
+        return load(b.build())
+
+    assert both(difference("a", "b"), difference("serving_default_b:0", "serving_default_a:0"), X, -X).passed
+
+
+def test_chance_is_not_blamed_on_a_model():
+    b = tflparse.Builder()
+    b.output(b.add("ADD", b.input([1, 16]), b.add("RANDOM_UNIFORM", [1, 16], type="FLOAT32")))
+    assert both(load(b.build()), load(b.build()), X).outcome == "undecided"

@@ -66,7 +66,7 @@ def compare(
 
 
 def _default_signature(model: Model, other: Model) -> tuple[str | None, list[str]]:
-    """That of the first model's first subgraph, if the other keeps it elsewhere; and a warning of the rest."""
+    """That of the first model's first subgraph, if the other keeps it elsewhere; and a note on the rest."""
     ours, theirs = ({x.key: x.subgraph for x in each.ir.signatures} for each in (model, other))
     key = next((key for key, subgraph in ours.items() if subgraph == 0), None)
     rest = sorted({*ours, *theirs} - {key}) if max(len(ours), len(theirs)) > 1 else []

@@ -31,8 +31,10 @@ def only_halves_floats(model: Model, other: Model) -> bool:
 
 def is_lossy(model: Model, other: Model) -> bool:
     """Whether there are other types, or weights have changed theirs, or most scales are new."""
-    if _narrow_formats(model) != _narrow_formats(other):
+    if (formats := _narrow_formats(model)) != _narrow_formats(other):
         return True
+    if model.ir.format != other.ir.format and formats and all(is_weights for _, is_weights in formats):
+        return True  # beside such weights TFLite quantises the activations too, and Circle does not
     ours, theirs = _weights_by_type(model), _weights_by_type(other)
     if ours - theirs and theirs - ours:
         return True
