@@ -98,15 +98,16 @@ def _broken(noisy: list[Layer], matching: Matching, grafts: Grafts, bars: Bars) 
     places = {layer.label: place for place, layer in enumerate(grafts.layers)}
 
     def costs(layer: Layer) -> bool:
-        """Whether it adds much to the noise in an output, and that noise is there in the end."""
+        """Whether it adds much to the noise in an output, and later layers do not undo most of that."""
         place = places[layer.label]
         before, after, final = map(grafts.kept, (place, place + 1, len(places)))
         # An altered layer needs less evidence, since no quantiser makes one.
         least, clean = (1.0, math.inf) if is_altered(layer, matching) else (MARGIN_DB / 2, bars.clean)
-        return any(
-            after[end] < before[end] - least and final[end] <= min(after[end] + MARGIN_DB, clean)
-            for end in final
-        )
+        for end in final:
+            halfway = max((min(before[end], bars.clean) + after[end]) / 2, after[end] + MARGIN_DB)
+            if after[end] < before[end] - least and final[end] <= min(halfway, clean):
+                return True
+        return False
 
     tried = {layer.label for layer in sorted(noisy, key=lambda layer: layer.own_snr_db)[:_MOST_TRIED]}
     return [layer for layer in noisy if layer.label not in places or (layer.label in tried and costs(layer))]
