@@ -25,7 +25,7 @@ _DECISIONS = {
     *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "CUSTOM:TFLite_Detection_PostProcess"),
     *("ROUND", "FLOOR", "CEIL", "SIGN"),
 }
-_LAYERS = {"CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"}
+LAYERS = {"CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"}
 
 
 class Endings:
@@ -52,7 +52,7 @@ class Endings:
         """The hard choices between the last layer and this output, in order."""
         behind, found = {output}, []
         for operator in reversed(self._graph.operators):
-            if operator.name not in _LAYERS and not behind.isdisjoint(operator.outputs):
+            if operator.name not in LAYERS and not behind.isdisjoint(operator.outputs):
                 behind.update(operator.inputs)
                 found += [operator] * (operator.label in _DECISIONS)
         return found[::-1]

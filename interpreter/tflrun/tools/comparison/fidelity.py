@@ -9,7 +9,7 @@ from tflrun.tools.comparison.grafts import Grafts
 from tflrun.tools.comparison.matching import Matching
 from tflrun.tools.comparison.outputs import describe
 from tflrun.tools.comparison.result import Layer, Output
-from tflrun.tools.comparison.rewrites import is_altered
+from tflrun.tools.comparison.rewrites import has_other_weights, is_altered
 from tflrun.tools.comparison.rules import Evidence, Ruling
 from tflrun.tools.comparison.verdict import MARGIN_DB, QUANTIZED_SNR_DB, SOUND_SNR_DB
 
@@ -110,7 +110,9 @@ def _broken(noisy: list[Layer], matching: Matching, grafts: Grafts, bars: Bars) 
         return False
 
     tried = {layer.label for layer in sorted(noisy, key=lambda layer: layer.own_snr_db)[:_MOST_TRIED]}
-    return [layer for layer in noisy if layer.label not in places or (layer.label in tried and costs(layer))]
+    # Other weights may cost nothing on one input, by chance.
+    certain = {x.label for x in noisy if x.label not in places or has_other_weights(x, matching)}
+    return [layer for layer in noisy if layer.label in certain or (layer.label in tried and costs(layer))]
 
 
 def _where_lost(

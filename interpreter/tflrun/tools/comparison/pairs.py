@@ -20,7 +20,7 @@ class Pair(NamedTuple):
     iteration: int | None = None
     carries_mask: bool = False
 
-    def layer(self) -> Layer:
+    def layer(self, measured: Difference | None = None) -> Layer:
         """As both sides ran."""
         return Layer(
             *self.got.tensor,
@@ -30,7 +30,7 @@ class Pair(NamedTuple):
             iteration=self.iteration,
             reference_index=self.want.tensor[1],
             paired_by=self.paired_by,
-            accumulated=difference(self.got, self.want, self.carries_mask),
+            accumulated=measured or difference(self.got, self.want, self.carries_mask),
             isolated=None,
             fault=None,
         )

@@ -14,7 +14,7 @@ from tflrun.engine.calls import needed_subgraphs
 from tflrun.prepare import Array
 from tflrun.tools.comparison.by_index import pair_by_index
 from tflrun.tools.comparison.pairs import Pair
-from tflrun.tools.comparison.result import Comparison, Layer
+from tflrun.tools.comparison.result import Comparison
 from tflrun.tools.comparison.runner import Runner
 from tflrun.tools.comparison.verdict import Tolerance, judge
 from tflrun.tools.differences import Difference, measure, nearest_values
@@ -133,21 +133,7 @@ class Replay:
     @cached_property
     def result(self) -> Comparison:
         """Without figures in isolation."""
-        layers = [
-            Layer(
-                *pair.got.tensor,
-                name=pair.got.name,
-                operator=pair.got.operator or "input",
-                operator_index=pair.got.operator_index,
-                iteration=pair.iteration,
-                reference_index=pair.got.tensor[1],
-                paired_by=pair.paired_by,
-                accumulated=_difference(pair, self.seen(pair)),
-                isolated=None,
-                fault=None,
-            )
-            for pair in self.pairs
-        ]
+        layers = [pair.layer(_difference(pair, self.seen(pair))) for pair in self.pairs]
         return judge(layers, self._paired[1], self.tolerance)
 
     @cached_property

@@ -4,6 +4,7 @@ import math
 
 from tflparse import ir
 from tflrun.engine.support import is_quantized
+from tflrun.tools.comparison.endings import LAYERS
 from tflrun.tools.comparison.matching import Matching
 from tflrun.tools.comparison.pairing import WEIGHT_SAMPLE
 from tflrun.tools.comparison.result import Layer
@@ -11,6 +12,7 @@ from tflrun.tools.comparison.verdict import FLOAT_SNR_DB, MARGIN_DB, QUANTIZED_S
 from tflrun.tools.differences import Difference, measure
 
 _FORMAT_OPTIONS = "asymmetric_quantize_inputs", "pot_scale_int16", "quantized_bias_type"
+_UNLIKE = 0.5  # a cosine that even weights of two bits stay above
 
 
 def is_rewritten(layer: Layer, matching: Matching) -> bool:
@@ -29,8 +31,17 @@ def is_altered(layer: Layer, matching: Matching) -> bool:
     if operators[0].label != operators[1].label:
         return not constants  # a dense layer may well stand for a convolution
     return _meaning(operators[0]) != _meaning(operators[1]) or any(
-        found and (found.cosine < 0.5 if found.max_steps is None else found.differing) for found in constants
+        found and (found.cosine < _UNLIKE if found.max_steps is None else found.differing)
+        for found in constants
     )
+
+
+def has_other_weights(layer: Layer, matching: Matching) -> bool:
+    """Whether it multiplies the same operands by a matrix or filter that is unlike its twin's."""
+    if not (operators := _on_twin_operands(layer, matching)) or operators[0].name not in LAYERS:
+        return False
+    weights = next(iter(_constants(*operators, matching)), None)
+    return weights is not None and weights.cosine < _UNLIKE
 
 
 def _on_twin_operands(layer: Layer, matching: Matching) -> tuple[ir.Operator, ir.Operator] | None:
