@@ -60,7 +60,7 @@ def _samples(side: Side) -> dict[int, Array]:
     """Conversions follow their operands. Huge values are masks, which need not agree."""
     samples = {
         index: side.sample(index, _SAMPLE)
-        for index, operator in side.writers.items()
+        for index, operator in side.live.items()
         if operator.name not in CONVERSIONS
         and side.records[index].value.size
         and side.records[index].value.dtype.kind not in "Oc"

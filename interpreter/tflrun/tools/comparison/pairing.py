@@ -23,11 +23,11 @@ class Pairing:
         self._roots: dict[int, int] = {}  # of the reference's tensors, past QUANTIZE and DEQUANTIZE
         self._by_operands: dict[object, list[int]] = {}
         self._by_form: dict[object, list[int]] = {}
-        counts = Counter(reference.records[index].name for index in reference.writers)
+        counts = Counter(reference.records[index].name for index in reference.live)
         self._by_name = {
-            name: index for index in reference.writers if counts[name := reference.records[index].name] == 1
+            name: index for index in reference.live if counts[name := reference.records[index].name] == 1
         }
-        for index, operator in reference.writers.items():
+        for index, operator in reference.live.items():
             operands = [self._root(operand) for operand in reference.activations(operator)]
             if operator.name in CONVERSIONS and operands:
                 self._roots[index] = operands[0]
@@ -38,7 +38,7 @@ class Pairing:
             if subject.records[index].value.size == reference.records[twin].value.size:
                 self.twins[index] = twin
                 self._taken.add(twin)
-        for index, operator in subject.writers.items():
+        for index, operator in subject.live.items():
             if index not in self.twins:
                 self._visit(index, operator)
 

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from tflparse import ir
+from tflparse.references import reachable
 from tflrun.prepare import Array
 from tflrun.prepare.operand import Quantization
 from tflrun.tools.comparison.runner import Feed, Runner
@@ -37,6 +38,17 @@ class Side:
             for index in dict.fromkeys(operator.inputs):
                 readers.setdefault(index, []).append(operator)
         return readers
+
+    @cached_property
+    def live(self) -> dict[int, ir.Operator]:
+        """The writers that an output or the state depends on."""
+        stored = [
+            index for operator in self.graph.operators if not operator.outputs for index in operator.inputs
+        ]
+        needed = reachable(
+            [*self.graph.outputs, *stored], lambda at: self.writers[at].inputs if at in self.writers else ()
+        )
+        return {index: operator for index, operator in self.writers.items() if index in needed}
 
     def planted(self, values: dict[int, Array], keep: Iterable[int]) -> dict[int, list[Record]]:
         """The records of another call, in which operators read `values` instead of those tensors' own."""
