@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tflparse import ir
+from tflparse.edit.indices import store
 from tflparse.values import encode_constant, read_constant
 
 Variant = tuple[str, ir.Model]
@@ -68,8 +69,7 @@ def _retyped(model: ir.Model, type: str) -> ir.Model:
     for tensor in changed.subgraphs[0].tensors:
         if tensor.type == "FLOAT32" and not tensor.sparsity:
             if changed.data(tensor):
-                changed.buffers.append(encode_constant(np.ones_like(read_constant(changed, tensor)), type))
-                tensor.buffer = len(changed.buffers) - 1
+                store(changed, tensor, encode_constant(np.ones_like(read_constant(changed, tensor)), type))
             tensor.type = type
             tensor.quantization = ir.Quantization((0.125,), (0,)) if type in _QUANTIZED else None
     return changed

@@ -114,10 +114,10 @@ def main(args: argparse.Namespace) -> int:
     inputs: list[str] = []
     with _warnings_kept() as shown:
         comparison, model, other = _compare(args, sources, dump, inputs)
-        is_calibrated = any(layer.accumulated.saturated for layer in comparison.layers) or is_lossy(
-            model, other
-        )
-        if args.random and args.other and not dump and comparison.outcome == "failed" and is_calibrated:
+        may_be_chance = args.random and args.other and not dump and comparison.outcome == "failed"
+        if may_be_chance and (
+            any(x.accumulated.saturated for x in comparison.layers) or is_lossy(model, other)
+        ):
             warnings.warn(
                 "random inputs can fail a sound model that was quantised for real ones", stacklevel=1
             )
@@ -162,10 +162,11 @@ def _compare(
 
     def shared(model: Model, other: Model) -> tuple[Model, Model, dict[int, Array]]:
         """First the model that read them: the quantised twin, since its scale says what pixels mean."""
-        is_drawn = not args.input and not is_coarser(model, other)  # and must not depend on the order
-        if is_coarser(other, model) or (is_drawn and _input_scales(other, args) < _input_scales(model, args)):
+        is_reversed = is_coarser(other, model)
+        is_twin = is_reversed or is_coarser(model, other)
+        is_drawn = not (args.input or is_twin)  # and must not depend on the order
+        if is_reversed or (is_drawn and _input_scales(other, args) < _input_scales(model, args)):
             model, other = other, model
-        is_twin = is_coarser(model, other)
         try:
             return model, other, read(model, quantize=args.quantize and not is_twin)
         except InputError:  # floats, perhaps

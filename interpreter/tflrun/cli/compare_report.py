@@ -102,10 +102,13 @@ def _print_verdict(comparison: Comparison, most: int) -> None:
     print_lines(*lines, *comparison.reasons[:most])
     summary.print_rest(len(comparison.reasons) - most)
     print_lines(*filter(None, [comparison.cause]))
-    if comparison.outcome == "undecided":
-        print_lines("UNDECIDED: there is no verdict")
-    else:
-        print_lines(f"{'passed' if comparison.passed else 'FAILED'} the test that {comparison.criterion}")
+    print_lines(last_line(comparison.outcome, comparison.criterion))
+
+
+def last_line(outcome: str, criterion: str) -> str:
+    if outcome == "undecided":
+        return "UNDECIDED: there is no verdict"
+    return f"{'passed' if outcome == 'passed' else 'FAILED'} the test that {criterion}"
 
 
 def _mark(layer: Layer, comparison: Comparison) -> str:

@@ -10,6 +10,7 @@ from tflparse.files import naming, read_file
 from tflparse.names import shortened
 from tflrun import Model
 from tflrun.cli import paths, summary
+from tflrun.cli.compare_report import last_line
 from tflrun.cli.options import load_options
 from tflrun.cli.output import print_json, print_lines, print_table
 from tflrun.tools.comparison.language import TextComparison, compare_text
@@ -74,10 +75,7 @@ def main(args: argparse.Namespace) -> int:
         # Where a target is not reproduced, to see no error is not to know that there is none.
         if result.outcome != "undecided" or result.worst_kl:
             _print_figures(result, names)
-        verdict = f"{'passed' if result.passed else 'FAILED'} the test that {result.criterion}"
-        print_lines(
-            *result.reasons, "UNDECIDED: there is no verdict" if result.outcome == "undecided" else verdict
-        )
+        print_lines(*result.reasons, last_line(result.outcome, result.criterion))
     return 0 if result.passed else 1
 
 

@@ -13,7 +13,7 @@ from tflrun.cli import options, paths, summary
 from tflrun.cli.output import print_json, print_lines, print_message, print_table
 from tflrun.grouping import grouped
 from tflrun.tools.inspection import wording
-from tflrun.tools.inspection.inspect import Inspection, inspect_bundle, inspect_model, summarize, weights
+from tflrun.tools.inspection.inspect import Inspection, inspect_bundle, summarize, weights
 from tflrun.tools.inspection.summary import OperatorSummary, SubgraphSummary, TensorSummary
 from tflrun.tools.io.overwriting import PAGE
 from tflrun.tools.survey.parts import value_text
@@ -80,11 +80,9 @@ def main(args: argparse.Namespace) -> int:
         if (key := next(inputs, None) if name is None else name) is None:
             raise InputError("there are more shapes than the model has inputs")
         shapes[key] = shape
+    inspection = summarize(model, shapes, limits, args.signature, for_page=bool(args.html))
     if args.html:
-        inspection = inspect_model(model, shapes=shapes, limits=limits)
         write_text(args.html, [inspection.to_html()])
-    else:
-        inspection = summarize(model, shapes, limits, args.signature)
     if args.json:
         print_json(inspection)
     elif not (args.html or args.tensors) and summary.is_due(args, _length(inspection), model):

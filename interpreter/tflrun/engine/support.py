@@ -11,6 +11,7 @@ from tflrun.engine.runtime import Runtime
 from tflrun.prepare.operand import QUANTIZABLE
 from tflrun.prepare.types import FLOATS
 
+RANDOM_OPERATORS = frozenset({"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"})
 _SUPPLY = "supply a Python function for it with custom_ops= or --plugin"
 _UNCOMPILED = "run the model as it was before it was compiled for"
 # By how the operator's label starts; the first match counts.
@@ -67,8 +68,9 @@ def unmatched_kind(runtime: Runtime, subgraph: ir.Subgraph, operator: ir.Operato
     from tflrun.targets import is_matched
 
     kind = _quantized_kind(runtime, subgraph, operator)
-    is_unmatched = kind and not is_matched(runtime.target, operator.label, kind)
-    return f"{operator.label} ({kind.lower()})" if kind and is_unmatched else None
+    if not kind or is_matched(runtime.target, operator.label, kind):
+        return None
+    return f"{operator.label} ({kind.lower()})"
 
 
 def _quantized_kind(runtime: Runtime, subgraph: ir.Subgraph, operator: ir.Operator) -> str | None:

@@ -5,13 +5,13 @@ from typing import Any
 
 from tflparse import Limits, ir
 from tflparse.lazy import cached_property
+from tflrun.engine.support import RANDOM_OPERATORS
 from tflrun.entry import EntryPoint
 from tflrun.model import Model, load_model
 from tflrun.prepare import Array
 from tflrun.tensors import TensorId
 
 # Without a seed these would give other values the second time, so their calls are traced at once.
-_UNREPEATABLE = frozenset({"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"})
 
 
 class PastCall:
@@ -43,7 +43,9 @@ class Caller:
         self.ir, self.limits = parsed, limits
         self._options = options
         self.traces_at_once = preserves or any(
-            operator.name in _UNREPEATABLE for subgraph in parsed.subgraphs for operator in subgraph.operators
+            operator.name in RANDOM_OPERATORS
+            for subgraph in parsed.subgraphs
+            for operator in subgraph.operators
         )
         self._calls: dict[int, PastCall] = {}  # the last call of each subgraph, the latest at the end
 

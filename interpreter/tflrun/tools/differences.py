@@ -69,6 +69,11 @@ def measure(got: Array, want: Array, quantization: Quantization | None = None) -
     )
 
 
+def shapes_fit(one: Array, other: Array) -> bool:
+    """Whether they differ at most in axes of size 1."""
+    return one.squeeze().shape == other.squeeze().shape
+
+
 def real_values(array: Array, quantization: Quantization | None) -> Array:
     """The values in double precision, dequantised if they are integers with a scale."""
     values = array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)

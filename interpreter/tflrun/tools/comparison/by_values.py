@@ -3,6 +3,7 @@
 import numpy as np
 
 from tflrun.prepare import Array
+from tflrun.tools.comparison.masks import without_huge
 from tflrun.tools.comparison.pairs import difference
 from tflrun.tools.comparison.side import CONVERSIONS, Side
 from tflrun.tools.comparison.verdict import MARGIN_DB
@@ -57,15 +58,14 @@ def twins_by_values(subject: Side, reference: Side, proposed: dict[int, int]) ->
 
 
 def _samples(side: Side) -> dict[int, Array]:
-    """Conversions follow their operands. Huge values are masks, which need not agree."""
-    samples = {
-        index: side.sample(index, _SAMPLE)
+    """Conversions follow their operands."""
+    return {
+        index: without_huge(side.sample(index, _SAMPLE))
         for index, operator in side.live.items()
         if operator.name not in CONVERSIONS
         and side.records[index].value.size
         and side.records[index].value.dtype.kind not in "Oc"
     }
-    return {index: np.where((x > -9e3) & (x < 1e30), x, 0) for index, x in samples.items()}
 
 
 def _before_conversions(side: Side, index: int) -> int:

@@ -11,8 +11,8 @@ from tflrun.prepare import Array
 from tflrun.tools.comparison.masks import unmasked
 from tflrun.tools.comparison.pairs import Pair, difference
 from tflrun.tools.comparison.side import CONVERSIONS, Side
-from tflrun.tools.comparison.verdict import QUANTIZED_SNR_DB, SOUND_SNR_DB
-from tflrun.tools.differences import Difference, measure, real_values
+from tflrun.tools.comparison.verdict import QUANTIZED_SNR_DB, SOUND_SNR_DB, is_within_steps
+from tflrun.tools.differences import Difference, measure, real_values, shapes_fit
 from tflrun.tracing import Record
 
 _CLOSE_SHARE = 0.15  # of the scores' range
@@ -126,17 +126,17 @@ class Behind:
             want = reference.planted({x.want.tensor[1]: x.for_reference() for x in pairs}, [twin])[twin][-1]
         except (TflError, ValueError):  # the operands have other sizes
             return False
-        if got.value.squeeze().shape != want.value.squeeze().shape:
+        if not shapes_fit(got.value, want.value):
             return False
         found = difference(got, want)
-        return found.snr_db >= SOUND_SNR_DB or (found.saturated is not None and (found.max_steps or 0) <= 2)
+        return found.snr_db >= SOUND_SNR_DB or is_within_steps(found, 2)
 
 
 def scores_of(
     got: Record, ours: ir.Operator, want: Record, theirs: ir.Operator
 ) -> tuple[Array, Array] | None:
     """What two squashes read, without what does not matter to them. None if the shapes differ."""
-    if got.value.squeeze().shape != want.value.squeeze().shape:
+    if not shapes_fit(got.value, want.value):
         return None
     scores, masks = [], unmasked(got, want, True)
     for record, squash in (got, ours), (want, theirs):

@@ -10,7 +10,7 @@ from tflrun.tools.comparison.result import Layer, Output
 from tflrun.tools.comparison.rewrites import is_rewritten
 from tflrun.tools.comparison.rules import Evidence, Ruling
 from tflrun.tools.comparison.side import Side
-from tflrun.tools.comparison.verdict import FLOAT_SNR_DB, SOUND_SNR_DB, is_unequal
+from tflrun.tools.comparison.verdict import FLOAT_SNR_DB, SOUND_SNR_DB, is_unequal, is_within_steps
 from tflrun.tracing import Record
 
 _CRITERION = f"the outputs agree: integers are equal, and floats keep {FLOAT_SNR_DB:g} dB"
@@ -57,11 +57,9 @@ def _is_close(output: Output, evidence: Evidence) -> bool:
     if output.index is None or output.reference_index is None:
         return False
     found = output.difference
-    is_near = found and found.max_steps is not None and found.max_steps <= 2 and found.saturated is not None
     behind, indices = evidence.behind, output.indices
     return bool(
-        is_near
-        or (found and found.snr_db >= SOUND_SNR_DB)
+        (found and (is_within_steps(found, 2) or found.snr_db >= SOUND_SNR_DB))
         or (behind.are_scores_close(*indices) and behind.only_scores_differ(*indices))
         or behind.close_choice(*indices)
     )
@@ -71,7 +69,7 @@ def _only_rounds(layer: Layer, matching: Matching) -> bool:
     own = layer.isolated or layer.accumulated
     if not own.differing or (own.max_steps is None and own.snr_db >= _FLOAT_ROUNDING_DB):
         return True
-    is_small = own.snr_db >= _NARROW_ROUNDING_DB or (own.saturated is not None and (own.max_steps or 0) <= 1)
+    is_small = own.snr_db >= _NARROW_ROUNDING_DB or is_within_steps(own, 1)
     return is_small and matching.rows.get(layer.index) is layer and _is_requantized(layer, matching)
 
 

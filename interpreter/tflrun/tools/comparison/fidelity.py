@@ -11,7 +11,7 @@ from tflrun.tools.comparison.outputs import describe
 from tflrun.tools.comparison.result import Layer, Output
 from tflrun.tools.comparison.rewrites import has_other_weights, is_altered
 from tflrun.tools.comparison.rules import Evidence, Ruling
-from tflrun.tools.comparison.verdict import MARGIN_DB, QUANTIZED_SNR_DB, SOUND_SNR_DB
+from tflrun.tools.comparison.verdict import MARGIN_DB, QUANTIZED_SNR_DB, SOUND_SNR_DB, is_within_steps
 
 _MOST_TRIED = 8  # each takes two runs
 _SMALL_SHARE = 0.05
@@ -76,20 +76,19 @@ def _excuse(output: Output, evidence: Evidence) -> str | None:
             return "the scores behind it are close"
         if found.max_error <= _SMALL_SHARE:
             return "its probabilities are all small"
-    if found.saturated is not None and found.max_steps is not None:
+    if is_within_steps(found, 8):
         want = evidence.reference.real(output.reference_index)
-        if (want.size <= 4 and found.max_steps <= 8) or (not want.any() and found.max_steps <= 1):
+        if want.size <= 4 or (not want.any() and is_within_steps(found, 1)):
             return "this input leaves it too near zero to tell"
     return None
 
 
 def _is_noisy(layer: Layer, matching: Matching, bars: Bars) -> bool:
     own = layer.isolated or layer.accumulated
-    is_quantized, has_steps = own.saturated is not None, own.max_steps is not None
-    if not own.differing or (is_quantized and (own.max_steps or 0) <= 1):
+    if not own.differing or is_within_steps(own, 1):
         return False
     # A large bias can keep a layer's figure up whatever its weights are, and an index's figure means little.
-    is_suspect = layer.own_snr_db < bars.sound or (has_steps and not is_quantized)
+    is_suspect = layer.own_snr_db < bars.sound or (own.max_steps is not None and own.saturated is None)
     return layer.own_snr_db < bars.noise or (is_suspect and is_altered(layer, matching))
 
 

@@ -17,10 +17,10 @@ from tflrun.prepare import Array
 from tflrun.tools.comparison.compare import compare
 from tflrun.tools.comparison.language_probes import frozen_step, with_error_inputs
 from tflrun.tools.comparison.language_scores import divergence, log_probabilities
+from tflrun.tools.comparison.masks import is_real
 from tflrun.tools.comparison.result import Layer
 from tflrun.tools.differences import real_values
 from tflrun.tools.generation.decoder import Decoder, invoke, scores
-from tflrun.tracing import Record
 
 _SPAN = 3  # tokens in a row, so that an error also acts through the cache
 _LISTED = 5
@@ -144,10 +144,6 @@ def _traced(
     decoder: Decoder, token: int, tensors: list[int], overrides: dict[int, Array]
 ) -> dict[int, Array]:
     """Take a step, and give what the operators made of these tensors, in real values."""
-
-    def is_real(record: Record) -> bool:
-        return record.value.dtype.kind not in "iubOc" or record.quantization is not None
-
     entry, inputs = decoder.model.signatures["decode"], decoder.next_inputs(token)
     trace = entry.trace(*inputs, quantize=True, match=tensors, overrides=dict(overrides.items()))
     decoder.position += 1

@@ -45,7 +45,7 @@ class Unmasked(NamedTuple):
 def unmasked(got: Record, want: Record, carries_mask: bool) -> Unmasked | None:
     """In `got`'s shape; None if there are no masks."""
     records = got, want
-    if not any(_may_reach(record, _MASK) for record in records) or not all(map(_is_real, records)):
+    if not any(map(_may_hold_a_mask, records)) or not all(map(is_real, records)):
         return None
     values = [real_values(each.value, each.quantization).reshape(got.value.shape) for each in records]
     with np.errstate(invalid="ignore"):
@@ -66,24 +66,30 @@ def unmasked(got: Record, want: Record, carries_mask: bool) -> Unmasked | None:
     return Unmasked(np.where(left_out, 0, values[0]), np.where(left_out, 0, values[1]), left_out)
 
 
+def without_huge(values: Array) -> Array:
+    """With zeros for all that may be a mask, where there is no twin to tell."""
+    return np.where((values > -_MASK) & (values < _EXTREME), values, 0)
+
+
 def _low_enough(values: Array, mask: Array) -> Array:
     """What a softmax would ignore beside the rest of its row; in a row of padding, what a maximum would."""
     highest = values.max(-1, keepdims=True, where=~mask, initial=-np.inf)
     return np.where(highest > -np.inf, highest - _IGNORED, values.min(where=~mask, initial=0))
 
 
-def _is_real(record: Record) -> bool:
+def is_real(record: Record) -> bool:
+    """Whether it holds floats, or integers that stand for them."""
     return record.value.dtype.kind not in "Ocbiu" or record.quantization is not None
 
 
-def _may_reach(record: Record, magnitude: float) -> bool:
+def _may_hold_a_mask(record: Record) -> bool:
     value = record.value
-    if not value.size or not _is_real(record):
+    if not value.size or not is_real(record):
         return False
     if record.quantization and value.dtype.kind in "iu":
-        return bool(record.quantization.scale.max() * 2.0 ** (8 * value.itemsize) >= magnitude)
+        return bool(record.quantization.scale.max() * 2.0 ** (8 * value.itemsize) >= _MASK)
     with np.errstate(invalid="ignore"):
-        return not -magnitude < float(value.min()) <= float(value.max()) < magnitude
+        return not -_MASK < float(value.min()) <= float(value.max()) < _MASK
 
 
 def _saturated(record: Record, sign: int) -> Array:

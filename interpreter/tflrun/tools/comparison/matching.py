@@ -21,7 +21,7 @@ class Matching:
     """`rows` are the layers of the entry subgraph, by index."""
 
     def __init__(self, subject: Side, reference: Side, outputs: Iterable[Output], same_inputs: bool) -> None:
-        self.subject, self.reference, self.notes = subject, reference, list[str]()
+        self.subject, self.reference = subject, reference
         self._inputs = {
             one.index: other.index
             for one, other in twin_inputs(subject.runner, reference.runner)
@@ -61,7 +61,7 @@ class Matching:
         return pairs, [f"#{index}" for index in subject.writers if index not in twins]
 
     def _measure(self, layers: list[Layer]) -> None:
-        isolated, self.notes = {}, []
+        isolated, self.notes = {}, list[str]()
         if any(layer.accumulated.max_error for layer in layers):
             try:
                 isolated = isolate(self.reference, self.pairs)

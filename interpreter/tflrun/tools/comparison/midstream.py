@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from tflparse import ir
+from tflrun.engine.support import RANDOM_OPERATORS
 from tflrun.tools.comparison.replay import Replay, in_shape
 from tflrun.tools.comparison.unknowns import Remainder, set_aside
 from tflrun.tools.io.traces.printed_values import Held
 
 State = dict[int, Held]  # variable tensors, by index
-_RANDOM = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
 
 
 def with_stated_state(replay: Replay) -> Replay:
@@ -110,7 +110,7 @@ def _with_hidden_state(replay: Replay) -> list[ir.Operator]:
                 is_ours and (found := model.runtime.definition(operator.label)) is not None and found.stateful
             )
         is_inner = graph is not replay.graph
-        return operator.name in _RANDOM or (
+        return operator.name in RANDOM_OPERATORS or (
             is_inner
             and any(x.is_variable for at in operator.inputs if at >= 0 for x in graph.tensors[at : at + 1])
         )

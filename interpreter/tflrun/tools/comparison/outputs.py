@@ -8,7 +8,8 @@ from tflrun.tensors import TensorInfo
 from tflrun.tools.comparison.pairs import difference
 from tflrun.tools.comparison.result import Output
 from tflrun.tools.comparison.side import CONVERSIONS, Side
-from tflrun.tools.comparison.verdict import QUANTIZED_SNR_DB
+from tflrun.tools.comparison.verdict import QUANTIZED_SNR_DB, SOUND_SNR_DB
+from tflrun.tools.differences import shapes_fit
 
 
 class Outputs(NamedTuple):
@@ -55,7 +56,7 @@ def _outputs(side: Side) -> list[TensorInfo]:
 
 def _measured(subject: Side, ours: TensorInfo, reference: Side, theirs: TensorInfo) -> Output:
     got, want = subject.records[ours.index], reference.records[theirs.index]
-    fits = got.value.squeeze().shape == want.value.squeeze().shape
+    fits = shapes_fit(got.value, want.value)
     return Output(ours.name, ours.index, theirs.index, difference(got, want) if fits else None, not fits)
 
 
@@ -87,6 +88,6 @@ def _stops_early(side: Side, output: int, other: Side) -> str:
             is_kept = (
                 last.name in CONVERSIONS or last.label == got.operator or want.value.shape != got.value.shape
             )
-            if not is_kept and want.operator == got.operator and difference(got, want).snr_db > 20:
+            if not is_kept and want.operator == got.operator and difference(got, want).snr_db > SOUND_SNR_DB:
                 return f": one model ends before the other's last operator, {last.label}"
     return ""

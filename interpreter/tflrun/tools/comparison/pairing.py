@@ -6,6 +6,7 @@ import numpy as np
 
 from tflparse import ir
 from tflrun.tools.comparison.side import CONVERSIONS, Side
+from tflrun.tools.differences import shapes_fit
 
 _ACTIVATIONS = frozenset({"RELU", "RELU6", "RELU_N1_TO_1", "TANH"})
 _COMMUTATIVE = frozenset({"ADD", "MUL", "MAXIMUM", "MINIMUM"})
@@ -46,8 +47,7 @@ class Pairing:
         return self._roots.get(index, index)
 
     def _fits(self, index: int, twin: int) -> bool:
-        ours, theirs = self._subject.records[index].value, self._reference.records[twin].value
-        return ours.squeeze().shape == theirs.squeeze().shape
+        return shapes_fit(self._subject.records[index].value, self._reference.records[twin].value)
 
     def _pair(self, index: int, twin: int) -> None:
         if index not in self.twins and self._fits(index, twin):

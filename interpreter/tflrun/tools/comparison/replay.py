@@ -40,7 +40,7 @@ class Replay:
 
     @property
     def graph(self) -> ir.Subgraph:
-        return self.reference.model.ir.subgraphs[self.reference.subgraph]
+        return self.reference.graph
 
     def held(self, index: int) -> list[Held]:
         return self.dump.get((self.reference.subgraph, index), [])

@@ -1,12 +1,10 @@
 """Withholds a verdict that would rest on arithmetic which is not the target's, or on chance."""
 
-from tflrun.engine.support import is_quantized, unmatched_kind, unmatched_operators
+from tflrun.engine.support import RANDOM_OPERATORS, is_quantized, unmatched_kind, unmatched_operators
 from tflrun.entry import EntryPoint
 from tflrun.model import Model
 from tflrun.tools.comparison.formats import is_one_model
 from tflrun.tools.comparison.result import Comparison, Layer
-
-_RANDOM = "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"
 
 
 def as_far_as_reproduced(found: Comparison, subject: Model, reference: Model) -> Comparison:
@@ -17,7 +15,13 @@ def as_far_as_reproduced(found: Comparison, subject: Model, reference: Model) ->
         return found
     # From the first such operator on, to see no error is not to know that there is none.
     layers = found.layers
-    start = next((at for at, x in enumerate(layers) if _is_unmatched(x, subject, reference)), 0)
+    ours, theirs = _unmatched_results(subject), _unmatched_results(reference)
+
+    def is_unmatched(layer: Layer) -> bool:
+        sides = (ours, layer.index), (theirs, layer.reference_index)
+        return any(index in graphs[min(layer.subgraph, len(graphs) - 1)] for graphs, index in sides)
+
+    start = next((at for at, layer in enumerate(layers) if is_unmatched(layer)), 0)
     unseen = {x.label: x for x in layers[start:] if not x.accumulated.max_error and x.operator != "input"}
     found = found._replace(
         layers=[layer for layer in layers if layer.label not in unseen], unpaired=[*found.unpaired, *unseen]
@@ -31,7 +35,7 @@ def as_far_as_reproduced(found: Comparison, subject: Model, reference: Model) ->
 
 def _source_of_chance(model: Model) -> str | None:
     for operator in (operator for graph in model.ir.subgraphs for operator in graph.operators):
-        if operator.name in _RANDOM and not (operator.options.get("seed") or operator.options.get("seed2")):
+        if operator.name in RANDOM_OPERATORS and not any(map(operator.options.get, ("seed", "seed2"))):
             return operator.name
     return None
 
@@ -48,9 +52,9 @@ def doubt(model: EntryPoint, other: EntryPoint) -> str | None:
     return None
 
 
-def _is_unmatched(layer: Layer, subject: Model, reference: Model) -> bool:
-    for model, index in (subject, layer.index), (reference, layer.reference_index):
-        graph = model.ir.subgraphs[min(layer.subgraph, len(model.ir.subgraphs) - 1)]
-        if any(index in op.outputs and unmatched_kind(model.runtime, graph, op) for op in graph.operators):
-            return True
-    return False
+def _unmatched_results(model: Model) -> list[set[int]]:
+    """For each subgraph, what the operators write that are not reproduced."""
+    return [
+        {index for op in graph.operators if unmatched_kind(model.runtime, graph, op) for index in op.outputs}
+        for graph in model.ir.subgraphs
+    ]

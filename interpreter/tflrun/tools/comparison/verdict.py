@@ -15,6 +15,11 @@ def is_unequal(difference: Difference) -> bool:
     return difference.snr_db < FLOAT_SNR_DB if difference.max_steps is None else difference.differing > 0
 
 
+def is_within_steps(difference: Difference, steps: int) -> bool:
+    """Never for floats or plain integers, which do not round to steps."""
+    return difference.saturated is not None and (difference.max_steps or 0) <= steps
+
+
 class Tolerance(NamedTuple):
     """For every tensor. With neither bound, the sides must be equal."""
 

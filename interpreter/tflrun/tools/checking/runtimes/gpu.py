@@ -6,16 +6,11 @@ from typing import Any
 
 from tflrun.prepare import Shape
 from tflrun.tools.checking.runtimes import gpu_table as table
-from tflrun.tools.checking.runtimes.kernel_rules import Refusal
+from tflrun.tools.checking.runtimes.kernel_rules import Refusal, is_stored
 from tflrun.tools.survey.parts import OperatorView, TensorView, by_name, value_text
 from tflrun.tools.survey.survey import SurveyedGraph
 
 Refusals = Iterator[Refusal]
-
-
-def is_stored(value: TensorView) -> bool:
-    """A constant of the file. LiteRT folds nothing for a delegate, and reads nothing from buffer 0."""
-    return value.kind == "constant" and (value.tensor.buffer != 0 or "external_buffer" in value.tensor.extra)
 
 
 def widens_constant(op: OperatorView) -> bool:

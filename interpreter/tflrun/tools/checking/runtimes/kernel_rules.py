@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tflrun.prepare.types import BYTES, QUANTIZED
 from tflrun.tools.checking.quantization import describe
 from tflrun.tools.survey.parts import COMPARISONS, OperatorView, TensorView, value_text
 
@@ -20,8 +21,6 @@ SHORT_TYPES = {
     "i64": "INT64",
     "bool": "BOOL",
 }
-BYTES = ("INT8", "UINT8")
-QUANTIZED = (*BYTES, "INT16")
 CLAMPS = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
 # Their kernels fuse an activation by clamping, and take any other for none.
 _CLAMPING = (
@@ -38,6 +37,11 @@ _RESCALING = (
 )
 HIGHEST_RANK = 8
 _BIAS_STEPS = 0.02  # how far a bias's scale may be off, in steps of the output
+
+
+def is_stored(value: TensorView) -> bool:
+    """A constant of the file. LiteRT folds nothing for a delegate, and reads nothing from buffer 0."""
+    return value.kind == "constant" and (value.tensor.buffer != 0 or "external_buffer" in value.tensor.extra)
 
 
 def type_refusals(op: OperatorView, types: dict[str, str], runtime: str) -> Iterator[Refusal]:

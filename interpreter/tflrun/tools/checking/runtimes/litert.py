@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from tflparse import ir
 from tflparse.versions import required_version
+from tflrun.prepare.types import BYTES, QUANTIZED
 from tflrun.tools.checking.runtimes import kernel_rules as rules
 from tflrun.tools.checking.runtimes import litert_table as table
 from tflrun.tools.checking.runtimes import xnnpack
-from tflrun.tools.checking.runtimes.kernel_rules import BYTES, QUANTIZED, Refusal
+from tflrun.tools.checking.runtimes.kernel_rules import Refusal
 from tflrun.tools.survey.parts import COMPARISONS, OperatorView, TensorView
 from tflrun.tools.survey.survey import SurveyedGraph
 
@@ -29,8 +30,7 @@ def tensor_refusals(graph: SurveyedGraph) -> Iterator[Refusal]:
     weights = {op.layer[1].index for op in graph.operators if op.layer}
     for value in graph.values:
         tensor, stored = value.tensor, value.tensor.quantization
-        is_in_buffer_zero = not tensor.buffer and "external_buffer" not in tensor.extra
-        if value.kind == "constant" and is_in_buffer_zero and value.index in read:
+        if value.kind == "constant" and not rules.is_stored(value) and value.index in read:
             yield "its data is in buffer 0, which LiteRT takes for empty", value
         if min(tensor.shape, default=0) < 0:
             yield "a size cannot be negative; -1 belongs in the shape signature", value

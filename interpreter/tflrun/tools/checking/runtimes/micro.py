@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 
+from tflrun.prepare.types import QUANTIZED
 from tflrun.tools.checking.quantization import FIXED_OUTPUTS, describe, fixed_output, is_misread
 from tflrun.tools.checking.runtimes import kernel_rules as rules
 from tflrun.tools.checking.runtimes.kernel_rules import SHORT_TYPES, Refusal
@@ -132,7 +133,7 @@ def _misreadings(op: OperatorView, x: TensorView, y: TensorView) -> Iterator[Ref
         yield "reads the paddings as INT32", second
     elif op.name == "MUL" and x.type == "INT16" and not y.scales:
         yield "takes INT16 for quantised", y
-    elif op.name == "RELU6" and y.type in rules.QUANTIZED and is_misread(y, x.scale, x.zero_point):
+    elif op.name == "RELU6" and y.type in QUANTIZED and is_misread(y, x.scale, x.zero_point):
         yield f"does not rescale: this input has {describe(x)}, the output {describe(y)}", x
     elif op.name == "SPACE_TO_BATCH_ND" and y.zero_point and (paddings := op.input(2)):
         if any(paddings.integers() or [x.size != y.size]):

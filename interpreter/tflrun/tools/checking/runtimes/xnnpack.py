@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from tflrun.prepare.types import BYTES
 from tflrun.tools.checking.quantization import describe
-from tflrun.tools.checking.runtimes.kernel_rules import BYTES, CLAMPS, Refusal
+from tflrun.tools.checking.runtimes.kernel_rules import CLAMPS, Refusal
 from tflrun.tools.survey.parts import CHANNEL_AXIS, OperatorView, TensorView, by_name, value_text
 
 _HIGHEST_RANK = 6
