@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 from contextlib import contextmanager
 from unittest import mock
 
@@ -15,10 +16,18 @@ from tflrun.native.compiler import Compiler
 from tflrun.native.cpu import available_cpus
 from tflrun.native.runtime import run as native_run
 from tflrun.native.runtime.arena import Arena
-from tflrun.native.runtime.memory import libc
 from tflrun.prepare.memory import ALIGNMENT, SLACK
 
 POISON = 0xFF  # NaN as a float
+
+
+def _forbid_page(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        no_access = 1
+        assert ctypes.windll.kernel32.VirtualProtect(*page, no_access, ctypes.byref(ctypes.c_uint32()))
+    else:
+        assert ctypes.pythonapi.mprotect(*page, 0) == 0
 
 
 class Fences:
@@ -31,8 +40,7 @@ class Fences:
         span = -(-(size + SLACK + ALIGNMENT) // mmap.PAGESIZE) * mmap.PAGESIZE
         pages = np.frombuffer(mmap.mmap(-1, span + 2 * mmap.PAGESIZE), np.uint8)
         for guard in (0, span + mmap.PAGESIZE):
-            address = ctypes.c_void_p(pages.ctypes.data + guard)
-            assert libc().mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+            _forbid_page(pages.ctypes.data + guard)
         usable = pages[mmap.PAGESIZE : -mmap.PAGESIZE]
         usable[:] = POISON
         start = (span - size - SLACK) // ALIGNMENT * ALIGNMENT

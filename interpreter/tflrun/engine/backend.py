@@ -58,7 +58,7 @@ def _usable_cpu() -> Cpu | None:
     from tflrun.native.cpu import available_cpus, host_cpu
 
     if not available_cpus():
-        raise _needs("a 64-bit Python for x86-64 or AArch64, on a Unix-like system")
+        raise _needs("a 64-bit Python for x86-64 or AArch64")
     version = getattr(require("llvmlite", extra="fast"), "__version__", "one without a version")
     if [int(number) for number in re.findall(r"\d+", version)[:2]] < _LEAST_LLVMLITE:
         raise _needs("llvmlite {}.{} or later, not {}".format(*_LEAST_LLVMLITE, version))

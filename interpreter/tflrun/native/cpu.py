@@ -19,32 +19,35 @@ class Cpu(NamedTuple):
     registers: int
     dot: str  # the integer dot product: "pmaddwd" (int16 pairs), "vnni" (uint8 by int8), "sdot" (int8), or ""
     needs: tuple[str, ...]  # host features, in NumPy's spelling
+    convention: str = "ccc"  # how the system's C functions are called, in LLVM's spelling
 
 
 _AVX2 = "+avx2,+fma,+bmi2,+f16c"
 _AVX512 = f"{_AVX2},+avx512f,+avx512bw,+avx512dq,+avx512vl"
 _VNNI = f"{_AVX512},+avx512vnni,+fast-dpwssd"  # without the last, LLVM splits vpdpwssd in two
+_X86_C = "win64cc" if sys.platform == "win32" else "ccc"
 
 # For each architecture, from the least capable to the most.
 CPUS = (
-    Cpu("portable", "x86_64", "", 4, 16, "", ()),
-    Cpu("avx2", "x86_64", _AVX2, 8, 16, "pmaddwd", ("AVX2", "FMA3", "F16C")),
-    Cpu("avx512", "x86_64", _AVX512, 16, 32, "pmaddwd", ("AVX512_SKX",)),
-    Cpu("vnni", "x86_64", _VNNI, 16, 32, "vnni", ("AVX512_SKX", "AVX512VNNI")),
-    # Some systems reserve x18.
-    Cpu("portable", "aarch64", "+neon,+reserve-x18", 4, 32, "", ()),
+    Cpu("portable", "x86_64", "", 4, 16, "", ("SSE2",), _X86_C),
+    Cpu("avx2", "x86_64", _AVX2, 8, 16, "pmaddwd", ("AVX2", "FMA3", "F16C"), _X86_C),
+    Cpu("avx512", "x86_64", _AVX512, 16, 32, "pmaddwd", ("AVX512_SKX",), _X86_C),
+    Cpu("vnni", "x86_64", _VNNI, 16, 32, "vnni", ("AVX512_SKX", "AVX512VNNI"), _X86_C),
+    # Windows and macOS reserve x18. Otherwise all systems pass four integers alike.
+    Cpu("portable", "aarch64", "+neon,+reserve-x18", 4, 32, "", ("ASIMD",)),
     Cpu("dotprod", "aarch64", "+neon,+reserve-x18,+dotprod", 4, 32, "sdot", ("ASIMDDP",)),
 )
 
 
 def available_cpus() -> list[Cpu]:
-    """The descriptions whose code this host runs. Asking NumPy spares a warm start from loading LLVM."""
-    if os.name != "posix" or sys.maxsize < 1 << 32:  # uname describes the kernel, not this process
+    """The descriptions whose code this process runs, also where it is emulated.
+
+    NumPy has asked the CPU and the system already, which spares a warm start from loading LLVM.
+    """
+    if sys.maxsize < 1 << 32 or sys.platform in ("cygwin", "msys"):  # half Windows and half POSIX
         return []
-    machine = os.uname().machine
-    architecture = {"arm64": "aarch64", "amd64": "x86_64"}.get(machine, machine)
     features = _multiarray_umath.__cpu_features__
-    return [cpu for cpu in CPUS if cpu.architecture == architecture and all(map(features.get, cpu.needs))]
+    return [cpu for cpu in CPUS if all(map(features.get, cpu.needs))]
 
 
 def host_cpu() -> Cpu | None:

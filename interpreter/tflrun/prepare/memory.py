@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,6 +17,7 @@ ALIGNMENT = 64
 # Code may read this many bytes past the end of any buffer, and discard them. It never writes there.
 SLACK = 256
 _HUGE_PAGE, _SLAB = 2 << 20, 64 << 20
+_PRIVATE: dict[str, Any] = {} if sys.platform == "win32" else {"flags": mmap.MAP_PRIVATE}
 
 
 def aligned_zeros(shape: int | Sequence[int], dtype: Any) -> Array:
@@ -36,7 +38,7 @@ class Slabs:
         """Of bytes, like `aligned_zeros`. Each follows the one before, so reading ahead reaches the next."""
         size = math.prod(shape)
         if size + SLACK > self._free.size:
-            pages = mmap.mmap(-1, max(size + SLACK, _SLAB) + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+            pages = mmap.mmap(-1, max(size + SLACK, _SLAB) + _HUGE_PAGE, **_PRIVATE)
             with suppress(AttributeError, OSError):  # only Linux has them, and not every one
                 pages.madvise(mmap.MADV_HUGEPAGE)
             whole = np.frombuffer(pages, np.uint8)
@@ -53,5 +55,5 @@ def release(array: Array) -> None:
     if isinstance(owner, MappedFile):
         low, high = np.lib.array_utils.byte_bounds(array)
         first = (low - np.frombuffer(owner, np.uint8).ctypes.data) // mmap.PAGESIZE * mmap.PAGESIZE
-        with suppress(OSError):  # a process may have locked its memory
+        with suppress(AttributeError, OSError):  # a process may have locked its memory
             owner.madvise(mmap.MADV_DONTNEED, first, high - low)

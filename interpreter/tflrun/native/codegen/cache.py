@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cache
 
 from tflparse.files import atomic_write
+from tflrun.native.host import cache_home, is_trusted
 
 FOLDER_SETTING = "TFLRUN_CACHE"
 CAPACITY = 64 << 20
@@ -51,18 +52,13 @@ def _checksum(data: bytes) -> bytes:
     return b"%08x%08x" % (zlib.crc32(data), zlib.adler32(data))
 
 
-def _default_folder() -> str:
-    usual = "~/Library/Caches" if sys.platform == "darwin" else os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return os.path.join(os.path.expanduser(usual), "tflrun")
-
-
 class CodeCache:
     """A file for each entry: its whole key, a checksum of the code, and the code."""
 
     _room = 0  # bytes that this process may write before it checks the folder's size again
 
     def __init__(self) -> None:
-        self.folder = os.environ.get(FOLDER_SETTING) or _default_folder()
+        self.folder = os.environ.get(FOLDER_SETTING) or os.path.join(cache_home(), "tflrun")
 
     def _locate(self, key: str) -> tuple[str, bytes]:
         """The entry's file, and the header that it must have."""
@@ -73,8 +69,7 @@ class CodeCache:
         path, header = self._locate(key)
         with suppress(OSError), open(path, "rb", buffering=0) as file:
             # Only our own files: another user's would be their code in our process.
-            status = os.fstat(file.fileno())
-            if status.st_uid in (os.geteuid(), 0) and status.st_size <= CAPACITY:
+            if is_trusted(file.fileno()) and os.fstat(file.fileno()).st_size <= CAPACITY:
                 entry = file.read()
                 code = entry[len(header) + len(_checksum(b"")) :]
                 if entry.startswith(header + _checksum(code)):
@@ -101,4 +96,5 @@ class CodeCache:
         for status, path in sorted(files, key=lambda file: -max(file[0].st_atime, file[0].st_mtime)):
             kept += max(status.st_size, _BLOCK)
             if kept > CAPACITY * 3 // 4:
-                os.remove(path)
+                with suppress(OSError):  # another process has removed it, or on Windows is reading it
+                    os.remove(path)

@@ -20,6 +20,12 @@ Number = Union["Value", int, float]
 Generator = Callable[["Function", Any], None]  # writes a function's body from a spec
 _INTEGERS = {"BOOL": "i8", "INT8": "i8", "UINT8": "i8", "INT16": "i16", "INT32": "i32", "INT64": "i64"}
 ELEMENTS = {"FLOAT32": "float", **_INTEGERS}  # the tensor types that code computes with
+_ATTRIBUTES = (
+    'nounwind "no-builtins" "no-jump-tables"="true" "min-legal-vector-width"="512" '
+    # Windows may overwrite what lies below the stack pointer, and grows a stack only if each page is touched
+    # in turn. Half a page, since on AArch64 a caller leaves up to a quarter untouched.
+    'noredzone "probe-stack"="inline-asm" "stack-probe-size"="2048"'
+)
 
 
 def element_of(dtype: np.dtype[Any]) -> str:
@@ -238,11 +244,9 @@ class Function:
         return Pointer(self, "i8", "%scratch")
 
     def text(self) -> str:
-        head = "define void @kernel(ptr %arguments, i64 %begin, i64 %end, ptr %scratch) #0 {\nentry:"
-        attributes = 'nounwind "no-builtins" "no-jump-tables"="true" "min-legal-vector-width"="512"'
-        return "\n".join(
-            [*self.declarations, head, *self.lines, "ret void\n}", f"attributes #0 = {{ {attributes} }}"]
-        )
+        parameters = "ptr %arguments, i64 %begin, i64 %end, ptr %scratch"
+        head = f"define {self.cpu.convention} void @kernel({parameters}) {_ATTRIBUTES} {{\nentry:"
+        return "\n".join([*self.declarations, head, *self.lines, "ret void\n}"])
 
     def argument(self, element: str) -> Pointer:
         """The next of the buffers that the call passes."""
@@ -291,6 +295,11 @@ class Function:
         """Call an intrinsic that has no result."""
         self.declarations[f"declare void @{intrinsic}({', '.join(x.split()[0] for x in operands)})"] = None
         self.lines.append(f"call void @{intrinsic}({', '.join(operands)})")
+
+    def call_address(self, function: Pointer, *operands: Value | Pointer) -> None:
+        """Call another generated function, or one of C's, and ignore its result."""
+        listed = ", ".join(f"ptr {x.name}" if isinstance(x, Pointer) else str(x) for x in operands)
+        self.lines.append(f"call {self.cpu.convention} void {function.name}({listed})")
 
     def index(self, number: Value | int) -> Value:
         return number if isinstance(number, Value) else self.constant("i64", number)

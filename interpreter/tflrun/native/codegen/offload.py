@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from tflrun.native.codegen.cache import generator_version
 from tflrun.native.cpu import Cpu
+from tflrun.native.host import handing_down
 
 _PATIENCE = 20  # seconds of silence, after which the child is given up
 _SCRIPT = (
@@ -58,8 +59,12 @@ def _start_child(stack: ExitStack) -> socket.socket:
     ours, theirs = socket.socketpair()
     stack.enter_context(ours).settimeout(_PATIENCE)
     with theirs:
+        if ours.getpeername() != theirs.getsockname():  # on Windows, a pair meets at a local port
+            raise ConnectionError
         command, null = [sys.executable, "-c", _SCRIPT, str(theirs.fileno()), *sys.path], subprocess.DEVNULL
-        child = subprocess.Popen(command, stdin=null, stdout=null, stderr=null, pass_fds=[theirs.fileno()])
+        child = subprocess.Popen(
+            command, stdin=null, stdout=null, stderr=null, **handing_down(theirs.fileno())
+        )
     stack.callback(child.wait)
     stack.callback(child.kill)
     return ours
@@ -83,7 +88,7 @@ def child_compiler() -> Iterator[Callable[[str, Cpu], bytes | None]]:
 
     with ExitStack() as stack:
         # In a frozen or embedding program, sys.executable is not a Python.
-        if os.path.basename(sys.executable or "").startswith("python") and not hasattr(sys, "frozen"):
+        if os.path.basename(sys.executable or "").lower().startswith("python") and not hasattr(sys, "frozen"):
             with suppress(OSError, TypeError, ValueError):  # sys.path may hold anything
                 channel = _start_child(stack)
         yield compile_text

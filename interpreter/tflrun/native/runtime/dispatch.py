@@ -15,7 +15,7 @@ def _address(f: Function, number: Value) -> Pointer:
 
 def _call(f: Function, row: Pointer, begin: Value, end: Value) -> None:
     function, arguments = _address(f, row.load()), _address(f, (row + 1).load())
-    f.lines.append(f"call void {function.name}(ptr {arguments.name}, {begin}, {end}, ptr {f.scratch.name})")
+    f.call_address(function, arguments, begin, end, f.scratch)
 
 
 def run_alone(f: Function, _: None) -> None:
@@ -52,6 +52,6 @@ def _wait(f: Function, done: Pointer, parts: Value, give_way: Pointer) -> None:
     with f.repeat(spins) as repeat_if:
         spins[0] += 1
         with f.when((spins[0] % _SPINS).compare("eq", 0)):
-            f.define(f"call i32 {give_way.name}()")
+            f.call_address(give_way)
         finished = f.assign("i64", 1, f"load atomic i64, ptr {done.name} acquire, align 8")
         repeat_if(finished.compare("slt", parts))

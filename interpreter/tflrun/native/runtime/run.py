@@ -12,10 +12,11 @@ from tflparse import ExecutionError
 from tflrun.native.codegen.code import CodeSource
 from tflrun.native.codegen.emit import Generator
 from tflrun.native.codegen.linker import CODE_ALIGNMENT
+from tflrun.native.host import give_way_address
 from tflrun.native.lower.program import Buffer, KernelCall, Program, VariableRef
 from tflrun.native.runtime import dispatch
 from tflrun.native.runtime.arena import Arena
-from tflrun.native.runtime.memory import Executable, libc
+from tflrun.native.runtime.memory import Executable
 from tflrun.prepare import Array, Operand
 from tflrun.prepare.memory import aligned_zeros
 from tflrun.prepare.state import State
@@ -194,7 +195,7 @@ class _Team:
         self._scratch = [array.ctypes.data for array in scratch]
         self._calls = len(table)
         self._shared_calls = int(np.flatnonzero(table[:, 3] < table[:, 2])[-1]) + 1
-        self._give_way = ctypes.cast(libc().sched_yield, ctypes.c_void_p)
+        self._give_way = give_way_address()
 
     def __call__(self) -> None:
         # Fresh counters, since a late worker may still be reading the last run's.

@@ -9,7 +9,8 @@ from queue import SimpleQueue
 class _Workers:
     def __init__(self) -> None:
         self.forget()
-        os.register_at_fork(after_in_child=self.forget)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.forget)
 
     def forget(self) -> None:
         self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()

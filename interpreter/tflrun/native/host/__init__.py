@@ -1,0 +1,10 @@
+"""What compiled code and its cache need from the operating system. Both modules offer the same names."""
+
+import sys
+
+if sys.platform == "win32":
+    from tflrun.native.host.windows import CodePages, cache_home, give_way_address, handing_down, is_trusted
+else:
+    from tflrun.native.host.posix import CodePages, cache_home, give_way_address, handing_down, is_trusted
+
+__all__ = ["CodePages", "cache_home", "give_way_address", "handing_down", "is_trusted"]

@@ -1,0 +1,47 @@
+"""Linux, macOS and their like."""
+
+import ctypes
+import mmap
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+assert sys.platform != "win32"
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class CodePages:
+    """A copy of the code that can run while this object lives. Raises OSError where the host forbids it."""
+
+    def __init__(self, code: bytes) -> None:
+        self._mapping = mmap.mmap(-1, len(code), flags=mmap.MAP_PRIVATE)
+        self.address: int = np.frombuffer(self._mapping, np.uint8).ctypes.data
+        extent = ctypes.c_void_p(self.address), ctypes.c_size_t(len(code))
+        self._mapping.write(code)
+        if _libc.mprotect(*extent, mmap.PROT_READ | mmap.PROT_EXEC):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        if sys.platform == "darwin":  # Linux does this in mprotect
+            _libc.sys_icache_invalidate(*extent)
+
+
+def give_way_address() -> int:
+    """Of a C function without arguments that lets another thread have the core."""
+    return ctypes.cast(_libc.sched_yield, ctypes.c_void_p).value or 0
+
+
+def cache_home() -> str:
+    usual = "~/Library/Caches" if sys.platform == "darwin" else os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return os.path.expanduser(usual)
+
+
+def is_trusted(descriptor: int) -> bool:
+    """Whether an open file belongs to this user, or to one who could change any of this user's files."""
+    return os.fstat(descriptor).st_uid in (os.geteuid(), 0)
+
+
+def handing_down(socket: int) -> dict[str, Any]:
+    """Options for `Popen`, so that a child without a terminal inherits the socket under the same number."""
+    return {"pass_fds": [socket]}
