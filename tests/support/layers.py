@@ -32,6 +32,8 @@ FORMATS = {
     "int16": Format("INT16", "INT8", "INT64", per_channel=True),
     "int16_per_tensor": Format("INT16", "INT8", "INT64"),
     "int16_bias32": Format("INT16", "INT8", "INT32", per_channel=True),
+    "int16_int4": Format("INT16", "INT4", "INT64", per_channel=True),
+    "int16_to_int8": Format("INT16", "INT8", "INT64", output="INT8"),
     "int16_int16": Format("INT16", "INT16", "INT64"),
     "hybrid": Format("FLOAT32", "INT8", "FLOAT32", per_channel=True),
     "hybrid_per_tensor": Format("FLOAT32", "INT8", "FLOAT32"),

@@ -58,11 +58,30 @@ def round_twice_up(accumulator: Array, by: Requantization) -> Array:
     return (high + ((1 << right) >> 1)) >> right
 
 
+def round_twice_by_8(accumulator: Array, by: Requantization) -> Array:
+    """Vector code for each whole group of eight channels, and gemmlowp for the channels left over."""
+    in_vector = in_groups_of_8(accumulator.shape[-1])
+    return np.where(in_vector, round_twice_up(accumulator, by), round_twice(accumulator, by))
+
+
+def in_groups_of_8(channels: int) -> Array:
+    return np.arange(channels) < channels & ~7
+
+
+def narrow_multiplier(by: Requantization) -> tuple[Array, Array]:
+    """The multiplier cut to 16 bits, and the right shift that goes with it."""
+    return np.minimum((by.multiplier + (1 << 15)) >> 16, 0x7FFF), np.maximum(15 - by.shift, 0)
+
+
 def round_narrow(accumulator: Array, by: Requantization) -> Array:
     """For 64-bit accumulators: a multiplier cut to 16 bits, and one rounding with halves up."""
-    multiplier = np.minimum((by.multiplier + (1 << 15)) >> 16, 0x7FFF)
-    right = np.maximum(15 - by.shift, 0)
+    multiplier, right = narrow_multiplier(by)
     return (accumulator.astype(np.int64) * multiplier + ((1 << right) >> 1)) >> right
+
+
+def round_in_float32(accumulator: Array, by: Requantization) -> Array:
+    """XNNPACK's. Halves go to even."""
+    return np.rint(accumulator.astype(np.float32) * by.scale.astype(np.float32))
 
 
 def round_in_float64(accumulator: Array, by: Requantization) -> Array:

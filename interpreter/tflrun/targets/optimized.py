@@ -16,7 +16,7 @@ from tflrun.numerics import affine, transcendental
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import high_multiply, multiply, power_of_two, round_half_away, saturate
 from tflrun.numerics.float_functions import correctly_rounded
-from tflrun.numerics.requantize import Requantization, Rounding, round_twice, round_twice_up
+from tflrun.numerics.requantize import Requantization, Rounding, round_twice, round_twice_by_8, round_twice_up
 from tflrun.ops import quantization, resize
 from tflrun.ops.activations import sigmoids
 from tflrun.ops.activations.softmax import byte_log_softmax, byte_softmax, distances_below_maximum
@@ -52,15 +52,8 @@ TARGET = Target(
 )
 
 
-def _round_by_8(accumulator: Array, by: Requantization) -> Array:
-    """Vector code for each whole group of eight channels, and gemmlowp for the channels left over."""
-    channels = accumulator.shape[-1]
-    in_vector = np.arange(channels) < channels & ~7
-    return np.where(in_vector, round_twice_up(accumulator, by), round_twice(accumulator, by))
-
-
 def _round_by_16(accumulator: Array, by: Requantization) -> Array:
-    """The same for groups of sixteen elements of the whole tensor."""
+    """As `round_twice_by_8`, for groups of sixteen elements of the whole tensor."""
     in_vector = np.arange(accumulator.size).reshape(accumulator.shape) < accumulator.size & ~15
     return np.where(in_vector, round_twice_up(accumulator, by), round_twice(accumulator, by))
 
@@ -69,8 +62,8 @@ def _round_by_16(accumulator: Array, by: Requantization) -> Array:
 _LAYER_ROUNDINGS: dict[str, dict[str, Rounding]] = {
     "CONV_2D": dict.fromkeys(QUANTIZED, round_twice_up),
     "FULLY_CONNECTED": dict.fromkeys(QUANTIZED, round_twice_up),
-    "DEPTHWISE_CONV_2D": {"INT8": _round_by_8},
-    "TRANSPOSE_CONV": {"INT8": _round_by_8, "UINT8": _round_by_16, "INT16": _round_by_8},
+    "DEPTHWISE_CONV_2D": {"INT8": round_twice_by_8},
+    "TRANSPOSE_CONV": {"INT8": round_twice_by_8, "UINT8": _round_by_16, "INT16": round_twice_by_8},
 }
 
 

@@ -15,7 +15,7 @@ from tflrun.numerics import float_functions
 from tflrun.numerics.activation import BOUNDS
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.float_functions import correctly_rounded
-from tflrun.numerics.requantize import Requantization, Rounding, round_twice_up
+from tflrun.numerics.requantize import Requantization, Rounding, round_in_float32, round_twice_up
 from tflrun.ops import quantization, resize
 from tflrun.ops.activations import rectifiers, sigmoids
 from tflrun.ops.common import layer_formats
@@ -91,11 +91,6 @@ def _takes_layer(op: Op, x: Operand, weights: Operand, bias: Operand | None) -> 
     return bias is not None or op.name == "FULLY_CONNECTED"
 
 
-def _round_in_float32(accumulator: Array, by: Requantization) -> Array:
-    """Halves go to even."""
-    return np.rint(accumulator.astype(np.float32) * by.scale.astype(np.float32))
-
-
 def _bounds(activation: str, output: Operand) -> tuple[int, int]:
     """It adds the zero point before it rounds, and rounds halves to even."""
     steps = np.array(BOUNDS[activation], np.float32) / output.scale + output.zero_point
@@ -113,7 +108,7 @@ def layer_requantization(
     scale = x.scale * weight_scale / output.scale
     require(scale.max() < np.inf, f"the scales of {x}, {weights} and {output} overflow")
     return Requantization.of(
-        _round_in_float32, scale, output.zero_point, *_bounds(activation, output), output.dtype
+        round_in_float32, scale, output.zero_point, *_bounds(activation, output), output.dtype
     )
 
 

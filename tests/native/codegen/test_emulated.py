@@ -62,6 +62,20 @@ def test_random_layers(path, format):
 
 
 @pytest.mark.parametrize(
+    ("format", "target"),
+    [
+        ("int8", "xnnpack"),
+        ("int16", "reference"),
+        ("int16_bias32", "optimized"),
+        ("int16_int16", "reference"),
+    ],
+)
+def test_other_roundings_and_int16(path, format, target):
+    network, kinds = Network(format, path), ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+    network.check(*map(network.random_layer, kinds), target=target)
+
+
+@pytest.mark.parametrize(
     ("kind", "type", "block", "rows"),
     [("dynamic", "INT4", 32, 1), ("dynamic", "INT2", "channel", 30), ("dequantized", "INT4", 32, 2)],
 )

@@ -113,5 +113,7 @@ def rounding_down(f: Function) -> Iterator[None]:
 
 
 def to_integer(x: Value) -> Value:
-    """float32 to int32 in the current rounding mode."""
+    """float32 to int32, with halves to even unless `rounding_down`. It must be in range."""
+    if x.f.cpu.architecture == "aarch64":
+        return x.intrinsic("roundeven").to("i32")
     return x.f.call(f"llvm.lrint.v{x.lanes}i32.v{x.lanes}f32", "i32", x.lanes, x)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tflrun.native.codegen.emit import Number, Value
-from tflrun.native.codegen.instructions import fits_arm_register, fits_x86_register
+from tflrun.native.codegen.instructions import fits_arm_register, fits_x86_register, to_integer
 from tflrun.numerics import greatest, least
 from tflrun.numerics.requantize import Requantization, round_in_float64, round_twice
 
@@ -32,9 +32,13 @@ class Requantizer(NamedTuple):
 
 
 def can_requantize(by: Requantization) -> bool:
+    return by.rounding in (round_twice, round_in_float64) and is_in_range(by)
+
+
+def is_in_range(by: Requantization) -> bool:
+    """Whether the functions here can take its scales and its output."""
     in_range = 0 <= least(by.scale) <= greatest(by.scale) < _REACH
-    in_range = in_range and -31 <= least(by.shift) <= greatest(by.shift) <= 30
-    return by.rounding in (round_twice, round_in_float64) and in_range and by.dtype.itemsize <= 2
+    return in_range and -31 <= least(by.shift) <= greatest(by.shift) <= 30 and by.dtype.itemsize <= 2
 
 
 def requantize(x: Value, by: Requantizer) -> Value:
@@ -82,9 +86,40 @@ def rounding_shift(x: Value, shift: Value | int) -> Value:
     return negative.select(0 - magnitude, magnitude)
 
 
+def shift_with_halves_up(x: Value, shift: Value) -> Value:
+    """`(x + half) >> shift` without overflow, for a shift from 0 to 31."""
+    if fits_arm_register(x):
+        return x.f.call("llvm.aarch64.neon.srshl.v4i32", "i32", 4, x, 0 - shift)
+    return (x >> shift) + ((x << 1).shift_in_zeros(shift) & 1)
+
+
+def multiply_once(x: Value, multiplier: Value, shift: Value) -> Value:
+    """`(x * multiplier + half) >> shift` in 64 bits, which wrap. `x` may have that many too."""
+    multiplier, shift = multiplier.to("i64", signed=x.element == "i32"), shift.to("i64", signed=False)
+    product = x.to("i64") * multiplier + (shift.like(1) << shift).shift_in_zeros(1)
+    return (product >> shift).clip(-_REACH, _REACH).to("i32")
+
+
+def multiply_in_float32(x: Value, scale: Number, enlarges: bool = True) -> Value:
+    product = x.to("float") * scale
+    return to_integer(product.clip(-_REACH, _REACH) if enlarges else product)
+
+
 def multiply_in_float64(x: Value, scale: Number, enlarges: bool = True) -> Value:
-    rounded = round_half_away(x.to("double") * scale)
-    return (rounded.clip(-_REACH, _REACH) if enlarges else rounded).to("i32")
+    """`x` may have 64 bits."""
+    rounded = round_half_away(_to_double(x) * scale)
+    return (rounded.clip(-_REACH, _REACH) if enlarges or x.element == "i64" else rounded).to("i32")
+
+
+def _to_double(x: Value) -> Value:
+    """Without AVX-512, x86 would convert int64 lane by lane. Only the sum of its two halves rounds."""
+    cpu = x.f.cpu
+    if x.element != "i64" or cpu.architecture != "x86_64" or "+avx512dq" in cpu.features:
+        return x.to("double")
+    # Each half is put in the low bits of a power of two, the upper one as an unsigned number.
+    low = (x & 0xFFFFFFFF | 1023 + 52 << 52).reinterpret("double")
+    high = (x.shift_in_zeros(32) ^ (1023 + 84 << 52 | 1 << 31)).reinterpret("double")
+    return high - (2.0**84 + 2.0**63 + 2.0**52) + low
 
 
 def round_half_away(x: Value) -> Value:

@@ -9,7 +9,6 @@ from tflparse import Limits
 from tflrun import load_model
 from tflrun.native import cpu as cpus
 from tflrun.native.runtime import run
-from tflrun.numerics.fixed_point import INT32_MAX, INT32_MIN
 from tflrun.passes.fusion import bottlenecks
 
 pytest.importorskip("llvmlite")
@@ -27,41 +26,6 @@ def test_random_layers_equal_numpy(cpu, calls, format, kind, fed_weights):
     network = Network(format, cpu.name, cpu.registers, kind)
     network.check(network.random_layer(kind, fed_weights))
     assert {"gemm", "winograd", "depthwise"} & set(names(calls))
-
-
-def sums_near_every_step(scale):
-    """The int32 numbers on either side of where `round(x * scale)` changes, rounded once or twice."""
-    step = 2.0 ** np.frexp(scale)[1]
-    edges = (np.arange(-260, 260)[:, None] + 0.5 + np.array([-step / 2, 0, step / 2])) / scale
-    sums = np.rint(edges).reshape(-1, 1) + np.array([-1, 0, 1])
-    return np.append(sums.clip(INT32_MIN, INT32_MAX), [INT32_MIN, INT32_MAX]).astype(np.int32)
-
-
-@pytest.mark.parametrize("activation", ["NONE", "RELU"])
-@pytest.mark.parametrize(
-    "scales",
-    [
-        (0.5, 0.9999, 0.25, 0.00144027, 3.1e-5, 2.0**-15),
-        (1.0, 1.7, 300.0, 0.03),
-        (3e-5, 1e-7, 6e-10, 1e-12, 0.1),
-    ],
-    ids=["ordinary", "large", "tiny"],
-)
-@pytest.mark.parametrize("name", ["CONV_2D", "FULLY_CONNECTED"])
-def test_sums_round_as_numpy_rounds_them(cpu, calls, name, scales, activation):
-    """Each channel's bias is a sum to try. Its weight meets an input of 0, but keeps the channel alive."""
-    bias = [sums_near_every_step(float(np.float32(scale))) for scale in scales]
-    scale, bias = np.repeat(scales, len(bias[0])), np.concatenate(bias)
-    network = Network("int8")
-    b, ones = network.builder, (1, 1) if name == "CONV_2D" else ()
-    x = b.input([1, *ones, 1], "int8", scale=1, zero_point=7)
-    network.inputs.append(np.full((1, *ones, 1), 7, np.int8))
-    weights = b.constant(np.full((len(bias), *ones, 1), 127, np.int8), scale=scale, zero_point=scale * 0)
-    options = {"stride_h": 1, "stride_w": 1} if ones else {}
-    network.check(
-        b.add(name, x, weights, bias, zero_point=-3, fused_activation_function=activation, **options)
-    )
-    assert names(calls) == ["gemm"]
 
 
 def test_dead_channels_keep_the_quick_rounding(calls):

@@ -49,7 +49,7 @@ def lower_convolution(program: Program, node: Node, form: Convolution) -> None:
 
 
 def convolution_kernel(program: Program, form: Convolution) -> LayerKernel:
-    x, layer = form.input, LayerLowering(program, form.math, form.input, form.bias)
+    x, layer = form.input, LayerLowering(program, form.math, form.input, form.weights, form.bias)
     weights = layer.filter(form.weights, Arrangement())
     return layer.convolution(x.shape[0], *axes(x.shape, form.window), form.groups, weights)
 
@@ -71,7 +71,7 @@ def depthwise_kernel(program: Program, form: Depthwise) -> LayerKernel:
     rows, columns = axes(x.shape, form.window)
     weights = Filter(form.weights.value.transpose(3, 1, 2, 0), (form.weights.constant, "depthwise"))
     is_wide = depth > 1 and is_off_centre(form.math, weights.dtype)
-    layer = LayerLowering(program, form.math, x, form.bias, is_wide)
+    layer = LayerLowering(program, form.math, x, form.weights, form.bias, is_wide)
     if depth == 1:  # every channel reads the same input, as in any convolution
         return layer.convolution(images, rows, columns, 1, weights)
     words, source, itemsize = layer.words, layer.input, bits(layer.words.source) // 8
@@ -103,7 +103,7 @@ def lower_transposed(program: Program, node: Node, form: TransposedConvolution) 
     """The outputs that lie a stride apart meet the same taps: each such phase is an ordinary convolution."""
     x, window, (output,) = form.input, form.window, node.outputs
     images, height, width, channels = output.shape
-    layer = LayerLowering(program, form.math, x, form.bias)
+    layer = LayerLowering(program, form.math, x, form.weights, form.bias)
     strides = height * width * channels, window.stride[0] * width * channels, window.stride[1] * channels, 1
     for phase in itertools.product(*map(range, map(min, window.stride, window.output))):
         (rows, top), (columns, left) = map(

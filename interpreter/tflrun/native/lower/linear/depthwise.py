@@ -96,11 +96,12 @@ def _tile(
         if prefetches:
             # Ask for the next tile, piece by piece: its stores are too scattered for the CPU to foresee.
             writer.prefetch(pixel + tile, start * tile, tile * lanes)
-        for word_row, pointers in enumerate(unrolled):
-            _accumulate(spec, sums, pointers, channel, weights + word_row * step)
-        if not unrolled:
-            with f.loop(0, word_rows, carry=sums) as at:
-                _accumulate(spec, sums, inputs(at, words.depth), channel, weights + at * step)
+        with words.summing(sums, word_rows * columns.size) as running:
+            for word_row, pointers in enumerate(unrolled):
+                _accumulate(spec, running, pointers, channel, weights + word_row * step)
+            if not unrolled:
+                with f.loop(0, word_rows, carry=running) as at:
+                    _accumulate(spec, running, inputs(at, words.depth), channel, weights + at * step)
         writer.write([[total] for total in sums], pixel, channel, min(lanes, channels))
 
 
@@ -125,7 +126,7 @@ def _accumulate(
 ) -> None:
     words, _, columns, lanes, _, (channels, _), _ = spec
     taps = [(weights + tap * channels * words.depth).load(lanes * words.depth) for tap in range(columns.size)]
-    zips = words.depth > 1 and channel.f.cpu.architecture == "aarch64"
+    zips = words.source == "i8" and channel.f.cpu.architecture == "aarch64"
     for position in spec.taps:
         loaded = [(row[position] + channel).load(4 * lanes if zips else lanes) for row in rows]
         word = _zipped_word(words, loaded) if zips else _word(words, loaded)

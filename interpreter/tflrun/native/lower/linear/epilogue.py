@@ -12,13 +12,19 @@ from tflrun.forms.linear import Bounds
 from tflrun.native.codegen.emit import Function, Pointer, Value
 from tflrun.native.codegen.instructions import pack, rounding_down, to_integer
 from tflrun.native.codegen.loops import ceil_div
-from tflrun.native.codegen.requantize import high_multiply, multiply_in_float64, rounding_shift
+from tflrun.native.codegen.requantize import (
+    high_multiply,
+    multiply_in_float32,
+    multiply_in_float64,
+    multiply_once,
+    shift_with_halves_up,
+)
 
 CACHE_LINE = 64
 FAR_FLOATS = 128 << 10  # a larger output will not be in a near cache
 HEADER = 16
 PADDING, ZERO_POINT, LOW, HIGH = range(4)  # in the header
-BIAS, WEIGHT_ZERO_POINT, SCALING = range(3)  # the rows; scaling takes as many as it needs
+BIAS, WEIGHT_ZERO_POINT, SCALING = range(3)  # the rows. A 64-bit bias takes two, and scaling what it needs
 WEIGHT_SUM = SCALING + 1  # in a dynamic-range layer, whose scaling is the weights' scale
 
 
@@ -35,8 +41,10 @@ class FloatEpilogue(NamedTuple):
 
 
 class IntegerEpilogue(NamedTuple):
-    method: str  # "twice", "float64", or "floor" and "floor_signed", which are "twice" in float32
+    method: str  # "float32", "float64", "once", "twice"; or the last two in floats: "floor", "floor_signed"
     enlarges: bool  # some scale is 1 or more
+    sums: str  # their element, "i32" or "i64"
+    output: str  # "i8" or "i16"
     signed: bool
     clips: bool  # to less than the type's range
 
@@ -59,7 +67,7 @@ class EpilogueWriter:
 
     def __init__(self, f: Function, epilogue: EpilogueSpec, output: Pointer) -> None:
         self.f, (self.channels, self.kind) = f, epilogue
-        self.output = output.view("i8" if isinstance(self.kind, IntegerEpilogue) else "float")
+        self.output = output.view(self.kind.output if isinstance(self.kind, IntegerEpilogue) else "float")
         self.table = f.argument("i32")
         has_residual = isinstance(self.kind, FloatEpilogue) and self.kind.residual
         if has_residual or isinstance(self.kind, HybridEpilogue):
@@ -69,18 +77,20 @@ class EpilogueWriter:
         return ((self.table + (HEADER + row * row_length(self.channels))).view(element) + channel).load(lanes)
 
     def padding(self, pixel: Value) -> Value:
-        """The input element that means zero, in the image that this output pixel belongs to."""
+        """The input that means zero, in the image that this output pixel belongs to."""
         if isinstance(self.kind, FloatEpilogue):
             return self.f.constant("float", 0)
         if isinstance(self.kind, HybridEpilogue):
-            return self._input_quantization(self.kind, pixel)[1].to("i8")
-        return (self.table + PADDING).load().to("i8")
+            return self._input_quantization(self.kind, pixel)[1]
+        return (self.table + PADDING).load()
 
     def start(self, channel: Value, lanes: int) -> Value:
         """What sums begin with."""
         if isinstance(self.kind, HybridEpilogue):
             return self.f.constant("float" if self.kind.has_real_sums else "i32", 0, lanes)
-        return self.row(BIAS, channel, lanes, "float" if isinstance(self.kind, FloatEpilogue) else "i32")
+        return self.row(
+            BIAS, channel, lanes, "float" if isinstance(self.kind, FloatEpilogue) else self.kind.sums
+        )
 
     def prefetch(self, pixel: Value, offset: Value, count: int) -> None:
         """Ask for some floats of the output, ahead of writing them."""
@@ -98,7 +108,7 @@ class EpilogueWriter:
             for across, total in enumerate(vectors)
         ]
         places = [(down * self.channels + across, min(lanes, width - across)) for _, down, across in tile]
-        if isinstance(kind, IntegerEpilogue):
+        if isinstance(kind, IntegerEpilogue) and kind.output == "i8":
             for at in range(0, len(tile), 4):
                 scaled = [
                     self._scale(kind, total, channel + across) for total, _, across in tile[at : at + 4]
@@ -108,6 +118,11 @@ class EpilogueWriter:
         for (total, down, across), (offset, count) in zip(tile, places, strict=True):
             if isinstance(kind, HybridEpilogue):
                 result = self._dequantize(kind, total, pixel + down, channel + across)
+            elif isinstance(kind, IntegerEpilogue):
+                low, high, zero_point = ((self.table + entry).load() for entry in (LOW, HIGH, ZERO_POINT))
+                result = (self._scale(kind, total, channel + across).max(low).min(high) + zero_point).to(
+                    "i16"
+                )
             else:
                 result = self._activate(kind, total, pixel, down, channel + across)
             (target + offset).store(result.first(count))
@@ -141,8 +156,14 @@ class EpilogueWriter:
 
         if kind.method == "float64":
             return multiply_in_float64(total, row(0, "double"), kind.enlarges)
+        if kind.method == "float32":
+            return multiply_in_float32(total, row(0, "float"), kind.enlarges)
+        if kind.method == "once":
+            return multiply_once(total, row(0), row(1))
         if kind.method == "twice":
-            return rounding_shift(high_multiply(total << row(0) if kind.enlarges else total, row(1)), row(2))
+            high = high_multiply(total << row(0) if kind.enlarges else total, row(1))
+            # Where halves go away from zero, negative numbers first lose 1.
+            return shift_with_halves_up(high + (high >> 31 & row(3)), row(2))
         real, nudge = total.to("float"), row(2, "float")
         if kind.method == "floor_signed":
             nudge = total.compare("slt", 0).select(row(3, "float"), nudge)

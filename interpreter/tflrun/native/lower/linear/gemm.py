@@ -255,6 +255,10 @@ def _prefetch_strips(tiling: Tiling, starts: list[Pointer], done: Value, steps: 
             (start + ahead + line).prefetch()
 
 
+def _stretch(first: Value, most: int, total: int) -> tuple[Value | int, Value | int]:
+    return (0, total) if most == total else (first, (first + most).min(total))
+
+
 def sum_tile(
     shape: GemmShape,
     tiling: Tiling,
@@ -278,10 +282,15 @@ def sum_tile(
     starts += [panel.ones] if shape.sums_input else []
     word = "float" if words.element == "float" else "i32"
     totals = initial * len(windows)
+    turns = run // unrolled
+    safe_turns = min(words.safe_steps // unrolled, turns) if words.safe_steps > 1 else turns
     with (
-        f.loop(0, shape.rows.size, carry=totals) as down,
-        f.loop(0, shape.runs_across, carry=totals) as across,
-        f.loop(0, run // unrolled, carry=totals) as turn,
+        words.summing(totals, shape.steps) as whole,
+        f.loop(0, shape.rows.size, carry=whole) as down,
+        f.loop(0, shape.runs_across, carry=whole) as across,
+        f.loop(0, turns, safe_turns, carry=whole) as first,
+        words.summing(whole, safe_turns * unrolled) as running,
+        f.loop(*_stretch(first, safe_turns, turns), 1, running) as turn,
     ):
         offset = down * (shape.rows.dilation * shape.pitch) + turn * (unrolled * words.depth)
         offset += across * (shape.columns.dilation * shape.channels)
@@ -295,7 +304,7 @@ def sum_tile(
             for line in range(0, advance * unrolled, CACHE_LINE):
                 (ahead + done * advance + line).prefetch()
         zero = f.constant("i32", 0, tiling.lanes).reinterpret("i16" if words.has_short_sums else "i32")
-        sums = [zero] * len(totals) if folds else totals
+        sums = [zero] * len(totals) if folds else running
         for step in range(unrolled):
             weights = [read(step) for read in readers]
             for pixel, pointer in enumerate(inputs):
@@ -306,7 +315,7 @@ def sum_tile(
             scales = strips.parameters(panel.strips + vector * strips.size, done).get("scales")
             for at in range(vector, len(totals), vectors):
                 part = add_pairs(sums[at]) if words.has_short_sums else sums[at]
-                totals[at] = (
-                    part.to("float").multiply_add(scales, totals[at]) if scales else totals[at] + part
+                running[at] = (
+                    part.to("float").multiply_add(scales, running[at]) if scales else running[at] + part
                 )
     return [totals[at : at + vectors] for at in range(0, len(totals), vectors)]

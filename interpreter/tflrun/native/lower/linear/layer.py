@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflrun.forms.linear import FloatMath, HybridMath, IntegerMath, Math
-from tflrun.native.codegen.emit import Generator
+from tflrun.native.codegen.emit import Generator, element_of
 from tflrun.native.codegen.loops import ceil_div
-from tflrun.native.codegen.requantize import can_requantize
 from tflrun.native.lower import Buffer, Program
 from tflrun.native.lower.linear.epilogue import EpilogueSpec, FloatEpilogue, HybridEpilogue, IntegerEpilogue
 from tflrun.native.lower.linear.filters import (
@@ -24,14 +23,15 @@ from tflrun.native.lower.linear.geometry import WindowAxis
 from tflrun.native.lower.linear.hybrid import quantize_input
 from tflrun.native.lower.linear.packing import centred, middle_of, pack_constant
 from tflrun.native.lower.linear.strips import WORD_TYPES, Coding
-from tflrun.native.lower.linear.tables import shared_table
+from tflrun.native.lower.linear.tables import can_scale, has_long_sums, shared_table
 from tflrun.native.lower.linear.tiling import choose_tiling
 from tflrun.native.lower.linear.winograd import WinogradSpec, as_matrix, transform_weights, winograd
-from tflrun.native.lower.linear.words import Words
+from tflrun.native.lower.linear.words import BYTE_STEPS, Words
 from tflrun.numerics import greatest
 from tflrun.prepare import Array, Operand
 
 _MOST_INTEGER_DEPTH = 1 << 15  # so that the products alone cannot overflow int32
+_MOST_INT16_DEPTH = 1 << 22  # so that NumPy, which sums in float64, is exact too
 _STREAMED_BYTES_PER_CYCLE = 3  # roughly, of weights that come from memory
 
 
@@ -42,22 +42,25 @@ def can_compute(
         return False
     if isinstance(math, FloatMath):
         return x.dtype == weights.dtype == output.dtype == np.float32
-    if weights.dtype.itemsize != 1 or depth > _MOST_INTEGER_DEPTH:
+    if depth > (_MOST_INT16_DEPTH if x.type == "INT16" else _MOST_INTEGER_DEPTH):
         return False
     if isinstance(math, HybridMath):
         stored = stored_of(weights)
         splits_words = math.block_scale_type and not (stored and stored.block % 4 == 0)
-        return x.dtype == output.dtype == np.float32 and not splits_words
+        return x.dtype == output.dtype == np.float32 and weights.dtype.itemsize == 1 and not splits_words
+    if weights.dtype.itemsize > 1 and (math.input_zero_point or math.weight_zero_point.any()):
+        return False
     return (
-        can_requantize(math.requantization)
-        and _is_byte_of(x, math.input_zero_point)
-        and _is_byte_of(output, math.requantization.zero_point)
-        and all(_is_byte_of(weights, zero_point) for zero_point in set(math.weight_zero_point.tolist()))
+        can_scale(math.requantization)
+        and _is_value_of(x, math.input_zero_point)
+        and _is_value_of(output, math.requantization.zero_point)
+        and all(_is_value_of(weights, zero_point) for zero_point in set(math.weight_zero_point.tolist()))
     )
 
 
-def _is_byte_of(tensor: Operand, value: int) -> bool:
-    return tensor.dtype.itemsize == 1 and 0 <= value + 128 * (tensor.dtype.kind == "i") <= 255
+def _is_value_of(tensor: Operand, value: int) -> bool:
+    limits = np.iinfo(tensor.dtype)
+    return limits.min <= value <= limits.max
 
 
 def weight_zero_point(math: Math) -> Array:
@@ -89,7 +92,13 @@ class LayerLowering:
     """A layer whose input is ready to be read as words."""
 
     def __init__(
-        self, program: Program, math: Math, x: Operand, bias: Operand | None, wide: bool = False
+        self,
+        program: Program,
+        math: Math,
+        x: Operand,
+        weights: Operand,
+        bias: Operand | None,
+        wide: bool = False,
     ) -> None:
         """`wide` is as for `Words.of`."""
         self.program, self.math, self.bias = program, math, bias
@@ -98,6 +107,8 @@ class LayerLowering:
             self.input, self._quantization = quantize_input(program, x, math)
             self._dtype = np.dtype(np.int8)
         self.words = Words.of(program.cpu, self._dtype, wide)
+        if isinstance(math, IntegerMath) and has_long_sums(math, self.words):
+            self.words = self.words._replace(safe_steps=BYTE_STEPS if weights.dtype.itemsize == 1 else 1)
 
     def filter(self, weights: Operand, how: Arrangement) -> Filter:
         if weights.dtype.kind == "u" or is_off_centre(self.math, weights.dtype):
@@ -111,7 +122,7 @@ class LayerLowering:
     ) -> tuple[EpilogueSpec, list[Buffer]]:
         """Its spec and its buffers. If the weights are unknown, no word may hold a zero point."""
         math, program = self.math, self.program
-        table = shared_table(program, math, channels, weights, self.bias, self.words.offset)
+        table = shared_table(program, math, channels, weights, self.bias, self.words)
         if isinstance(math, FloatMath):
             residual = math.residual.size // pixels if math.residual else 0
             spec = EpilogueSpec(channels, FloatEpilogue((math.low, math.high), residual, math.last_bounds))
@@ -122,8 +133,10 @@ class LayerLowering:
             hybrid = HybridEpilogue(bounds, pixels // math.rows, math.weight_scale_first, offset, in_blocks)
             return EpilogueSpec(channels, hybrid), [table, self._quantization]
         by = math.requantization
-        enlarges, signed, clips = greatest(by.shift) > 0, by.dtype.kind == "i", by.high - by.low < 255
-        return EpilogueSpec(channels, IntegerEpilogue(table.method, enlarges, signed, clips)), [table]
+        sums, output = "i64" if self.words.safe_steps else "i32", element_of(by.dtype)
+        signed, clips = by.dtype.kind == "i", by.high - by.low < 255
+        integer = IntegerEpilogue(table.method, greatest(by.shift) > 0, sums, output, signed, clips)
+        return EpilogueSpec(channels, integer), [table]
 
     def convolution(
         self, images: int, rows: WindowAxis, columns: WindowAxis, groups: int, weights: Filter
@@ -133,7 +146,8 @@ class LayerLowering:
             pixels = images * rows.output * columns.output
             images, rows, columns = 1, WindowAxis(pixels, pixels), WindowAxis(1, 1)
         program, coding = self.program, weights.coding
-        words = self.words = Words.of(program.cpu, self._dtype, self._is_wide, coding.spread if coding else 1)
+        words = Words.of(program.cpu, self._dtype, self._is_wide, coding.spread if coding else 1)
+        words = self.words = words._replace(safe_steps=self.words.safe_steps)
         zero_point, off_centre = weight_zero_point(self.math), is_off_centre(self.math, weights.dtype)
         channels, units = weights.shape[-1] * groups, weights.shape[0] // groups
         sums_input = off_centre and words.element == "i8"

@@ -8,7 +8,7 @@ from tflrun.native.lower import Buffer, Program, lowers
 from tflrun.native.lower.linear.filters import Arrangement
 from tflrun.native.lower.linear.gemm import BatchAxis, GemmShape, GemmSpec
 from tflrun.native.lower.linear.geometry import WindowAxis
-from tflrun.native.lower.linear.layer import LayerLowering, can_compute, weight_zero_point
+from tflrun.native.lower.linear.layer import LayerLowering, can_compute
 from tflrun.native.lower.linear.packing import pack_matrices
 from tflrun.native.lower.linear.strips import WORD_TYPES, Coding
 from tflrun.native.lower.linear.tiling import choose_tiling
@@ -37,20 +37,28 @@ def _sizes(form: MatrixProduct) -> tuple[int, int, int]:
     return rows, depth, form.right.shape[-2 if form.transpose_right else -1]
 
 
+def _can_centre(left: Operand, math: IntegerMath) -> bool:
+    """Whether both operands can lose their zero points on their way into words."""
+    is_uniform = len(set(math.weight_zero_point.tolist())) == 1
+    return is_uniform and (left.dtype.itemsize == 1 or not math.input_zero_point)
+
+
 def _accepts(node: Node, given: Dense | MatrixProduct) -> bool:
     form, bias = _as_product(given)
     if isinstance(form.math, HybridMath) and (form.transpose_left or not _is_packed_once(form)):
         return False
-    is_packable = weight_zero_point(form.math).size == 1 or _is_packed_once(form)
-    depth = _sizes(form)[1]
-    return is_packable and can_compute(form.math, form.left, form.right, bias, node.outputs[0], depth)
+    if isinstance(form.math, IntegerMath) and not (
+        _is_packed_once(form) or _can_centre(form.left, form.math)
+    ):
+        return False
+    return can_compute(form.math, form.left, form.right, bias, node.outputs[0], _sizes(form)[1])
 
 
 @lowers(Dense, MatrixProduct, accepts=_accepts)
 def lower_product(program: Program, node: Node, given: Dense | MatrixProduct) -> None:
     form, bias = _as_product(given)
     left, right, (rows, depth, units), output = form.left, form.right, _sizes(form), node.outputs[0]
-    layer = LayerLowering(program, form.math, left, bias, wide=not _is_packed_once(form))
+    layer = LayerLowering(program, form.math, left, right, bias, wide=not _is_packed_once(form))
     if form.transpose_left:
         size, transposed = rows * depth, Buffer(layer.input.size)
         source, target = Strided(layer.input, (size, 1, rows)), Strided(transposed)
@@ -66,7 +74,8 @@ def lower_product(program: Program, node: Node, given: Dense | MatrixProduct) ->
     right_words = Words()
     if isinstance(form.math, IntegerMath):
         layer.words = layer.words._replace(offset=-form.math.input_zero_point)
-        right_words = Words("i16", right.dtype.kind == "i", -int(form.math.weight_zero_point[0]))
+        right_words = Words.of(program.cpu, right.dtype, wide=True)
+        right_words = right_words._replace(offset=-int(form.math.weight_zero_point[0]))
     batches = _batches(left.shape[:-2], right.shape[:-2])
     shape = GemmShape(layer.words, batches, WindowAxis(rows, rows), WindowAxis(1, 1), depth, units)
     tiling = choose_tiling(program.cpu, shape, program.threads, Coding(WORD_TYPES[layer.words.element]))

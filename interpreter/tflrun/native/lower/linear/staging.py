@@ -10,7 +10,7 @@ OVERRUN = 256  # bytes; whole vectors are written, from left to right
 def fill(target: Pointer, count: int, value: Value, lanes: int) -> None:
     if count > 0:
         with target.f.loop(0, count, lanes) as at:
-            (target + at).store(value.splat(lanes))
+            (target + at).store(value.to(target.element).splat(lanes))
 
 
 def stage_rows(
@@ -36,7 +36,7 @@ def stage_rows(
     if width == columns.input and not (rows.is_padded or columns.is_padded):
         convert(image + top * (width * channels), staged, count * (width * channels))
         return
-    zero = words.convert(zero)
+    zero = words.convert(zero.to(words.source))
     left = min(max(columns.before, 0), width)
     right = max(min(columns.before + columns.input, width), left)
     with f.loop(0, count) as row:

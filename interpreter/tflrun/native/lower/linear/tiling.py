@@ -49,7 +49,7 @@ def _rate_tile(cpu: Cpu, shape: GemmShape, vectors: int, across: int) -> tuple[f
     held = across + shape.sums_input
     # NEON multiplies the two halves of a word apart, so each operand takes two registers.
     operands = (held + 1) * (2 if in_two_steps and cpu.architecture == "aarch64" else 1)
-    fitting = (cpu.registers - operands - in_two_steps) // held
+    fitting = (cpu.registers - operands - in_two_steps) // (held * (2 if shape.words.safe_steps == 1 else 1))
     most = max(min(fitting, _MOST_PIXELS, _MOST_SUMS // (across * cpu.lanes)), 1)
     whole, rest = divmod(vectors, across)
 

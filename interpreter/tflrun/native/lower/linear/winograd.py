@@ -61,7 +61,8 @@ def as_matrix(shape: GemmShape, weights: Filter) -> GemmShape | None:
     squares = ceil_div(rows.output, 2) * ceil_div(columns.output, 2)
     is_3x3 = all((axis.size, axis.stride, axis.dilation) == (3, 1, 1) for axis in (rows, columns))
     gains = min(channels, shape.units) >= _LEAST_CHANNELS and _LEAST_SQUARES <= squares <= shape.pixels // 3
-    fits_words = words.depth == 1 or (words.depth == 2 and channels <= _MOST_INTEGER_CHANNELS)
+    has_room = (words.source, words.element) == ("i8", "i16") and channels <= _MOST_INTEGER_CHANNELS
+    fits_words = words.depth == 1 or has_room
     if not (is_3x3 and gains and fits_words) or shape.groups > 1 or channels % words.depth:
         return None
     if weights.coding and weights.coding.type != "FLOAT16":  # they are to stay narrow
