@@ -51,7 +51,7 @@ builtin that LiteRT registers. Any other can be supplied as a Python function, w
 
 **Compiled** says which of {tried} and hybrid
 the compiled backend takes under the `reference` target; yes means all but hybrid.
-Outside recurrent layers, float16 and bfloat16 compile wherever float32 does.
+Except in the state of a recurrent layer, float16 and bfloat16 compile wherever float32 does.
 It leaves rare options and operands to NumPy, within the same model.
 """
 
@@ -150,6 +150,15 @@ def _samples(rng):
         yield recurrent.svdf_model(rng, kind).build()
         for name in ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"):
             yield recurrent.lstm_model(rng, name, kind, set(), fused_activation_function="TANH").build()
+    yield recurrent.lstm_model(rng, "LSTM", "int16", set()).build()
+    yield recurrent.lstm_model(rng, "UNIDIRECTIONAL_SEQUENCE_LSTM", "int16", set()).build()
+    sizes, both = recurrent.Sizes(2, 1, 3, 4, 4), {"time_major": True, "merge_outputs": True}
+    yield recurrent.gru_model(rng, sizes).build()
+    for kind in ("float", "hybrid"):
+        yield recurrent.rnn_model(rng, kind, sizes).build()
+        yield recurrent.rnn_model(rng, kind, sizes, time_major=True).build()
+        yield recurrent.bidirectional_rnn_model(rng, kind, "absent", sizes, **both).build()
+        yield recurrent.bidirectional_lstm_model(rng, kind, set(), "absent", sizes, **both).build()
 
 
 def _other_cases(image):

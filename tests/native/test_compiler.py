@@ -32,6 +32,7 @@ def test_every_form_has_a_lowering_in_the_folder_named_after_its_file():
         "Stored",
         "Layout",
         "Reading",
+        "Scan",
     }
     families = {module.name for module in pkgutil.iter_modules(forms.__path__)}
     for family in families - {"control"}:  # those forms are for the engine

@@ -1,5 +1,7 @@
 """Random one-operator recurrent models."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tflparse import Builder
@@ -16,11 +18,26 @@ def around(rng, scale):
     return float(scale * rng.uniform(0.5, 2))
 
 
+class Sizes(NamedTuple):
+    steps: int  # or an SVDF's memory
+    batch: int
+    depth: int
+    cells: int
+    width: int  # of a projection, or of a bidirectional RNN's second cell; or an SVDF's rank
+
+    @staticmethod
+    def up_to(rng, *largest):
+        return Sizes(*rng.integers(1, np.add(largest, 1)).tolist())
+
+    def of_sequence(self, time_major):
+        return (self.steps, self.batch, self.depth) if time_major else (self.batch, self.steps, self.depth)
+
+
 class Parts(Builder):
     """A builder that makes random parameters for one number format: float, hybrid, int8 or int16."""
 
-    def __init__(self, rng, kind):
-        super().__init__()
+    def __init__(self, rng, kind, format="tflite"):
+        super().__init__(format)
         self.rng, self.kind = rng, kind
         self.is_integer = kind.startswith("int")
         self.feeds = []
@@ -71,6 +88,14 @@ class Parts(Builder):
             self.bias(width) if "projection" in features and "projection_bias" in features else None,
         ]
 
+    def rnn_parameters(self, batch, depth, units):
+        return [
+            self.weights(units, depth),
+            self.weights(units, units),
+            self.bias(units),
+            self.variable((batch, units)),
+        ]
+
     def calls(self, count=3):
         def values(shape, type):
             if type == "FLOAT32":
@@ -86,11 +111,13 @@ def lstm_features(rng):
     return {name for name in names if coin(rng)}
 
 
-def lstm_model(rng, name, kind, features, intermediates=5, **options):
+def lstm_model(rng, name, kind, features, intermediates=5, sizes=None, **options):
     b = Parts(rng, kind)
-    steps, batch, depth = (int(size) for size in rng.integers(1, [5, 4, 20]))
-    cells = int(rng.integers(4, 24))
-    width = int(rng.integers(1, cells + 1)) if "projection" in features else cells
+    if sizes is None:
+        sizes = [*rng.integers(1, [5, 4, 20]).tolist(), cells := int(rng.integers(4, 24))]
+        sizes.append(int(rng.integers(1, cells + 1)) if "projection" in features else cells)
+    steps, batch, depth, cells, width = sizes
+    width = width if "projection" in features else cells
     leading = (batch,)
     if name != "LSTM":
         options.setdefault("time_major", coin(rng))
@@ -127,9 +154,69 @@ def lstm_model(rng, name, kind, features, intermediates=5, **options):
     return b
 
 
-def svdf_model(rng, kind, state_type="INT16", rank=None, largest=(3, 19, 8, 6, 3)):
+def bidirectional_lstm_model(rng, kind, features, second, sizes, **options):
+    """The `second` input is "absent", "weighted", or the "backward" cell's own."""
     b = Parts(rng, kind)
-    batch, depth, units, memory, true_rank = (int(size) for size in rng.integers(1, np.add(largest, 1)))
+    _, batch, depth, cells, width = sizes
+    width, shape = width if "projection" in features else cells, sizes.of_sequence(options["time_major"])
+    operands = [b.sequence(shape)]
+    for _ in range(2):
+        operands += b.lstm_parameters(depth, cells, width, features)
+    operands += [b.variable((batch, size)) for size in (width, cells) * 2]
+    operands.append(None if second == "absent" else b.sequence(shape))
+    for gate in [0, 1, 2, 3] * 2:
+        weighted = second == "weighted" and (gate or "coupled" not in features)
+        operands.append(b.weights(cells, depth) if weighted else None)
+    options = {
+        "fused_activation_function": str(rng.choice(ACTIVATIONS)),
+        "cell_clip": float(rng.choice([0, 0.6])),
+        "proj_clip": float(rng.choice([0, 0.4])),
+        "asymmetric_quantize_inputs": kind == "hybrid" and coin(rng),
+        **options,
+    }
+    return _both_ways(b, "BIDIRECTIONAL_SEQUENCE_LSTM", operands, options)
+
+
+def rnn_model(rng, kind, sizes, **options):
+    """Of one step, unless the options have `time_major`."""
+    b = Parts(rng, kind)
+    name, shape, options = "RNN", (sizes.batch, sizes.depth), shared_options(b) | options
+    if "time_major" in options:
+        name, shape = "UNIDIRECTIONAL_SEQUENCE_RNN", sizes.of_sequence(options["time_major"])
+    b.output(b.add(name, b.sequence(shape), *b.rnn_parameters(*sizes[1:4]), **options))
+    return b
+
+
+def bidirectional_rnn_model(rng, kind, second, sizes, **options):
+    b = Parts(rng, kind)
+    (_, batch, depth, *units), shape = sizes, sizes.of_sequence(options["time_major"])
+    operands = [b.sequence(shape), *(x for size in units for x in b.rnn_parameters(batch, depth, size))]
+    operands.append(None if second == "absent" else b.sequence(shape))
+    operands += [b.weights(size, depth) if second == "weighted" else None for size in units]
+    return _both_ways(b, "BIDIRECTIONAL_SEQUENCE_RNN", operands, shared_options(b) | options)
+
+
+def _both_ways(b, name, operands, options):
+    outputs = [b.tensor() for _ in range(2 - options["merge_outputs"])]
+    b.operator(name, operands, outputs, **options)
+    b.output(*outputs)
+    return b
+
+
+def gru_model(rng, sizes):
+    b = Parts(rng, "float", "circle")
+    x, (_, batch, depth, units, _) = b.sequence(sizes.of_sequence(True)), sizes
+    parameters = []
+    for size in (depth, units):
+        parameters += [b.weights(3 * units, size), b.bias(3 * units) if coin(rng, 0.8) else None]
+    state = b.sequence((batch, units)) if coin(rng) else b.reals(batch, units)
+    b.output(b.add("GRU", x, *parameters, state, return_sequences=coin(rng)))
+    return b
+
+
+def svdf_model(rng, kind, state_type="INT16", rank=None, sizes=None):
+    b = Parts(rng, kind)
+    memory, batch, depth, units, true_rank = sizes or Sizes.up_to(rng, 6, 3, 19, 8, 3)
     filters = units * true_rank
     x, features = b.sequence((batch, depth)), b.weights(filters, depth)
     if kind == "int8":

@@ -1,65 +1,116 @@
-"""Forms of recurrent layers."""
+"""Forms of recurrent layers. Their parameters are constants."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tflrun.prepare import Array, Form, Operand
 
-Multiplier = tuple[int, int]  # and its shift, as `fixed_point.multiply` takes them
+# An LSTM's gates, counted from the end, so that they index whether or not there is an input gate.
+INPUT, FORGET, CELL, OUTPUT = range(-4, 0)
+VARIANCE_FLOOR = 1e-8  # added in a float layer norm
 
 
-class Lstm(Form):
-    """A plain float32 LSTM, run forwards. The weights are constants, and both states are variables.
+class Multiplier(NamedTuple):
+    rounding: str  # the name of a function in `numerics.requantize`, or "rounding_shift" for that alone
+    multiplier: int
+    shift: int
 
-    Each tuple is in the order input, forget, cell, output. With `sum = bias + weights @ x + recurrent @ h`:
 
-        c = clip(logistic(sum[forget]) * c + logistic(sum[input]) * tanh(sum[cell]), -cell_clip, cell_clip)
-        h = logistic(sum[output]) * tanh(c)
+class Product(NamedTuple):
+    """`bias + matrix @ (vector - zero_point)`, for each gate.
 
-    The output holds every step's `h`, laid out like the input.
+    Integer vectors give exact sums. Float vectors are quantised to meet bytes, which count as signed.
     """
 
-    input: (
-        Operand  # [steps, batch, depth] if time major, else [batch, steps, depth]; [batch, depth] is one step
-    )
-    weights: tuple[Operand, ...]  # [cells, depth]
-    recurrent: tuple[Operand, ...]  # [cells, cells]
-    biases: tuple[Operand, ...]  # [cells]
-    output_state: Operand  # h: batch * cells elements, updated in place
-    cell_state: Operand  # c: likewise
-    time_major: bool
-    cell_clip: float  # infinite where nothing is clipped
+    type: str  # of the vectors
+    matrices: tuple[Operand, ...]  # [units, depth], or several gates' rows in one; [units] is a diagonal
+    biases: tuple[Operand, ...] = ()
+    zero_point: int = 0
+    asymmetric: bool = False  # that quantisation
 
 
-class HybridLstm(Form):
-    """A plain float32 LSTM whose weights are signed bytes. Each `x` and `h` is quantised to meet them."""
+class RnnMath(NamedTuple):
+    """`h = activation(sum)`"""
 
-    layer: Lstm
-    asymmetric: bool
+    activation: str
 
 
-class CellMath(NamedTuple):
-    """Rescalings in an int8 LSTM. Each gate's sum, and the new cell state, saturate to int16."""
+class GruMath(NamedTuple):
+    """Each product has three gates. With `keep` and `reset` the logistic of the first two sums:
 
-    inputs: tuple[Multiplier, ...]  # for each gate, of `bias + weights @ x`; saturated to int16
-    recurrent: tuple[Multiplier, ...]  # of `recurrent @ h`
+    h = keep * h + (1 - keep) * tanh(fed[2] + reset * recurred[2])
+    """
+
+
+class LstmMath(NamedTuple):
+    """In float32. With three gates, `admit` is `1 - forget`. The output gate's peephole sees the new `c`.
+
+    admit, forget, candidate, emit = logistic or activation of normalize(sum + peephole * c)
+    c = clip(forget * c + admit * candidate)
+    h = emit * activation(c), or else clip(projection of that)
+    """
+
+    activation: str
+    cell_clip: float  # 0 where nothing is clipped
+    projection_clip: float
+
+
+class IntegerLstmMath(NamedTuple):
+    """The same, with int16 gates and cell state. Each rescaled term saturates, as does each sum."""
+
+    inputs: tuple[Multiplier, ...]  # for each gate, of the input's product
+    recurrent: tuple[Multiplier, ...]
     recurrent_bits: int  # to which that is saturated
     kept: Multiplier  # of `forget * c`
-    added: Multiplier  # of `input * cell`; saturated to int16
-    cell_clip: int  # 0 where nothing is clipped
-    hidden: Multiplier  # of `output * tanh(c)`
-    zero_point: int  # of that
+    added: Multiplier  # of `admit * candidate`
+    cell_clip: int
+    hidden: Multiplier  # of `emit * tanh(c)`
+    hidden_zero_point: int
+    peepholes: tuple[Multiplier | None, ...] = ()
+    norms: tuple[Multiplier, ...] = ()
+    variance_guards: tuple[int, ...] = ()  # stand in for a variance of 0
+    projection: Multiplier | None = None
+    zero_point: int = 0  # of that
+    projection_clip: int = 0
 
 
-class IntegerLstm(Form):
-    """A plain LSTM on int8, with an int16 cell state."""
+class Cell(NamedTuple):
+    """One step: the products of the inputs and of the output state `h`, and what `math` makes of them."""
 
-    layer: Lstm
-    # The functions are of int16: the gates' logistic and tanh, and the cell state's tanh.
-    arithmetic: Callable[[], tuple[CellMath, tuple[Callable[[Array], Array], ...]]]
+    math: RnnMath | GruMath | LstmMath | IntegerLstmMath
+    units: int
+    inputs: tuple[Product, ...]
+    recurrent: Product
+    projection: Product | None = None
+    peepholes: Array | None = None  # [1 or batch, gates, units]
+    norms: Array | None = None  # [gates, 2, units]: each gate's factors and biases
+    # An integer cell's functions of int16: the gates' logistic and tanh, and the cell state's tanh.
+    squashes: tuple[Callable[[Array], Array], ...] = ()
 
 
-class SvdfMath(NamedTuple):
+class Scan(Form):
+    """A cell, run over the steps of its inputs. Each step's `h` is its output."""
+
+    cell: Callable[[], Cell]  # it reads the parameters' values
+    inputs: tuple[Operand, ...]  # the main one, and any auxiliary one
+    states: tuple[Operand, ...]  # `h`, and an LSTM's `c`, with a row for each sequence
+    backwards: bool
+    remembers: bool  # whether states that are variables keep their last values
+
+
+class Recurrence(Form):
+    """One scan or two. Each has an output, or their rows lie side by side in one.
+
+    An output is laid out like the inputs, or holds only the last step.
+    """
+
+    scans: tuple[Scan, ...]
+    steps: int
+    batch: int
+    time_major: bool
+
+
+class IntegerSvdfMath(NamedTuple):
     to_state: Multiplier  # of `features @ x`, which is saturated before it gets its zero point
     state_zero_point: int
     to_output: Multiplier
@@ -67,14 +118,14 @@ class SvdfMath(NamedTuple):
 
 
 class Svdf(Form):
-    """On int8. The weights are constants, and the state is a variable."""
+    """The state is a variable."""
 
     input: Operand  # [batch, depth]
-    features: Operand  # [filters, depth]
-    times: Operand  # [filters, memory], in the state's type
+    features: Product  # one matrix, [filters, depth]
+    times: Operand  # [filters, memory], in the state's type, or bytes that stand for floats
     bias: Operand | None  # [units]
     state: Operand  # [batch, filters * memory], oldest first
-    math: SvdfMath
+    math: IntegerSvdfMath | str  # for floats, the activation
 
 
-WITH_STATE = (Lstm, HybridLstm, IntegerLstm, Svdf)
+WITH_STATE = (Recurrence, Svdf)

@@ -144,6 +144,8 @@ def test_resizing(rng):
     assert_native_matches_numpy(model, *inputs)
 
 
-def test_state_carries_over(rng):
-    b = lstm_model(rng, "UNIDIRECTIONAL_SEQUENCE_LSTM", "float", set(), fused_activation_function="TANH")
+@pytest.mark.parametrize("kind", ["float", "hybrid", "int8", "int16"])
+def test_recurrent_layers(rng, kind):
+    features = set() if kind == "int16" else {"peephole", "projection", "norm"}
+    b = lstm_model(rng, "UNIDIRECTIONAL_SEQUENCE_LSTM", kind, features, fused_activation_function="TANH")
     assert_native_matches_numpy(b.build(), *b.calls(1)[0], calls=2)

@@ -95,4 +95,4 @@ def test_recurrent_weights_are_packed_once(kind):
     graph, shared = prepared(b), compiler()
     first, second = shared.compile(graph), shared.compile(graph)
     assert first.shared == second.shared != []
-    assert len(first.arena.constants) - len(first.shared) == (kind in ("hybrid", "svdf"))  # scales, or biases
+    assert len(first.arena.constants) - len(first.shared) == (kind == "svdf")  # its biases

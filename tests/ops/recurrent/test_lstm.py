@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.oracle import RESOLVERS, assert_calls_match_litert, assert_same, random_values, rounds
-from tests.support.recurrent import ACTIVATIONS, Parts, around, coin, lstm_features, lstm_model
+from tests.support.recurrent import Sizes, around, bidirectional_lstm_model, coin, lstm_features, lstm_model
 from tflparse import Builder, LimitError, UnsupportedError, ValidationError
 from tflrun import load_model
 
@@ -55,34 +55,10 @@ def test_int8_lstm_is_the_same_under_each_resolver(name, target):
 @pytest.mark.parametrize("second", ["absent", "weighted", "backward"])
 def test_bidirectional_lstm(kind, second):
     for rng in rounds(f"bidirectional {kind} {second}"):
-        b = Parts(rng, kind)
-        steps, batch, depth, cells = (int(size) for size in rng.integers(1, [5, 4, 9, 9]))
         merged, features = coin(rng), lstm_features(rng)
         time_major = merged or coin(rng)  # LiteRT overruns the states of a merged batch-major layer
-        shape = (steps, batch, depth) if time_major else (batch, steps, depth)
-        width = int(rng.integers(1, 9)) if "projection" in features else cells
-        operands = [b.sequence(shape)]
-        for _ in range(2):
-            operands += b.lstm_parameters(depth, cells, width, features)
-        operands += [b.variable((batch, size)) for size in (width, cells) * 2]
-        operands.append(None if second == "absent" else b.sequence(shape))
-        for gate in [0, 1, 2, 3] * 2:
-            weighted = second == "weighted" and (gate or "coupled" not in features)
-            operands.append(b.weights(cells, depth) if weighted else None)
-        outputs = [b.tensor() for _ in range(2 - merged)]
-        b.operator(
-            "BIDIRECTIONAL_SEQUENCE_LSTM",
-            operands,
-            outputs,
-            fused_activation_function=str(rng.choice(ACTIVATIONS)),
-            cell_clip=float(rng.choice([0, 0.6])),
-            proj_clip=float(rng.choice([0, 0.4])),
-            merge_outputs=merged,
-            time_major=time_major,
-            asymmetric_quantize_inputs=kind == "hybrid" and coin(rng),
-        )
-        b.output(*outputs)
-        check(b)
+        sizes, options = Sizes.up_to(rng, 4, 3, 8, 8, 8), {"merge_outputs": merged, "time_major": time_major}
+        check(bidirectional_lstm_model(rng, kind, features, second, sizes, **options))
 
 
 @pytest.mark.parametrize(

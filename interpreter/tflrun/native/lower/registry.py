@@ -31,9 +31,8 @@ _FORMS = {
     "pointwise.rotation": "Rotate",
     "pointwise.rows": "Rows",
     "pointwise.top_k": "TopK",
-    "recurrent.hybrid_lstm": "HybridLstm",
-    "recurrent.integer": "IntegerLstm Svdf",
-    "recurrent.lstm": "Lstm",
+    "recurrent.scan": "Recurrence",
+    "recurrent.svdf": "Svdf",
 }
 _MODULES = {name: module for module, names in _FORMS.items() for name in names.split()}
 

@@ -6,11 +6,12 @@ recurrent product.
 
 import numpy as np
 
+from tflrun.forms.recurrent import OUTPUT
 from tflrun.numerics.fixed_point import round_half_away, rounding_shift, saturate
 from tflrun.numerics.float_functions import correctly_rounded, logistic
 from tflrun.numerics.requantize import round_narrow
 from tflrun.ops.recurrent._lstm_integer import FixedPointCell, cell_exponent, intermediates, squash_table
-from tflrun.ops.recurrent._lstm_operands import OUTPUT, LstmOperands
+from tflrun.ops.recurrent._lstm_operands import LstmOperands
 from tflrun.ops.recurrent._products import LinearMap, Scaler, Values, check_quantized, integer_product, scales
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.checks import require

@@ -1,18 +1,27 @@
 """What an LSTM computes in one step, and that step in floating point."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from tflrun.forms.recurrent import (
+    CELL,
+    FORGET,
+    INPUT,
+    OUTPUT,
+    VARIANCE_FLOOR,
+    Cell,
+    IntegerLstmMath,
+    LstmMath,
+    Product,
+)
 from tflrun.numerics.activation import activation_function
 from tflrun.numerics.float_functions import logistic
-from tflrun.ops.recurrent._lstm_operands import CELL, FORGET, INPUT, OUTPUT, LstmOperands
+from tflrun.ops.recurrent._lstm_operands import LstmOperands
 from tflrun.ops.recurrent._products import Values, check_real_weights, real_product, real_weights
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.checks import same_type
-
-_VARIANCE_FLOOR = 1e-8
 
 
 class LstmCell(ABC):
@@ -26,7 +35,7 @@ class LstmCell(ABC):
     activation: Callable[[Array], Array]  # the fused one, which for integers is always tanh
 
     def __init__(self, op: Op, x: Operand, lstm: LstmOperands, values: Values) -> None:
-        self.lstm = lstm
+        self.lstm, self.x = lstm, x
         self.biases = np.stack([values[bias] for bias in lstm.biases])
         # A layer norm would cancel an earlier bias, so there the bias comes after it.
         self.early_biases = np.zeros_like(self.biases) if lstm.norms else self.biases
@@ -48,6 +57,36 @@ class LstmCell(ABC):
         if self.norms:
             total = self.normalize(gate, total)
         return self.activation(total) if gate == CELL else self.logistic(total)
+
+    def form(self) -> Cell:
+        """Only for the cells whose layers say that they have one."""
+        raise NotImplementedError
+
+    def form_with(
+        self,
+        math: LstmMath | IntegerLstmMath,
+        peepholes: Mapping[int, Array],
+        zero_points: tuple[int, int, int] = (0, 0, 0),
+        asymmetric: bool = False,
+    ) -> Cell:
+        """The zero points are of the input, of `h`, and of what is projected."""
+        lstm, dtype = self.lstm, np.float32 if isinstance(math, LstmMath) else np.int32
+
+        def product(matrices: Sequence[Operand], biases: Sequence[Operand], zero_point: int) -> Product:
+            return Product(self.x.type, tuple(matrices), tuple(biases), zero_point, asymmetric)
+
+        inputs = [product(lstm.weights, [] if lstm.norms else lstm.biases, zero_points[0])]
+        inputs += [product(lstm.auxiliary, [], 0)] if lstm.auxiliary else []
+        cell = Cell(math, lstm.cells, tuple(inputs), product(lstm.recurrent, [], zero_points[1]))
+        if lstm.projection:
+            biases = [lstm.projection_bias] if lstm.projection_bias else []
+            cell = cell._replace(projection=product([lstm.projection], biases, zero_points[2]))
+        if peepholes:  # the cell gate's row is never read
+            rows = [np.atleast_2d(peepholes.get(gate, peepholes[FORGET])) for gate in lstm.gates]
+            cell = cell._replace(peepholes=np.stack(rows, 1).astype(dtype))
+        if self.norms:
+            cell = cell._replace(norms=np.stack([self.norms, self.biases], 1).astype(dtype))
+        return cell
 
     @staticmethod
     @abstractmethod
@@ -108,6 +147,11 @@ class RealCell(LstmCell):
         self.logistic = logistic
         self.activation = activation_function(op.options.fused_activation_function)
 
+    def form(self) -> Cell:
+        options = self.options
+        math = LstmMath(options.fused_activation_function, options.cell_clip, options.proj_clip)
+        return self.form_with(math, self.peepholes, asymmetric=options.asymmetric_quantize_inputs)
+
     def feed(self, x: Array, auxiliary: Array | None) -> Array:
         fed = self.early_biases + self.weigh(x)
         return fed if auxiliary is None else fed + self.weigh_auxiliary(auxiliary)
@@ -121,7 +165,7 @@ class RealCell(LstmCell):
     def normalize(self, gate: int, total: Array) -> Array:
         centred = total - total.sum(1, keepdims=True) / total.shape[1]
         variance = (centred * centred).sum(1, keepdims=True) / total.shape[1]
-        return centred * (1 / np.sqrt(variance + _VARIANCE_FLOOR)) * self.norms[gate] + self.biases[gate]
+        return centred * (1 / np.sqrt(variance + VARIANCE_FLOOR)) * self.norms[gate] + self.biases[gate]
 
     def update(self, c: Array, forget: Array, admit: Array, candidate: Array) -> Array:
         return clip(forget * c + admit * candidate, self.options.cell_clip)

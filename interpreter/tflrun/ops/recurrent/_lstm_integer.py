@@ -9,10 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from tflparse import UnsupportedError, ValidationError
-from tflrun.forms.recurrent import CellMath
+from tflrun.forms.recurrent import Cell, IntegerLstmMath, Multiplier
 from tflrun.numerics import transcendental
 from tflrun.numerics.fixed_point import (
-    INT32_MAX,
     multiply,
     power_of_two,
     quantize_multiplier,
@@ -70,6 +69,7 @@ class FixedPointCell(LstmCell):
 
     one = 32767
     scale_input: Scaler
+    squash_cell: Squash
 
     @staticmethod
     def check(op: Op, x: Operand, lstm: LstmOperands) -> None:
@@ -94,6 +94,11 @@ class FixedPointCell(LstmCell):
         self.input_scales = scales(lstm.weights) * x.scale
         self.recurrent_scales = scales(lstm.recurrent) * h.scale
         self.output_zero_point = h.zero_point
+
+    def integer_form(self, math: IntegerLstmMath, peepholes: dict[int, Array]) -> Cell:
+        zero_points = self.x.zero_point, self.output_zero_point, math.hidden_zero_point
+        squashes = self.logistic, self.activation, self.squash_cell
+        return self.form_with(math, peepholes, zero_points)._replace(squashes=squashes)
 
     def update(self, c: Array, forget: Array, admit: Array, candidate: Array) -> Array:
         kept, added = rounding_shift(forget * c, 15), rounding_shift(admit * candidate, 30 + self.exponent)
@@ -123,10 +128,10 @@ class IntegerCell(FixedPointCell):
         gate_scales = scales(gates[-count:]) if lstm.norms else np.full((count, 1), _GATE_SCALE)
         self.scale_input = Scaler(self.input_scales / gate_scales)
         self.scale_recurrence = Scaler(self.recurrent_scales / gate_scales)
-        self.peepholes = {}
+        self.peepholes, self.scale_peephole = {}, {}
         for gate, weights in lstm.peepholes.items():
-            scale = Scaler(weights.scale / gate_scales[gate] * 2.0**self.exponent)
-            self.peepholes[gate] = values[weights].astype(np.int64), scale
+            self.peepholes[gate] = values[weights].astype(np.int64)
+            self.scale_peephole[gate] = Scaler(weights.scale / gate_scales[gate] * 2.0**self.exponent)
         self.norm_multipliers = [quantize_multiplier(norm.scale) for norm in lstm.norms]
         self.variance_guards = [int(np.clip(10000 * norm.scale, 1, 2**30)) for norm in lstm.norms]
         self.logistic, self.activation = gemmlowp_logistic(), gemmlowp_tanh()
@@ -140,32 +145,47 @@ class IntegerCell(FixedPointCell):
         # LiteRT runs batch-major sequences one by one.
         self.rows_apart = x.rank == 3 and not op.options.time_major
 
-    def math(self) -> CellMath:
-        """Of a plain cell. A product of two int16 is unchanged by the greatest multiplier."""
-        return CellMath(
+    def form(self) -> Cell:
+        peepholes = {gate: scale.multipliers[0] for gate, scale in self.scale_peephole.items()}
+        math = IntegerLstmMath(
             inputs=self.scale_input.multipliers,
             recurrent=self.scale_recurrence.multipliers,
             recurrent_bits=17,  # enough to saturate any sum
-            kept=(INT32_MAX, -15),
-            added=(INT32_MAX, -30 - self.exponent),
+            kept=Multiplier("rounding_shift", 1, -15),
+            added=Multiplier("rounding_shift", 1, -30 - self.exponent),
             cell_clip=self.cell_clip,
             hidden=self.scale_hidden.multipliers[0],
-            zero_point=self.hidden_zero_point,
+            hidden_zero_point=self.hidden_zero_point,
+            peepholes=tuple(map(peepholes.get, self.lstm.gates)),
+            norms=tuple(
+                Multiplier("round_twice", int(m), int(shift) + 12) for m, shift in self.norm_multipliers
+            ),
+            variance_guards=tuple(self.variance_guards),
+            projection=self.scale_projection.multipliers[0] if self.lstm.projection else None,
+            zero_point=self.output_zero_point,
+            projection_clip=self.projection_clip,
         )
+        batch = self.lstm.cell_state.size // self.lstm.cells
+        return self.integer_form(math, {gate: self.peephole_rows(gate, batch) for gate in self.peepholes})
 
     def add_recurrence(self, fed: Array, h: Array) -> Array:
         return saturate(fed + self.scale_recurrence(self.recur(h)), 16)
 
     def add_peephole(self, gate: int, total: Array, c: Array) -> Array:
-        weights, scale = self.peepholes[gate]
-        # LiteRT takes rows to be as wide as the output, so after a narrowing projection it covers only the
-        # start of the batch, and with the first weights. Deployed models compute just that.
-        width = min(self.lstm.width, self.lstm.cells)
-        groups, rows = (len(c), 1) if self.rows_apart else (1, len(c))
-        shape = groups, rows * self.lstm.cells
-        products = np.zeros(shape, np.int64)
-        products[:, : rows * width] = c.reshape(shape)[:, : rows * width] * np.tile(weights[:width], rows)
-        return saturate(total + scale(products.reshape(c.shape)), 16)
+        return saturate(total + self.scale_peephole[gate](self.peephole_rows(gate, len(c)) * c), 16)
+
+    def peephole_rows(self, gate: int, batch: int) -> Array:
+        """The weights that meet the cell state: one row for all sequences, or one for each.
+
+        LiteRT takes rows to be as wide as the output, so after a narrowing projection it covers only the
+        start of the batch, and with the first weights. Deployed models compute just that.
+        """
+        cells = self.lstm.cells
+        width = min(self.lstm.width, cells)
+        rows = 1 if self.rows_apart or width == cells else batch
+        covered = np.zeros(rows * cells, np.int64)
+        covered[: rows * width] = np.tile(self.peepholes[gate][:width], rows)
+        return covered.reshape(rows, cells)
 
     def normalize(self, gate: int, total: Array) -> Array:
         """With 10 extra bits. As in LiteRT, the variance is exact only for a power-of-two cell count."""
@@ -213,8 +233,8 @@ class MicroCell(FixedPointCell):
         shift = self.exponent + 12
         self.squash_cell = squash_table(transcendental.tanh_int16, 3 if shift < 0 else 0, abs(shift))
 
-    def math(self) -> CellMath:
-        return CellMath(
+    def form(self) -> Cell:
+        math = IntegerLstmMath(
             inputs=self.scale_input.multipliers,
             recurrent=self.scale_recurrence.multipliers,
             recurrent_bits=16,
@@ -222,8 +242,9 @@ class MicroCell(FixedPointCell):
             added=self.scale_added.multipliers[0],
             cell_clip=self.cell_clip,
             hidden=self.scale_hidden.multipliers[0],
-            zero_point=self.output_zero_point,
+            hidden_zero_point=self.output_zero_point,
         )
+        return self.integer_form(math, {})
 
     def add_recurrence(self, fed: Array, h: Array) -> Array:
         return saturate(fed + saturate(self.scale_recurrence(self.recur(h)), 16), 16)

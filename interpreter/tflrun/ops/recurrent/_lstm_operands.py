@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tflparse import ValidationError
+from tflrun.forms.recurrent import CELL, FORGET, INPUT, OUTPUT
 from tflrun.prepare import Operand
 from tflrun.prepare.checks import require
 
 GATE_NAMES = ("input", "forget", "cell", "output")
-# Counted from the end, so that they index the gates whether or not there is an input gate.
-INPUT, FORGET, CELL, OUTPUT = range(-4, 0)
 PARAMETER_COUNT = 17  # weights, recurrent weights, peepholes, biases and the projection
 
 
@@ -61,6 +60,10 @@ class LstmOperands(NamedTuple):
     @property
     def coupled(self) -> bool:
         return len(self.weights) == 3
+
+    @property
+    def gates(self) -> range:
+        return range(-len(self.weights), 0)
 
     @property
     def is_plain(self) -> bool:

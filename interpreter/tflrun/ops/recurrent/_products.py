@@ -3,6 +3,7 @@
 Each is of vectors `[..., depth]` with some matrices `[units, depth]`, and gives `[..., matrices, units]`.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -84,13 +85,15 @@ class Scaler:
 
     @property
     def multipliers(self) -> tuple[Multiplier, ...]:
-        return tuple(zip(self.by.multiplier.ravel().tolist(), self.by.shift.ravel().tolist(), strict=True))
+        pairs = zip(self.by.multiplier.ravel().tolist(), self.by.shift.ravel().tolist(), strict=True)
+        return tuple(Multiplier(self.by.rounding.__name__, *pair) for pair in pairs)
 
 
 def _stacked(matrices: Sequence[Array], dtype: type) -> LinearMap:
-    joined: Array = np.concatenate(matrices, dtype=dtype).T
-    tail = len(matrices), len(matrices[0])
-    return lambda x: x.reshape(-1, len(joined)).dot(joined).reshape(x.shape[:-1] + tail)
+    """The matrices are joined at the first use, which a cell that is compiled never makes."""
+    joined: Callable[[], Array] = functools.cache(lambda: np.concatenate(matrices, dtype=dtype).T)
+    units, depth = matrices[0].shape
+    return lambda x: x.reshape(-1, depth).dot(joined()).reshape(*x.shape[:-1], len(matrices), units)
 
 
 def _signed(weights: Array) -> Array:

@@ -1,10 +1,12 @@
 """Running a cell over a sequence, in one direction or in both."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tflrun.forms.recurrent import Cell, Recurrence, Scan
 from tflrun.ops.recurrent._products import Values
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
 from tflrun.prepare.checks import require, same_type
@@ -13,28 +15,30 @@ _STEP_WORK = 30_000  # a step is up to a few hundred NumPy calls, however small 
 _SUM_WORK, _SUM_BYTES = 10, 48
 
 
-class Cell(Protocol):
+class NumpyCell(Protocol):
     def feed(self, x: Array, auxiliary: Array | None) -> Array:
         """What the inputs contribute, for all steps at once."""
 
     def step(self, fed: Array, states: Sequence[Array]) -> Sequence[Array]:
         """The next states, each `[batch, width]`. The first is also the output."""
 
+    def form(self) -> Cell:
+        """The same step, for the compiled backend."""
+
 
 class RecurrentLayer(NamedTuple):
     """A cell that has been checked, and is built once its parameters have values."""
 
-    build: Callable[[Values], Cell]
+    build: Callable[[Values], NumpyCell]
     parameters: Sequence[Operand]
     states: Sequence[Operand]
     widths: Shape  # of the states
     sums: int  # how many a step works out for each sequence of the batch
     remembers: bool = True  # whether states that are variables keep their last values
+    has_form: bool = True
 
 
-def one_way(
-    op: Op, operands: Sequence[Operand | None], layer: RecurrentLayer, time_major: bool, form: Any = None
-) -> Kernel:
+def one_way(op: Op, operands: Sequence[Operand | None], layer: RecurrentLayer, time_major: bool) -> Kernel:
     """The first operand is the sequence. At rank 2 it is a single step."""
     x = operands[0]
     assert x is not None
@@ -45,6 +49,7 @@ def one_way(
     def run(*arrays: Array) -> Array:
         return scan(dict(zip(operands, arrays, strict=False)), arrays[0], None)
 
+    form = _form([layer], [(x,)], time_major)
     return op.result(run, shape, form=form, **_cost(x, [layer], time_major))
 
 
@@ -83,7 +88,23 @@ def both_ways(
         return [np.concatenate(outputs, axis=2)] if merged else outputs
 
     shapes = [(*x.shape[:2], width) for width in ([sum(widths)] if merged else widths)]
-    return op.results(run, shapes, **_cost(x, layers, time_major))
+    inputs = [(main, auxiliary) if auxiliary else (main,) for main in (x, backward_x)]
+    return op.results(run, shapes, form=_form(layers, inputs, time_major), **_cost(x, layers, time_major))
+
+
+def _form(
+    layers: Sequence[RecurrentLayer], inputs: Sequence[tuple[Operand, ...]], time_major: bool
+) -> Recurrence | None:
+    if not all(layer.has_form and all(x.is_constant for x in layer.parameters) for layer in layers):
+        return None
+
+    def scan(way: int, layer: RecurrentLayer) -> Scan:
+        cell = functools.cache(lambda: layer.build({x: x.value for x in layer.parameters}).form())
+        return Scan(cell, inputs[way], tuple(layer.states), bool(way), layer.remembers)
+
+    scans = tuple(scan(way, layer) for way, layer in enumerate(layers))
+    steps, batch = _steps_and_batch(inputs[0][0], time_major)
+    return Recurrence(scans, steps, batch, time_major)
 
 
 def _steps_and_batch(x: Operand, time_major: bool) -> Shape:

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from tflparse import ValidationError
+from tflrun.forms.recurrent import Cell, GruMath, Product
 from tflrun.numerics.float_functions import logistic
 from tflrun.ops.recurrent._products import Values, real_product
 from tflrun.ops.recurrent._sequence import RecurrentLayer, one_way
@@ -50,6 +51,7 @@ def gru(
 
 class _GruCell:
     def __init__(self, matrices: list[Operand], biases: list[Operand | None], values: Values) -> None:
+        self.operands = list(zip(matrices, biases, strict=True))
         self.weigh, self.recur = (real_product([matrix], values, False) for matrix in matrices)
         self.bias, self.recurrent_bias = (values[bias] if bias else 0 for bias in biases)
 
@@ -62,3 +64,7 @@ class _GruCell:
         fed, recurred = fed.reshape(by_gate), (self.recur(h) + self.recurrent_bias).reshape(by_gate)
         keep, reset = logistic(fed[:, :2] + recurred[:, :2]).swapaxes(0, 1)
         return [keep * h + (1 - keep) * np.tanh(fed[:, 2] + reset * recurred[:, 2])]
+
+    def form(self) -> Cell:
+        weights, recurrent = (Product("FLOAT32", (x,), (bias,) if bias else ()) for x, bias in self.operands)
+        return Cell(GruMath(), recurrent.matrices[0].shape[1], (weights,), recurrent)

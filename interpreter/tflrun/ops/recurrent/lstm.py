@@ -1,19 +1,15 @@
 """The LSTM operators: one step, a sequence, and a sequence in both directions."""
 
-import functools
-import math
-
-from tflrun.forms.recurrent import CellMath, HybridLstm, IntegerLstm, Lstm
 from tflrun.ops.recurrent._lstm_basic import basic_lstm
 from tflrun.ops.recurrent._lstm_bytes import INTERMEDIATE_COUNT, ByteCell
 from tflrun.ops.recurrent._lstm_cell import LstmCell, RealCell
-from tflrun.ops.recurrent._lstm_integer import IntegerCell, MicroCell, Squash
+from tflrun.ops.recurrent._lstm_integer import IntegerCell, MicroCell
 from tflrun.ops.recurrent._lstm_operands import PARAMETER_COUNT, LstmOperands
 from tflrun.ops.recurrent._sequence import RecurrentLayer, both_ways, one_way
 from tflrun.prepare import Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require
 from tflrun.prepare.target import overridable
-from tflrun.prepare.types import BYTES, HALVES
+from tflrun.prepare.types import HALVES
 
 _TYPES = ("FLOAT32", *HALVES, "INT8", "INT16")
 
@@ -50,8 +46,7 @@ def bidirectional_lstm(op: Op, x: Operand, *others: Operand | None) -> Kernel:
 def _unidirectional(op: Op, x: Operand, others: tuple[Operand | None, ...], time_major: bool) -> Kernel:
     require(len(others) in (19, 23), f"it takes 20 or 24 inputs, not {len(others) + 1}")
     lstm = LstmOperands.of(others[:PARAMETER_COUNT], others[PARAMETER_COUNT:19], norms=others[19:])
-    layer = _layer(op, x, lstm)
-    return one_way(op, (x, *others), layer, time_major, _form(op, x, lstm, time_major))
+    return one_way(op, (x, *others), _layer(op, x, lstm), time_major)
 
 
 def _layer(op: Op, x: Operand, lstm: LstmOperands, second: Operand | None = None) -> RecurrentLayer:
@@ -65,6 +60,7 @@ def _layer(op: Op, x: Operand, lstm: LstmOperands, second: Operand | None = None
         states=[lstm.output_state, lstm.cell_state],
         widths=(lstm.width, lstm.cells),
         sums=4 * lstm.cells + lstm.width,
+        has_form=cell in (RealCell, IntegerCell, MicroCell),
     )
 
 
@@ -80,32 +76,3 @@ def _cell_type(op: Op, x: Operand, lstm: LstmOperands) -> type[LstmCell]:
 def follows_micro(op: Op, x: Operand) -> bool:
     """Only TFLite Micro has a cell for int16."""
     return x.type == "INT16"
-
-
-def _form(op: Op, x: Operand, lstm: LstmOperands, time_major: bool) -> Lstm | HybridLstm | IntegerLstm | None:
-    states = lstm.output_state, lstm.cell_state
-    parameters = [*lstm.matrices, *lstm.biases]
-    if (
-        not lstm.is_plain
-        or not all(operand.is_constant for operand in parameters)
-        or not all(state.is_variable for state in states)
-        or any(matrix.rank == 1 for matrix in lstm.recurrent)
-    ):
-        return None
-    weights, recurrent, biases = tuple(lstm.weights), tuple(lstm.recurrent), tuple(lstm.biases)
-    layer = Lstm(x, weights, recurrent, biases, *states, time_major, op.options.cell_clip or math.inf)
-    if x.type == "FLOAT32" and op.options.fused_activation_function == "TANH":
-        if all(matrix.type == "FLOAT32" for matrix in lstm.matrices):
-            return layer
-        if all(matrix.type in BYTES for matrix in lstm.matrices):
-            return HybridLstm(layer, op.options.asymmetric_quantize_inputs)
-    cell_type = _cell_type(op, x, lstm)
-    if x.type != "INT8" or not issubclass(cell_type, IntegerCell | MicroCell):
-        return None
-
-    @functools.cache
-    def constants() -> tuple[CellMath, tuple[Squash, ...]]:
-        cell = cell_type(op, x, lstm, {operand: operand.value for operand in parameters})
-        return cell.math(), (cell.logistic, cell.activation, cell.squash_cell)
-
-    return IntegerLstm(layer, constants)

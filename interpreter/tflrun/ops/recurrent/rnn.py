@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tflrun.forms.recurrent import Cell, Product, RnnMath
 from tflrun.numerics.activation import activation_function
 from tflrun.ops.recurrent._products import Values, check_real_weights, real_product
 from tflrun.ops.recurrent._sequence import RecurrentLayer, both_ways, one_way
@@ -75,6 +76,7 @@ def _layer(
 
 class _RnnCell:
     def __init__(self, op: Op, values: Values, bias: Operand, *matrices: Operand) -> None:
+        self.options, self.operands = op.options, (bias, *matrices)
         self.bias = values[bias]
         self.activation = activation_function(op.options.fused_activation_function)
         self.weigh, self.recur, *self.weigh_auxiliary = (
@@ -87,3 +89,10 @@ class _RnnCell:
 
     def step(self, fed: Array, states: Sequence[Array]) -> Sequence[Array]:
         return [self.activation(fed + self.recur(states[0]))[:, 0]]
+
+    def form(self) -> Cell:
+        bias, *matrices = self.operands
+        asymmetric = self.options.asymmetric_quantize_inputs
+        weights, recurrent, *auxiliary = (Product("FLOAT32", (x,), asymmetric=asymmetric) for x in matrices)
+        inputs = weights._replace(biases=(bias,)), *auxiliary
+        return Cell(RnnMath(self.options.fused_activation_function), bias.size, inputs, recurrent)

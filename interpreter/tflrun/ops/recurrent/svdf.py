@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tflparse import ValidationError
-from tflrun.forms.recurrent import Svdf, SvdfMath
+from tflrun.forms.recurrent import IntegerSvdfMath, Product, Svdf
 from tflrun.numerics.activation import activation_function
 from tflrun.numerics.fixed_point import saturate
 from tflrun.ops.recurrent._products import (
@@ -22,8 +22,10 @@ from tflrun.prepare.target import overridable
 from tflrun.prepare.types import HALVES
 
 # From the input and the feature weights to the newest features; from the history, the time weights and the
-# bias to the output; and, for integers, the constants of both.
-Stages = tuple[Callable[[Array, Array], Array], Callable[[Array, Array, Array | int], Array], SvdfMath | None]
+# bias to the output; and the form's `math`.
+Stages = tuple[
+    Callable[[Array, Array], Array], Callable[[Array, Array, Array | int], Array], IntegerSvdfMath | str
+]
 
 
 @operator("SVDF", types=("FLOAT32", *HALVES, "INT8"), widens=True, stateful=True)
@@ -63,7 +65,9 @@ def svdf(
     macs = batch * (features.size + times.size)
     is_fixed = all(operand.is_constant for operand in (features, times, bias) if operand)
     has_form = is_fixed and remembers and not x.is_variable
-    form = Svdf(x, features, times, bias, state, math) if math and has_form else None
+    zero_point = 0 if x.type == "FLOAT32" else x.zero_point
+    product = Product(x.type, (features,), (), zero_point, op.options.asymmetric_quantize_inputs)
+    form = Svdf(x, product, times, bias, state, math) if has_form else None
     return op.result(
         run, (batch, units), form=form, macs=macs, scratch_bytes=24 * state.size + 8 * features.size
     )
@@ -81,7 +85,7 @@ def _real_stages(
     return (
         lambda x, features: product(features)(x),
         lambda history, times, bias: activation(_weigh_history(history, real_times(times)) + bias),
-        None,
+        op.options.fused_activation_function,
     )
 
 
@@ -108,7 +112,7 @@ def _integer_stages(
         sums = _weigh_history(np.subtract(history, zero_point, dtype=np.int64), times) + bias
         return saturate(to_output(sums) + output_zero_point, 8).astype(np.int8)
 
-    math = SvdfMath(to_state.multipliers[0], zero_point, to_output.multipliers[0], output_zero_point)
+    math = IntegerSvdfMath(to_state.multipliers[0], zero_point, to_output.multipliers[0], output_zero_point)
     return extract, combine, math
 
 
