@@ -122,11 +122,12 @@ class Taps(NamedTuple):
 
 
 class Bilinear(Form):
-    """Bilinear resampling of an NHWC operand: float32, uint8 by float shares, or int8 by fixed-point ones."""
+    """Bilinear resampling of an NHWC operand: float32 or uint8 by float shares, or by fixed-point ones."""
 
     rows: Callable[[], Taps]
     columns: Callable[[], Taps]
     fraction_bits: int = 0  # of fixed-point shares
+    halves_up: bool = False  # with those; or else away from zero
 
 
 class ReadVariable(Form):

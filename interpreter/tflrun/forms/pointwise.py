@@ -51,10 +51,36 @@ class Select(Elementwise):
     """The second operand where the first is true, else the third."""
 
 
-class Lookup(Form):
-    """Any function of one int8 or uint8 operand."""
+class Formula(Elementwise):
+    """The kernel's own NumPy code, from the operands' arrays to the output's.
 
-    table: Callable[[], Array]  # 256 results of the output's type, indexed by the operand's byte, unsigned
+    It treats all elements alike. The compiler follows it step by step, or else declines.
+    """
+
+    function: Callable[..., Array]
+
+
+class Split(Form):
+    """One formula for the first `count` elements, and another for the rest. No operand broadcasts."""
+
+    count: int
+    first: Formula
+    rest: Formula
+
+
+class Guarded(Form):
+    """Another form, for which it is an error if one integer operand has a value from `low` to `high`."""
+
+    form: Form
+    position: int
+    low: int
+    high: int
+
+
+class Lookup(Form):
+    """Any function of one 8- or 16-bit operand."""
+
+    table: Callable[[], Array]  # all results, of the output's type, indexed by the operand's bits, unsigned
     position: int = 0  # of that operand; any other is a constant of one element
 
 
@@ -69,38 +95,6 @@ class QuantizedSum(Form):
     zero_points: tuple[int, int]
     multipliers: tuple[int, int]
     shifts: tuple[int, int]
-    requantization: Requantization
-
-
-class QuantizedProduct(Elementwise):
-    """`requantization((a - zero_points[0]) * (b - zero_points[1]))`."""
-
-    zero_points: tuple[int, int]
-    requantization: Requantization
-
-
-class QuantizedSquare(Elementwise):
-    """`requantization((rescale(a) - rescale(b)) ** 2)`, with `rescale` as in a QuantizedSum."""
-
-    left_shift: int
-    zero_points: tuple[int, int]
-    multipliers: tuple[int, int]
-    shifts: tuple[int, int]
-    requantization: Requantization
-
-
-class QuantizedLeak(Elementwise):
-    """PRELU. Less their zero points, `positive(x)` where x is not negative, else `negative(x * alpha)`."""
-
-    zero_points: tuple[int, int]
-    positive: Requantization
-    negative: Requantization
-
-
-class Requantize(Elementwise):
-    """`requantization(x - zero_point)`."""
-
-    zero_point: int
     requantization: Requantization
 
 
@@ -129,24 +123,23 @@ class LogSoftmax(Form):
 
 
 class QuantizedSoftmax(Form):
-    """gemmlowp's 8-bit softmax over the last axis, to an output of the same type or int16.
+    """A softmax of 8- or 16-bit rows, or its logarithm. The functions are like that of a Formula.
 
-    The sum of a row saturates at 2**31 - 1, and the last shift may exceed 31, which gives 0.
+    An element's distance below the greatest of its row picks its term. A row's total is the sum of the terms'
+    addends, as int64, or in float32 from first to last.
     """
 
-    exponentials: Callable[[], Array]  # 256 Q0.31 values, by distance below the row's maximum; 0 if cut off
+    terms: Callable[[], Array]  # by distance; int16, int32 or float32, and none negative
+    result: Callable[[Array, Array, Array, Array], Array]  # of the term, total, distance and greatest
+    addend: Callable[[Array], Array]
 
 
 class Reduce(Form):
-    """A reduction over sorted, distinct axes.
-
-    A quantised "sum" is `requantization(sum(x - zero_point))`; a quantised mean has its divisor in there.
-    """
+    """A reduction over sorted, distinct axes."""
 
     function: str  # "sum", "mean" (float32 only), "max" or "min"
     axes: tuple[int, ...]
-    zero_point: int = 0
-    requantization: Requantization | None = None
+    finish: Formula | None = None  # of a quantised sum: from that of the stored values, as int64
 
 
 class RunningSum(Form):

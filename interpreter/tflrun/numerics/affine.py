@@ -13,7 +13,7 @@ def to_integers(whole: Array, type: str) -> Array:
     low, high = integer_range(type)
     if high >> 24 and whole.dtype == np.float32:
         whole = whole.astype(np.float64)
-    if whole.dtype.kind == "f" and np.isnan(whole).any():
+    if whole.dtype.kind == "f" and (not isinstance(whole, np.ndarray) or np.isnan(whole).any()):
         whole = np.fmax(whole, low)
     return whole.clip(low, high).astype(numpy_dtype(type))
 

@@ -28,7 +28,7 @@ def quantize_multiplier(real: Any) -> tuple[Array, Array]:
 
 def wrap_int32(x: Any) -> Array:
     """Overflow as int32 arithmetic does in practice."""
-    return np.asarray(x).astype(np.int32).astype(np.int64)
+    return (x if hasattr(x, "astype") else np.asarray(x)).astype(np.int32).astype(np.int64)
 
 
 def truncating_divide(a: Any, b: Any) -> Array:

@@ -28,5 +28,10 @@ def sample(function: Callable[[Array], Array], scale: Any, zero_point: int, outp
 def interpolate(samples: Array, x: Array) -> Array:
     """LUTLookup, on int64 values."""
     index = 256 + (x >> 7)
-    left = samples[index]
-    return left + (((samples[index + 1] - left) * (x & 127) + 64) >> 7)
+    left = look_up(samples, index)
+    return left + (((look_up(samples, index + 1) - left) * (x & 127) + 64) >> 7)
+
+
+def look_up(table: Array, index: Any) -> Array:
+    """`table[index]`, in a way that the compiler can follow."""
+    return index.look_up(table) if hasattr(index, "look_up") else table.take(index)

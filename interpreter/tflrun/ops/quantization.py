@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tflparse.dtypes import integer_range
 from tflrun.forms.control import Widened
-from tflrun.forms.pointwise import Cast, Dequantize, Quantize, Requantize
+from tflrun.forms.pointwise import Cast, Dequantize, Quantize
 from tflrun.numerics import affine
 from tflrun.numerics.fixed_point import rescale, round_half_away
-from tflrun.numerics.requantize import Requantization, round_twice
 from tflrun.ops.common.quantization import block_size, channel_parameters, tabled_dequantizer
-from tflrun.ops.common.quantized_kernels import scale_ratio, tabulated, wide_cost
+from tflrun.ops.common.quantized_kernels import less_zero_points, scale_ratio, tabulated, wide_cost
 from tflrun.ops.common.stored import stored_form
 from tflrun.prepare import Array, Form, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import normalize_axis, require, same_type
@@ -41,19 +39,15 @@ def from_floats(op: Op, x: Operand) -> Kernel:
 @overridable
 def between_integers(op: Op, x: Operand) -> Kernel:
     ratio, type = scale_ratio(x, op.output), op.output.type
-    x_zero, zero_point = x.zero_point, op.output.zero_point
+    zero_point = op.output.zero_point
 
     def convert(steps: Array) -> Array:
         return rescale(steps, ratio) + zero_point
 
     if x.type in BYTES:
         return tabulated(op, x, convert)
-    by = Requantization.of(round_twice, ratio, zero_point, *integer_range(type), op.output.dtype)
-
-    def run(x: Array) -> Array:
-        return affine.to_integers(convert(np.subtract(x, x_zero, dtype=np.int64)), type)
-
-    return op.result(run, x.shape, form=Requantize(x_zero, by), **wide_cost(x.size))
+    form = less_zero_points(lambda steps: affine.to_integers(convert(steps), type), x)
+    return op.result(form.function, x.shape, form=form, **wide_cost(x.size))
 
 
 @operator("DEQUANTIZE", types=(*_STORED, "INT64", *FLOATS, *FLOAT8))

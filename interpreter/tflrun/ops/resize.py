@@ -92,14 +92,14 @@ def resize_bilinear(op: Op, x: Operand, size: Operand) -> Kernel:
     both = op.options.align_corners and op.options.half_pixel_centers
     require(not both, "align_corners and half_pixel_centers cannot both be set")
     vertical, horizontal, shape = _geometry(op, x, size)
-    blend, taps, has_form = interpolation(op, x, size)
+    blend, taps, form = interpolation(op, x, size)
     rows, columns = cache(partial(taps, vertical)), cache(partial(taps, horizontal))
     batch, height, width, depth = shape
     held = batch * height * max(width, x.shape[2]) * depth
     return op.result(
         lambda x, _: blend(x, rows(), columns()),
         shape,
-        form=Bilinear(rows, columns, _REFERENCE_BITS * (x.type == "INT8")) if has_form else None,
+        form=form and form(rows, columns),
         scratch_bytes=held * (12 if x.type == "FLOAT32" else 24) + 48 * (height + width),
     )
 
@@ -107,17 +107,22 @@ def resize_bilinear(op: Op, x: Operand, size: Operand) -> Kernel:
 class Interpolation(NamedTuple):
     blend: Callable[[Array, Taps, Taps], Array]  # of an image, by the taps of its rows and columns
     taps: Callable[[ResizedAxis], Taps]
-    has_form: bool = False
+    form: Callable[..., Bilinear] | None = None  # of the same taps
+
+
+def in_fixed_point(taps: Callable[[ResizedAxis], Taps], bits: int, halves_up: bool) -> Interpolation:
+    blend = partial(_blend_integers, bits=bits, halves_up=halves_up)
+    return Interpolation(blend, taps, partial(Bilinear, fraction_bits=bits, halves_up=halves_up))
 
 
 @overridable
 def interpolation(op: Op, x: Operand, size: Operand) -> Interpolation:
     if x.type in ("INT8", "INT16"):
-        blend = partial(blend_integers, bits=_REFERENCE_BITS, halves_up=False)
-        return Interpolation(blend, ResizedAxis.integer_taps, x.type == "INT8")
+        return in_fixed_point(ResizedAxis.integer_taps, _REFERENCE_BITS, halves_up=False)
     if x.type == "UINT8":
-        return Interpolation(_blend_corners, ResizedAxis.taps, True)
-    return Interpolation(partial(_weighted_sums, dtype=x.dtype, one=1), ResizedAxis.taps, x.type == "FLOAT32")
+        return Interpolation(_blend_corners, ResizedAxis.taps, Bilinear)
+    blend = partial(_weighted_sums, dtype=x.dtype, one=1)
+    return Interpolation(blend, ResizedAxis.taps, Bilinear if x.type == "FLOAT32" else None)
 
 
 def _along_both(
@@ -141,7 +146,7 @@ def _weighted_sums(x: Array, rows: Taps, columns: Taps, dtype: np.dtype | type, 
     return _along_both(interpolate, x, rows, columns, len(rows.share))
 
 
-def blend_integers(x: Array, rows: Taps, columns: Taps, bits: int, halves_up: bool) -> Array:
+def _blend_integers(x: Array, rows: Taps, columns: Taps, bits: int, halves_up: bool) -> Array:
     """Exact sums, rounded once: halves go up, or else away from zero."""
     total = _weighted_sums(x, rows, columns, np.int32 if x.itemsize == 1 else np.int64, 1 << bits)
     if not halves_up:

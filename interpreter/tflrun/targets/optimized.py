@@ -12,18 +12,32 @@ from typing import NamedTuple
 import numpy as np
 
 from tflrun.forms.movement import Taps
-from tflrun.numerics import affine, transcendental
+from tflrun.forms.pointwise import Formula, Split
+from tflrun.numerics import transcendental
 from tflrun.numerics.affine import to_integers
-from tflrun.numerics.fixed_point import high_multiply, multiply, power_of_two, round_half_away, saturate
+from tflrun.numerics.fixed_point import (
+    bit_length,
+    high_multiply,
+    multiply,
+    power_of_two,
+    round_half_away,
+    saturate,
+)
 from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.numerics.requantize import Requantization, Rounding, round_twice, round_twice_by_8, round_twice_up
 from tflrun.ops import quantization, resize
 from tflrun.ops.activations import sigmoids
-from tflrun.ops.activations.softmax import byte_log_softmax, byte_softmax, distances_below_maximum
+from tflrun.ops.activations.softmax import by_terms, byte_log_softmax, byte_softmax
 from tflrun.ops.common import layer_formats
-from tflrun.ops.common.quantized_kernels import requantization, scale_ratio, tabulated, wide_cost
+from tflrun.ops.common.quantized_kernels import (
+    less_zero_points,
+    requantization,
+    scale_ratio,
+    tabulated,
+    wide_cost,
+)
 from tflrun.ops.elementwise import arithmetic
-from tflrun.ops.reductions.reduce import Reduction, quantized_reduction, summation
+from tflrun.ops.reductions.reduce import Reduction, from_sums, quantized_reduction, summation
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
 from tflrun.prepare.checks import broadcast_shape
 from tflrun.prepare.target import Target
@@ -86,21 +100,28 @@ def _requantize_in_vectors(x: Array, by: Requantization) -> Array:
     return _in_vectors(x, 16, by._replace(rounding=round_twice_up).__call__, by.__call__)
 
 
+def _split_form(size: int, width: int, vector: Formula, rest: Formula) -> Formula | Split:
+    count = size // width * width
+    return Split(count, vector, rest) if 0 < count < size else vector if count else rest
+
+
+def _flat_in_vectors(op: Op, x: Operand, width: int, vector: Formula, rest: Formula) -> Kernel:
+    def run(x: Array) -> Array:
+        return _in_vectors(x.ravel(), width, vector.function, rest.function).reshape(x.shape)
+
+    return op.result(run, x.shape, form=_split_form(x.size, width, vector, rest), **wide_cost(x.size))
+
+
 @TARGET.overrides(quantization.from_floats, "FLOAT32")
 def quantize(op: Op, x: Operand) -> Kernel | None:
     output = op.output
     if output.type not in QUANTIZED or (output.quantization and output.quantization.scale.size > 1):
         return None
     scale, zero_point = np.float64(output.scale), output.zero_point
-    inverse = np.float32(1 / scale)
-
-    def run(x: Array) -> Array:
-        steps = _in_vectors(
-            x.ravel(), 8, lambda x: np.rint(x * inverse), lambda x: round_half_away(x / scale)
-        )
-        return to_integers(steps + zero_point, output.type).reshape(x.shape)
-
-    return op.result(run, x.shape, **wide_cost(x.size))
+    inverse, type = np.float32(1 / scale), output.type
+    vector = Formula(lambda x: to_integers(np.rint(x * inverse) + zero_point, type))
+    rest = Formula(lambda x: to_integers(round_half_away(x / scale) + zero_point, type))
+    return _flat_in_vectors(op, x, 8, vector, rest)
 
 
 @TARGET.overrides(quantization.to_floats, *BYTES)
@@ -109,26 +130,18 @@ def dequantize(op: Op, x: Operand) -> Kernel | None:
         return None
     scale, zero_point, dtype = x.scale, x.zero_point, op.output.dtype
     offset = -zero_point * scale
-
-    def run(x: Array) -> Array:
-        real = _in_vectors(
-            x.ravel(), 8, lambda x: x * scale + offset, lambda x: affine.dequantize(x, scale, zero_point)
-        )
-        return real.reshape(x.shape).astype(dtype, copy=False)
-
-    return op.result(run, x.shape, **wide_cost(x.size))
+    vector = Formula(lambda x: (x * scale + offset).astype(dtype, copy=False))
+    rest = Formula(lambda x: (np.subtract(x, zero_point, dtype=np.float32) * scale).astype(dtype, copy=False))
+    return _flat_in_vectors(op, x, 8, vector, rest)
 
 
 @TARGET.overrides(quantization.between_integers, *BYTES)
 def requantize(op: Op, x: Operand) -> Kernel | None:
     if op.output.type not in BYTES:
         return None
-    by, zero_point = requantization(op.output, scale_ratio(x, op.output)), x.zero_point
-
-    def run(x: Array) -> Array:
-        return _requantize_in_vectors(np.subtract(x.ravel(), zero_point, dtype=np.int64), by).reshape(x.shape)
-
-    return op.result(run, x.shape, **wide_cost(x.size))
+    by = requantization(op.output, scale_ratio(x, op.output))
+    vector, rest = (less_zero_points(each.__call__, x) for each in (by._replace(rounding=round_twice_up), by))
+    return _flat_in_vectors(op, x, 16, vector, rest)
 
 
 @TARGET.overrides(quantized_reduction, *BYTES, only="MEAN")
@@ -147,51 +160,48 @@ def mean(op: Op, x: Operand, over: Reduction) -> Kernel | None:
 
 @TARGET.overrides(quantized_reduction, *QUANTIZED, only="SUM")
 def float_sum(op: Op, x: Operand, over: Reduction) -> Kernel:
-    total, ratio = summation(x, over), x.scale / op.output.scale
+    ratio = x.scale / op.output.scale
     bias, zero_point, type = -x.zero_point * ratio * np.float32(over.terms), op.output.zero_point, x.type
 
-    def run(x: Array, _: Array) -> Array:
-        return to_integers(round_half_away(total(x).astype(np.float32) * ratio + bias) + zero_point, type)
+    def finish(sums: Array) -> Array:
+        return to_integers(round_half_away(sums.astype(np.float32) * ratio + bias) + zero_point, type)
 
-    return op.result(run, over.shape, **wide_cost(x.size // over.terms))
+    return from_sums(op, x, over, finish)
 
 
-def _exponentials(op: Op, scale: np.float32) -> Callable[[Array], tuple[Array, Array]]:
-    """The float32 terms of a softmax, and their sums, which add them strictly in order."""
-    table = op.precompute(lambda: correctly_rounded(np.exp)(-scale * np.arange(256, dtype=np.float32)))
-
-    def terms_and_sums(x: Array) -> tuple[Array, Array]:
-        terms = table().take(distances_below_maximum(x))
-        return terms, terms.cumsum(-1)[..., -1:]
-
-    return terms_and_sums
+def _exponentials(op: Op, scale: np.float32) -> Callable[[], Array]:
+    return op.precompute(lambda: correctly_rounded(np.exp)(-scale * np.arange(256, dtype=np.float32)))
 
 
 @TARGET.overrides(byte_softmax, *BYTES)
 def softmax(op: Op, x: Operand, beta: float) -> Kernel:
     scale, zero_point, type = op.output.scale, op.output.zero_point, op.output.type
-    exponentials = _exponentials(op, x.scale * np.float32(beta))
 
-    def run(x: Array) -> Array:
-        terms, sums = exponentials(x)
-        steps = terms * (1 / (sums * scale))
+    def share(term: Array, total: Array, *_: Array) -> Array:
+        steps = term * (1 / (total * scale))
         whole = np.trunc(steps + 0.5) if type == "UINT8" else round_half_away(steps) + zero_point
         return to_integers(whole, type)
 
-    return op.result(run, x.shape, **wide_cost(x.size))
+    return by_terms(op, x, _exponentials(op, x.scale * np.float32(beta)), share)
 
 
 @TARGET.overrides(byte_log_softmax, *BYTES)
 def log_softmax(op: Op, x: Operand) -> Kernel:
     scale, output_scale, zero_point, type = x.scale, op.output.scale, op.output.zero_point, x.type
-    exponentials = _exponentials(op, scale)
 
-    def run(x: Array) -> Array:
-        largest = x.max(-1, keepdims=True, initial=np.iinfo(x.dtype).min)
-        offset = (scale * largest + correctly_rounded(np.log)(exponentials(x)[1])) / output_scale
-        return to_integers(np.rint(scale / output_scale * x - offset) + zero_point, type)
+    def logarithm(_: Array, total: Array, distance: Array, greatest: Array) -> Array:
+        offset = (scale * greatest + correctly_rounded(_log_from_one)(total)) / output_scale
+        return to_integers(np.rint(scale / output_scale * (greatest - distance) - offset) + zero_point, type)
 
-    return op.result(run, x.shape, **wide_cost(x.size))
+    return by_terms(op, x, _exponentials(op, scale), logarithm)
+
+
+def _log_from_one(x: Array) -> Array:
+    """`np.log` of float64, in steps that the compiler can follow: octaves, and a series for the rest."""
+    octaves = bit_length((x * 2**0.5).astype(np.int64)) - 1
+    z = (x - (1 << octaves)) / (x + (1 << octaves))
+    series = reduce(lambda total, power: total * (z * z) + 2 / power, range(21, 0, -2), z * 0)
+    return octaves * math.log(2) + z * series
 
 
 @TARGET.overrides(sigmoids.quantized_sigmoid, "INT16")
@@ -232,20 +242,22 @@ def _with_vectors(
     plain: Kernel, a: Operand, b: Operand, length: int, width: int, vector: Callable[[Array, Array], Array]
 ) -> Kernel:
     """`plain`, but with `vector` in the whole vectors. That takes int64 values less their zero points."""
-    a_zero, b_zero, split = a.zero_point, b.zero_point, length // width * width
+    formula, split = less_zero_points(vector, a, b), length // width * width
 
     def run(a: Array, b: Array) -> Array:
         result = np.array(plain.run(a, b), order="C")
-        other = vector(np.subtract(a, a_zero, dtype=np.int64), np.subtract(b, b_zero, dtype=np.int64))
-        result.reshape(-1, length)[:, :split] = other.reshape(-1, length)[:, :split]
+        result.reshape(-1, length)[:, :split] = formula.function(a, b).reshape(-1, length)[:, :split]
         return result
 
-    return plain._replace(run=run, form=None, **wide_cost(math.prod(broadcast_shape(a.shape, b.shape))))
+    form = plain.form if split == 0 else formula if split == length else None
+    if 0 < split < length == a.size == b.size and isinstance(plain.form, Formula):
+        form = Split(split, formula, plain.form)
+    return plain._replace(run=run, form=form, **wide_cost(math.prod(broadcast_shape(a.shape, b.shape))))
 
 
 def _through_int16(steps: Array, by: Requantization) -> Array:
     """The zero point is added in 16 bits, which wrap."""
-    return (steps + by.zero_point).astype(np.int16).clip(by.low, by.high)
+    return (steps + by.zero_point).astype(np.int16).clip(by.low, by.high).astype(by.dtype)
 
 
 @TARGET.overrides(arithmetic.quantized_sum, *QUANTIZED, only="ADD")
@@ -279,7 +291,7 @@ def mul(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
         return None
     plain = arithmetic.quantized_product.reference(op, a, b, shape)
     wraps = a.type == "UINT8" and run.repeats_one_value
-    by = arithmetic.product_form(op, a, b).requantization
+    by = arithmetic.product_requantization(op, a, b)
 
     def vector(a: Array, b: Array) -> Array:
         steps = multiply(a * b, by.multiplier, by.shift)

@@ -5,12 +5,12 @@ extreme ratios of scales.
 """
 
 import math
-from functools import partial
 
 import numpy as np
 
 from tflparse.dtypes import PACKED_BITS, integer_range
 from tflrun.forms.movement import Taps
+from tflrun.forms.pointwise import Formula
 from tflrun.numerics import float_functions
 from tflrun.numerics.activation import BOUNDS
 from tflrun.numerics.affine import to_integers
@@ -21,9 +21,9 @@ from tflrun.ops.activations import rectifiers, sigmoids
 from tflrun.ops.common import layer_formats
 from tflrun.ops.common.layer import DynamicRange, WeightedLayer, dynamic_range
 from tflrun.ops.common.quantization import block_size, is_blockwise
-from tflrun.ops.common.quantized_kernels import Function, paired, tabulated, wide_cost
+from tflrun.ops.common.quantized_kernels import Function, paired, tabulated
 from tflrun.ops.elementwise import arithmetic
-from tflrun.ops.reductions.reduce import Reduction, quantized_reduction, summation
+from tflrun.ops.reductions.reduce import Reduction, from_sums, quantized_reduction
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
 from tflrun.prepare.checks import require
 from tflrun.prepare.target import Target
@@ -203,7 +203,8 @@ def quantize(op: Op, x: Operand) -> Kernel | None:
     if not (output.type in BYTES and _is_delegated(op, x)):
         return None
     inverse, zero_point = 1 / output.scale, output.zero_point
-    return op.result(lambda x: to_integers(np.rint(x * inverse) + zero_point, output.type), x.shape)
+    form = Formula(lambda x: to_integers(np.rint(x * inverse) + zero_point, output.type))
+    return op.result(form.function, x.shape, form=form)
 
 
 @TARGET.overrides(quantization.to_floats, *BYTES)
@@ -233,13 +234,11 @@ def sum_or_mean(op: Op, x: Operand, over: Reduction) -> Kernel | None:
         return None
     if not x.tensor.shape and axes.integers() == [0]:  # declared a scalar, so that looks like no reduction
         return None
-    total, terms, type = summation(x, over), np.float32(over.terms), x.type
+    terms, type = np.float32(over.terms), x.type
     ratio = x.scale / op.output.scale * (1 / terms if op.name == "MEAN" else 1)
     bias = op.output.zero_point - np.float32(over.terms * x.zero_point) * ratio
-    return op.result(
-        lambda x, _: to_integers(np.rint(total(x).astype(np.float32) * ratio + bias), type),
-        over.shape,
-        **wide_cost(x.size // over.terms),
+    return from_sums(
+        op, x, over, lambda sums: to_integers(np.rint(sums.astype(np.float32) * ratio + bias), type)
     )
 
 
@@ -247,7 +246,7 @@ def sum_or_mean(op: Op, x: Operand, over: Reduction) -> Kernel | None:
 def interpolation(op: Op, x: Operand, size: Operand) -> resize.Interpolation | None:
     if not (_is_delegated(op, x) and _are_declared_images(x, op.output) and _are_stored(op, size)):
         return None
-    return resize.Interpolation(partial(resize.blend_integers, bits=_RESIZE_BITS, halves_up=True), _taps)
+    return resize.in_fixed_point(_taps, _RESIZE_BITS, halves_up=True)
 
 
 def _taps(axis: resize.ResizedAxis) -> Taps:

@@ -276,6 +276,13 @@ class Function:
         listed = ", ".join(f"{element} {_literal(element, number)}" for number in numbers)
         return Value(self, element, len(numbers), f"<{listed}>")
 
+    def table(self, element: str, numbers: Sequence[float]) -> Pointer:
+        """Constants that lie beside the code."""
+        name = f"@{self.fresh()}"
+        listed = ", ".join(f"{element} {_literal(element, number)}" for number in numbers)
+        self.declarations[f"{name} = private constant [{len(numbers)} x {element}] [{listed}]"] = None
+        return Pointer(self, element, name)
+
     def vector(self, scalars: Sequence[Value]) -> Value:
         if len(scalars) == 1:
             return scalars[0]

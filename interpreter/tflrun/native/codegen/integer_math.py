@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from tflparse.dtypes import integer_range
 from tflrun.native.codegen.emit import ELEMENTS, Value, widened
+from tflrun.native.codegen.instructions import fits_x86_register
 
 
 def _floored_quotient(a: Value, b: Value) -> Value:
@@ -43,3 +44,21 @@ def cast(x: Value, type: str) -> Value:
     low, high = integer_range(type)
     fits = x.compare("olt", high + 1)
     return fits.select(fits.select(x.max(low), 0).to("i64" if element == "i64" else "i32"), high)
+
+
+def shifted_product(a: Value, b: Value, addend: int, shift: int) -> Value:
+    """`(a * b + addend) >> shift` of int32 lanes, where only what is shifted needs 64 bits."""
+    if (half := a.lanes // 2) >= a.f.cpu.lanes:
+        sides = range(half), range(half, a.lanes)
+        return Value.join(*(shifted_product(a.shuffle(x), b.shuffle(x), addend, shift) for x in sides))
+    if not fits_x86_register(a):
+        return (a.to("i64") * b.to("i64") + addend >> shift).to("i32")
+
+    def total(a: Value, b: Value) -> Value:
+        """Of the even lanes, in the shape that selects pmuldq."""
+        return (a.reinterpret("i64") << 32 >> 32) * (b.reinterpret("i64") << 32 >> 32) + addend
+
+    odd_lanes, first = [lane | 1 for lane in range(a.lanes)], min(shift, 32)
+    even = total(a, b).shift_in_zeros(first).reinterpret("i32")
+    odd = (total(a.shuffle(odd_lanes), b.shuffle(odd_lanes)) << 32 - first).reinterpret("i32")
+    return even.shuffle([lane + lane % 2 * a.lanes for lane in range(a.lanes)], odd) >> shift - first

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from tflparse.dtypes import integer_range
-from tflrun.native.codegen.emit import ELEMENTS, Function, Pointer, Value, bits, widened
+from tflrun.native.codegen.emit import ELEMENTS, Function, Pointer, Value, bits
 from tflrun.native.codegen.loops import fitting_lanes
 
 _RANGES = {"FLOAT32": (-math.inf, math.inf), "BOOL": (0, 1)}
@@ -20,6 +20,7 @@ class Reducer(NamedTuple):
     function: str  # "sum", "max" or "min"
     type: str
     start: float  # NaN for an extreme that is NaN when all elements are
+    is_wide: bool = False  # a sum that needs int64
 
     @staticmethod
     def of(function: str, type: str) -> Reducer:
@@ -28,16 +29,16 @@ class Reducer(NamedTuple):
 
     @property
     def element(self) -> str:
-        return (
-            "i32" if self.function == "sum" and self.type not in ("FLOAT32", "INT64") else ELEMENTS[self.type]
-        )
+        if self.function == "sum" and self.type not in ("FLOAT32", "INT64"):
+            return "i64" if self.is_wide else "i32"
+        return ELEMENTS[self.type]
 
     def best_lanes(self, register_lanes: int) -> int:
         """Four registers hide the latency of a step."""
         return 4 * register_lanes * 32 // bits(self.element)
 
     def load(self, source: Pointer, lanes: int) -> Value:
-        return widened(source.load(lanes), self.type) if self.function == "sum" else source.load(lanes)
+        return source.load(lanes).to(self.element, signed=self.type != "UINT8")
 
     def combine(self, total: Value, x: Value) -> Value:
         if self.function == "sum":
@@ -84,3 +85,8 @@ class Reducer(NamedTuple):
 
     def of_row(self, row: Pointer, count: int) -> Value:
         return self.along(row.f, count, lambda start, lanes: self.load(row + start, lanes))
+
+
+def exact_sum(type: str, low: int, high: int) -> Reducer:
+    """Of integers whose total has this range."""
+    return Reducer("sum", type, 0, is_wide=low < -(2**31) or high >= 2**31)

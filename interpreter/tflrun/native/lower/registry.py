@@ -22,10 +22,12 @@ _FORMS = {
     "movement.padding": "Pad",
     "movement.resampling": "Take Bilinear",
     "movement.stored_rows": "StoredRows",
-    "pointwise.elementwise": "Chain FloatMap IntegerMap Cast Compare Select Quantize Dequantize "
-    "Requantize QuantizedProduct QuantizedSquare QuantizedLeak",
+    "pointwise.elementwise": "Chain Split Formula FloatMap IntegerMap Cast Compare Select Quantize "
+    "Dequantize",
+    "pointwise.guards": "Guarded",
     "pointwise.lookup": "Lookup",
-    "pointwise.normalization": "Softmax LogSoftmax QuantizedSoftmax L2Normalize RmsNormalize",
+    "pointwise.normalization": "Softmax LogSoftmax L2Normalize RmsNormalize",
+    "pointwise.quantized_softmax": "QuantizedSoftmax",
     "pointwise.quantized_sum": "QuantizedSum",
     "pointwise.reductions": "Reduce RunningSum ArgExtreme",
     "pointwise.rotation": "Rotate",

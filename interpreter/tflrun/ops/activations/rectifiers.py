@@ -4,13 +4,11 @@ import math
 
 import numpy as np
 
-from tflparse.dtypes import integer_range
-from tflrun.forms.pointwise import FloatMap, QuantizedLeak
+from tflrun.forms.pointwise import FloatMap
 from tflrun.numerics import float_functions
 from tflrun.numerics.activation import BOUNDS, quantized_bounds
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import high_multiply, quantize_multiplier, rescale, rounding_shift, saturate
-from tflrun.numerics.requantize import Requantization, round_twice
 from tflrun.ops.common.elementwise import in_blocks, mapped
 from tflrun.ops.common.quantization import channel_parameters, is_quantized
 from tflrun.ops.common.quantized_kernels import paired, sampled, scale_ratio, tabulated, wide_cost
@@ -36,7 +34,7 @@ def relu(op: Op, x: Operand) -> Kernel:
 def quantized_relu(op: Op, x: Operand, ratio: float) -> Kernel:
     zero_point = op.output.zero_point
     bounds = quantized_bounds(op.name, x.type, op.output.scale, zero_point)
-    return tabulated(op, x, lambda steps: np.clip(rescale(steps, ratio) + zero_point, *bounds))
+    return tabulated(op, x, lambda steps: np.clip(rescale(steps, ratio) + zero_point, *bounds), is_short=True)
 
 
 def _leak(x: Array, alpha: Array | np.floating) -> Array:
@@ -67,7 +65,7 @@ def quantized_leaky_relu(op: Op, x: Operand, alpha: np.float32) -> Kernel:
     def leak(steps: Array) -> Array:
         return np.where(steps >= 0, rescale(steps, ratio), sign * rescale(steps, slope)) + zero_point
 
-    return tabulated(op, x, leak)
+    return tabulated(op, x, leak, is_short=True)
 
 
 @operator("PRELU", types=(*FLOATS, *QUANTIZED), widens=True)
@@ -87,11 +85,7 @@ def prelu(op: Op, x: Operand, alpha: Operand) -> Kernel:
         return to_integers(scaled + zero_point, output.type)
 
     if np.ndim(alpha_scale) == 0:
-        sides = (
-            Requantization.of(round_twice, scale, zero_point, *integer_range(output.type), output.dtype)
-            for scale in (ratio, slope)
-        )
-        return paired(op, x, alpha, shape, leak, QuantizedLeak((x_zero, alpha.zero_point), *sides))
+        return paired(op, x, alpha, shape, leak)
 
     def run(x: Array, alpha: Array) -> Array:
         return leak(np.subtract(x, x_zero, dtype=np.int64), alpha - alpha_zero)

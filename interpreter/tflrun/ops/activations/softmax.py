@@ -1,5 +1,7 @@
 """SOFTMAX and LOG_SOFTMAX, over the last axis."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tflparse.dtypes import integer_range
@@ -10,6 +12,7 @@ from tflrun.numerics.fixed_point import (
     INT32_MAX,
     INT32_MIN,
     bit_length,
+    high_multiply,
     multiply,
     quantize_multiplier,
     rescale,
@@ -58,9 +61,24 @@ def _float_softmax(x: Array, beta: float) -> Array:
     return result
 
 
-def distances_below_maximum(x: Array) -> Array:
-    """How far each integer lies below the maximum of its row. The subtraction wraps, so unsigned is right."""
-    return (x.max(-1, keepdims=True, initial=np.iinfo(x.dtype).min) - x).view(f"u{x.itemsize}")
+def by_terms(
+    op: Op,
+    x: Operand,
+    terms: Callable[[], Array],
+    result: Callable[[Array, Array, Array, Array], Array],
+    addend: Callable[[Array], Array] = lambda term: term,
+) -> Kernel:
+    """The kernel that a QuantizedSoftmax describes."""
+
+    def run(x: Array) -> Array:
+        greatest = x.max(-1, keepdims=True, initial=np.iinfo(x.dtype).min)
+        distances = (greatest - x).view(f"u{x.itemsize}")  # the subtraction wraps, so unsigned is right
+        found = terms().take(distances)
+        if found.dtype.kind == "f":
+            return result(found, addend(found).cumsum(-1)[..., -1:], distances, greatest)
+        return result(found, addend(found).sum(-1, np.int64, keepdims=True), distances, greatest)
+
+    return op.result(run, x.shape, form=QuantizedSoftmax(terms, result, addend), **wide_cost(x.size))
 
 
 class _Exponentials:
@@ -73,11 +91,17 @@ class _Exponentials:
         distances = np.arange(256)
         self.exponents = multiply(-np.minimum(distances, self.radius), self.multiplier, self.shift)
         powers = transcendental.exp_on_negative_values(self.exponents, _DIFFERENCE_BITS)
-        self.values = np.where(distances <= self.radius, powers, 0)
-        self._terms = rounding_shift(self.values, _SUM_BITS)
+        self.values = np.where(distances <= self.radius, powers, 0).astype(np.int32)
 
-    def sum(self, distances: Array) -> Array:
-        return self._terms.take(distances).sum(-1, keepdims=True)
+
+def _halved(x: Array, times: Array | int) -> Array:
+    """`rounding_shift` of what is not negative, at least once."""
+    once_short = x >> (times - 1)
+    return once_short - (once_short >> 1)
+
+
+def _addend(exponential: Array) -> Array:
+    return _halved(exponential, _SUM_BITS)
 
 
 @overridable
@@ -86,20 +110,12 @@ def byte_softmax(op: Op, x: Operand, beta: float) -> Kernel:
     exponentials = op.precompute(lambda: _Exponentials(scale))
     bits, lowest = 8 * op.output.dtype.itemsize, integer_range(type)[0]
 
-    def run(x: Array) -> Array:
-        table, distances = exponentials(), distances_below_maximum(x)
-        inverse, shift = transcendental.reciprocal(np.minimum(table.sum(distances), INT32_MAX), _SUM_BITS)
-        shift = np.minimum(shift + 31 - bits, 32)
-        # Nothing is negative here, so the two roundings of the product merge into one sum and one shift.
-        shares = table.values.take(distances)
-        shares *= inverse
-        shares += (1 << 30) + (1 << 30 << shift)
-        shares >>= 31 + shift
-        shares += lowest
-        return to_integers(shares, type)
+    def share(term: Array, total: Array, *_: Array) -> Array:
+        inverse, shift = transcendental.reciprocal(np.minimum(total, INT32_MAX), _SUM_BITS)
+        steps = _halved(high_multiply(term, inverse), np.clip(shift + 31 - bits, 1, 32))
+        return to_integers(steps + lowest, type)
 
-    form = QuantizedSoftmax(lambda: exponentials().values)
-    return op.result(run, x.shape, form=form, **wide_cost(x.size))
+    return by_terms(op, x, lambda: exponentials().values, share, _addend)
 
 
 @overridable
@@ -112,20 +128,18 @@ def interpolated_softmax(op: Op, x: Operand, precision: type[np.floating]) -> Ke
         exp = interpolation.sample(correctly_rounded(np.exp), ten, 32767, two)  # on [-10, 0]
         exponents = saturate(rescale(-np.arange(65536), scale / (10 / 65535)) + 32767, 16)
         inverses = interpolation.sample(lambda x: 1 / (1 + x), one, -32768, two)  # on [0, 1]
-        return interpolation.interpolate(exp, exponents), inverses
+        return interpolation.interpolate(exp, exponents).astype(np.int16), inverses
 
     tables = op.precompute(tabulate)
 
-    def run(x: Array) -> Array:
-        exponentials, inverses = tables()
-        terms = exponentials.take(distances_below_maximum(x))
-        total = np.clip(terms.sum(-1, keepdims=True), 1, INT32_MAX)
+    def share(term: Array, total: Array, *_: Array) -> Array:
+        total = np.clip(total, 1, INT32_MAX)
         length = bit_length(total)
         fraction = (((total << (31 - length)) + (1 << 13)) >> 14) - (3 << 15)
-        inverse = interpolation.interpolate(inverses, saturate(fraction, 16))
-        return np.minimum(rounding_shift(terms * inverse, length - 1), 32767).astype(np.int16)
+        inverse = interpolation.interpolate(tables()[1], saturate(fraction, 16))
+        return to_integers(rounding_shift(term * inverse, length - 1), "INT16")
 
-    return op.result(run, x.shape, **wide_cost(x.size))
+    return by_terms(op, x, lambda: tables()[0], share)
 
 
 @operator("LOG_SOFTMAX", types=(*FLOATS, *QUANTIZED), widens=True)
@@ -145,17 +159,17 @@ def byte_log_softmax(op: Op, x: Operand) -> Kernel:
     scale, type, (lowest, highest) = float(x.scale), x.type, integer_range(x.type)
     exponentials = op.precompute(lambda: _Exponentials(scale))
 
-    def run(x: Array) -> Array:
-        table, distances = exponentials(), distances_below_maximum(x)
-        total = np.clip(table.sum(distances), 1, INT32_MAX)
-        log_total = transcendental.log_from_one(total, _SUM_BITS, _DIFFERENCE_BITS)
+    def logarithm(_: Array, total: Array, distances: Array, __: Array) -> Array:
+        table = exponentials()
+        log_total = transcendental.log_from_one(np.clip(total, 1, INT32_MAX), _SUM_BITS, _DIFFERENCE_BITS)
         # From this distance on the difference of the logarithms would overflow.
         too_far = -rescale(log_total + INT32_MIN, 2 ** (31 - table.shift) / table.multiplier)
-        steps = rounding_shift(table.exponents.take(distances) - log_total, 31 - _DIFFERENCE_BITS - 4)
+        exponents = interpolation.look_up(table.exponents, distances)
+        steps = rounding_shift(exponents - log_total, 31 - _DIFFERENCE_BITS - 4)
         is_near = distances < np.minimum(too_far, table.radius + 1)
         return to_integers(np.where(is_near, steps + highest, lowest), type)
 
-    return op.result(run, x.shape, **wide_cost(x.size))
+    return by_terms(op, x, lambda: exponentials().values, logarithm, _addend)
 
 
 def _float_log_softmax(x: Array) -> Array:

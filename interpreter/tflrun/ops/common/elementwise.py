@@ -6,11 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from tflparse import ExecutionError
-from tflrun.forms.pointwise import FloatMap, IntegerMap
+from tflparse.dtypes import integer_range
+from tflrun.forms.pointwise import FloatMap, Formula, Guarded, IntegerMap
 from tflrun.numerics.activation import BOUNDS, activation_function
-from tflrun.prepare import Array, Kernel, Op, Operand, Shape
+from tflrun.prepare import Array, Form, Kernel, Op, Operand, Shape
 from tflrun.prepare.checks import broadcast_shape, require, same_type
-from tflrun.prepare.types import INDICES
+from tflrun.prepare.types import INDICES, QUANTIZED
 
 _BLOCK = 1 << 15  # elements: a few temporaries of this size stay in the cache
 
@@ -24,6 +25,8 @@ def mapped(op: Op, function: Callable[..., Array], shape: Shape, form: FloatMap 
     """The kernel of a function of plain numbers. Its form is the operator's name, unless one is given."""
     if op.output.type in INDICES and form is None:
         return op.result(function, shape, form=IntegerMap(op.name))
+    if op.output.type in QUANTIZED:
+        return op.result(function, shape, form=Formula(function))
     form = form or FloatMap(op.name)
     return op.result(function, shape, form=form if op.output.type == "FLOAT32" else None)
 
@@ -45,13 +48,23 @@ def activated(op: Op, function: Callable[..., Array], shape: Shape) -> Kernel:
     return op.result(run, shape)
 
 
-def refusing_zero(division: Kernel, zero: int = 0) -> Kernel:
+def refusing_zero(division: Kernel, divisor: Operand, zero: int = 0) -> Kernel:
     def run(a: Array, b: Array) -> Array:
         if (b == zero).any():
             raise ExecutionError("integer division by zero")
         return division.run(a, b)
 
-    return division._replace(run=run)
+    return division._replace(run=run, form=guarded(division.form, divisor, 1, zero, zero))
+
+
+def guarded(form: Form | None, x: Operand, position: int, low: int, high: int) -> Form | None:
+    """The form of a kernel that refuses the values of `x` from `low` to `high`."""
+    lowest, highest = integer_range(x.type)
+    if form is None or high < lowest or low > highest:
+        return form
+    if x.is_constant:
+        return None if ((low <= x.value) & (x.value <= high)).any() else form
+    return Guarded(form, position, max(low, lowest), min(high, highest))
 
 
 def in_blocks(function: Callable[[Array], Array], shape: Shape) -> Callable[[Array], Array]:

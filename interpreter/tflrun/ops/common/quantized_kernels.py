@@ -3,17 +3,18 @@
 import itertools
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tflrun.forms.pointwise import Lookup
+from tflrun.forms.pointwise import Formula, Lookup
 from tflrun.numerics import affine, interpolation
 from tflrun.numerics.activation import quantized_bounds
 from tflrun.numerics.fixed_point import round_half_away
 from tflrun.numerics.requantize import Requantization, round_twice
 from tflrun.ops.common.quantization import channel_parameters
-from tflrun.prepare import Array, Kernel, Op, Operand, Shape
+from tflrun.prepare import Array, Form, Kernel, Op, Operand, Shape
 from tflrun.prepare.checks import require
 from tflrun.prepare.target import overridable
 from tflrun.prepare.types import BYTES
@@ -73,17 +74,17 @@ def _translate(table: Array, x: Array) -> Array:
     return table.take(x.view(f"u{x.itemsize}"))
 
 
-def tabulated(op: Op, x: Operand, function: Function) -> Kernel:
+def tabulated(op: Op, x: Operand, function: Function, is_short: bool = False) -> Kernel:
     """The kernel of any function of one quantised operand.
 
     `function` gets int64 values less the zero point, and gives stored values, which are then saturated.
+    If it `is_short`, compiled code computes int16 results sooner than it would find them in a table.
     """
-    zero_point, type = x.zero_point, op.output.type
+    type = op.output.type
+    formula = less_zero_points(lambda steps: affine.to_integers(function(steps), type), x)
     # Shapes can decide whether a target overrides the function, so the key tells which it is.
-    table = op.precompute(
-        lambda: affine.to_integers(function(every_value(x) - zero_point), type), key=function.__code__
-    )
-    form = Lookup(table) if x.type in BYTES else None
+    table = op.precompute(lambda: formula.function(every_value(x)), key=function.__code__)
+    form = formula if is_short and x.type not in BYTES else Lookup(table)
     return op.result(lambda x: _translate(table(), x), x.shape, form=form, scratch_bytes=8 * x.size)
 
 
@@ -102,22 +103,27 @@ def sampled(op: Op, x: Operand, function: Function) -> Kernel:
     return tabulated(op, x, at_each if x.type in BYTES else interpolated)
 
 
+def less_zero_points(function: Callable[..., Array], *operands: Operand) -> Formula:
+    """The formula that hands `function` int64 values less their zero points."""
+    zero_points = [x.zero_point for x in operands]
+    return Formula(lambda *arrays: function(*map(partial(np.subtract, dtype=np.int64), arrays, zero_points)))
+
+
 def paired(
-    op: Op, a: Operand, b: Operand, shape: Shape, function: Callable[[Array, Array], Array], form: Any = None
+    op: Op, a: Operand, b: Operand, shape: Shape, function: Callable[..., Array], form: Form | None = None
 ) -> Kernel:
     """The kernel of any function of two quantised operands.
 
     `function` gets int64 values less their zero points, and gives the output's array.
-    The form is offered for 8-bit operands only.
+    `form` is a quicker way to the same results, for 8-bit operands only.
     """
-    a_zero, b_zero = a.zero_point, b.zero_point
+    formula = less_zero_points(function, a, b)
 
     def compute(a: Array, b: Array) -> Array:
-        left, right = np.subtract(a, a_zero, dtype=np.int64), np.subtract(b, b_zero, dtype=np.int64)
-        return function(left[None], right[None])[0]  # the extra axis keeps scalars arrays
+        return formula.function(a[None], b[None])[0]  # the extra axis keeps scalars arrays
 
     if not (a.type in BYTES and b.type in BYTES):
-        return op.result(compute, shape, **wide_cost(math.prod(shape)))
+        return op.result(compute, shape, form=formula, **wide_cost(math.prod(shape)))
     table = op.precompute(
         lambda: compute(every_value(a)[:, None], every_value(b)).ravel(), key=function.__code__
     )
@@ -128,11 +134,11 @@ def paired(
             return compute(a, b)
         return table().take(np.left_shift(a.view(np.uint8), 8, dtype=np.uint16) | b.view(np.uint8))
 
-    if form is not None and b.is_constant and b.size == 1:
+    if b.is_constant and b.size == 1:
         form = Lookup(lambda: compute(every_value(a), b.value.ravel()))
-    elif form is not None and a.is_constant and a.size == 1:
+    elif a.is_constant and a.size == 1:
         form = Lookup(lambda: compute(a.value.ravel(), every_value(b)), position=1)
-    return op.result(run, shape, form=form, scratch_bytes=12 * math.prod(shape))
+    return op.result(run, shape, form=form or formula, scratch_bytes=12 * math.prod(shape))
 
 
 def through_floats(op: Op, function: Callable[..., Array], shape: Shape, *operands: Operand) -> Kernel:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tflparse import ExecutionError
-from tflrun.forms.pointwise import FloatMap, IntegerMap, QuantizedProduct, QuantizedSquare, QuantizedSum
+from tflrun.forms.pointwise import FloatMap, IntegerMap, QuantizedSum
 from tflrun.numerics import transcendental
 from tflrun.numerics.fixed_point import (
     bit_length,
@@ -109,15 +109,11 @@ def squared_difference(op: Op, a: Operand, b: Operand) -> Kernel:
         return mapped(op, _squared_difference, shape)
     scales = _CommonScale(a, b, 7 if a.type in BYTES else 0)  # the square must fit in 32 bits
     finish = requantization(op.output, scales.unit * scales.unit / op.output.scale)
-    zero_points = a.zero_point, b.zero_point
-    form = QuantizedSquare(scales.left_shift, zero_points, scales.multipliers, scales.shifts, finish)
-    return paired(op, a, b, shape, lambda a, b: finish(_squared_difference(*_align(scales, a, b))), form)
+    return paired(op, a, b, shape, lambda a, b: finish(_squared_difference(*_align(scales, a, b))))
 
 
 def _squared_difference(a: Array, b: Array) -> Array:
-    difference = a - b
-    difference *= difference
-    return difference
+    return np.square(a - b)
 
 
 @operator("MUL", types=(*NUMBERS, *COMPLEX), widens=True)
@@ -131,15 +127,14 @@ def mul(op: Op, a: Operand, b: Operand) -> Kernel:
     return quantized_product(op, a, b, shape) if is_quantized(a) else activated(op, np.multiply, shape)
 
 
-def product_form(op: Op, a: Operand, b: Operand) -> QuantizedProduct:
-    finish = _finish(op, scale_ratio(a, op.output, b.scale))
-    return QuantizedProduct((a.zero_point, b.zero_point), finish)
+def product_requantization(op: Op, a: Operand, b: Operand) -> Requantization:
+    return _finish(op, scale_ratio(a, op.output, b.scale))
 
 
 @overridable
 def quantized_product(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
-    form = product_form(op, a, b)
-    return paired(op, a, b, shape, lambda a, b: form.requantization(a * b), form)
+    finish = product_requantization(op, a, b)
+    return paired(op, a, b, shape, lambda a, b: finish(a * b))
 
 
 @operator("DIV", types=(*NUMBERS, *COMPLEX), widens=True)
@@ -148,10 +143,10 @@ def div(op: Op, a: Operand, b: Operand) -> Kernel:
     if a.dtype.kind in "fc":
         return activated(op, np.divide, shape)
     if not is_quantized(a):
-        return refusing_zero(activated(op, truncating_divide, shape))
+        return refusing_zero(activated(op, truncating_divide, shape), b)
     finish = _finish(op, a.scale / (np.float64(b.scale) * op.output.scale))
     quotient = paired(op, a, b, shape, lambda a, b: _quantized_quotient(a, b, finish))
-    return refusing_zero(quotient, b.zero_point)
+    return refusing_zero(quotient, b, b.zero_point)
 
 
 def _quantized_quotient(a: Array, b: Array, by: Requantization) -> Array:
@@ -212,7 +207,7 @@ def floor_division(op: Op, a: Operand, b: Operand) -> Kernel:
     shape, is_quotient = binary_shape(op, a, b), op.name == "FLOOR_DIV"
     if a.dtype.kind != "f":  # on the stored integers, whatever their scale
         form = IntegerMap(op.name) if b.is_constant and b.size == 1 and b.value.item() > 0 else None
-        return refusing_zero(op.result(np.floor_divide if is_quotient else np.remainder, shape, form=form))
+        return refusing_zero(op.result(np.floor_divide if is_quotient else np.remainder, shape, form=form), b)
     if is_quotient:
         return mapped(op, _floored_quotient, shape)
     return with_remainder_cost(mapped(op, np.remainder, shape), a)

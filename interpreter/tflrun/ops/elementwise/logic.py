@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tflrun.forms.pointwise import Compare, IntegerMap, Select
+from tflrun.forms.pointwise import Compare, Formula, IntegerMap, Select
 from tflrun.numerics.fixed_point import rescale
 from tflrun.ops.common.elementwise import binary_shape
 from tflrun.ops.common.quantization import is_quantized
@@ -56,7 +56,8 @@ def bitwise_xor(op: Op, a: Operand, b: Operand) -> Kernel:
 @operator("RIGHT_SHIFT", types=INTEGERS)
 def right_shift(op: Op, x: Operand, distance: Operand) -> Kernel:
     furthest = 8 * x.dtype.itemsize - 1
-    return op.result(lambda x, distance: x >> distance.clip(0, furthest), binary_shape(op, x, distance))
+    form = Formula(lambda x, distance: x >> distance.clip(0, furthest))
+    return op.result(form.function, binary_shape(op, x, distance), form=form)
 
 
 @operator("SELECT", "SELECT_V2", "STABLEHLO_SELECT", types=ANY, typed=1)

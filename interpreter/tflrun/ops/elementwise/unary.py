@@ -7,7 +7,7 @@ from tflparse.dtypes import integer_range
 from tflrun.numerics.fixed_point import multiply, quantize_multiplier, rescale
 from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.numerics.transcendental import inverse_sqrt_multiplier
-from tflrun.ops.common.elementwise import mapped
+from tflrun.ops.common.elementwise import guarded, mapped
 from tflrun.ops.common.quantization import is_quantized
 from tflrun.ops.common.quantized_kernels import Function, sampled, scale_ratio, tabulated
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
@@ -61,7 +61,7 @@ def absolute(op: Op, x: Operand) -> Kernel:
     if not is_quantized(x):
         return mapped(op, np.abs, x.shape)
     ratio, zero_point = scale_ratio(x, op.output), op.output.zero_point
-    return tabulated(op, x, lambda steps: rescale(abs(steps), ratio) + zero_point)
+    return tabulated(op, x, lambda steps: rescale(abs(steps), ratio) + zero_point, is_short=True)
 
 
 @operator("SQRT", "RSQRT", types=(*FLOATS, *QUANTIZED), widens=True)
@@ -97,9 +97,9 @@ def fixed_point_rsqrt(op: Op, x: Operand) -> Kernel:
 
 
 def _refusing_negatives(root: Kernel, x: Operand) -> Kernel:
-    """Integers have no NaN. A table cannot fail, so the form stays only if no input can be negative."""
+    """Integers have no NaN."""
     zero_point = x.zero_point
-    if zero_point <= integer_range(x.type)[0]:
+    if zero_point <= (lowest := integer_range(x.type)[0]):
         return root
 
     def run(x: Array) -> Array:
@@ -109,7 +109,7 @@ def _refusing_negatives(root: Kernel, x: Operand) -> Kernel:
             )
         return root.run(x)
 
-    return root._replace(run=run, form=None)
+    return root._replace(run=run, form=guarded(root.form, x, 0, lowest, zero_point - 1))
 
 
 @operator(*_COMPLEX_PARTS, types=COMPLEX)

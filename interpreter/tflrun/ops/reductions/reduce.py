@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tflparse.dtypes import integer_range
-from tflrun.forms.pointwise import ArgExtreme, Reduce, RunningSum
+from tflrun.forms.pointwise import ArgExtreme, Formula, Reduce, RunningSum
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import truncating_divide, wrap_int32
 from tflrun.numerics.requantize import Requantization, round_narrow
@@ -88,13 +88,15 @@ def quantized_reduction(op: Op, x: Operand, over: Reduction) -> Kernel:
     finish = requantization(op.output, scale_ratio(x, op.output))
     if op.name == "MEAN":
         finish = _divided(finish, over.terms)
-    total, offset = summation(x, over), x.zero_point * over.terms
-    form = Reduce("sum", over.axes, x.zero_point, finish)
+    offset = x.zero_point * over.terms
+    return from_sums(op, x, over, lambda sums: finish(sums - offset))
 
-    def run(x: Array, _: Array) -> Array:
-        return finish(total(x).ravel() - offset).reshape(over.shape)
 
-    return op.result(run, over.shape, form=form, **wide_cost(x.size // over.terms))
+def from_sums(op: Op, x: Operand, over: Reduction, finish: Callable[[Array], Array]) -> Kernel:
+    """The kernel of an element-wise function of the int64 sums of the stored values."""
+    total, form = summation(x, over), Reduce("sum", over.axes, Formula(finish))
+    cost = wide_cost(x.size // over.terms)
+    return op.result(lambda x, _: finish(total(x).ravel()).reshape(over.shape), over.shape, form=form, **cost)
 
 
 def _divided(by: Requantization, count: int) -> Requantization:

@@ -1,9 +1,9 @@
-"""Composes functions of one byte into one table.
+"""Composes functions of one byte or int16 into one table.
 
     x -> LOGISTIC -> MUL -> QUANTIZE -> y        x -> Lookup -> y
     x ----------------^
 
-The first is a lookup. Each later one is a lookup too, or a product of nothing but `x` and the result so far,
+The first is a lookup. Each later one is a lookup too, or a formula of nothing but `x` and the result so far,
 which nothing else needs.
 """
 
@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from tflrun.forms.pointwise import Lookup, QuantizedProduct
+from tflrun.forms.pointwise import Formula, Lookup
 from tflrun.passes.fusion.matching import IsFree, Match, fusion
 from tflrun.prepare import Array, Operand
 from tflrun.prepare.graph import Graph
@@ -25,8 +25,8 @@ def fuse_lookups(graph: Graph, node: Node, is_free: IsFree) -> Match:
         return None
     x, members = node.operands[node.form.position], [node]
     while reader := graph.sole_consumer(result := members[-1].outputs[0]):
-        is_product = isinstance(reader.form, QuantizedProduct)
-        composes = is_product and {y.id for y in reader.operands} <= {x.id, result.id}
+        is_narrow = isinstance(reader.form, Formula) and reader.outputs[0].dtype.itemsize <= x.dtype.itemsize
+        composes = is_narrow and {y.id for y in reader.operands} <= {x.id, result.id}
         if not ((composes or isinstance(reader.form, Lookup)) and is_free(reader)):
             break
         members.append(reader)
@@ -34,12 +34,12 @@ def fuse_lookups(graph: Graph, node: Node, is_free: IsFree) -> Match:
 
 
 def _composed(x: Operand, members: Sequence[Node]) -> Array:
-    tables = {x.id: np.arange(256, dtype=np.uint8).view(x.dtype)}
+    tables = {x.id: np.arange(1 << 8 * x.dtype.itemsize, dtype=f"u{x.dtype.itemsize}").view(x.dtype)}
     for node in members:
         if isinstance(form := node.form, Lookup):
-            table = form.table()[tables[node.operands[form.position].id].view(np.uint8)]
-        elif isinstance(form, QuantizedProduct):
-            a, b = (tables[y.id].astype(np.int64) for y in node.operands)
-            table = form.requantization((a - form.zero_points[0]) * (b - form.zero_points[1]))
+            index = tables[node.operands[form.position].id]
+            table = form.table()[index.view(f"u{index.itemsize}")]
+        elif isinstance(form, Formula):
+            table = form.function(*(tables[y.id] for y in node.operands))
         tables[node.outputs[0].id] = table
     return table

@@ -68,6 +68,7 @@ class BilinearSpec(NamedTuple):
     width: int
     type: str
     fraction_bits: int
+    halves_up: bool
 
 
 @lowers(Bilinear)
@@ -76,7 +77,7 @@ def lower_bilinear(program: Program, node: Node, form: Bilinear) -> None:
     images, height, width, _ = output.shape
     dtypes = np.int64, np.int64, np.int32 if form.fraction_bits else np.float32
     tables = map(np.asarray, (*form.rows(), *form.columns()), 2 * dtypes)
-    spec = BilinearSpec(x.shape, height, width, x.type, form.fraction_bits)
+    spec = BilinearSpec(x.shape, height, width, x.type, form.fraction_bits, form.halves_up)
     program.call(bilinear, spec, *tables, x, output, parts=images * height, cycles=output.size)
 
 
@@ -107,11 +108,15 @@ def _blender(spec: BilinearSpec, down: Value, across: Value) -> Callable[[Sequen
 
     def by_axes(corners: Sequence[Value]) -> Value:
         a, b, c, d = corners
-        return (a * back + b * across) * up + (c * back + d * across) * down
+        element = "i64" if spec.type == "INT16" else a.element
+        top, bottom = ((left * back + right * across).to(element) for left, right in ((a, b), (c, d)))
+        return top * up.to(element) + bottom * down.to(element)
 
     def in_fixed_point(corners: Sequence[Value]) -> Value:
         total = by_axes(corners)
-        return total + (total >> 31) + one * one // 2 >> 2 * spec.fraction_bits
+        if not spec.halves_up:
+            total += total.compare("slt", 0).to(total.element)
+        return total + one * one // 2 >> 2 * spec.fraction_bits
 
     def by_corners(corners: Sequence[Value]) -> Value:
         a, b, c, d = (corner.to("float") for corner in corners)

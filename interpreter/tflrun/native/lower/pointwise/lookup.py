@@ -1,4 +1,4 @@
-"""Functions of a byte, by table."""
+"""Functions of a byte or an int16, by table."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -15,9 +15,12 @@ from tflrun.native.lower.movement.copying import Strided
 from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.node import Node
 
+_LOADS = 8  # in one round of the loop, where no shuffle serves
+
 
 class LookupSpec(NamedTuple):
     nest: LoopNest  # over the source and the target
+    source_element: str
     element: str  # of the table
     offset: int  # into the target
 
@@ -29,28 +32,28 @@ def lower_lookup(program: Program, node: Node, form: Lookup) -> None:
 
 
 def add_lookup(program: Program, table: Array, shape: Shape, x: Operand, target: Strided) -> None:
-    lanes = _shuffle_width(program.cpu) if table.itemsize == 1 else 1
-    nest = LoopNest.of(shape, [plain_strides(shape), target.strides], lanes)
-    if nest.lanes < lanes:
-        nest = nest._replace(lanes=1)
-    spec = LookupSpec(nest, element_of(table.dtype), target.offset)
+    nest = LoopNest.of(shape, [plain_strides(shape), target.strides], _shuffle_width(program.cpu))
+    if table.nbytes > 256 or nest.lanes < _shuffle_width(program.cpu):
+        nest = nest._replace(lanes=min(nest.lanes, _LOADS))
+    spec = LookupSpec(nest, element_of(x.dtype), element_of(table.dtype), target.offset)
     program.call(lookup, spec, table, x, target.buffer, parts=nest.parts, cycles=x.size)
 
 
 def _shuffle_width(cpu: Cpu) -> int:
-    return 16 if cpu.architecture == "aarch64" else 32 if "+avx2" in cpu.features else 1
+    return 16 if cpu.architecture == "aarch64" else 32 if "+avx2" in cpu.features else _LOADS
 
 
 def lookup(f: Function, spec: LookupSpec) -> None:
     table, lanes = f.argument(spec.element), spec.nest.lanes
-    pointers = f.argument("i8"), f.argument(spec.element) + spec.offset
-    look_up = {1: _by_loads, 16: _by_arm_tables, 32: _by_x86_shuffles}[lanes](table)
+    pointers = f.argument(spec.source_element), f.argument(spec.element) + spec.offset
+    look_up = {16: _by_arm_tables, 32: _by_x86_shuffles}[lanes](table) if lanes > _LOADS else None
     for source, target in sweep(f, spec.nest, pointers):
-        target.store(look_up(source.load(lanes)))
-
-
-def _by_loads(table: Pointer) -> Callable[[Value], Value]:
-    return lambda x: (table + x.to("i64", signed=False)).load()
+        if look_up:
+            target.store(look_up(source.load(lanes)))
+            continue
+        for lane in range(lanes):
+            x = (source + lane * spec.nest.steps[0]).load().to("i64", signed=False)
+            (target + lane * spec.nest.steps[1]).store((table + x).load())
 
 
 def _by_arm_tables(table: Pointer) -> Callable[[Value], Value]:

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tflparse.dtypes import integer_range
 from tflrun.forms.movement import plain_strides
 from tflrun.forms.pointwise import ArgExtreme, Reduce, RunningSum
 from tflrun.native.codegen.emit import ELEMENTS, Function, Pointer, Value, element_of
 from tflrun.native.codegen.loops import LoopAxis, LoopNest, merged_axes, sweep
-from tflrun.native.codegen.reducer import Reducer
-from tflrun.native.codegen.requantize import Requantizer, can_requantize, requantize
+from tflrun.native.codegen.reducer import Reducer, exact_sum
+from tflrun.native.codegen.steps import evaluate
+from tflrun.native.codegen.terms import Step, follow
 from tflrun.native.lower import Program, lowers
 from tflrun.numerics.fixed_point import INT32_MAX
 from tflrun.prepare import Operand, Shape
@@ -26,8 +28,7 @@ class ReduceSpec(NamedTuple):
     reduced: tuple[LoopAxis, ...]
     reducer: Reducer
     is_mean: bool
-    zero_point: int
-    rescale: Requantizer | None
+    finish: tuple[Step, ...]
 
 
 class ArgExtremeSpec(NamedTuple):
@@ -40,14 +41,13 @@ class ArgExtremeSpec(NamedTuple):
 
 @lowers(
     Reduce,
-    accepts=lambda _, form: form.requantization is None or can_requantize(form.requantization),
+    accepts=lambda node, form: not form.finish or bool(_finish(node.operands[0], form)),
     skips_empty=True,
 )
 def lower_reduce(program: Program, node: Node, form: Reduce) -> None:
     x, reducer = node.operands[0], _reducer(node.operands[0], form)
     kept, reduced = _split_axes(x, form.axes, reducer.best_lanes(program.cpu.lanes))
-    rescale = None if form.requantization is None else Requantizer.of(form.requantization)
-    spec = ReduceSpec(kept, reduced, reducer, form.function == "mean", form.zero_point, rescale)
+    spec = ReduceSpec(kept, reduced, reducer, form.function == "mean", _finish(x, form))
     program.call(reduce, spec, x, node.outputs[0], parts=kept.parts, cycles=2 * x.size // program.cpu.lanes)
 
 
@@ -61,7 +61,18 @@ def _split_axes(x: Operand, axes: Shape, lanes: int) -> tuple[LoopNest, tuple[Lo
     return LoopNest.of(kept, [strides, plain_strides(kept)], lanes), reduced or (LoopAxis(1, (0,)),)
 
 
+def _range_of_sums(x: Operand, form: Reduce) -> tuple[int, int]:
+    (low, high), terms = integer_range(x.type), math.prod(x.shape[axis] for axis in form.axes)
+    return low * terms, high * terms
+
+
+def _finish(x: Operand, form: Reduce) -> tuple[Step, ...]:
+    return follow(form.finish.function, (np.dtype(np.int64), _range_of_sums(x, form))) if form.finish else ()
+
+
 def _reducer(x: Operand, form: Reduce) -> Reducer:
+    if form.finish:
+        return exact_sum(x.type, *_range_of_sums(x, form))
     reducer = Reducer.of("sum" if form.function == "mean" else form.function, x.type)
     if math.isfinite(reducer.start):
         return reducer
@@ -83,8 +94,8 @@ def reduce(f: Function, spec: ReduceSpec) -> None:
     reducer, terms = spec.reducer, math.prod(axis.size for axis in spec.reduced)
     for source, target in sweep(f, spec.kept, [f.argument(ELEMENTS[reducer.type]) for _ in range(2)]):
         total = _total(reducer, source, spec.reduced, spec.kept.lanes)
-        if spec.rescale:
-            total = requantize(total - spec.zero_point * terms, spec.rescale)
+        if spec.finish:
+            total = evaluate(f, spec.finish, total)
         target.store((total / terms if spec.is_mean else total).to(target.element))
 
 
