@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 
 import tflparse
-from tests.support.oracle import assert_matches_litert, assert_same, random_values
+from tests.support.oracle import WITH_ORACLES, assert_matches_litert, assert_same, random_values
 from tflparse import Builder, LimitError, ValidationError, ir
 from tflparse.values import read_constant
 from tflrun import load_model
 from tflrun.cli import main
-from tflrun.targets import TARGETS
 
 STRIDES = {"stride_h": 2, "stride_w": 2}
 
@@ -115,7 +114,7 @@ def test_scales_keep_their_bits_through_json_and_a_shortened_one_is_explained(tm
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", WITH_ORACLES)
 def test_observing_never_changes_a_result(target, backend):
     # https://github.com/tensorflow/tensorflow/issues/79355
     rng, b = np.random.default_rng(0), Builder()

@@ -9,7 +9,14 @@ from tests.support.cases import Case, fed
 from tests.support.corpus import case
 from tests.support.layers import pick, random_layer
 from tests.support.narrow import narrow_layer
-from tests.support.oracle import assert_matches_litert, assert_same, load_oracle, random_values, rounds
+from tests.support.oracle import (
+    WITH_ORACLES,
+    assert_matches_litert,
+    assert_same,
+    load_oracle,
+    random_values,
+    rounds,
+)
 from tests.support.pointwise import random_model
 from tflparse import Builder, UnsupportedError, ir
 from tflrun import load_model
@@ -40,7 +47,7 @@ DYNAMIC_LAYERS = [
 INT8 = {"type": "INT8", "scale": 0.5}
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", WITH_ORACLES)
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_network_equals_the_runtime_bit_for_bit(name, target):
     path = case("models", name).model

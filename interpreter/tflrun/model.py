@@ -109,7 +109,8 @@ def load_model(
 
     backend:    "numpy", "native" (compiled), or "auto", which compiles for regular shapes.
     threads:    how many may share a large compiled layer. It never changes a result.
-    target:     whose integer arithmetic to reproduce: "reference", "micro", "optimized" or "xnnpack".
+    target:     whose integer arithmetic to reproduce: "reference", "xnnpack", "optimized", "optimized_arm64",
+                "micro" or "micro_single_rounding".
     custom_ops: operators by name, as functions `f(*arrays, **options)`.
     format:     "tflite" or "circle", for JSON, which does not say.
     member:     which model of a bundle (.litertlm or .task), if it has several.

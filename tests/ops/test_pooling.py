@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from tests.support.layers import random_pool
-from tests.support.oracle import assert_matches_litert, rounds
+from tests.support.oracle import WITH_ORACLES, assert_matches_litert, rounds
 from tflparse import Builder
-from tflrun.targets import TARGETS, is_matched
+from tflrun.targets import is_matched
 
 
 @pytest.mark.parametrize("name", ["MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D"])
@@ -40,7 +40,7 @@ def test_a_maximum_passes_over_nan():
     ("target", "name", "type"),
     [
         (target, name, type)
-        for target in TARGETS
+        for target in WITH_ORACLES
         for name in ("MAX_POOL_2D", "AVERAGE_POOL_2D")
         for type in ("INT8", "UINT8", "INT16")
         if is_matched(target, name, type)

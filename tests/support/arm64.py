@@ -1,6 +1,6 @@
 """LiteRT for 64-bit Arm, in one child process under QEMU. Run as a script, this file is that child.
 
-TFLRUN_ARM64 names the folder that `.ci/arm64` filled. QEMU_CPU chooses the processor.
+TFLRUN_ARM64 names the folder that `.ci/arm64` filled.
 """
 
 import atexit
@@ -8,8 +8,10 @@ import functools
 import itertools
 import os
 import pickle
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 ROOT = os.environ.get("TFLRUN_ARM64")
 _numbers = itertools.count()
@@ -32,9 +34,9 @@ class EmulatedInterpreter:
 
 @functools.cache
 def _child():
-    command = ["qemu-aarch64", "-L", ROOT, f"{ROOT}/usr/bin/python3", "-I", __file__]
-    environment = {"QEMU_CPU": "cortex-a76", **os.environ}
-    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+    (cpu,) = re.findall("model name: (.*)", Path(ROOT, "proc/cpuinfo").read_text())
+    command = ["qemu-aarch64", "-cpu", cpu, "-L", ROOT, f"{ROOT}/usr/bin/python3", "-I", __file__]
+    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     atexit.register(child.communicate)
     return child
 

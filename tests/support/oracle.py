@@ -11,6 +11,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import tflparse
 import tflrun
+from tests.support import arm64
 from tflparse import dtypes
 
 RESOLVERS = {
@@ -18,6 +19,8 @@ RESOLVERS = {
     "optimized": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     "xnnpack": OpResolverType.BUILTIN,
 }
+# The targets whose runtime is at hand. No package has TFLite Micro with single rounding.
+WITH_ORACLES = ("reference", "micro", "optimized", "xnnpack", *(["optimized_arm64"] if arm64.ROOT else []))
 
 
 def tflite_bytes(model):
@@ -32,8 +35,8 @@ def tflite_bytes(model):
 class LiteRT:
     """A model loaded in LiteRT. State carries over from one `invoke` to the next."""
 
-    def __init__(self, model, resolver="reference"):
-        self.interpreter = Interpreter(
+    def __init__(self, model, resolver="reference", on_arm=False):
+        self.interpreter = (arm64.EmulatedInterpreter if on_arm else Interpreter)(
             model_content=tflite_bytes(model),
             experimental_op_resolver_type=RESOLVERS[resolver],
             num_threads=1,
@@ -96,6 +99,8 @@ def _with_declared_shapes(ir):
 
 def load_oracle(model, target="reference"):
     """The runtime that one of our targets must match, with the model loaded."""
+    if target == "optimized_arm64":
+        return LiteRT(model, "optimized", on_arm=True)
     return Micro(model) if target == "micro" else LiteRT(model, target)
 
 

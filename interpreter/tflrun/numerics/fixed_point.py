@@ -66,9 +66,10 @@ def multiply(x: Any, multiplier: Any, shift: Any) -> Any:
     return rounding_shift(high_multiply(shifted, multiplier), np.maximum(-shift, 0))
 
 
-def rescale(x: Any, real: Any) -> Any:
-    """`x * real`, through a quantised multiplier."""
-    return multiply(x, *quantize_multiplier(real))
+def multiply_once(x: Any, multiplier: Any, shift: Any) -> Any:
+    """The same under TFLITE_SINGLE_ROUNDING: one rounding, halves up. A multiplier saturates at 2**30."""
+    multiplier, right = np.where(shift > 30, INT32_MAX, multiplier), 31 - np.minimum(shift, 30)
+    return wrap_int32((wrap_int32(x) * multiplier + (1 << right - 1)) >> right)
 
 
 def power_of_two(scale: SupportsFloat) -> int | None:

@@ -11,6 +11,7 @@ from tflrun.numerics.fixed_point import (
     Array,
     high_multiply,
     multiply,
+    multiply_once,
     quantize_multiplier,
     round_half_away,
     wrap_int32,
@@ -71,6 +72,11 @@ def in_groups_of_8(channels: int) -> Array:
 def narrow_multiplier(by: Requantization) -> tuple[Array, Array]:
     """The multiplier cut to 16 bits, and the right shift that goes with it."""
     return np.minimum((by.multiplier + (1 << 15)) >> 16, 0x7FFF), np.maximum(15 - by.shift, 0)
+
+
+def round_once(accumulator: Array, by: Requantization) -> Array:
+    """The exact product with the 31-bit multiplier, halves up."""
+    return multiply_once(accumulator, by.multiplier, by.shift)
 
 
 def round_narrow(accumulator: Array, by: Requantization) -> Array:

@@ -7,11 +7,12 @@ import numpy as np
 from tflrun.forms.pointwise import L2Normalize, RmsNormalize
 from tflrun.numerics.activation import activation_function
 from tflrun.numerics.affine import to_integers
-from tflrun.numerics.fixed_point import INT32_MAX, multiply
+from tflrun.numerics.fixed_point import INT32_MAX
 from tflrun.numerics.transcendental import inverse_sqrt_multiplier
 from tflrun.ops.common.quantized_kernels import require_quantization, through_floats, wide_cost
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.target import multiplication
 from tflrun.prepare.types import BYTES, FLOATS, QUANTIZED
 
 _EPSILON = 1e-6
@@ -98,6 +99,7 @@ def l2_normalization(op: Op, x: Operand) -> Kernel:
         return through_floats(op, _unit_vectors, x.shape, x)
     type, x_zero, zero_point = x.type, x.zero_point, 128 if x.type == "UINT8" else 0
     require_quantization(op.output, 1 / 128, zero_point)
+    multiply = multiplication(op).multiply
 
     def run(x: Array) -> Array:
         steps = np.subtract(x, x_zero, dtype=np.int64)

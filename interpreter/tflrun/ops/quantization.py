@@ -9,13 +9,13 @@ import numpy as np
 from tflrun.forms.control import Widened
 from tflrun.forms.pointwise import Cast, Dequantize, Quantize
 from tflrun.numerics import affine
-from tflrun.numerics.fixed_point import rescale, round_half_away
+from tflrun.numerics.fixed_point import round_half_away
 from tflrun.ops.common.quantization import block_size, channel_parameters, tabled_dequantizer
 from tflrun.ops.common.quantized_kernels import less_zero_points, scale_ratio, tabulated, wide_cost
 from tflrun.ops.common.stored import stored_form
 from tflrun.prepare import Array, Form, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import normalize_axis, require, same_type
-from tflrun.prepare.target import overridable
+from tflrun.prepare.target import multiplication, overridable
 from tflrun.prepare.types import BYTES, FLOAT8, FLOATS, HALVES, PACKED, QUANTIZED
 
 _STORED = (*QUANTIZED, *PACKED, "UINT16", "INT32")
@@ -39,7 +39,7 @@ def from_floats(op: Op, x: Operand) -> Kernel:
 @overridable
 def between_integers(op: Op, x: Operand) -> Kernel:
     ratio, type = scale_ratio(x, op.output), op.output.type
-    zero_point = op.output.zero_point
+    zero_point, rescale = op.output.zero_point, multiplication(op).rescale
 
     def convert(steps: Array) -> Array:
         return rescale(steps, ratio) + zero_point

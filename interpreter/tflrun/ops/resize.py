@@ -14,7 +14,7 @@ from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.target import overridable
 from tflrun.prepare.types import ANY, FLOATS, QUANTIZED
 
-_REFERENCE_BITS = 10  # of a position's fraction, in the integer kernels
+REFERENCE_BITS = 10  # of a position's fraction, in the integer kernels
 
 
 class ResizedAxis(NamedTuple):
@@ -49,7 +49,7 @@ class ResizedAxis(NamedTuple):
         return Taps(lower, self.inside(np.ceil(positions)), positions - lower.astype(np.float32))
 
     def integer_taps(self) -> Taps:
-        (source, target), one = self.spans, 1 << _REFERENCE_BITS
+        (source, target), one = self.spans, 1 << REFERENCE_BITS
         scale = (source * one + target // 2) // target
         positions = np.arange(self.target) * scale + (scale // 2 - one // 2) * self.half_pixel
         lower = self.inside(positions // one)
@@ -118,7 +118,7 @@ def in_fixed_point(taps: Callable[[ResizedAxis], Taps], bits: int, halves_up: bo
 @overridable
 def interpolation(op: Op, x: Operand, size: Operand) -> Interpolation:
     if x.type in ("INT8", "INT16"):
-        return in_fixed_point(ResizedAxis.integer_taps, _REFERENCE_BITS, halves_up=False)
+        return in_fixed_point(ResizedAxis.integer_taps, REFERENCE_BITS, halves_up=False)
     if x.type == "UINT8":
         return Interpolation(_blend_corners, ResizedAxis.taps, Bilinear)
     blend = partial(_weighted_sums, dtype=x.dtype, one=1)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
+from tflrun.numerics.multiplication import DOUBLE_ROUNDING, Multiplication
 from tflrun.prepare.op import Op
 from tflrun.prepare.operand import Operand
 
@@ -44,8 +45,13 @@ class Target:
     """
 
     def __init__(
-        self, base: Target | None = None, matched: Mapping[tuple[str, ...], str] | None = None
+        self,
+        base: Target | None = None,
+        matched: Mapping[tuple[str, ...], str] | None = None,
+        multiplication: Multiplication | None = None,
     ) -> None:
+        inherited = base.multiplication if base else DOUBLE_ROUNDING
+        self.multiplication: Multiplication = multiplication or inherited
         self.matched: set[tuple[str, str]] = set(base.matched if base else ())
         for types, names in (matched or {}).items():
             self.matched.update((name, type) for name in names.split() for type in types)
@@ -75,3 +81,8 @@ class Target:
 @cache
 def load_target(name: str) -> Target:
     return Target() if name == REFERENCE else importlib.import_module(f"tflrun.targets.{name}").TARGET
+
+
+def multiplication(op: Op) -> Multiplication:
+    """What the target's kernels mean by MultiplyByQuantizedMultiplier."""
+    return load_target(op.runtime.target).multiplication

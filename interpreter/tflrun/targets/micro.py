@@ -5,9 +5,9 @@ import numpy as np
 from tflparse import UnsupportedError
 from tflrun.numerics import float_functions, transcendental
 from tflrun.numerics.activation import quantized_bounds
-from tflrun.numerics.fixed_point import multiply, quantize_multiplier, rounding_shift
+from tflrun.numerics.fixed_point import quantize_multiplier, rounding_shift
 from tflrun.numerics.float_functions import correctly_rounded
-from tflrun.numerics.requantize import Rounding, round_narrow, round_twice
+from tflrun.numerics.requantize import Rounding, round_narrow
 from tflrun.ops.activations import rectifiers, sigmoids, softmax
 from tflrun.ops.common import layer_formats
 from tflrun.ops.common.quantized_kernels import initial_total, sampled, tabulated
@@ -15,7 +15,7 @@ from tflrun.ops.elementwise import arithmetic, unary
 from tflrun.ops.recurrent import lstm, svdf
 from tflrun.ops.shape import joins
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape
-from tflrun.prepare.target import Target
+from tflrun.prepare.target import Target, multiplication
 from tflrun.prepare.types import QUANTIZED
 
 # SPACE_TO_BATCH_ND is not matched: it pads with uninitialised memory.
@@ -42,7 +42,8 @@ TARGET = Target(
 
 @TARGET.overrides(layer_formats.layer_rounding, "INT8", "INT16", only="FULLY_CONNECTED")
 def dense_rounding(op: Op, x: Operand, weights: Operand, bias: Operand | None) -> Rounding:
-    return round_narrow if layer_formats.has_64_bit_sums(op, x, bias, by_default=True) else round_twice
+    is_wide = layer_formats.has_64_bit_sums(op, x, bias, by_default=True)
+    return round_narrow if is_wide else multiplication(op).rounding
 
 
 @TARGET.overrides(layer_formats.layer_rounding, "INT16", only="TRANSPOSE_CONV")
@@ -94,7 +95,7 @@ def relu6(op: Op, x: Operand, ratio: float) -> Kernel:
 def sigmoid(op: Op, x: Operand) -> Kernel:
     """int8 LOGISTIC and TANH by gemmlowp's functions on Q4.27, whatever the output's scale says."""
     multiplier, shift = map(int, quantize_multiplier(float(x.scale) * 2**27))
-    radius = 15 * 2.0 ** (27 - shift) // 1
+    radius, multiply = 15 * 2.0 ** (27 - shift) // 1, multiplication(op).multiply
 
     def function(steps: Array) -> Array:
         real = multiply(steps, multiplier, shift)

@@ -139,7 +139,7 @@ def dequantize(op: Op, x: Operand) -> Kernel | None:
 def requantize(op: Op, x: Operand) -> Kernel | None:
     if op.output.type not in BYTES:
         return None
-    by = requantization(op.output, scale_ratio(x, op.output))
+    by = requantization(op, scale_ratio(x, op.output))
     vector, rest = (less_zero_points(each.__call__, x) for each in (by._replace(rounding=round_twice_up), by))
     return _flat_in_vectors(op, x, 16, vector, rest)
 
@@ -150,7 +150,7 @@ def mean(op: Op, x: Operand, over: Reduction) -> Kernel | None:
     if not (x.rank == 4 and over.axes == (1, 2) and op.options.keep_dims):
         return None
     output, total = op.output, summation(x, over)
-    by = requantization(output, x.scale / (over.terms * output.scale))
+    by = requantization(op, x.scale / (over.terms * output.scale))
     zero = np.clip(x.zero_point * x.scale / output.scale, -(2**30), 2**30)
     by = by._replace(zero_point=by.zero_point - int(zero + np.copysign(np.float32(0.5), zero)))
     return op.result(

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.support.layers import FORMATS, Geometry, layer_on_an_edge, random_layer
-from tests.support.oracle import assert_matches_litert, rounds
-from tflrun.targets import TARGETS, is_matched
+from tests.support.oracle import WITH_ORACLES, assert_matches_litert, rounds
+from tflrun.targets import is_matched
 
 INT8, INT16 = ["int8", "int8_per_tensor"], ["int16", "int16_per_tensor"]
 # The formats that LiteRT runs.
@@ -44,7 +44,7 @@ def listed(formats):
     ("target", "kind", "format"),
     [
         (target, kind, format)
-        for target in TARGETS
+        for target in WITH_ORACLES
         for kind, format in listed(INTEGER_FORMATS)
         if is_matched(target, kind.split()[0], FORMATS[format].input)
         and not (target == "micro" and (kind, format) in NOT_IN_MICRO)
@@ -57,7 +57,7 @@ def test_integer_layers_are_bit_exact(target, kind, format):
             assert_matches_litert(ir, *inputs, target=target)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", WITH_ORACLES)
 @pytest.mark.parametrize("kind", INTEGER_FORMATS)
 def test_weights_may_be_fed(target, kind):
     for rng in rounds((target, kind)):

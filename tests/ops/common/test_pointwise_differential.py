@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from tests.support.oracle import (
+    WITH_ORACLES,
     assert_calls_match_litert,
     assert_matches_litert,
     random_values,
     rounds,
 )
 from tests.support.pointwise import COMPARISONS, QUANTIZED, RECIPES, one_operator, random_model
-from tflrun.targets import TARGETS, is_matched
+from tflrun.targets import is_matched
 
 # The types that LiteRT runs.
 TYPES = {
@@ -49,7 +50,7 @@ CASES = [(name, type) for names, types in TYPES.items() for name in names.split(
 # Every claim that the table of targets makes about these operators.
 CLAIMS = [
     (target, name, type)
-    for target in TARGETS[1:]
+    for target in WITH_ORACLES[1:]
     for name in RECIPES
     for type in (*QUANTIZED, "INT32", "FLOAT32")
     if is_matched(target, name, type)
@@ -76,7 +77,7 @@ def test_the_other_targets(target, name, type):
         assert_matches_litert(*random_model(rng, name, type, target), rtol=0, atol=0, target=target)
 
 
-@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize("target", WITH_ORACLES[1:])
 @pytest.mark.parametrize("name", ["SUB", "MUL", "DIV", "SQUARED_DIFFERENCE", "MAXIMUM", "LESS"])
 def test_plain_integers_are_the_same_under_every_target(name, target):
     for rng in rounds((name, target)):

@@ -5,13 +5,13 @@ import pytest
 
 from tests.support import indexing_cases, movement_cases
 from tests.support.cases import Case, Fed, ints, typed_cases
-from tests.support.oracle import Micro, rounds
-from tflrun.targets import TARGETS, is_matched
+from tests.support.oracle import WITH_ORACLES, Micro, rounds
+from tflrun.targets import is_matched
 
 CLAIMS = [
     (make, type, target)
     for make, type in typed_cases(movement_cases.MAKERS | indexing_cases.MAKERS)
-    for target in TARGETS[1:]
+    for target in WITH_ORACLES[1:]
     if is_matched(target, make(np.random.default_rng(0), type).name, type)
 ]
 

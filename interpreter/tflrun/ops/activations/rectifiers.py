@@ -8,13 +8,13 @@ from tflrun.forms.pointwise import FloatMap
 from tflrun.numerics import float_functions
 from tflrun.numerics.activation import BOUNDS, quantized_bounds
 from tflrun.numerics.affine import to_integers
-from tflrun.numerics.fixed_point import high_multiply, quantize_multiplier, rescale, rounding_shift, saturate
+from tflrun.numerics.fixed_point import high_multiply, quantize_multiplier, rounding_shift, saturate
 from tflrun.ops.common.elementwise import in_blocks, mapped
 from tflrun.ops.common.quantization import channel_parameters, is_quantized
 from tflrun.ops.common.quantized_kernels import paired, sampled, scale_ratio, tabulated, wide_cost
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape, require, same_type
-from tflrun.prepare.target import overridable
+from tflrun.prepare.target import multiplication, overridable
 from tflrun.prepare.types import BYTES, FLOATS, INDICES, QUANTIZED
 
 
@@ -32,7 +32,7 @@ def relu(op: Op, x: Operand) -> Kernel:
 
 @overridable
 def quantized_relu(op: Op, x: Operand, ratio: float) -> Kernel:
-    zero_point = op.output.zero_point
+    zero_point, rescale = op.output.zero_point, multiplication(op).rescale
     bounds = quantized_bounds(op.name, x.type, op.output.scale, zero_point)
     return tabulated(op, x, lambda steps: np.clip(rescale(steps, ratio) + zero_point, *bounds), is_short=True)
 
@@ -60,7 +60,7 @@ def leaky_relu(op: Op, x: Operand) -> Kernel:
 @overridable
 def quantized_leaky_relu(op: Op, x: Operand, alpha: np.float32) -> Kernel:
     ratio, slope = scale_ratio(x, op.output), scale_ratio(x, op.output, abs(alpha))
-    sign, zero_point = -1 if alpha < 0 else 1, op.output.zero_point
+    sign, zero_point, rescale = -1 if alpha < 0 else 1, op.output.zero_point, multiplication(op).rescale
 
     def leak(steps: Array) -> Array:
         return np.where(steps >= 0, rescale(steps, ratio), sign * rescale(steps, slope)) + zero_point
@@ -78,7 +78,7 @@ def prelu(op: Op, x: Operand, alpha: Operand) -> Kernel:
     alpha.require_type(*(("INT8", "INT16") if x.type == "INT16" else (x.type,)))
     alpha_scale, alpha_zero = channel_parameters(alpha, alpha.shape)
     ratio, slope = scale_ratio(x, output), scale_ratio(x, output, alpha_scale)
-    x_zero, zero_point = x.zero_point, output.zero_point
+    x_zero, zero_point, rescale = x.zero_point, output.zero_point, multiplication(op).rescale
 
     def leak(steps: Array, alpha_steps: Array) -> Array:
         scaled = np.where(steps >= 0, rescale(steps, ratio), rescale(steps * alpha_steps, slope))

@@ -15,7 +15,6 @@ from tflrun.numerics.fixed_point import (
     high_multiply,
     multiply,
     quantize_multiplier,
-    rescale,
     rounding_shift,
     saturate,
 )
@@ -23,7 +22,7 @@ from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.ops.common.quantized_kernels import require_quantization, through_floats, wide_cost
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
-from tflrun.prepare.target import overridable
+from tflrun.prepare.target import multiplication, overridable
 from tflrun.prepare.types import BYTES, FLOATS, QUANTIZED
 
 # The integer bits of gemmlowp's scaled differences, and of its sum of exponentials.
@@ -121,7 +120,7 @@ def byte_softmax(op: Op, x: Operand, beta: float) -> Kernel:
 @overridable
 def interpolated_softmax(op: Op, x: Operand, precision: type[np.floating]) -> Kernel:
     """The int16 softmax, by tables of the exponential and the reciprocal that are made in `precision`."""
-    scale = float(x.scale) * op.options.beta
+    scale, rescale = float(x.scale) * op.options.beta, multiplication(op).rescale
 
     def tabulate() -> tuple[Array, Array]:
         one, two, ten = (precision(width) / 65535 for width in (1, 2, 10))
@@ -157,7 +156,7 @@ def log_softmax(op: Op, x: Operand) -> Kernel:
 @overridable
 def byte_log_softmax(op: Op, x: Operand) -> Kernel:
     scale, type, (lowest, highest) = float(x.scale), x.type, integer_range(x.type)
-    exponentials = op.precompute(lambda: _Exponentials(scale))
+    exponentials, rescale = op.precompute(lambda: _Exponentials(scale)), multiplication(op).rescale
 
     def logarithm(_: Array, total: Array, distances: Array, __: Array) -> Array:
         table = exponentials()

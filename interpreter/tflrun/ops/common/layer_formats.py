@@ -10,7 +10,7 @@ from tflrun.numerics.requantize import Requantization, Rounding, round_in_float6
 from tflrun.ops.common.quantization import block_size, channel_quantization, is_blockwise, tabled_dequantizer
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.checks import require, same_type
-from tflrun.prepare.target import overridable
+from tflrun.prepare.target import multiplication, overridable
 from tflrun.prepare.types import BYTES, PACKED, QUANTIZED
 
 
@@ -71,7 +71,7 @@ def _fixed_rounding(op: Op, weights: Operand) -> Rounding | None:
 def layer_rounding(op: Op, x: Operand, weights: Operand, bias: Operand | None) -> Rounding:
     if op.name == "FULLY_CONNECTED":
         return round_in_float64
-    return round_narrow if has_64_bit_sums(op, x, bias, by_default=True) else round_twice
+    return round_narrow if has_64_bit_sums(op, x, bias, by_default=True) else multiplication(op).rounding
 
 
 def has_64_bit_sums(op: Op, x: Operand, bias: Operand | None, by_default: bool) -> bool:

@@ -12,11 +12,11 @@ from tflrun.forms.pointwise import Formula, Lookup
 from tflrun.numerics import affine, interpolation
 from tflrun.numerics.activation import quantized_bounds
 from tflrun.numerics.fixed_point import round_half_away
-from tflrun.numerics.requantize import Requantization, round_twice
+from tflrun.numerics.requantize import Requantization
 from tflrun.ops.common.quantization import channel_parameters
 from tflrun.prepare import Array, Form, Kernel, Op, Operand, Shape
 from tflrun.prepare.checks import require
-from tflrun.prepare.target import overridable
+from tflrun.prepare.target import multiplication, overridable
 from tflrun.prepare.types import BYTES
 
 Function = Callable[[Array], Array]
@@ -39,15 +39,16 @@ def scale_ratio(x: Operand, output: Operand, factor: Any = 1.0) -> Any:
     return np.float64(x.scale) * factor / output.scale
 
 
-def requantization(output: Operand, scale: Any, activation: str = "NONE") -> Requantization:
+def requantization(op: Op, scale: Any, activation: str = "NONE") -> Requantization:
     """From an accumulator whose unit is `scale` steps of the output."""
+    output, rounding = op.output, multiplication(op).rounding
     low, high = quantized_bounds(activation, output.type, output.scale, output.zero_point)
-    return Requantization.of(round_twice, scale, output.zero_point, low, high, output.dtype)
+    return Requantization.of(rounding, scale, output.zero_point, low, high, output.dtype)
 
 
 def total_requantization(op: Op, x: Operand) -> Function:
     """TFLite Micro's last step after adding up values of one scale, which it holds with 19 more bits."""
-    finish = requantization(op.output, scale_ratio(x, op.output, 2**-19))
+    finish = requantization(op, scale_ratio(x, op.output, 2**-19))
     start = initial_total(op, x)
     return lambda total: finish(np.ravel(total + start) << 19).reshape(total.shape)
 

@@ -1,6 +1,7 @@
 """Arithmetic on operands that broadcast."""
 
 import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tflrun.numerics.fixed_point import (
     rounding_shift,
     truncating_divide,
 )
+from tflrun.numerics.multiplication import DOUBLE_ROUNDING
 from tflrun.numerics.requantize import Requantization, round_in_float64
 from tflrun.ops.common.elementwise import activated, binary_shape, mapped, refusing_zero, with_remainder_cost
 from tflrun.ops.common.quantization import is_quantized, quantized_differently
@@ -29,7 +31,7 @@ from tflrun.ops.common.quantized_kernels import (
 )
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import broadcast_shape, same_type
-from tflrun.prepare.target import overridable
+from tflrun.prepare.target import multiplication, overridable
 from tflrun.prepare.types import BYTES, COMPLEX, FLOATS, NUMBERS
 
 _POWERS = {2: "POW_2", 3: "POW_3"}  # as in norms and in GELU
@@ -37,7 +39,7 @@ _SUMS = {"ADD": np.add, "SUB": np.subtract}
 
 
 def _finish(op: Op, scale: Any) -> Requantization:
-    return requantization(op.output, scale, op.options.fused_activation_function)
+    return requantization(op, scale, op.options.fused_activation_function)
 
 
 @operator("ADD", "SUB", types=(*NUMBERS, *COMPLEX), widens=True)
@@ -67,7 +69,9 @@ def sum_form(op: Op, a: Operand, b: Operand) -> QuantizedSum:
 
 def rescaled_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
     form, combine = sum_form(op, a, b), _SUMS[op.name]
-    return paired(op, a, b, shape, lambda a, b: form.requantization(combine(*_align(form, a, b))), form)
+    align = _aligner(op, form)
+    quicker = form if multiplication(op) is DOUBLE_ROUNDING else None
+    return paired(op, a, b, shape, lambda a, b: form.requantization(combine(*align(a, b))), quicker)
 
 
 def shifted_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
@@ -95,11 +99,9 @@ class _CommonScale:
         self.multipliers, self.shifts = tuple(multipliers.tolist()), tuple(shifts.tolist())
 
 
-def _align(by: _CommonScale | QuantizedSum, *operands: Array) -> list[Array]:
-    return [
-        rounding_shift(high_multiply(x << by.left_shift, multiplier), -shift)
-        for x, multiplier, shift in zip(operands, by.multipliers, by.shifts, strict=True)
-    ]
+def _aligner(op: Op, by: _CommonScale | QuantizedSum) -> Callable[[Array, Array], Iterator[Array]]:
+    multiply = multiplication(op).multiply
+    return lambda a, b: map(multiply, (a << by.left_shift, b << by.left_shift), by.multipliers, by.shifts)
 
 
 @operator("SQUARED_DIFFERENCE", types=NUMBERS, widens=True)
@@ -108,8 +110,9 @@ def squared_difference(op: Op, a: Operand, b: Operand) -> Kernel:
     if not is_quantized(a):
         return mapped(op, _squared_difference, shape)
     scales = _CommonScale(a, b, 7 if a.type in BYTES else 0)  # the square must fit in 32 bits
-    finish = requantization(op.output, scales.unit * scales.unit / op.output.scale)
-    return paired(op, a, b, shape, lambda a, b: finish(_squared_difference(*_align(scales, a, b))))
+    finish = requantization(op, scales.unit * scales.unit / op.output.scale)
+    align = _aligner(op, scales)
+    return paired(op, a, b, shape, lambda a, b: finish(_squared_difference(*align(a, b))))
 
 
 def _squared_difference(a: Array, b: Array) -> Array:

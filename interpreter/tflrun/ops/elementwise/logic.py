@@ -3,12 +3,12 @@
 import numpy as np
 
 from tflrun.forms.pointwise import Compare, Formula, IntegerMap, Select
-from tflrun.numerics.fixed_point import rescale
 from tflrun.ops.common.elementwise import binary_shape
 from tflrun.ops.common.quantization import is_quantized
 from tflrun.ops.common.quantized_kernels import paired
 from tflrun.prepare import Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape, require, same_type
+from tflrun.prepare.target import multiplication
 from tflrun.prepare.types import ANY, COMPLEX, INTEGERS, NUMBERS
 
 _EQUALITIES = {"EQUAL": np.equal, "NOT_EQUAL": np.not_equal}
@@ -30,7 +30,7 @@ def comparison(op: Op, a: Operand, b: Operand) -> Kernel:
     if ignores_scales or not (is_quantized(a) and is_quantized(b)):
         return op.result(compare, shape, form=Compare(op.name))
     # LiteRT compares the real values in steps of 1/256, so closer ones than that may be equal.
-    a_scale, b_scale = a.scale, b.scale
+    a_scale, b_scale, rescale = a.scale, b.scale, multiplication(op).rescale
     if max(a_scale, b_scale) >= 1:  # where its result is undefined
         return paired(op, a, b, shape, lambda a, b: compare(a * float(a_scale), b * float(b_scale)))
     return paired(op, a, b, shape, lambda a, b: compare(rescale(a << 8, a_scale), rescale(b << 8, b_scale)))

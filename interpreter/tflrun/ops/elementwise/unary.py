@@ -4,7 +4,7 @@ import numpy as np
 
 from tflparse import ExecutionError
 from tflparse.dtypes import integer_range
-from tflrun.numerics.fixed_point import multiply, quantize_multiplier, rescale
+from tflrun.numerics.fixed_point import quantize_multiplier
 from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.numerics.transcendental import inverse_sqrt_multiplier
 from tflrun.ops.common.elementwise import guarded, mapped
@@ -12,7 +12,7 @@ from tflrun.ops.common.quantization import is_quantized
 from tflrun.ops.common.quantized_kernels import Function, sampled, scale_ratio, tabulated
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import same_type
-from tflrun.prepare.target import overridable
+from tflrun.prepare.target import multiplication, overridable
 from tflrun.prepare.types import BYTES, COMPLEX, FLOATS, NUMBERS, QUANTIZED
 
 _COMPLEX_PARTS: dict[str, Function] = {"REAL": np.real, "IMAG": np.imag, "COMPLEX_ABS": np.abs}
@@ -60,7 +60,7 @@ def absolute(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
     if not is_quantized(x):
         return mapped(op, np.abs, x.shape)
-    ratio, zero_point = scale_ratio(x, op.output), op.output.zero_point
+    ratio, zero_point, rescale = scale_ratio(x, op.output), op.output.zero_point, multiplication(op).rescale
     return tabulated(op, x, lambda steps: rescale(abs(steps), ratio) + zero_point, is_short=True)
 
 
@@ -87,6 +87,7 @@ def sampled_rsqrt(op: Op, x: Operand) -> Kernel:
 def fixed_point_rsqrt(op: Op, x: Operand) -> Kernel:
     highest, zero_point = integer_range(x.type)[1], op.output.zero_point
     multiplier, shift = quantize_multiplier(1 / (np.sqrt(np.float64(x.scale)) * op.output.scale))
+    multiply = multiplication(op).multiply
 
     def inverse_root(steps: Array) -> Array:
         root, root_shift = inverse_sqrt_multiplier(steps)

@@ -20,12 +20,13 @@ from tflrun.numerics.fixed_point import (
     truncating_divide,
     wrap_int32,
 )
-from tflrun.numerics.requantize import round_narrow, round_twice
+from tflrun.numerics.requantize import round_narrow
 from tflrun.ops.recurrent._lstm_cell import LstmCell, clip
 from tflrun.ops.recurrent._lstm_operands import LstmOperands
 from tflrun.ops.recurrent._products import Scaler, Values, check_quantized, integer_product, scales
 from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.target import multiplication
 
 _GATE_SCALE = np.float32(2**-12)
 _HIDDEN = 4  # among the intermediates, after those of the four gates
@@ -219,15 +220,16 @@ class MicroCell(FixedPointCell):
 
     def __init__(self, op: Op, x: Operand, lstm: LstmOperands, values: Values) -> None:
         super().__init__(op, x, lstm, values)
-        rounding = round_narrow if x.type == "INT16" else round_twice
+        plain = multiplication(op).rounding
+        rounding = round_narrow if x.type == "INT16" else plain
         self.bits = 8 * x.dtype.itemsize
         self.scale_input, self.scale_recurrence = (
             Scaler(scales(matrices) * np.float64(vector.scale) / _GATE_SCALE, rounding)  # LiteRT's is float32
             for matrices, vector in ((lstm.weights, x), (lstm.recurrent, lstm.output_state))
         )
-        self.scale_kept = Scaler(2.0**-15)
-        self.scale_added = Scaler(2.0**-30 / float(lstm.cell_state.scale))
-        self.scale_hidden = Scaler(2.0**-30 / float(lstm.output_state.scale))
+        self.scale_kept = Scaler(2.0**-15, plain)
+        self.scale_added = Scaler(2.0**-30 / float(lstm.cell_state.scale), plain)
+        self.scale_hidden = Scaler(2.0**-30 / float(lstm.output_state.scale), plain)
         self.logistic = squash_table(transcendental.logistic_int16)
         self.activation = squash_table(transcendental.tanh_int16, 0, 0)
         shift = self.exponent + 12

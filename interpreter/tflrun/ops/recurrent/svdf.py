@@ -18,7 +18,7 @@ from tflrun.ops.recurrent._products import (
 )
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
-from tflrun.prepare.target import overridable
+from tflrun.prepare.target import multiplication, overridable
 from tflrun.prepare.types import HALVES
 
 # From the input and the feature weights to the newest features; from the history, the time weights and the
@@ -100,8 +100,9 @@ def _integer_stages(
         bias.require_type("INT32")
     check_quantized(x, features, times, state, op.output)
     product = op.precompute(lambda w: integer_product([w], x.type, x.zero_point), features)
-    to_state = Scaler(x.scale * features.scale / state.scale)
-    to_output = Scaler(state.scale * times.scale / op.output.scale)
+    rounding = multiplication(op).rounding
+    to_state = Scaler(x.scale * features.scale / state.scale, rounding)
+    to_output = Scaler(state.scale * times.scale / op.output.scale, rounding)
     state_bits, output_zero_point = 8 * state.dtype.itemsize, op.output.zero_point
     zero_point = state_zero_point(op, x, state)
 

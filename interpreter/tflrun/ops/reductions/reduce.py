@@ -85,7 +85,7 @@ def sum_or_mean(op: Op, x: Operand, axes: Operand) -> Kernel:
 
 @overridable
 def quantized_reduction(op: Op, x: Operand, over: Reduction) -> Kernel:
-    finish = requantization(op.output, scale_ratio(x, op.output))
+    finish = requantization(op, scale_ratio(x, op.output))
     if op.name == "MEAN":
         finish = _divided(finish, over.terms)
     offset = x.zero_point * over.terms
