@@ -21,6 +21,7 @@ from tflparse import Builder, TflError
 from tflrun import load_model
 from tflrun.engine.operators import prepare_node
 from tflrun.native.compiler import can_compile
+from tflrun.ops.control import flow
 from tflrun.prepare import types
 from tflrun.prepare.registry import definitions, find
 
@@ -81,6 +82,8 @@ def render():
     for name, definition in sorted(definitions().items()):
         kinds = [kind for kind in (*TRIED, "HYBRID") if kind in compiled[name]]
         compiles = "yes" if kinds == list(TRIED) else _listed(kinds) or "no"
+        if definition.prepare.__module__ == flow.__name__ and name != "CALL_ONCE":
+            compiles = "with its subgraphs"
         sections[".".join(definition.prepare.__module__.split(".")[:3])].append(
             f"| `{name}` | {_grouped(definition.types or types.ANY)} | {compiles} |"
         )

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray
 
 from tflparse import InputError, Limits, TflError, UnsupportedError, ValidationError, ir
 from tflparse.arguments import checked
@@ -18,6 +18,7 @@ from tflrun.engine.budget import added_elements
 from tflrun.engine.feeds import convert, dequantized, open_shape, plain_dtype, with_batch_axis
 from tflrun.engine.loading import LoadedRuntime, declared_key, is_dynamic
 from tflrun.engine.observers import Observer
+from tflrun.engine.repeat import Repeat
 from tflrun.grouping import listing
 from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.graph import Graph
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from tflrun.tracing import Trace
 
 _PROBE_SIZE = 96  # stands in for a dynamic size, to see what follows from it; networks' strides divide it
-_NO_CALL = None, lambda: None
 
 
 class EntryPoint:
@@ -38,6 +38,7 @@ class EntryPoint:
     def __init__(self, runtime: LoadedRuntime, signature: ir.Signature) -> None:
         self.signature = signature
         self._runtime, self._refusal = runtime, runtime.refusals.get(signature.subgraph)
+        self._last_keys: Sequence[Any] = ()  # under which a mapping last gave every input, in their order
         for index in () if self._refusal else (*signature.inputs.values(), *signature.outputs.values()):
             runtime.tensor(signature.subgraph, index)
 
@@ -127,49 +128,45 @@ class EntryPoint:
 
         With `quantize`, quantised inputs may be given as floats, and quantised outputs come as floats.
         """
-        if not (state := self._runtime.state).has_lock:
-            return self._invoke(inputs, quantize)
-        with state.lock:
-            return self._invoke(inputs, quantize)
-
-    def _invoke(self, inputs: Sequence[Any], quantize: bool) -> Outputs:
-        # On the smallest models, anything more than these checks would show in the time of a call.
-        kinds, last_plan = self._runtime.last_calls.get(self.signature.subgraph, _NO_CALL)
-        plan = last_plan()
-        if (
-            plan
-            and plan.direct
-            and not quantize
-            and plan.epoch == self._runtime.state.epoch
-            and kinds == [(x.shape, x.dtype) if type(x) is np.ndarray else None for x in inputs]
-        ):
-            outputs = Outputs(plan.direct(*inputs))
-        else:
-            del plan  # its arena must be free to go, if this call needs the room
-            outputs = Outputs(self.observe(inputs, None, quantize))
+        # On the smallest models, each line of this shows in the time of a call.
+        last = self._runtime.last_calls.get(self.signature.subgraph)
+        arrays: Sequence[Any] = inputs
+        if len(inputs) == 1 and type(named := inputs[0]) is dict and len(named) == len(self._last_keys):
+            arrays = [*map(named.get, self._last_keys)]
+        results = None
+        if last and (kinds := last.kinds) is not None and len(arrays) == len(kinds):
+            for position, shape, dtype in kinds:
+                if type(x := arrays[position]) is not ndarray or x.shape != shape or x.dtype is not dtype:
+                    break
+            else:
+                results = last.run(arrays)
+        if results is None:
+            fed = self._converted(inputs, quantize)
+            if last and last.shapes == [(index, x.shape) for index, x in fed.items()]:
+                results = last.run([*fed.values()])
+            if results is None:
+                results = self._run(fed, None)
+        outputs = Outputs(map(dequantized, results, self.output_operands) if quantize else results)
         outputs._positions = self._output_positions
         return outputs
 
-    def observe(
-        self, inputs: Sequence[Any], observer: Observer | None, quantize: bool = False
-    ) -> list[Array]:
+    def observe(self, inputs: Sequence[Any], observer: Observer | None, quantize: bool = False) -> None:
         """Run the model, and show each operator to the observer."""
-        runtime, takers, subgraph = self.runtime, self.input_operands, self.signature.subgraph
-        runtime.last_calls.pop(subgraph, None)
-        fed = {tensor.index: convert(value, tensor, quantize) for tensor, value in self.match(inputs)}
+        self._run(self._converted(inputs, quantize), observer)
+
+    def _converted(self, inputs: Sequence[Any], quantize: bool) -> dict[int, Array]:
+        return {tensor.index: convert(value, tensor, quantize) for tensor, value in self.match(inputs)}
+
+    def _run(self, fed: dict[int, Array], observer: Observer | None) -> list[Array]:
+        runtime, takers = self.runtime, self.input_operands
         added = added_elements(sum([array.size for array in fed.values()]), self._declared_elements)
         with runtime.state.lock, runtime.budget.request(observer, runs=True, added=added):
             plan, results = runtime.run(self._graph({index: x.shape for index, x in fed.items()}), fed)
-            if (
-                plan.direct
-                and len(fed) == len(takers)
-                and all(plain_dtype(x.type) is not None for x in takers)
-            ):
-                runtime.last_calls[subgraph] = [(x.shape, x.dtype) for x in fed.values()], weakref.ref(plan)
-            runtime.spend(bytes=sum([x.nbytes for x in results]))
-            for position in plan.borrowed:
-                results[position] = np.array(results[position], order="C")
-            return list(map(dequantized, results, self.output_operands)) if quantize else results
+            if not observer:
+                is_plain = len(fed) == len(takers) and all(plain_dtype(x.type) is not None for x in takers)
+                repeat = Repeat(runtime.state, plan, fed, is_plain, runtime.budget.allowance(added))
+                runtime.last_calls[self.signature.subgraph] = repeat
+            return plan.owned(results)
 
     def warm_up(self, shapes: Mapping[int, Shape], traced: bool) -> None:
         """Do now what the first call on inputs of these shapes would wait for."""
@@ -182,12 +179,17 @@ class EntryPoint:
         is_named = len(given) == 1 and isinstance(given[0], Mapping)
         if len(given) == len(inputs) and not is_named:
             return list(zip(inputs, given, strict=True))
+        if is_named and (keys := self._last_keys) and given[0].keys() == set(keys):
+            return [(tensor, given[0][key]) for tensor, key in zip(inputs, keys, strict=True)]
         required = [tensor for tensor in inputs if not tensor.is_constant and not tensor.is_variable]
         if is_named:
             among = dict.fromkeys((self.signature.subgraph, tensor.index) for tensor in inputs)
-            values = {self._input_names.resolve(key, among)[1]: value for key, value in given[0].items()}
-            if len(values) < len(given[0]):
+            found = {self._input_names.resolve(key, among)[1]: key for key in given[0]}
+            if len(found) < len(given[0]):
                 raise InputError(f"an input is given twice among {', '.join(map(repr, given[0]))}")
+            if len(found) == len(among) == len(inputs):
+                self._last_keys = [found[tensor.index] for tensor in inputs]
+            values = {index: given[0][key] for index, key in found.items()}
         elif len(given) > len(inputs):
             raise InputError(f"the model takes {len(inputs)} inputs, not {len(given)}")
         else:

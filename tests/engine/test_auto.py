@@ -98,9 +98,9 @@ def test_branches_and_loops_are_compiled_with_their_caller(compiles):
     )
     model = load_model(b.build())
     model.invoke([True], VALUES[:3])
-    assert compiles.call_count == 3
+    assert compiles.call_count == 1
     model.invoke([False], VALUES[:3])
-    assert compiles.call_count == 3
+    assert compiles.call_count == 1
 
 
 @pytest.mark.parametrize(("backend", "count"), [("auto", 0), ("native", 3)])
@@ -147,7 +147,9 @@ def test_a_slow_compiler_fails_no_call(monkeypatch):
 
     monkeypatch.setattr(time, "thread_time", lambda: now[0])
     monkeypatch.setattr(Compiler, "compile", slowly)
-    model = load_model(hostile.call_tree(2, call=hostile.branch))
+    model = load_model(
+        hostile.call_tree(2, 2, lambda b, x, _: b.add("FLOOR_DIV", x, [1.0]), call=hostile.branch)
+    )
     assert model.invoke([3])[0] == -3 and now[0] >= 300
 
 

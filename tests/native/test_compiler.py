@@ -16,8 +16,7 @@ from tflparse import Builder, ExecutionError
 from tflrun import forms
 from tflrun.forms.movement import Overwrite
 from tflrun.native.lower.registry import lowering_of
-from tflrun.native.runtime import run as native_run
-from tflrun.native.runtime import workers
+from tflrun.native.runtime import loaded, workers
 from tflrun.prepare import Form
 
 
@@ -47,20 +46,20 @@ def test_an_output_may_be_repeated_or_be_an_input_or_a_constant():
     x, constant = b.input([2]), b.constant(np.float32([10, 20]))
     y = b.add("ADD", x, constant)
     with fenced():
-        results = compiler().compile(prepared(b, y, x, constant, y))(np.float32([1, 2]))
+        results = compiler().compile(prepared(b, y, x, constant, y)).call([np.float32([1, 2])])
     assert np.array(results).tolist() == [[11, 22], [1, 2], [10, 20], [11, 22]]
 
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_dropped_run_frees_everything_without_the_cycle_collector(threads, monkeypatch):
-    monkeypatch.setattr(native_run, "_SHARED_RUN", 1)
-    monkeypatch.setattr(native_run, "_SHARED_CALL", 0)
+    monkeypatch.setattr(loaded, "_SHARED_RUN", 1)
+    monkeypatch.setattr(loaded, "_SHARED_CALL", 0)
     b = Builder()
     graph = prepared(b, convolve(b, b.input([1, 30, 30, 16]), (16, 1, 1, 16)))
     gc.disable()
     try:
         run = compiler(threads).compile(graph)
-        run(np.ones((1, 30, 30, 16), np.float32))
+        run.call([np.ones((1, 30, 30, 16), np.float32)])
         assert run.threads == threads
         arena = run._idle[0].outputs[0].base
         held = [weakref.ref(x) for x in (run, arena, run.executable, *run.shared)]
@@ -92,7 +91,7 @@ def test_an_update_in_place_touches_only_its_part_and_not_the_callers_array():
     x = np.zeros(100, np.float32)
     with fenced():
         for start in (7, 50):
-            assert updating(x, [1, 2], [start])[0].nonzero()[0].tolist() == [start, start + 1]
+            assert updating.call([x, [1, 2], [start]])[0].nonzero()[0].tolist() == [start, start + 1]
     assert not x.any()
 
 
@@ -102,37 +101,4 @@ def test_indices_that_a_fault_must_report_are_not_updated_in_place():
     found = b.add("GATHER", np.float32([5, 6]), indices, type="FLOAT32")
     graph = prepared(b, found, b.add("DYNAMIC_UPDATE_SLICE", indices, [0], b.input([1], "INT32")))
     with pytest.raises(ExecutionError, match=r"GATHER.*index 9 is out of range"):
-        compiler().compile(in_place(graph))([1, 9], [1])
-
-
-def counting(rows):
-    """A body that writes `table[i]` to `x[i]`, and the start of a condition."""
-    body, condition = Builder(), Builder()
-    i, x = body.input([1], "INT32"), body.input([100])
-    value = body.add("GATHER", np.arange(1, rows + 1, dtype=np.float32), i, type="FLOAT32")
-    outputs = body.add("ADD", i, [1]), body.add("DYNAMIC_UPDATE_SLICE", x, value, i)
-    return prepared(body, *outputs), condition, condition.input([1], "INT32"), condition.input([100])
-
-
-def test_a_loop_never_copies_what_it_updates_in_place():
-    body, b, i, _ = counting(rows=50)
-    loop = compiler().compile_loop(in_place(body), prepared(b, b.add("LESS", i, [50], type="BOOL")))
-    assert calls_on(loop, 400) == 1
-    with fenced():
-        (_, x), rounds, holds = loop.repeat([[0], np.zeros(100)], 99)
-    assert (x.tolist(), rounds, holds) == ([*range(1, 51), *[0] * 50], 50, False)
-
-
-def test_a_fault_in_a_loop_that_updates_in_place():
-    body, b, i, _ = counting(rows=20)
-    loop = compiler().compile_loop(in_place(body), prepared(b, b.add("LESS", i, [50], type="BOOL")))
-    with fenced(), pytest.raises(ExecutionError, match=r"GATHER.*index 20 is out of range"):
-        loop.repeat([[0], np.zeros(100)], 99)
-
-
-def test_a_condition_never_updates_what_the_loop_carries():
-    body, b, i, x = counting(rows=50)
-    total = b.add("SUM", b.add("DYNAMIC_UPDATE_SLICE", x, np.float32([100]), i), [0])
-    condition = prepared(b, b.add("LESS", total, np.float32(106), type="BOOL"))
-    (_, x), rounds, _ = compiler().compile_loop(body, in_place(condition)).repeat([[0], np.zeros(100)], 99)
-    assert (x[:5].tolist(), rounds) == ([1, 2, 3, 0, 0], 3)
+        compiler().compile(in_place(graph)).call([[1, 9], [1]])

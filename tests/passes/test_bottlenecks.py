@@ -11,7 +11,7 @@ def network(height=44, width=48, size=1):
 
 
 def kernels(graph):
-    return [call.generator.__name__ for call in compiler().compile(graph).calls]
+    return [call.generator.__name__ for call in compiler().compile(graph).calls if call.origin.nodes]
 
 
 def test_three_layers_become_one_call():

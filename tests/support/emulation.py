@@ -58,34 +58,35 @@ def _poison(size):
 
 def _run(workspace, run, architecture, model):
     """Stands in for a workspace's native call. Of a team of threads, the leader does every share."""
-    buffers = [buffer for call in run.calls for buffer in call.buffers]
-    arrays = {
-        buffer: run.state.variables[buffer.variable.key] if buffer.variable else workspace._memory[buffer]
-        for buffer in buffers
+    variables = {
+        buffer: workspace._bound[slot]
+        for slots in workspace._variables.values()
+        for slot, buffer in slots
+        if slot in workspace._bound
     }
+    arrays = workspace._memory | variables
     image = Image()
     codes = dict.fromkeys([run.dispatchers[0], *run.functions])
-    addresses = {code: image.place(code, CODE_ALIGNMENT[architecture]) for code in codes}
+    addresses = {run.addresses[code]: image.place(code, CODE_ALIGNMENT[architecture]) for code in codes}
     image.place(b"", _PAGE)  # emulators slow down when a page of code is written to
     # By identity, since several buffers may stand for one variable.
     places = {key: image.place(array.tobytes()) for key, array in {id(x): x for x in arrays.values()}.items()}
-    rows = [
-        (
-            addresses[function],
-            image.place_words([places[id(arrays[buffer])] for buffer in call.buffers]),
-            call.parts,
-            -(-call.parts // 3),
-        )
-        for call, function in zip(run.calls, run.functions, strict=True)
-    ]
-    counter_bytes = 8 * dispatch.COUNTERS * len(rows)
-    counters, scratch = image.place(bytes(counter_bytes)), image.place(_poison(run.scratch))
-    job = image.place_words([image.place_words(rows), counters, 0])
-    before = image.finish(addresses[run.dispatchers[0]], job, 0, len(rows), scratch)
+    rows = []
+    for call, (function, *_), (usual, *_) in zip(
+        run.calls, workspace._table.tolist(), workspace._rows, strict=True
+    ):
+        buffers = call.buffers if function == usual else [run.status]  # it halts for a variable
+        arguments = image.place_words([places[id(arrays[buffer])] for buffer in buffers])
+        rows.append((addresses[function], arguments, call.parts, -(-call.parts // 3)))
+    log_bytes = 8 * dispatch.ENTRY * len(rows)
+    log, scratch = image.place(bytes(log_bytes)), image.place(_poison(run.scratch))
+    status = places[id(arrays[run.status])]
+    job = image.place_words([image.place_words(rows), status, scratch, log, len(rows), 0])
+    before = image.finish(addresses[run.addresses[run.dispatchers[0]]], job, 0, 0, 0)
     after = np.frombuffer(emulate(architecture, model, before), np.uint8)
 
     changed = np.frombuffer(before, np.uint8) != after
-    changed[counters - IMAGE :][:counter_bytes] = changed[scratch - IMAGE :][: run.scratch] = False
+    changed[log - IMAGE :][:log_bytes] = changed[scratch - IMAGE :][: run.scratch] = False
     for buffer, array in arrays.items():
         if buffer.data is None:
             span = slice(start := places[id(array)] - IMAGE, start + array.nbytes)
@@ -108,10 +109,10 @@ def emulated(path, model=None):
     cpu, runs = cpu_named(path), []
     require_emulator(cpu.architecture)
 
-    class Workspace(native_run._Workspace):
+    class Workspace(native_run.Workspace):
         def __init__(self, run):
             super().__init__(run)
-            if run.calls:
+            if any(call.origin.nodes for call in run.calls):
                 runs.append(run)
                 self.run = partial(_run, self, run, cpu.architecture, model or MODELS[path])
 
@@ -120,7 +121,7 @@ def emulated(path, model=None):
         mock.patch.object(toolchain, "compile_text", compile_text),
         native.on_cpu(cpu),
         mock.patch.object(native, "available_cpus", lambda: [cpu]),
-        mock.patch.object(native_run, "_Workspace", Workspace),
+        mock.patch.object(native_run, "Workspace", Workspace),
         native.fenced(),  # so that no two buffers share memory
     ):
         yield runs

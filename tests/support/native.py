@@ -14,7 +14,7 @@ from tflrun.engine.plan import Plan
 from tflrun.forms.control import Compiled
 from tflrun.native.compiler import Compiler
 from tflrun.native.cpu import available_cpus
-from tflrun.native.runtime import run as native_run
+from tflrun.native.runtime import workspace
 from tflrun.native.runtime.arena import Arena
 from tflrun.prepare.memory import ALIGNMENT, SLACK
 
@@ -64,7 +64,7 @@ def fenced():
     fences = Fences()
     with (
         mock.patch.object(Arena, "allocate", lambda arena: fences.allocate_arena(arena)),
-        mock.patch.object(native_run, "aligned_zeros", lambda size, _: fences.allocate(size)),
+        mock.patch.object(workspace, "aligned_zeros", lambda size, _: fences.allocate(size)),
     ):
         yield
     fences.check()

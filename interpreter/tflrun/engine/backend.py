@@ -123,7 +123,9 @@ class CompiledBackend:
         budget = self._budget
         budget.read_clock()
         code = self._code if self._is_auto else {}
-        compiler = Compiler(self._cpu, self._threads, self._state, budget.limits, self._weights, code)
+        compiler = Compiler(
+            self._cpu, self._threads, self._state, budget.limits, self._weights, code, budget.spend
+        )
         try:
             with budget.off_the_clock() if self._is_auto else nullcontext():
                 return (compile_each if observed else compile_graph)(graph, compiler, budget)

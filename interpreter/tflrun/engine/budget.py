@@ -5,7 +5,7 @@ import weakref
 from _thread import _local  # threading.local, without the time that importing threading takes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from tflparse.limits import enforce, exceeded
 from tflrun.engine.observers import Observer
 from tflrun.prepare import Array
 
+T = TypeVar("T")
+_OUT_OF_MEMORY = "the process ran out of memory"
 _SMALL_MODEL_BYTES = 4096  # `Limits.work` is for a model of this size; larger ones get more, in proportion
 _SMALL_INPUT = 1 << 20  # and as much again for this many input elements beyond those that the model declares
 # Those that it declares count a quarter, up to a 4K frame: the file can ask for them, as with random inputs.
@@ -131,19 +133,37 @@ class Budget(_local):
         Unless it is part of another it has a fresh budget: a quarter if it only prepares, and more if it
         `runs` on `added` elements.
         """
-        outer = self._allowed_work, self.observer
-        if not self._allowed_work:
-            allowed = self.work_for_a_call + self.limits.work * added // _SMALL_INPUT
-            self._allowed_work = allowed = max(allowed if runs else allowed // 4, 1)
-            self._work, self._next_reading, self._deadline = 0, min(_STEPS_PER_READING, allowed), None
-        self.observer = observer
+        allowed = self.allowance(added)
+        outer = self._open(allowed if runs else max(allowed // 4, 1), observer)
         try:
             with np.errstate(all="ignore"):
                 yield
         except MemoryError:
-            raise LimitError("the process ran out of memory") from None
+            raise LimitError(_OUT_OF_MEMORY) from None
         finally:
             self._allowed_work, self.observer = outer
+
+    def metered(self, allowed: int, spent: int, run: Callable[..., T], arguments: Sequence[Any]) -> T:
+        """A request that repeats another, in a fraction of the time. It leaves NumPy's settings alone."""
+        outer = self._open(allowed, None)
+        self._work += spent
+        try:
+            return run(*arguments)
+        except MemoryError:
+            raise LimitError(_OUT_OF_MEMORY) from None
+        finally:
+            self._allowed_work, self.observer = outer
+
+    def allowance(self, added: int) -> int:
+        return max(self.work_for_a_call + self.limits.work * added // _SMALL_INPUT, 1)
+
+    def _open(self, allowed: int, observer: Observer | None) -> tuple[int, Observer | None]:
+        outer = self._allowed_work, self.observer
+        if not outer[0]:
+            self._allowed_work, self._work, self._deadline = allowed, 0, None
+            self._next_reading = allowed if allowed < _STEPS_PER_READING else _STEPS_PER_READING
+        self.observer = observer
+        return outer
 
 
 def added_elements(fed: int, declared: int) -> int:

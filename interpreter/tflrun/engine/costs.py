@@ -52,6 +52,10 @@ def work_of(node: Node) -> int:
     return CALL_WORK + max(node.kernel.work, elements) + node.kernel.macs // MACS_PER_STEP
 
 
+def graph_work(graph: Graph) -> int:
+    return CALL_WORK + sum(work_of(node) for node in graph.nodes if not node.is_folded)
+
+
 def peak_bytes(graph: Graph, in_numpy: bool = True) -> int:
     """The most that results and temporaries take at once. What is held between calls does not count here."""
     written = (x for node in graph.nodes for x in node.outputs if not x.is_dynamic and not x.is_constant)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tflparse import TflError
 from tflrun.engine.budget import Budget
-from tflrun.engine.costs import CALL_WORK, peak_bytes, work_of
+from tflrun.engine.costs import graph_work, peak_bytes
 from tflrun.engine.steps import careful, explained, needs_care, watched
 from tflrun.forms.control import Compiled
 from tflrun.passes.in_place import is_in_place
@@ -24,7 +24,7 @@ class Plan:
     def __init__(self, graph: Graph, budget: Budget, observed: bool, is_compiled: bool) -> None:
         self.nodes, self.is_compiled = graph.nodes, is_compiled
         self.callees = [callee for node in graph.nodes for callee in callees(node) if callee.key.compiled]
-        self.work = CALL_WORK + sum(work_of(node) for node in graph.nodes if not node.is_folded)
+        self.work = graph_work(graph)
         self.bytes = peak_bytes(graph)
         self.epoch = -1  # of the state, when that was last seen to be ready for this plan
         budget.spend(bytes=self.bytes)
@@ -37,7 +37,7 @@ class Plan:
         touched = read | {x.id: x for node in graph.nodes for x in node.outputs}
         self._indices = {slots[value]: x.index for value, x in touched.items()}
         self._inputs = [slots[x.id] for x in graph.inputs]
-        self._outputs = [slots[x.id] for x in graph.outputs]
+        self._outputs = _gather([slots[x.id] for x in graph.outputs])
         self._variables = [(slots[x.id], (self.subgraph, x.index)) for x in touched.values() if x.is_variable]
         self._constants: list[Any] = [None] * (len(slots) + 1)
         needed = (*graph.inputs, *graph.outputs, *(x for node in graph.nodes for x in node.read if x))
@@ -52,20 +52,23 @@ class Plan:
         # The positions of the results that may be views of inputs, constants, state or each other.
         firsts = {x.id: position for position, x in reversed(list(enumerate(graph.outputs)))}
         kept = dict(graph.key.carry.writes) if graph.key.carry else {}
-        self.borrowed = [
+        self._borrowed = [
             position
             for position, x in enumerate(x for x in graph.outputs if x.index not in kept)
             if observed or firsts[x.id] != position or not _is_compiled(graph.producer(x))
         ]
         # A graph that is all one compiled run needs no loop.
+        self._whole: Callable[..., list[Array]] | None = None
+        # Without jumps it needs no budget either, once its one cost has been within the limits.
         self.direct: Callable[..., list[Array]] | None = None
-        if len(graph.nodes) == 1 and _is_compiled(node := graph.nodes[0]) and not observed:
+        if len(graph.nodes) == 1 and isinstance((node := graph.nodes[0]).form, Compiled) and not observed:
             is_whole = _ids(node.operands) == _ids(graph.inputs) and _ids(node.outputs) == _ids(graph.outputs)
-            self.direct = node.kernel.run if is_whole else None
+            self._whole = node.form.call if is_whole else None
+            self.direct = None if node.form.jumps else self._whole
 
     def run(self, arrays: Sequence[Array], state: State, recycled: bool) -> list[Array]:
         """`recycled` is as for `Services.call`."""
-        values = self._constants.copy()
+        budget, values = self._budget, self._constants.copy()
         for slot, array in zip(self._inputs, arrays, strict=True):
             values[slot] = array
         for position, comes_back in self._lent.items():
@@ -77,12 +80,14 @@ class Plan:
             if values[slot] is not None:  # it is an input too
                 state.assign(key, values[slot])
             values[slot] = state.variables[key]
-        if observer := self._budget.observer:
+        if observer := budget.observer:
             # Backwards, since the first of a tensor's values is the one that it starts with.
             present = {self._indices[slot]: x for slot, x in [*enumerate(values)][::-1] if x is not None}
             observer.enter(self.subgraph, dict(sorted(present.items())))
 
         steps = self._steps
+        budget.spend(bytes=self.bytes)
+        budget.running_bytes += self.bytes
         try:
             for run, gather, output, outputs, spent, blamed in steps:  # noqa: B007 (`blamed` is for errors)
                 if output:
@@ -96,8 +101,29 @@ class Plan:
             if blamed is None:
                 raise
             raise explained(blamed, error, gather(values)) from error.__cause__
+        finally:
+            budget.running_bytes -= self.bytes
         self._steps = self._later_steps
-        return [values[slot] for slot in self._outputs]
+        return list(self._outputs(values))
+
+    def repeat(self, arrays: Sequence[Array], state: State, allowed_work: int) -> list[Array]:
+        """A whole request, like one that it has served before."""
+        if self._whole:
+            return self._budget.metered(allowed_work, self.work, self._whole, (arrays,))
+        return self._budget.metered(allowed_work, self.work, self._run_alone, (arrays, state))
+
+    @np.errstate(all="ignore")
+    def _run_alone(self, arrays: Sequence[Array], state: State) -> list[Array]:
+        plain = [x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in arrays]  # as `convert`
+        with self._budget:
+            return self.owned(self.run(plain, state, False))
+
+    def owned(self, results: list[Array]) -> list[Array]:
+        """Its results, as arrays that the caller may keep and change."""
+        self._budget.spend(bytes=sum([x.nbytes for x in results]))
+        for position in self._borrowed:
+            results[position] = np.array(results[position], order="C")
+        return results
 
 
 # A function for a node, whether it returns a sequence, and the node to name in its errors unless it does.

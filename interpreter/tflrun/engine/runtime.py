@@ -19,6 +19,7 @@ from tflrun.engine.costs import check_size, tensor_bytes
 from tflrun.engine.feeds import stand_in
 from tflrun.engine.plan import Plan
 from tflrun.engine.preparation import prepare_graph
+from tflrun.engine.repeat import Repeat
 from tflrun.ops.common.quantization import channel_parameters
 from tflrun.passes import OPTIMIZING, apply
 from tflrun.prepare import Array, Operand, Shape, registry
@@ -54,8 +55,7 @@ class Runtime:
         self.state = State(self.budget.hold)
         self.weights = WeightStore()
         self.declared: dict[int, Graph] = {}  # each entry point's graph for its declared shapes
-        # A subgraph's last shapes and types, and their plan, if another such call may go straight to that.
-        self.last_calls: dict[int, tuple[list[Any], weakref.ref[Plan]]] = {}
+        self.last_calls: dict[int, Repeat] = {}  # by subgraph
         self.carried: dict[str, Operand] = {}  # the variables that hold what is fed back, each like an input
         self._backend = None
         if cpu := cpu_for(backend):
@@ -217,12 +217,8 @@ class Runtime:
                 self.initialize(graph)
                 variables.check_shapes(state, graph)
                 plan.epoch = state.epoch
-            budget.spend(plan.work, plan.bytes)
-            budget.running_bytes += plan.bytes
-            try:
-                results = plan.run(list(fed.values()), state, recycled)
-            finally:
-                budget.running_bytes -= plan.bytes
+            budget.spend(plan.work)
+            results = plan.run(list(fed.values()), state, recycled)
         if carry and observer:
             given = {x.index: result for x, result in zip(graph.outputs, results, strict=True)}
             for index, name in carry.writes:

@@ -1,21 +1,39 @@
 """Forms of nodes that run other code. The graphs are the kernel's `callees`."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from tflrun.prepare import Form, Operand
+from tflrun.prepare import Array, Form, Operand
+from tflrun.prepare.graph import Graph
 
 
 class Call(Form):
     """The one callee, on the operands. It was prepared for this call's shapes and constants."""
 
 
-class Loop(Form):
-    """A WHILE that keeps its shapes. The callees are its body and its condition.
+class Branch(Form):
+    """One of the callees, on all operands but the first, which is its position. Out of range, the last."""
 
-    Its kernel takes the keyword `repeat`, a function of the values, for which the condition holds, and of the
-    most rounds to take. That gives the new values, the rounds taken, and whether the condition still holds.
-    """
+
+class Loop(Form):
+    """A WHILE that keeps its shapes. The callees are its body and its condition."""
+
+
+class Block(NamedTuple):
+    """A callee that compiles whole. It takes and gives no handles."""
+
+    graph: Graph
+    work: int  # to charge each time that it runs
+
+
+class InlineBranch(Form):
+    blocks: tuple[Block, ...]
+
+
+class InlineLoop(Form):
+    body: Block
+    condition: Block
+    most_rounds: int
 
 
 class Widened(Form):
@@ -28,3 +46,6 @@ class Widened(Form):
 
 class Compiled(Form):
     """Machine code, which does the work of the node's members and gives new arrays."""
+
+    call: Callable[[Sequence[Array]], list[Array]]
+    jumps: bool = False  # so it charges work as it goes

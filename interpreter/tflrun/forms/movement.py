@@ -139,4 +139,3 @@ class AssignVariable(Form):
     """The last operand becomes the variable's value."""
 
     key: Hashable
-    exists: bool = False  # before the run, in that shape

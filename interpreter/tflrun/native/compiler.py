@@ -1,5 +1,6 @@
 """Compiles graphs of prepared operators."""
 
+from collections.abc import Callable
 from itertools import count
 
 from tflparse import Limits
@@ -7,11 +8,10 @@ from tflrun.forms.control import Widened
 from tflrun.forms.recurrent import WITH_STATE
 from tflrun.native.codegen.code import CodeSource
 from tflrun.native.cpu import Cpu
-from tflrun.native.lower.loop import lower_round
 from tflrun.native.lower.movement.copying import copy_all
 from tflrun.native.lower.program import Buffer, Program
 from tflrun.native.lower.registry import has_lowering, lowering_of
-from tflrun.native.runtime.run import CompiledLoop, CompiledRun
+from tflrun.native.runtime.run import CompiledRun
 from tflrun.passes.widening import in_float32
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.node import Node
@@ -40,11 +40,6 @@ def _can_compile(node: Node) -> bool:
     return not any(x.is_variable for x in copied) and lowering_of(node).accepts(node, node.form)
 
 
-def may_fault(node: Node) -> bool:
-    """Whether a node that compiles can fail. That shows only once its whole run is done."""
-    return lowering_of(node).may_fault
-
-
 class Compiler:
     """For the runs of one plan, which share functions and limits. It takes graphs whose nodes all compile."""
 
@@ -56,11 +51,13 @@ class Compiler:
         limits: Limits,
         weights: WeightStore,
         known: dict[str, bytes],
+        spend: Callable[[int], None],
     ) -> None:
         self._code = CodeSource(cpu, limits, known)
         self._threads = threads
         self._state = state
         self._weights = weights
+        self._spend = spend
 
     def compile(self, graph: Graph) -> CompiledRun:
         program = Program(self._code.cpu, self._threads, self._weights)
@@ -70,13 +67,5 @@ class Compiler:
             if (lent := results[position]).variable:
                 results[position] = Buffer.like(x)
                 copy_all(program, x, lent, results[position])
-        return CompiledRun(program, inputs, zip(results, graph.outputs, strict=True), self._code, self._state)
-
-    def compile_loop(self, body: Graph, condition: Graph) -> CompiledLoop:
-        """The body keeps its shapes, none of its values is empty or a string, and neither touches state."""
-        program = Program(self._code.cpu, self._threads, self._weights)
-        carried = [(Buffer.like(x), x) for x in body.inputs]
-        verdict = lower_round(program, body, condition, [buffer for buffer, _ in carried])
-        return CompiledLoop(
-            program, carried, [*carried, (verdict, condition.outputs[0])], self._code, self._state
-        )
+        outputs = zip(results, graph.outputs, strict=True)
+        return CompiledRun(program, inputs, outputs, self._code, self._state, self._spend)

@@ -75,7 +75,7 @@ def _read(graph: Graph, name: str, x: Operand, lends: bool) -> Node:
 def _write(graph: Graph, name: str, x: Operand, before: Operand | None) -> Node:
     op = _op(graph, "ASSIGN_VARIABLE")
     shape = before.shape if before else op.runtime.state.usual_shapes[name]
-    form = AssignVariable(name, exists=True) if shape == x.shape and not x.is_dynamic else None
+    form = AssignVariable(name) if shape == x.shape and not x.is_dynamic else None
     return Node(op, [x], [], Kernel(partial(_assign, op, name), (), True, form))
 
 

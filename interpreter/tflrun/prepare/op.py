@@ -52,6 +52,9 @@ class Services(Protocol):
         `recycled` says that the arrays are the results of its own last run, and are needed no more.
         """
 
+    def create_variables(self, subgraph: int) -> None:
+        """Give its variable tensors their first values, unless they have some."""
+
     def spend(self, work: int = 0, bytes: int = 0) -> None:
         """At run time, claim what only the data decides, before it is spent; raises LimitError."""
 

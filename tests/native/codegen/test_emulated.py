@@ -7,6 +7,7 @@ pytest.importorskip("llvmlite")
 
 from tests.support.attention import random_attention
 from tests.support.cases import Case, fed
+from tests.support.control import ROWS, WIDTH, branch, repeat
 from tests.support.corpus import FIXTURES
 from tests.support.emulation import MODELS, emulated
 from tests.support.emulators import Fault
@@ -16,6 +17,7 @@ from tests.support.native import assert_native_matches_numpy
 from tests.support.oracle import assert_same
 from tests.support.pointwise import Draw, one_operator, random_model
 from tests.support.recurrent import lstm_model
+from tflparse import Builder
 from tflrun import load_model
 from tflrun.native.cpu import CPUS
 
@@ -104,11 +106,22 @@ def test_a_remainder_of_two_bytes(path):
     )
 
 
+def test_branches_and_loops(path):
+    b, row = Builder(), np.arange(WIDTH, dtype=np.int32)
+
+    def twice(c, x):
+        return repeat(c, np.array(2, np.int32), [x], ROWS[:1], lambda c, x: [c.add("ADD", x, x)])
+
+    b.output(*branch(b, b.input([], "BOOL"), [b.input(*ROWS[0])], ROWS[:1], twice, lambda c, x: [x]))
+    model = load_model(b.build(), backend="native")
+    assert_same([model.invoke(flag, row)[0] for flag in (True, False)], [4 * row, row])
+
+
 @pytest.mark.parametrize("path", MODELS)
 def test_the_dispatcher_of_a_team(path, monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 2)
-    monkeypatch.setattr("tflrun.native.runtime.run._SHARED_CALL", 0)
-    monkeypatch.setattr("tflrun.native.runtime.run._SHARED_RUN", 1)
+    monkeypatch.setattr("tflrun.native.runtime.loaded._SHARED_CALL", 0)
+    monkeypatch.setattr("tflrun.native.runtime.loaded._SHARED_RUN", 1)
     network = Network("int8")
     with emulated(path) as runs:
         network.check(network.random_layer("CONV_2D 3x3"), threads=2)

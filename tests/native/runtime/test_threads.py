@@ -11,15 +11,15 @@ import tflrun
 from tests.support.native import assert_native_matches_numpy, compiled_runs, fenced
 from tests.support.oracle import assert_same, random_values
 from tflparse import Builder
-from tflrun.native.runtime import run as native_run
+from tflrun.native.runtime import loaded, workspace
 
 
 class SharedCall:
     """Stands before a kernel. The first thread to take a share of it waits there for a second."""
 
     def __init__(self, address):
-        self.kernel, self.threads, self.met = native_run._Kernel(address), set(), threading.Event()
-        self.callback = native_run._Kernel(self)
+        self.kernel, self.threads, self.met = workspace.Kernel(address), set(), threading.Event()
+        self.callback = workspace.Kernel(self)
 
     def __call__(self, *arguments):
         self.threads.add(threading.get_ident())
@@ -31,23 +31,23 @@ class SharedCall:
 @pytest.fixture
 def shared_calls(monkeypatch):
     """Gains the calls that threads may share."""
-    calls, start = [], native_run._Team.__init__
+    calls, start = [], workspace.Team.__init__
 
-    def watch(team, run, table, scratch):
+    def watch(team, run, job, table, scratch):
         for row in np.flatnonzero(table[:, 3] < table[:, 2]):
             calls.append(SharedCall(int(table[row, 0])))
             table[row, 0] = ctypes.cast(calls[-1].callback, ctypes.c_void_p).value
-        start(team, run, table, scratch)
+        start(team, run, job, table, scratch)
 
-    monkeypatch.setattr(native_run._Team, "__init__", watch)
+    monkeypatch.setattr(workspace.Team, "__init__", watch)
     monkeypatch.setattr(os, "cpu_count", lambda: 8)
     return calls
 
 
 @pytest.mark.parametrize("type", ["FLOAT32", "INT8"])
 def test_kernels_that_multiply_no_matrices(type, shared_calls, monkeypatch):
-    monkeypatch.setattr(native_run, "_SHARED_CALL", 0)
-    monkeypatch.setattr(native_run, "_SHARED_RUN", 0)
+    monkeypatch.setattr(loaded, "_SHARED_CALL", 0)
+    monkeypatch.setattr(loaded, "_SHARED_RUN", 0)
     b, shape = Builder(), (1, 13, 11, 21)
     steps, shares = ({"scale": 0.05}, {"scale": 1 / 256, "zero_point": -128}) if type == "INT8" else ({}, {})
     x = b.input(shape, type, **steps)

@@ -254,6 +254,11 @@ class Function:
         self._arguments += 1
         return Pointer(self, element, self.define(f"load ptr, ptr {slot.name}"))
 
+    def number(self) -> Value:
+        """The next of the arguments, where that is an int64 and no address."""
+        self._arguments += 1
+        return (Pointer(self, "i64", "%arguments") + (self._arguments - 1)).load()
+
     def fresh(self) -> str:
         self._count += 1
         return f"v{self._count}"

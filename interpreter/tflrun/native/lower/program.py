@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from tflrun.native.codegen.emit import Function, Generator
+from tflparse import TflError
+from tflrun.native.codegen.emit import Generator
 from tflrun.native.cpu import Cpu
 from tflrun.native.lower.registry import lowering_of
+from tflrun.native.lower.status import STATUS_BYTES
 from tflrun.prepare import Array, Operand
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.memory import Slabs, aligned_zeros
@@ -25,7 +26,7 @@ _CACHED_BYTES = 8 << 20
 class VariableRef(NamedTuple):
     key: Hashable  # in the model's state
     tensor: Operand  # gives its shape and type
-    must_exist: bool  # whether it is read before it is written
+    must_exist: bool  # whether it is read
 
 
 class Buffer:
@@ -53,6 +54,21 @@ class Buffer:
 Argument = Buffer | Operand | np.ndarray  # a tensor stands for its buffer, and an array for a constant
 
 
+Viewer = Callable[[Buffer, Operand], Array]  # of the memory in which a run has stopped
+
+
+class Origin(NamedTuple):
+    """What it takes to explain why a run has stopped at a call."""
+
+    nodes: tuple[Node, ...] = ()  # the one that it is part of, then the branches and loops around that
+    raise_fault: Callable[[Viewer], object] = lambda _: None
+
+    def explain(self, error: TflError) -> TflError:
+        for node in self.nodes:
+            error = node.explain(error)
+        return error
+
+
 class KernelCall(NamedTuple):
     generator: Generator
     spec: Hashable
@@ -60,6 +76,7 @@ class KernelCall(NamedTuple):
     parts: int
     cycles: int
     scratch: int
+    origin: Origin = Origin()
 
 
 class Program:
@@ -69,21 +86,29 @@ class Program:
         self.cpu = cpu
         self.threads = threads  # may guide how work is cut into parts, never the order of a sum
         self.calls: list[KernelCall] = []
-        self.variables: dict[Hashable, Buffer] = {}
-        self.fault = Buffer(1)
-        self.checks: list[tuple[Node, Buffer, Operand]] = []
-        self.lasting: set[Buffer] = set()  # beside variables, what must not change after a fault
+        self.status = Buffer(STATUS_BYTES)
+        self.jumps = False  # whether any call does
+        self.buffers: dict[int, Buffer] = {}  # of the graph that is being lowered, by operand id
+        self.derived: dict[Hashable, tuple[Buffer, ...]] = {}  # from a value, for all the nodes that need it
         self.read_only: set[Buffer] = set()  # needed later than the graph that is being lowered knows
+        self._origin = Origin()
         self._weights = weights
         self._slabs, self._packed_bytes = Slabs(), 0
 
     def lower(self, graph: Graph, inputs: Sequence[Buffer]) -> list[Buffer]:
         """Add the calls that run the graph on these buffers, and give those of its outputs."""
-        self.buffers = {x.id: buffer for x, buffer in zip(graph.inputs, inputs, strict=True)}
-        self.derived: dict[Hashable, tuple[Buffer, ...]] = {}  # from a value, for all the nodes that need it
+        outer = self.buffers, self.derived, self._origin
+        self.buffers, self.derived = (
+            {x.id: buffer for x, buffer in zip(graph.inputs, inputs, strict=True)},
+            {},
+        )
+        around = self._origin.nodes
         for node in graph.nodes:
+            self._origin = Origin((node, *around))
             lowering_of(node).lower(self, node, node.form)
-        return [self.buffer(x) for x in graph.outputs]
+        results = [self.buffer(x) for x in graph.outputs]
+        self.buffers, self.derived, self._origin = outer
+        return results
 
     def buffer(self, x: Argument) -> Buffer:
         """That of a tensor has its elements in plain layout: its own type, in C order."""
@@ -111,21 +136,32 @@ class Program:
 
     def variable(self, key: Hashable, tensor: Operand, must_exist: bool) -> Buffer:
         """A variable of the model's state, shaped and typed like the tensor."""
-        return self.variables.setdefault(key, Buffer.like(tensor, VariableRef(key, tensor, must_exist)))
+        return Buffer.like(tensor, VariableRef(key, tensor, must_exist))
 
     def state(self, node: Node, tensor: Operand) -> Buffer:
         """A variable tensor that the node updates in place."""
         return self.variable((node.op.place[0], tensor.index), tensor, must_exist=True)
 
-    def fault_flag(self, node: Node, checked: Operand) -> Buffer:
-        """A byte that the node's code sets, before it carries on safely, if `checked` holds a bad value.
+    def on_fault(self, raise_fault: Callable[[Viewer], object]) -> None:
+        """Say what to raise if one of this node's calls stops the run, since compiled code cannot."""
+        self._origin = self._origin._replace(raise_fault=raise_fault)
 
-        After the run, the node's NumPy kernel is given that operand, and raises the error. Meanwhile,
-        calls that touch a variable are passed over.
+    def fault_flag(self, node: Node, checked: Operand) -> Buffer:
+        """A byte that a call sets to 1, before it ends safely, if its argument `checked` holds a bad value.
+
+        The run stops there. The node's NumPy kernel is given that operand, and raises the error.
         """
-        self.checks.append((node, self.buffer(checked), checked))
-        self.read_only.add(self.buffer(checked))
-        return self.fault
+        buffer = self.buffer(checked)
+
+        def run_in_numpy(view: Viewer) -> None:
+            arrays = [
+                view(buffer, x) if x.id == checked.id else np.zeros(x.shape, x.dtype) for x in node.operands
+            ]
+            with np.errstate(all="ignore"):
+                node.kernel.run(*arrays)
+
+        self.on_fault(run_in_numpy)
+        return self.status
 
     def call(
         self,
@@ -146,13 +182,4 @@ class Program:
         scratch: bytes that each thread needs at `f.scratch`.
         """
         buffers = tuple(map(self.buffer, arguments))
-        if self.checks and any(buffer.variable or buffer in self.lasting for buffer in buffers):
-            spec, buffers = (generator.__module__, generator.__name__, spec), (self.fault, *buffers)
-            generator = _unless_faulted
-        self.calls.append(KernelCall(generator, spec, buffers, parts, cycles, scratch))
-
-
-def _unless_faulted(f: Function, wrapped: tuple[str, str, Any]) -> None:
-    module, name, spec = wrapped
-    with f.when(f.argument("i8").load().compare("eq", 0)):
-        getattr(sys.modules[module], name)(f, spec)
+        self.calls.append(KernelCall(generator, spec, buffers, parts, cycles, scratch, self._origin))

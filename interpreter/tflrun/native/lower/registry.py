@@ -13,6 +13,7 @@ Lower = TypeVar("Lower", bound=Callable[..., None])
 # The forms that each module lowers. A model imports only the modules that it needs.
 _FORMS = {
     "attention.kernel": "Attention",
+    "control": "InlineBranch InlineLoop",
     "linear.bottleneck": "Bottleneck",
     "linear.convolution": "Convolution Depthwise TransposedConvolution",
     "linear.matmul": "Dense MatrixProduct",
@@ -42,7 +43,6 @@ _MODULES = {name: module for module, names in _FORMS.items() for name in names.s
 class Lowering(NamedTuple):
     lower: Callable[..., None]
     accepts: Callable[[Node, Any], bool]
-    may_fault: bool
     skips_empty: bool
 
 
@@ -53,18 +53,16 @@ _import_once = cache(importlib.import_module)
 def lowers(
     *forms: type[Form],
     accepts: Callable[[Node, Any], bool] = lambda *_: True,
-    may_fault: bool = False,
     skips_empty: bool = False,
 ) -> Callable[[Lower], Lower]:
     """Register `lower(program, node, form)` for the nodes that `accepts(node, form)` agrees to.
 
     Only nodes with static shapes, no empty tensor and no variable tensor as output are offered.
     One that `skips_empty` constants, such as a scalar's shape, is offered nodes with those too.
-    A lowering that uses `Program.fault_flag` must say `may_fault`.
     """
 
     def register(lower: Lower) -> Lower:
-        _LOWERINGS.update(dict.fromkeys(forms, Lowering(lower, accepts, may_fault, skips_empty)))
+        _LOWERINGS.update(dict.fromkeys(forms, Lowering(lower, accepts, skips_empty)))
         return lower
 
     return register

@@ -1,19 +1,18 @@
 """Calls, branches and loops."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from tflparse import ExecutionError, ValidationError
 from tflparse.limits import enforce
-from tflrun.forms.control import Call, Loop
+from tflrun.forms.control import Branch, Call, Loop
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator, registry
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.kernel import Callee
 from tflrun.prepare.operand import Constant
 from tflrun.prepare.types import INDICES
 
-Repeat = Callable[[Sequence[Array], int], tuple[list[Array], int, bool]]
 Handles = list[Constant | None]
 
 
@@ -81,30 +80,27 @@ def call_once(op: Op) -> Kernel:
 @operator("IF", types=("BOOL",), outputs=None, stateful=True)
 def if_(op: Op, condition: Operand, *operands: Operand) -> Kernel:
     indices = [op.options.else_subgraph_index, op.options.then_subgraph_index]
-    return _branch(op, condition, operands, indices, int)
+    return _branch(op, condition, operands, indices)
 
 
 @operator("STABLEHLO_CASE", types=("INT32",), outputs=None, stateful=True)
 def case(op: Op, index: Operand, *operands: Operand) -> Kernel:
     indices = op.options.branch_subgraph_indices or ()
     require(indices, "it has no branches")
-    # An index out of range takes the last branch.
-    return _branch(op, index, operands, indices, lambda chosen: chosen if 0 <= chosen < len(indices) else -1)
+    return _branch(op, index, operands, indices)
 
 
-def _branch(
-    op: Op,
-    selector: Operand,
-    operands: Sequence[Operand],
-    indices: Sequence[int],
-    choose: Callable[[int], int],
-) -> Kernel:
+def _branch(op: Op, selector: Operand, operands: Sequence[Operand], indices: Sequence[int]) -> Kernel:
+    """A selector that is out of range takes the last."""
     require(selector.size == 1, f"tensor {selector} must hold one value, not shape {list(selector.shape)}")
     branches = [_callee(op, index, operands, op.outputs, _handles(operands)) for index in indices]
     shapes = [each[0] if len(set(each)) == 1 else None for each in zip(*map(_shapes, branches), strict=True)]
-    return op.results(
-        lambda selector, *arrays: op.runtime.call(branches[choose(selector.item())], arrays), shapes
-    )
+
+    def run(selector: Array, *arrays: Array) -> list[Array]:
+        chosen = selector.item()
+        return op.runtime.call(branches[chosen if 0 <= chosen < len(branches) else -1], arrays)
+
+    return op.results(run, shapes, form=Branch())
 
 
 def _counters(op: Op, body: int, operands: Sequence[Operand]) -> frozenset[int]:
@@ -153,17 +149,12 @@ def while_(op: Op, *operands: Operand) -> Kernel:
             raise ExecutionError(f"its condition must give one value, not shape {list(verdict.shape)}")
         return verdict.item()
 
-    def run(*arrays: Array, repeat: Repeat | None = None) -> list[Array]:
+    def run(*arrays: Array) -> list[Array]:
         values, iterations = list(arrays), 0
-        goes_on = holds(values)
-        while goes_on:
-            enforce("loop_iterations", iterations + 1, allowed, "iterations of the loop")
-            if repeat:
-                values, rounds, goes_on = repeat(values, allowed - iterations)
-            else:
-                values, rounds = op.runtime.call(body, values, keeps_shapes and iterations > 0), 1
-                goes_on = holds(values)
-            iterations += rounds
+        while holds(values):
+            iterations += 1
+            enforce("loop_iterations", iterations, allowed, "iterations of the loop")
+            values = op.runtime.call(body, values, keeps_shapes and iterations > 1)
         return values
 
     # One value that changes shape can change the others' in a later iteration.

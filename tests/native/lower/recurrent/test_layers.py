@@ -89,8 +89,8 @@ def test_rare_activations(activation):
 
 @pytest.mark.parametrize(("kind", "batch"), [("float", 13), ("int8", 101)])
 def test_sequences_in_uneven_groups(kind, batch, monkeypatch):
-    monkeypatch.setattr("tflrun.native.runtime.run._SHARED_CALL", 0)
-    monkeypatch.setattr("tflrun.native.runtime.run._SHARED_RUN", 1)
+    monkeypatch.setattr("tflrun.native.runtime.loaded._SHARED_CALL", 0)
+    monkeypatch.setattr("tflrun.native.runtime.loaded._SHARED_RUN", 1)
     features, sizes = {"peephole", "projection"}, Sizes(3, batch, 5, 11, 7)
     check(
         lstm_model(np.random.default_rng(0), SEQUENCE, kind, features, sizes=sizes, time_major=True),

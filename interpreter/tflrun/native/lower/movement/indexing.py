@@ -28,7 +28,7 @@ def _require(holds: Value, fault: Pointer) -> None:
         fault.store(holds.f.constant("i8", 1))
 
 
-@lowers(Gather, accepts=moves_numbers, may_fault=True)
+@lowers(Gather, accepts=moves_numbers)
 def lower_gather(program: Program, node: Node, form: Gather) -> None:
     x, coordinates, output = node.operands[form.position], node.operands[1 - form.position], node.outputs[0]
     source = program.shared(lambda: _where_it_lies(x), "unaligned", x.constant) if x.is_constant else x
@@ -103,7 +103,7 @@ def _takes_overwrite(node: Node, form: Overwrite) -> bool:
     return moves_numbers(node, form) and node.operands[2].dtype.kind == "i"
 
 
-@lowers(Overwrite, accepts=_takes_overwrite, may_fault=True)
+@lowers(Overwrite, accepts=_takes_overwrite)
 def lower_overwrite(program: Program, node: Node, form: Overwrite) -> None:
     x, part, starts = node.operands[:3]
     output, strides, offsets = node.outputs[0], plain_strides(x.shape), Buffer(16)
@@ -134,7 +134,7 @@ class UnpoolSpec(NamedTuple):
     shape: Shape  # of the input
 
 
-@lowers(Unpool, may_fault=True)
+@lowers(Unpool)
 def lower_unpool(program: Program, node: Node, form: Unpool) -> None:
     x, places, output = node.operands[0], node.operands[1], node.outputs[0]
     buffers = x, places, output, program.fault_flag(node, places)

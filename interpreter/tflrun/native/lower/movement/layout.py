@@ -85,6 +85,6 @@ def lower_read(program: Program, node: Node, form: ReadVariable) -> None:
 @lowers(AssignVariable, accepts=lambda node, _: is_movable(node.operands[-1]))
 def lower_assign(program: Program, node: Node, form: AssignVariable) -> None:
     value = node.operands[-1]
-    variable = program.variable(form.key, value, must_exist=False)
-    if program.buffer(value) is not variable:
-        copy_all(program, value, value, variable)
+    lent = program.buffer(value).variable
+    if not (lent and lent.key == form.key):
+        copy_all(program, value, value, program.variable(form.key, value, must_exist=False))

@@ -35,7 +35,7 @@ class RowsSpec(NamedTuple):
     output_type: str
 
 
-@lowers(StoredRows, accepts=lambda node, _: node.outputs[0].type != "FLOAT64", may_fault=True)
+@lowers(StoredRows, accepts=lambda node, _: node.outputs[0].type != "FLOAT64")
 def lower_stored_rows(program: Program, node: Node, form: StoredRows) -> None:
     gather, table, output = form.gather, form.table, node.outputs[0]
     coordinates, rows = node.operands[1 - gather.position], output.size // gather.width

@@ -26,7 +26,7 @@ def _accepts(node: Node, form: Guarded) -> bool:
     return lowering_of(inner).accepts(inner, form.form)
 
 
-@lowers(Guarded, accepts=_accepts, may_fault=True)
+@lowers(Guarded, accepts=_accepts)
 def lower_guarded(program: Program, node: Node, form: Guarded) -> None:
     x, inner = node.operands[form.position], _unguarded(node, form)
     program.call(

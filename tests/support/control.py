@@ -1,0 +1,101 @@
+"""Seeded models of nested branches and loops, which update arrays in place, touch state, and may fail."""
+
+import numpy as np
+
+from tests.support.cases import ints
+from tflparse import Builder
+
+WIDTH = 11
+
+
+def subgraph(b, fill, *kinds):
+    """`fill(builder, *inputs)` gives the outputs. Each kind is a shape and a type."""
+    inner = b.subgraph()
+    inner.output(*fill(inner, *(inner.input(*kind) for kind in kinds)))
+    return inner.index
+
+
+def branch(b, condition, values, kinds, then, otherwise):
+    outputs = [b.tensor(*kind) for kind in kinds]
+    indices = {
+        f"{name}_subgraph_index": subgraph(b, fill, *kinds)
+        for name, fill in (("then", then), ("else", otherwise))
+    }
+    b.operator("IF", [condition, *values], outputs, **indices)
+    return outputs
+
+
+def repeat(b, times, values, kinds, fill):
+    """A WHILE that counts down."""
+    kinds = [([], "INT32"), *kinds]
+    condition = subgraph(
+        b, lambda c, left, *_: [c.add("GREATER", left, ints(0), type="BOOL", shape=[])], *kinds
+    )
+    body = subgraph(
+        b, lambda c, left, *rest: [c.add("SUB", left, ints(1), shape=[]), *fill(c, *rest)], *kinds
+    )
+    outputs = [b.tensor(*kind) for kind in kinds]
+    b.operator("WHILE", [times, *values], outputs, cond_subgraph_index=condition, body_subgraph_index=body)
+    return outputs[1:]
+
+
+def handle(b, name):
+    return b.add("VAR_HANDLE", type="RESOURCE", shared_name=name, container="")
+
+
+def read(b, name):
+    return b.add("READ_VARIABLE", handle(b, name), type="INT32", shape=[WIDTH])
+
+
+def assign(b, name, value):
+    b.operator("ASSIGN_VARIABLE", [handle(b, name), value], [])
+
+
+ROWS = [([WIDTH], "INT32")] * 3
+
+
+def random_program(rng):
+    """It takes three rows of integers, and gives three. Only the variable "early" always has a value."""
+
+    def below(b, row, bound):
+        element = b.add("GATHER", row, ints(int(rng.integers(WIDTH))), shape=[])
+        return b.add("FLOOR_MOD", element, ints(bound), shape=[])
+
+    def steps(depth):
+        def fill(b, *rows):
+            rows = list(rows)
+            for _ in range(rng.integers(0 if depth else 3, 5)):
+                rng.shuffle(rows) if rng.random() < 0.3 else None
+                x, y, z = rows
+                match rng.choice(9 if depth < 3 else 6):
+                    case 0 | 1:
+                        rows[0] = b.add("FLOOR_MOD", b.add("ADD", x, y), ints(1009))
+                    case 2:
+                        at = b.add("RESHAPE", below(b, z, WIDTH), [1], shape=[1])
+                        rows[0] = b.add("DYNAMIC_UPDATE_SLICE", x, b.add("SLICE", y, [3], [2]), at)
+                    case 3:  # one index in twelve is out of range
+                        rows[0] = b.add("ADD", x, b.add("GATHER", y, below(b, z, WIDTH + 1), shape=[]))
+                    case 4:
+                        rows[0] = read(b, "late" if rng.random() < 0.2 else "early")
+                    case 5:
+                        assign(b, rng.choice(["early", "late"]), x)
+                    case 6:
+                        is_even = b.add("EQUAL", below(b, x, 2), ints(0), type="BOOL", shape=[])
+                        rows = branch(b, is_even, rows, ROWS, steps(depth + 1), steps(depth + 1))
+                    case 7:
+                        ways = [subgraph(b, steps(depth + 1), *ROWS) for _ in range(3)]
+                        index, outputs = b.add("SUB", below(b, x, 5), ints(1)), [b.tensor(*k) for k in ROWS]
+                        b.operator("STABLEHLO_CASE", [index, *rows], outputs, branch_subgraph_indices=ways)
+                        rows = outputs
+                    case 8:
+                        rows = repeat(b, below(b, x, 4), rows, ROWS, steps(depth + 1))
+            return rows
+
+        return fill
+
+    b = Builder()
+    start = b.subgraph()
+    assign(start, "early", np.arange(WIDTH, dtype=np.int32))
+    b.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
+    b.output(*steps(0)(b, *(b.input(*kind) for kind in ROWS)))
+    return b.build()
