@@ -89,6 +89,33 @@ def test_looking_back_neither_misses_nor_disturbs_the_state(backend):
         assert interpreter.get_tensor(y) == [-101 - step]
 
 
+@pytest.mark.parametrize("calls", [2, 31, 32, 33, 70])
+def test_looking_back_after_many_calls(calls):
+    b, x, before, y = running_total()
+    interpreter = allocated(b)
+    for step in range(calls):
+        interpreter.set_tensor(x, np.float32([step]))
+        interpreter.invoke()
+    assert interpreter.get_tensor(before) == 100 + sum(range(calls - 1))
+    interpreter.invoke()
+    assert interpreter.get_tensor(y) == -100 - sum(range(calls)) - step
+
+
+@pytest.mark.parametrize("change", ["set_tensor", "view", "reset"])
+def test_looking_back_after_the_user_has_changed_the_state(change):
+    b, one = Builder(), np.float32([[1]])
+    x, state = b.input([1, 1]), b.variable([1, 1])
+    b.output(b.add("NEG", total := b.add("RNN", x, one, one, np.float32([1]), state)))
+    interpreter = allocated(b)
+    for step in range(5):
+        if step == 3 and change == "set_tensor":
+            interpreter.set_tensor(state, 0 * one)
+        elif step == 3:
+            interpreter.tensor(state)().fill(0) if change == "view" else interpreter.reset_all_variables()
+        interpreter.invoke()
+    assert interpreter.get_tensor(total) == 2
+
+
 def test_a_reset_does_not_change_the_last_call():
     b, one = Builder(), np.float32([[1]])
     x, state = b.input([1, 1]), b.variable([1, 1])

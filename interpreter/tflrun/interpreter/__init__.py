@@ -17,8 +17,7 @@ from tflparse.limits import DEFAULT_LIMITS
 from tflrun.interpreter._calls import Caller
 from tflrun.interpreter._details import Details, integers, shown_type, tensor_details
 from tflrun.interpreter._errors import DelegateError, error_as, raised_as
-from tflrun.interpreter._subgraph import SubgraphMemory
-from tflrun.prepare import Array
+from tflrun.interpreter._subgraph import SubgraphMemory, unwrapped
 
 __all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
 
@@ -107,20 +106,22 @@ class Interpreter:
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         """Copy in a value, which must have the tensor's exact type and shape."""
-        self._main.write(whole("tensor_index", tensor_index), value)
+        if not (type(tensor_index) is int and self._main.replace(tensor_index, value)):
+            self._main.write(whole("tensor_index", tensor_index), value)
 
     def invoke(self) -> None:
-        self._main.release_views()
-        self._main.invoke()
+        self._main.invoke(True)
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Any:
         """A copy of any tensor's value. An intermediate one has the value that it had in the last call."""
-        return _unwrapped(self._subgraph(subgraph_index).read(whole("tensor_index", tensor_index)).copy())
+        if type(tensor_index) is type(subgraph_index) is int and not subgraph_index:
+            return self._main.copy(tensor_index)
+        return self._subgraph(subgraph_index).copy(whole("tensor_index", tensor_index))
 
     def tensor(self, tensor_index: int) -> Callable[[], Any]:
         """A function that gives a view of the tensor. Keep the function; let each view go before `invoke`."""
         index = whole("tensor_index", tensor_index)
-        return lambda: _unwrapped(self._main.view(index))
+        return lambda: unwrapped(self._main.view(index))
 
     def reset_all_variables(self) -> None:
         """Reset the variable tensors. As in LiteRT, resource variables keep their values."""
@@ -207,13 +208,15 @@ class SignatureRunner:
         if inputs.keys() != self._inputs.keys():
             message = f"Invalid inputs {list(inputs)}: the signature takes {list(self._inputs)}"
             raise error_as(ValueError, message)
-        for name, value in inputs.items():
-            self._subgraph.resize(self._inputs[name], np.shape(value), strict=False)
-        self._subgraph.allocate()
-        for name, value in inputs.items():
-            self._subgraph.write(self._inputs[name], value)
-        self._subgraph.invoke()
-        return {name: self._interpreter.get_tensor(x, self._number) for name, x in self._outputs.items()}
+        subgraph, indices = self._subgraph, self._inputs
+        unlike = [pair for pair in inputs.items() if not subgraph.replace(indices[pair[0]], pair[1])]
+        for name, value in unlike:
+            subgraph.resize(indices[name], np.shape(value), strict=False)
+        subgraph.allocate()
+        for name, value in unlike:
+            subgraph.write(indices[name], value)
+        subgraph.invoke(releases_views=False)
+        return {name: subgraph.copy(index) for name, index in self._outputs.items()}
 
     def get_input_details(self) -> dict[str, Details]:
         return self._details(self._inputs)
@@ -231,8 +234,3 @@ def _parse(path: str | os.PathLike[str] | None, content: bytes | None, limits: L
         raise error_as(ValueError, "Exactly one of `model_path` and `model_content` must be specified")
     with raised_as(ValueError):
         return tflparse.parse(source, limits=limits)
-
-
-def _unwrapped(array: Array) -> Any:
-    """LiteRT gives a number of rank 0 as a NumPy scalar."""
-    return array if array.ndim or array.dtype.hasobject else array[()]

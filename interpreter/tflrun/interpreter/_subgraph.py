@@ -32,7 +32,10 @@ class SubgraphMemory:
         self._shapes: dict[int, Shape | None] = {}  # where not as declared; None if only a call tells
         self._resized: set[int] = set()  # since the last allocation
         self._inputs: dict[int, Array] = {}
+        self._input_bytes = 0
+        self._outputs = list(enumerate(self.graph.outputs))
         self._results: dict[int, Array] = {}
+        self._plain: set[int] = set()  # the outputs whose results are what `read` gives
         self._views: dict[int, weakref.ref[Array]] = {}
 
     def tensor(self, index: int) -> ir.Tensor:
@@ -100,11 +103,15 @@ class SubgraphMemory:
             entry.warm_up(fed, self._caller.traces_at_once)
             self._inputs = {index: self._zeros(index) for index in fed} | self._inputs
             self._entry, self._resized, self._results = entry, set(), {}
+            self._input_bytes = sum(x.nbytes for x in self._inputs.values())
+            plain = (x for x in entry.output_operands if not x.is_variable and x.type not in FLOAT8)
+            self._plain = {x.index for x in plain} - set(self.graph.inputs)
             self._caller.forget(self._number)
             self.reset_variables()
 
     def reset_variables(self) -> None:
         if self._entry:
+            self._caller.note_reset()
             with self._entry.runtime.budget.request():
                 self._entry.runtime.create_variables(self._number, anew=True)
 
@@ -116,7 +123,10 @@ class SubgraphMemory:
         shape = tuple(max(size, 0) for size in shape)
         return np.full(shape, b"", object) if dtype.hasobject else np.zeros(shape, dtype)
 
-    def invoke(self) -> None:
+    def invoke(self, releases_views: bool) -> None:
+        """Here, in `replace` and in `copy`, each call would show in the time of a small model."""
+        if self._views and releases_views:
+            self.release_views()
         if self._entry is None or self._resized:
             message = "Invoke called on model that is not ready: call allocate_tensors() first"
             raise error_as(RuntimeError, message)
@@ -124,20 +134,30 @@ class SubgraphMemory:
         if self._views:
             inputs = {index: array.copy() for index, array in inputs.items()}
         try:
-            arguments: list[Any] = [inputs[index] for index in self.graph.inputs]
+            arguments: list[Any] = []
+            for index in self.graph.inputs:
+                arguments.append(inputs[index])
         except KeyError:  # a constant or a variable, which is left out
             arguments = [inputs.copy()]
         try:
-            outputs = self._caller.call(self._number, self._entry, arguments)
-        except TflError as error:  # `raised_as` would show in the time of the smallest models
+            outputs = self._caller.call(self._number, self._entry, arguments, self._input_bytes)
+        except TflError as error:
             raise error_as(RuntimeError, str(error), type(error)) from None
-        self._results = dict(zip(self.graph.outputs, outputs, strict=True))
+        self._results = results = {}
+        for position, index in self._outputs:
+            results[index] = outputs[position]
 
     def _result(self, index: int) -> Array | None:
         if index in self._results:
             return self._results[index]
         with raised_as(RuntimeError):
             return self._caller.computed(self._number, index)
+
+    def copy(self, index: int) -> Any:
+        value = self._results.get(index) if index in self._plain else None
+        if value is None:
+            value = self.read(index)
+        return value.copy() if value.ndim else unwrapped(value.copy())
 
     def read(self, index: int) -> Array:
         """The tensor's own array, in the type that its details give."""
@@ -164,16 +184,17 @@ class SubgraphMemory:
         with raised_as(ValueError):
             return self._results.setdefault(index, self._zeros(index))
 
-    def write(self, index: int, value: Any) -> None:
+    def replace(self, index: int, value: Any) -> bool:
+        """Write an input if the value is just like the one that it has, which takes no more checks."""
         held = self._inputs.get(index)
-        if (
-            held is not None
-            and type(value) is np.ndarray
-            and (value.shape, value.dtype) == (held.shape, held.dtype)
-            and not (self._views or held.dtype.hasobject)
-        ):
-            self._inputs[index] = value.copy()
-            return
+        if held is None or type(value) is not np.ndarray or self._views:
+            return False
+        if value.shape != held.shape or value.dtype is not held.dtype or held.dtype.hasobject:
+            return False
+        self._inputs[index] = value.copy()
+        return True
+
+    def write(self, index: int, value: Any) -> None:
         tensor = self.tensor(index)
         array = self._checked(index, tensor, value)
         if self._is_constant(index) and index not in self.graph.inputs:
@@ -182,7 +203,7 @@ class SubgraphMemory:
             message = f"Cannot set tensor: {self._label(index)} is unallocated. Call allocate_tensors() first"
             raise error_as(ValueError, message)
         if index in self._views or (tensor.is_variable and self._entry):
-            self.read(index).view(array.dtype)[...] = array
+            self._exposed(index).view(array.dtype)[...] = array
         else:
             (self._inputs if index in self.graph.inputs else self._results)[index] = array.copy()
 
@@ -212,13 +233,17 @@ class SubgraphMemory:
             self._inputs[index] = self._inputs[index].copy()
         if (view := self._views[index]() if index in self._views else None) is None:
             # Slices of this keep it alive, where those of a plain view would refer straight to its base.
-            view = as_strided(self.read(index))
+            view = as_strided(self._exposed(index))
             self._views[index] = weakref.ref(view)
         return view
 
+    def _exposed(self, index: int) -> Array:
+        """For the user to write to."""
+        if self.tensor(index).is_variable:
+            self._caller.checkpoint_each_call()
+        return self.read(index)
+
     def release_views(self) -> None:
-        if not self._views:
-            return
         if held := [self._label(index) for index, view in self._views.items() if view() is not None]:
             raise error_as(
                 RuntimeError,
@@ -226,6 +251,11 @@ class SubgraphMemory:
                 "Hold only the function that tensor() returns",
             )
         self._views.clear()
+
+
+def unwrapped(array: Array) -> Any:
+    """LiteRT gives a number of rank 0 as a NumPy scalar."""
+    return array if array.ndim or array.dtype.hasobject else array[()]
 
 
 def _strings(value: Any, array: Array) -> Array | None:
