@@ -5,11 +5,14 @@ import json
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from runners import feed
+
+import tflrun
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 CORPUS = Path(os.environ.get("TFLRUN_CORPUS") or REPOSITORY.parent / "shared" / "corpus")
@@ -21,18 +24,29 @@ class Case(NamedTuple):
     inputs: list[Any]
 
 
+def _lines(suite: str) -> list[dict[str, Any]]:
+    return list(map(json.loads, (CORPUS / suite / "cases.jsonl").read_text(encoding="utf-8").splitlines()))
+
+
 def load_case(entry: str) -> Case:
-    """A corpus case, given as "suite/name", with the inputs of its first run."""
+    """A corpus case, given as "suite/name", with the inputs of its first run; or a file, with random ones."""
+    if entry.endswith(".tflite"):
+        inputs = tflrun.load_model(entry, backend="numpy").inputs
+        return Case(Path(entry).stem, Path(entry), [feed("", x.name, x.shape, x.dtype, None) for x in inputs])
     suite, name = entry.split("/")
-    lines = map(json.loads, (CORPUS / suite / "cases.jsonl").read_text().splitlines())
-    line = next(line for line in lines if line["name"] == name)
+    line = next(line for line in _lines(suite) if line["name"] == name)
     data = np.load(CORPUS / suite / line["data"])
     count = sum(key.startswith("r0_in") for key in data)
     return Case(name, CORPUS / suite / line["model"], [data[f"r0_in{position}"] for position in range(count)])
 
 
+def corpus_networks() -> Iterator[Case]:
+    for suite in ("models", "bench"):
+        yield from (load_case(f"{suite}/{x['name']}") for x in _lines(suite) if x["expect"] == "outputs")
+
+
 def add_case_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("cases", nargs="*", help="corpus cases as suite/name (default: the speed set)")
+    parser.add_argument("cases", nargs="*", help="files, or corpus cases as suite/name (default: speed set)")
     parser.add_argument("-k", default="", help="only those whose name contains this")
 
 
@@ -48,6 +62,11 @@ def litert(case: Case, threads: int = 1, resolver: str = "AUTO") -> Callable[[],
     peer = Interpreter(
         str(case.model), num_threads=threads, experimental_op_resolver_type=OpResolverType[resolver]
     )
+    return through_interpreter(peer, case)
+
+
+def through_interpreter(peer: Any, case: Case) -> Callable[[], Any]:
+    """The same, on anything with LiteRT's interface."""
     feeds = [
         (detail["index"], array) for detail, array in zip(peer.get_input_details(), case.inputs, strict=True)
     ]
