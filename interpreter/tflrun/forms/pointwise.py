@@ -61,8 +61,12 @@ class Formula(Elementwise):
 
 
 class Split(Form):
-    """One formula for the first `count` elements, and another for the rest. No operand broadcasts."""
+    """In each run of `length` results, one formula gives the first `count` and another the rest.
 
+    Along a run, each operand has neighbouring elements or repeats one.
+    """
+
+    length: int
     count: int
     first: Formula
     rest: Formula
@@ -88,6 +92,7 @@ class QuantizedSum(Form):
     """`requantization(rescale(a) + sign * rescale(b))` on 8-bit operands.
 
     `rescale(x)` is `fixed_point.multiply((x - zero_point) << left_shift, multiplier, shift)`.
+    The last step rounds in the same way, and no shift is positive. Zero points lie within 255 of 0.
     """
 
     sign: int
@@ -123,15 +128,15 @@ class LogSoftmax(Form):
 
 
 class QuantizedSoftmax(Form):
-    """A softmax of 8- or 16-bit rows, or its logarithm. The functions are like that of a Formula.
+    """A softmax of 8- or 16-bit rows, or its logarithm.
 
     An element's distance below the greatest of its row picks its term. A row's total is the sum of the terms'
     addends, as int64, or in float32 from first to last.
     """
 
     terms: Callable[[], Array]  # by distance; int16, int32 or float32, and none negative
-    result: Callable[[Array, Array, Array, Array], Array]  # of the term, total, distance and greatest
-    addend: Callable[[Array], Array]
+    result: Formula  # of the term, total, distance and greatest
+    addend: Formula
 
 
 class Reduce(Form):
@@ -140,6 +145,15 @@ class Reduce(Form):
     function: str  # "sum", "mean" (float32 only), "max" or "min"
     axes: tuple[int, ...]
     finish: Formula | None = None  # of a quantised sum: from that of the stored values, as int64
+
+
+class Fold(Form):
+    """A reduction over sorted, distinct axes that takes the elements in order, through an int32 state."""
+
+    axes: tuple[int, ...]
+    first: Formula  # the state, from the first element
+    next: Formula  # from the state and the next element
+    finish: Formula
 
 
 class RunningSum(Form):

@@ -72,7 +72,7 @@ def one_over_one_plus_x(x: Array, bits: int = 32) -> Array:
 def reciprocal(x: Array, integer_bits: int) -> tuple[Array, Array]:
     """GetReciprocal: for a positive x, a Q0 value and how far right to shift it to get 1 / x."""
     headroom = 32 - bit_length(x)
-    return one_over_one_plus_x((x << headroom) - (1 << 31)), integer_bits - headroom
+    return one_over_one_plus_x((x << headroom) & INT32_MAX), integer_bits - headroom
 
 
 def logistic(x: Array, integer_bits: int, bits: int = 32) -> Array:

@@ -31,6 +31,7 @@ from tflrun.ops.activations.softmax import by_terms, byte_log_softmax, byte_soft
 from tflrun.ops.common import layer_formats
 from tflrun.ops.common.quantized_kernels import (
     less_zero_points,
+    paired,
     requantization,
     scale_ratio,
     tabulated,
@@ -100,9 +101,9 @@ def _requantize_in_vectors(x: Array, by: Requantization) -> Array:
     return _in_vectors(x, 16, by._replace(rounding=round_twice_up).__call__, by.__call__)
 
 
-def _split_form(size: int, width: int, vector: Formula, rest: Formula) -> Formula | Split:
-    count = size // width * width
-    return Split(count, vector, rest) if 0 < count < size else vector if count else rest
+def _split_form(length: int, width: int, vector: Formula, rest: Formula) -> Formula | Split:
+    count = length // width * width
+    return Split(length, count, vector, rest) if 0 < count < length else vector if count else rest
 
 
 def _flat_in_vectors(op: Op, x: Operand, width: int, vector: Formula, rest: Formula) -> Kernel:
@@ -239,20 +240,25 @@ def _find_run(a: Shape, b: Shape) -> _BroadcastRun | None:
 
 
 def _with_vectors(
-    plain: Kernel, a: Operand, b: Operand, length: int, width: int, vector: Callable[[Array, Array], Array]
+    op: Op,
+    a: Operand,
+    b: Operand,
+    length: int,
+    width: int,
+    vector: Callable[..., Array],
+    rest: Callable[..., Array],
 ) -> Kernel:
-    """`plain`, but with `vector` in the whole vectors. That takes int64 values less their zero points."""
-    formula, split = less_zero_points(vector, a, b), length // width * width
+    """`vector` is for the whole vectors of each run. Both functions take values less their zero points."""
+    shape, split = broadcast_shape(a.shape, b.shape), length // width * width
+    plain, formula = paired(op, a, b, shape, rest), less_zero_points(vector, a, b)
 
     def run(a: Array, b: Array) -> Array:
         result = np.array(plain.run(a, b), order="C")
         result.reshape(-1, length)[:, :split] = formula.function(a, b).reshape(-1, length)[:, :split]
         return result
 
-    form = plain.form if split == 0 else formula if split == length else None
-    if 0 < split < length == a.size == b.size and isinstance(plain.form, Formula):
-        form = Split(split, formula, plain.form)
-    return plain._replace(run=run, form=form, **wide_cost(math.prod(broadcast_shape(a.shape, b.shape))))
+    form = _split_form(length, width, formula, less_zero_points(rest, a, b))
+    return op.result(run, shape, form=form, **wide_cost(math.prod(shape)))
 
 
 def _through_int16(steps: Array, by: Requantization) -> Array:
@@ -279,8 +285,9 @@ def add(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
         total = np.add(*map(align, operands, form.multipliers, form.shifts))
         return _through_int16(multiply(total, by.multiplier, by.shift), by) if a.type in BYTES else by(total)
 
-    plain = arithmetic.rescaled_sum(op, a, b, shape)
-    return _with_vectors(plain, a, b, run.length, 8 if truncates else 16, vector)
+    return _with_vectors(
+        op, a, b, run.length, 8 if truncates else 16, vector, arithmetic.sum_function(op, form)
+    )
 
 
 @TARGET.overrides(arithmetic.quantized_product, *BYTES)
@@ -289,7 +296,6 @@ def mul(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
     run = _find_run(a.shape, b.shape)
     if run is None:
         return None
-    plain = arithmetic.quantized_product.reference(op, a, b, shape)
     wraps = a.type == "UINT8" and run.repeats_one_value
     by = arithmetic.product_requantization(op, a, b)
 
@@ -297,7 +303,7 @@ def mul(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
         steps = multiply(a * b, by.multiplier, by.shift)
         return _through_int16(steps if wraps else saturate(steps, 16), by)
 
-    return _with_vectors(plain, a, b, run.length, 8 if a.type == "UINT8" else 16, vector)
+    return _with_vectors(op, a, b, run.length, 8 if a.type == "UINT8" else 16, vector, lambda a, b: by(a * b))
 
 
 @TARGET.overrides(resize.nearest_positions, *BYTES)

@@ -133,11 +133,17 @@ def test_the_dispatcher_of_a_team(path, monkeypatch):
     [
         *((name, "FLOAT32") for name in ("PRELU", "GELU", "SIN", "QUANTIZE", "MEAN", "ARG_MAX", "SOFTMAX")),
         *((name, "INT8") for name in ("ADD", "LOGISTIC", "MEAN", "REDUCE_MAX")),
-        *((name, "UINT8") for name in ("MUL", "QUANTIZE")),
+        *((name, "UINT8") for name in ("MUL", "QUANTIZE", "LOG_SOFTMAX")),
+        *((name, "INT16") for name in ("ADD", "DIV", "TANH", "SOFTMAX")),
     ],
 )
 def test_elementwise_and_reductions(rng, name, type):
     assert_native_matches_numpy(*random_model(rng, name, type), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["MUL", "SOFTMAX"])
+def test_bytes_that_are_scaled_in_floats(rng, name):
+    assert_native_matches_numpy(*random_model(rng, name, "INT8"), target="xnnpack")
 
 
 @pytest.mark.parametrize(("name", "type"), [("AVERAGE_POOL_2D", "INT8"), ("MAX_POOL_2D", "FLOAT32")])

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from tflparse.dtypes import integer_range
 from tflrun.native.codegen.emit import ELEMENTS, Value, widened
-from tflrun.native.codegen.instructions import fits_x86_register
 
 
 def _floored_quotient(a: Value, b: Value) -> Value:
@@ -47,18 +46,16 @@ def cast(x: Value, type: str) -> Value:
 
 
 def shifted_product(a: Value, b: Value, addend: int, shift: int) -> Value:
-    """`(a * b + addend) >> shift` of int32 lanes, where only what is shifted needs 64 bits."""
-    if (half := a.lanes // 2) >= a.f.cpu.lanes:
-        sides = range(half), range(half, a.lanes)
-        return Value.join(*(shifted_product(a.shuffle(x), b.shuffle(x), addend, shift) for x in sides))
-    if not fits_x86_register(a):
+    """`(a * b + addend) >> shift` of int32, where only what is shifted needs 64 bits. `b` may be a scalar."""
+    if a.lanes == 1 or a.f.cpu.architecture != "x86_64":
         return (a.to("i64") * b.to("i64") + addend >> shift).to("i32")
 
-    def total(a: Value, b: Value) -> Value:
-        """Of the even lanes, in the shape that selects pmuldq."""
-        return (a.reinterpret("i64") << 32 >> 32) * (b.reinterpret("i64") << 32 >> 32) + addend
+    def even_and_odd(x: Value) -> list[Value]:
+        """In the shape that selects pmuldq."""
+        if x.lanes == 1:
+            return [x.to("i64")] * 2
+        return [x.reinterpret("i64") << 32 >> 32, x.reinterpret("i64") >> 32]
 
-    odd_lanes, first = [lane | 1 for lane in range(a.lanes)], min(shift, 32)
-    even = total(a, b).shift_in_zeros(first).reinterpret("i32")
-    odd = (total(a.shuffle(odd_lanes), b.shuffle(odd_lanes)) << 32 - first).reinterpret("i32")
-    return even.shuffle([lane + lane % 2 * a.lanes for lane in range(a.lanes)], odd) >> shift - first
+    first, pairs = min(shift, 32), zip(even_and_odd(a), even_and_odd(b), strict=True)
+    even, odd = ((x * y + addend).shift_in_zeros(first).reinterpret("i32") for x, y in pairs)
+    return even.shuffle([lane + lane % 2 * (a.lanes - 1) for lane in range(a.lanes)], odd) >> shift - first

@@ -1,50 +1,19 @@
 """`numerics.requantize` on int32 lanes, bit for bit."""
 
-from __future__ import annotations
-
-from typing import NamedTuple
-
 import numpy as np
 
 from tflrun.native.codegen.emit import Number, Value
 from tflrun.native.codegen.instructions import fits_arm_register, fits_x86_register, to_integer
 from tflrun.numerics import greatest, least
-from tflrun.numerics.requantize import Requantization, round_in_float64, round_twice
+from tflrun.numerics.requantize import Requantization
 
 _REACH = 1 << 30  # beyond every output type, yet safe to add a zero point to
-
-
-class Requantizer(NamedTuple):
-    """A per-tensor Requantization, as part of a spec."""
-
-    rounds_twice: bool  # or else in float64
-    scale: float
-    multiplier: int
-    shift: int
-    zero_point: int
-    low: int
-    high: int
-
-    @staticmethod
-    def of(by: Requantization) -> Requantizer:
-        numbers = by.multiplier[0], by.shift[0], by.zero_point, by.low, by.high
-        return Requantizer(by.rounding is round_twice, float(by.scale[0]), *map(int, numbers))
-
-
-def can_requantize(by: Requantization) -> bool:
-    return by.rounding in (round_twice, round_in_float64) and is_in_range(by)
 
 
 def is_in_range(by: Requantization) -> bool:
     """Whether the functions here can take its scales and its output."""
     in_range = 0 <= least(by.scale) <= greatest(by.scale) < _REACH
     return in_range and -31 <= least(by.shift) <= greatest(by.shift) <= 30 and by.dtype.itemsize <= 2
-
-
-def requantize(x: Value, by: Requantizer) -> Value:
-    """The output's values, still in int32 lanes."""
-    scaled = multiply(x, by.multiplier, by.shift) if by.rounds_twice else multiply_in_float64(x, by.scale)
-    return scaled.clip(by.low - by.zero_point, by.high - by.zero_point) + by.zero_point
 
 
 def multiply(x: Value, multiplier: int, shift: int) -> Value:

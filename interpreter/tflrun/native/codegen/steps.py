@@ -109,5 +109,5 @@ class Evaluation:
         if name == "look_up":
             table, (x,) = self._f.table(step.element, step.detail), values
             return self._f.vector([(table + x.lane(lane).to("i64")).load() for lane in range(lanes)])
-        a, b = in_lanes("i32")
+        b, a = sorted(values, key=lambda x: x.lanes)
         return shifted_product(a, b, *step.detail)

@@ -9,16 +9,21 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from tflrun.forms.pointwise import Formula
+
 Range = tuple[Any, Any]  # of floats, it starts at -inf if they may be NaN
 _BOOL, _INT32, _INT64 = map(np.dtype, (bool, np.int32, np.int64))
-_ANY_FLOAT = -math.inf, math.inf
+_ANY_FLOAT, _ANY_INT32, _ANY_INT64 = (-math.inf, math.inf), (-(2**31), 2**31 - 1), (-(2**63), 2**63 - 1)
+_FOLLOWED: WeakKeyDictionary[Formula, dict[Any, tuple[Step, ...]]] = WeakKeyDictionary()
 
 
 class Step(NamedTuple):
@@ -40,7 +45,7 @@ class Term(NDArrayOperatorsMixin):
     def element(self) -> str:
         if self.dtype.kind == "f":
             return "float" if self.dtype.itemsize == 4 else "double"
-        return "i32" if _within(self.span, _limits(_INT32)) else "i64"
+        return "i32" if _within(self.span, _ANY_INT32) else "i64"
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise TypeError("a term has no values")
@@ -87,19 +92,19 @@ class Term(NDArrayOperatorsMixin):
         return _term("look_up", [self], table.dtype, (min(entries), max(entries)), entries)
 
 
-def follow(function: Callable[..., Any], *operands: tuple[np.dtype[Any], Range | None]) -> tuple[Step, ...]:
-    """The steps of a function of arrays with these types and ranges, or none. The last gives the result."""
-    steps: dict[Step, int] = {}
-    try:
-        terms = [Term("operand", (), x, span or _limits(x), at) for at, (x, span) in enumerate(operands)]
-        with np.errstate(all="ignore"):
-            _place(function(*terms), steps, {})
-    except (TypeError, AttributeError):
-        return ()
-    return tuple(steps)
+def follow(formula: Formula, *operands: tuple[np.dtype[Any], Range | None]) -> tuple[Step, ...]:
+    """Its steps on arrays with these types and ranges, or none. The last gives the result."""
+    followed = _FOLLOWED.setdefault(formula, {})
+    if operands not in followed:
+        steps: dict[Step, int] = {}
+        with suppress(TypeError, AttributeError), np.errstate(all="ignore"):
+            terms = (Term("operand", (), x, span or _limits(x), at) for at, (x, span) in enumerate(operands))
+            _place(formula.function(*terms), steps, {})
+        followed[operands] = tuple(steps)
+    return followed[operands]
 
 
-def _place(x: Term, steps: dict[Step, int], known: dict[int, int]) -> int:
+def _place(x: Any, steps: dict[Step, int], known: dict[int, int]) -> int:
     """The position of its step, which is added unless an equal one is there."""
     if id(x) not in known:
         operands = tuple(_place(each, steps, known) for each in x.operands)
@@ -134,6 +139,8 @@ def _term(name: str, operands: Sequence[Term], dtype: np.dtype[Any], span: Range
 def _as_term(x: Any, dtype: np.dtype[Any]) -> Term:
     if isinstance(x, Term):
         return x.astype(dtype)
+    if type(x) is int and dtype == _INT64:
+        return _integer(x)
     number = np.asarray(x, dtype)
     if number.size != 1:
         raise TypeError("the elements are not treated alike")
@@ -150,6 +157,8 @@ def _integer(number: int, dtype: np.dtype[Any] = _INT64) -> Term:
 
 def _wrapped(x: Term, dtype: np.dtype[Any]) -> Term:
     """An exact integer in a type that may be too narrow for it."""
+    if x.dtype == dtype:
+        return x
     if _within(x.span, _limits(dtype)):
         return Term(x.name, x.operands, dtype, x.span, x.detail)
     return Term("wrap", [x], dtype, _limits(dtype), (8 * dtype.itemsize, dtype.kind == "i"))
@@ -179,11 +188,24 @@ _ORDERINGS = {
     "greater": operator.gt,
     "greater_equal": operator.ge,
 }
-_SPELT_OUT: dict[str, Callable[..., Term]] = {
+
+
+def _floored_quotient(a: Any, b: Any) -> Term:
+    """CPUs divide vectors of floats only. A quotient of such small numbers never rounds to a whole one."""
+    if not _within((abs(a) + abs(b)).span, (0, 2**23)):
+        raise TypeError("the integers are too large for float32")
+    dividend, divisor = a * np.sign(b), np.maximum(abs(b), 1)
+    truncated = (dividend.astype(np.float32) / divisor.astype(np.float32)).astype(np.int32)
+    return truncated - (truncated * divisor > dividend)
+
+
+_SPELT_OUT: dict[str, Callable[..., Any]] = {
     "square": lambda x: x * x,
     "negative": lambda x: x * -1,
     "sign": lambda x: x.clip(-1, 1),
     "invert": lambda x: -1 - x,
+    "floor_divide": _floored_quotient,
+    "remainder": lambda a, b: np.where(b == 0, 0, a - a // b * b),
 }
 
 
@@ -200,9 +222,9 @@ def _applied(name: str, dtype: np.dtype[Any], *operands: Term) -> Term:
         if kind == "b" and operands[1].span == (1, 1):
             return operands[0]
         return _term(name, operands, dtype, (0, min(ceilings)) if ceilings else _limits(dtype))
-    if kind == "i" and name in _SPELT_OUT:
-        return _SPELT_OUT[name](*operands)
-    if kind == "i" and name == "absolute":
+    if kind != "b" and name in _SPELT_OUT:
+        return _wrapped(_SPELT_OUT[name](*(x.astype(_INT64) for x in operands)), dtype)
+    if kind != "b" and name == "absolute":
         (low, high), x = spans[0], operands[0]
         return x if low >= 0 else _wrapped(_in_int64(name, operands, (max(-high, 0), max(-low, high))), dtype)
     if kind == "b" or name not in _INTEGERS or ("shift" in name and not _within(spans[1], (0, 63))):
@@ -227,9 +249,13 @@ def _of_floats(name: str, dtype: np.dtype[Any], x: Term, *others: Term) -> Term:
     if name in ("fmax", "maximum", "minimum"):
         if spans[1][0] == -math.inf:
             raise TypeError("the bound may be NaN")
+        if x.span[1] <= spans[1][0] if name == "minimum" else x.span[0] >= spans[1][1]:
+            return x
         span = tuple(map(min if name == "minimum" else max, *spans))
         keeps_nan = name != "fmax" and x.span[0] == -math.inf
         return Term(name, [x, *others], dtype, _ANY_FLOAT if keeps_nan else span)
+    if name == "negative":
+        return x * -1
     if name not in _FLOATS:
         raise TypeError(f"{name} is not followed")
     has_pole = name == "divide" and _within((0, 0), spans[1])
@@ -241,8 +267,8 @@ def _of_floats(name: str, dtype: np.dtype[Any], x: Term, *others: Term) -> Term:
 def _in_int64(name: str, operands: Sequence[Term], span: Range) -> Term:
     """Elements wrap round at 64 bits, as NumPy does. A far shift needs them, however small the numbers."""
     least_element = "i64" if "shift" in name and operands[1].span[1] > 31 else None
-    fits = _within(span, _limits(_INT64))
-    return _term(name, operands, _INT64, span if fits else _limits(_INT64), least_element)
+    fits = _within(span, _ANY_INT64)
+    return _term(name, operands, _INT64, span if fits else _ANY_INT64, least_element)
 
 
 def _of_integers(name: str, a: Term, b: Term) -> Term:
@@ -254,7 +280,7 @@ def _of_integers(name: str, a: Term, b: Term) -> Term:
     if a.name == "constant" and name in ("add", "multiply"):
         a, b = b, a
     span = _corners(_INTEGERS[name], [a.span, b.span])
-    if b.name == "constant" and _within(span, _limits(_INT64)) and span[0] < span[1]:
+    if b.name == "constant" and _within(span, _ANY_INT64) and span[0] < span[1]:
         number = b.detail
         if number == (name == "multiply") and name not in ("maximum", "minimum"):
             return a
@@ -271,7 +297,7 @@ def _of_integers(name: str, a: Term, b: Term) -> Term:
 
 def _constant_of(x: Term, name: str) -> int | None:
     """If `x` is such a step with a constant, and has not wrapped round."""
-    matches = x.name == name and x.operands[1].name == "constant" and x.span != _limits(_INT64)
+    matches = x.name == name and x.operands[1].name == "constant" and x.span != _ANY_INT64
     return x.operands[1].detail if matches else None
 
 
@@ -279,7 +305,7 @@ def _shifted_product(x: Term, shift: int, span: Range) -> Term | None:
     """`(a * b + addend) >> shift` is the heart of fixed-point arithmetic, and often needs no 64-bit lanes."""
     addend = _constant_of(x, "add") or 0
     whole = x.operands[0] if addend else x
-    if whole.name != "multiply" or whole.span == _limits(_INT64):
+    if whole.name != "multiply" or whole.span == _ANY_INT64:
         return None
     a, b = whole.operands
     if b.name == "constant" and (zeros := min((b.detail & -b.detail).bit_length() - 1, shift)):

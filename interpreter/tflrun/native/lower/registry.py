@@ -30,7 +30,7 @@ _FORMS = {
     "pointwise.normalization": "Softmax LogSoftmax L2Normalize RmsNormalize",
     "pointwise.quantized_softmax": "QuantizedSoftmax",
     "pointwise.quantized_sum": "QuantizedSum",
-    "pointwise.reductions": "Reduce RunningSum ArgExtreme",
+    "pointwise.reductions": "Reduce Fold RunningSum ArgExtreme",
     "pointwise.rotation": "Rotate",
     "pointwise.rows": "Rows",
     "pointwise.top_k": "TopK",

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tflparse.dtypes import integer_range
-from tflrun.forms.pointwise import LogSoftmax, QuantizedSoftmax, Softmax
+from tflrun.forms.pointwise import Formula, LogSoftmax, QuantizedSoftmax, Softmax
 from tflrun.numerics import interpolation, transcendental
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import (
@@ -77,7 +77,8 @@ def by_terms(
             return result(found, addend(found).cumsum(-1)[..., -1:], distances, greatest)
         return result(found, addend(found).sum(-1, np.int64, keepdims=True), distances, greatest)
 
-    return op.result(run, x.shape, form=QuantizedSoftmax(terms, result, addend), **wide_cost(x.size))
+    form = QuantizedSoftmax(terms, Formula(result), Formula(addend))
+    return op.result(run, x.shape, form=form, **wide_cost(x.size))
 
 
 class _Exponentials:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tflparse import ExecutionError
-from tflrun.forms.pointwise import FloatMap, IntegerMap, QuantizedSum
+from tflrun.forms.pointwise import FloatMap, Formula, IntegerMap, QuantizedSum
 from tflrun.numerics import transcendental
 from tflrun.numerics.fixed_point import (
     bit_length,
@@ -67,11 +67,17 @@ def sum_form(op: Op, a: Operand, b: Operand) -> QuantizedSum:
     return QuantizedSum(sign, scales.left_shift, zero_points, scales.multipliers, scales.shifts, finish)
 
 
+def sum_function(op: Op, form: QuantizedSum) -> Callable[[Array, Array], Array]:
+    """Of int64 values less their zero points."""
+    combine, align = _SUMS[op.name], _aligner(op, form)
+    return lambda a, b: form.requantization(combine(*align(a, b)))
+
+
 def rescaled_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
-    form, combine = sum_form(op, a, b), _SUMS[op.name]
-    align = _aligner(op, form)
-    quicker = form if multiplication(op) is DOUBLE_ROUNDING else None
-    return paired(op, a, b, shape, lambda a, b: form.requantization(combine(*align(a, b))), quicker)
+    form = sum_form(op, a, b)
+    is_usual = multiplication(op) is DOUBLE_ROUNDING and form.requantization.shift[0] <= 0
+    is_usual = is_usual and max(map(abs, form.zero_points)) < 256  # or else their left shift overflows
+    return paired(op, a, b, shape, sum_function(op, form), form if is_usual else None)
 
 
 def shifted_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
@@ -209,8 +215,10 @@ def _integer_power(base: Array, exponent: Array) -> Array:
 def floor_division(op: Op, a: Operand, b: Operand) -> Kernel:
     shape, is_quotient = binary_shape(op, a, b), op.name == "FLOOR_DIV"
     if a.dtype.kind != "f":  # on the stored integers, whatever their scale
-        form = IntegerMap(op.name) if b.is_constant and b.size == 1 and b.value.item() > 0 else None
-        return refusing_zero(op.result(np.floor_divide if is_quotient else np.remainder, shape, form=form), b)
+        function = np.floor_divide if is_quotient else np.remainder
+        is_plain = b.is_constant and b.size == 1 and b.value.item() > 0
+        form = IntegerMap(op.name) if is_plain else Formula(function)
+        return refusing_zero(op.result(function, shape, form=form), b)
     if is_quotient:
         return mapped(op, _floored_quotient, shape)
     return with_remainder_cost(mapped(op, np.remainder, shape), a)

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from tflparse.dtypes import integer_range
-from tflrun.forms.pointwise import ArgExtreme, Formula, Reduce, RunningSum
+from tflrun.forms.pointwise import ArgExtreme, Fold, Formula, Reduce, RunningSum
 from tflrun.numerics.affine import to_integers
-from tflrun.numerics.fixed_point import truncating_divide, wrap_int32
+from tflrun.numerics.fixed_point import truncating_divide
 from tflrun.numerics.requantize import Requantization, round_narrow
 from tflrun.ops.common.quantization import is_quantized, same_quantization
 from tflrun.ops.common.quantized_kernels import (
@@ -138,15 +138,23 @@ def reduce_prod(op: Op, x: Operand, axes: Operand) -> Kernel:
     # Each factor takes an equal share of the rescaling, which keeps the product within 32 bits.
     share = Requantization.of(round_narrow, float(x.scale) / output_scale ** (1 / over.terms), 0, 0, 0, dtype)
 
+    def rescaled(product: Array) -> Array:
+        return round_narrow(product, share).astype(np.int32)
+
+    form = Fold(
+        over.axes,
+        Formula(lambda x: np.subtract(x, x_zero, dtype=np.int32)),
+        Formula(lambda product, x: rescaled(product * np.subtract(x, x_zero, dtype=np.int64))),
+        Formula(lambda product: to_integers(np.add(rescaled(product), zero_point, dtype=np.int64), type)),
+    )
+
     def run(x: Array, _: Array) -> Array:
         factors = np.moveaxis(x, over.axes, range(len(over.axes))).reshape(over.terms, math.prod(over.shape))
-        factors = np.subtract(factors, x_zero, dtype=np.int64)
-        product = factors[0]
-        for factor in factors[1:]:
-            product = wrap_int32(round_narrow(product * factor, share))
-        return to_integers(wrap_int32(round_narrow(product, share)) + zero_point, type).reshape(over.shape)
+        product = functools.reduce(form.next.function, factors[1:], form.first.function(factors[0]))
+        return form.finish.function(product).reshape(over.shape)
 
-    return op.result(run, over.shape, work=over.terms * _STEP_WORK + 4 * x.size, scratch_bytes=40 * x.size)
+    work = over.terms * _STEP_WORK + 4 * x.size
+    return op.result(run, over.shape, form=form, work=work, scratch_bytes=40 * x.size)
 
 
 @operator("REDUCE_ALL", "REDUCE_ANY", types=("BOOL",))

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tflparse.dtypes import integer_range
 from tflrun.forms import pointwise as forms
+from tflrun.forms.movement import broadcast_strides
 from tflrun.native.codegen.emit import ELEMENTS, Function, Value, widened
 from tflrun.native.codegen.float_math import FUNCTIONS
 from tflrun.native.codegen.halves import NARROW, WIDEN
 from tflrun.native.codegen.integer_math import INTEGER_FUNCTIONS, cast
-from tflrun.native.codegen.loops import LoopNest, load_strided, sweep
+from tflrun.native.codegen.loops import LoopAxis, LoopNest, fitting_lanes, load_strided, merged_axes, sweep
 from tflrun.native.codegen.requantize import round_half_away
 from tflrun.native.codegen.steps import PREDICATES, evaluate
 from tflrun.native.codegen.terms import Step, follow
@@ -25,7 +25,6 @@ from tflrun.prepare.node import Node
 
 _ELEMENTS = ELEMENTS | dict.fromkeys(WIDEN, "i16")
 _OTHER_CYCLES = 6  # for one vector, of all but the float functions
-_FOLLOWED: WeakKeyDictionary[forms.Formula, tuple[Step, ...]] = WeakKeyDictionary()
 
 
 class _Steps(forms.Elementwise):
@@ -46,14 +45,11 @@ class ChainSpec(NamedTuple):
     nest: LoopNest  # over the sources and then the output
     source_types: tuple[str, ...]
     links: tuple[LinkSpec, ...]
-    start: int = 0  # in every tensor
+    start: int = 0  # along the last axis
 
 
 def _steps(form: forms.Formula, operands: Sequence[Operand]) -> tuple[Step, ...]:
-    if form not in _FOLLOWED:
-        dtypes = (np.dtype(np.float32) if x.type in WIDEN else x.dtype for x in operands)
-        _FOLLOWED[form] = follow(form.function, *((dtype, None) for dtype in dtypes))
-    return _FOLLOWED[form]
+    return follow(form, *((np.dtype(np.float32) if x.type in WIDEN else x.dtype, None) for x in operands))
 
 
 def _float_map(form: forms.FloatMap, type: str, *operands: Value) -> Value:
@@ -93,7 +89,8 @@ def _accepts(node: Node, form: Form) -> bool:
     if isinstance(form, forms.FloatMap | forms.IntegerMap):
         return form.function in (FUNCTIONS if isinstance(form, forms.FloatMap) else INTEGER_FUNCTIONS)
     if isinstance(form, forms.Split):
-        return _accepts(node, form.first) and _accepts(node, form.rest)
+        has_runs = _axes([*node.operands, *node.outputs])[-1].size == form.length
+        return has_runs and _accepts(node, form.first) and _accepts(node, form.rest)
     return not isinstance(form, forms.Formula) or bool(_steps(form, node.operands))
 
 
@@ -124,16 +121,20 @@ def lower_chain(program: Program, node: Node, form: forms.Elementwise | forms.Ch
 
 @lowers(forms.Split, accepts=_accepts)
 def lower_split(program: Program, node: Node, form: forms.Split) -> None:
-    output = node.outputs[0]
-    for part, start, stop in (form.first, 0, form.count), (form.rest, form.count, output.size):
-        sources, links = link_specs(part, tuple(node.operands), output)
-        nest = LoopNest.of((stop - start,), [(1,)] * (len(sources) + 1), _lanes(program, node))
-        _call(program, ChainSpec(nest, tuple(x.type for x in sources), links, start), [*sources, output])
+    for part, start, size in (form.first, 0, form.count), (form.rest, form.count, form.length - form.count):
+        sources, links = link_specs(part, tuple(node.operands), node.outputs[0])
+        *outer, run = _axes(tensors := [*sources, node.outputs[0]])
+        nest = LoopNest((*outer, run._replace(size=size)), fitting_lanes(size, _lanes(program, node)))
+        _call(program, ChainSpec(nest, tuple(x.type for x in sources), links, start), tensors)
+
+
+def _axes(tensors: Sequence[Operand]) -> tuple[LoopAxis, ...]:
+    return merged_axes(tensors[-1].shape, [broadcast_strides(x.shape, tensors[-1].shape) for x in tensors])
 
 
 def _lanes(program: Program, node: Node) -> int:
-    """Two registers give the CPU independent work."""
-    return 2 * program.cpu.lanes
+    """Two registers give the CPU independent work, and it takes four to fill one with bytes."""
+    return program.cpu.lanes * (4 if node.outputs[0].dtype.itemsize == 1 else 2)
 
 
 def _call(program: Program, spec: ChainSpec, tensors: Sequence[Argument]) -> None:
@@ -154,7 +155,8 @@ def _loaded(x: Value, type: str) -> Value:
 
 def chain(f: Function, spec: ChainSpec) -> None:
     nest, types = spec.nest, spec.source_types
-    pointers = [f.argument(_ELEMENTS[name]) + spec.start for name in (*types, spec.links[-1].type)]
+    tensors = zip((*types, spec.links[-1].type), nest.steps, strict=True)
+    pointers = [f.argument(_ELEMENTS[type]) + spec.start * step for type, step in tensors]
     for *sources, target in sweep(f, nest, pointers):
         values = [
             _loaded(load_strided(x, nest.lanes, step), type)

@@ -29,7 +29,7 @@ class SoftmaxSpec(NamedTuple):
 
 def _spec(node: Node, form: QuantizedSoftmax) -> SoftmaxSpec:
     x, terms = node.operands[0], form.terms()
-    width, addends = x.shape[-1], form.addend(terms)
+    width, addends = x.shape[-1], form.addend.function(terms)
     term = terms.dtype, (terms.min().item(), terms.max().item())
     least, most = addends[0].item(), width * addends.max().item()  # each row has an element at distance 0
     if terms.dtype.kind == "f":

@@ -15,7 +15,7 @@ from tflrun.forms.pointwise import QuantizedSum
 from tflrun.native.codegen.emit import Function, Pointer, Value, widened
 from tflrun.native.codegen.loops import LoopNest, covering, load_strided, sweep
 from tflrun.native.codegen.reducer import Reducer
-from tflrun.native.codegen.requantize import Requantizer, can_requantize, high_multiply, rounding_shift
+from tflrun.native.codegen.requantize import high_multiply, rounding_shift
 from tflrun.native.lower import Program, lowers
 from tflrun.native.lower.pointwise.broadcasting import broadcast_nest
 from tflrun.prepare.node import Node
@@ -52,19 +52,14 @@ class SumSpec(NamedTuple):
     sign: int
 
 
-def _accepts(node: Node, form: QuantizedSum) -> bool:
-    """With stranger zero points, the operands' left shift overflows."""
-    return can_requantize(form.requantization) and max(map(abs, form.zero_points)) < 256
-
-
-@lowers(QuantizedSum, accepts=_accepts)
+@lowers(QuantizedSum)
 def lower_sum(program: Program, node: Node, form: QuantizedSum) -> None:
-    output, by = node.outputs[0], Requantizer.of(form.requantization)
+    output, by = node.outputs[0], form.requantization
     a, b = (
         Scaling(zero_point, form.left_shift, multiplier, -shift)
         for zero_point, multiplier, shift in zip(form.zero_points, form.multipliers, form.shifts, strict=True)
     )
-    last = Scaling(by.zero_point, max(by.shift, 0), by.multiplier, max(-by.shift, 0))
+    last = Scaling(by.zero_point, 0, by.multiplier.item(), -by.shift.item())
     tensors = *node.operands, output
     nest, buffers = broadcast_nest(program, tensors, 4 * program.cpu.lanes)
     bounds = np.array([by.low, by.high], output.dtype)

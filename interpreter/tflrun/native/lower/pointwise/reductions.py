@@ -9,8 +9,8 @@ import numpy as np
 
 from tflparse.dtypes import integer_range
 from tflrun.forms.movement import plain_strides
-from tflrun.forms.pointwise import ArgExtreme, Reduce, RunningSum
-from tflrun.native.codegen.emit import ELEMENTS, Function, Pointer, Value, element_of
+from tflrun.forms.pointwise import ArgExtreme, Fold, Reduce, RunningSum
+from tflrun.native.codegen.emit import ELEMENTS, Function, Pointer, Value, element_of, widened
 from tflrun.native.codegen.loops import LoopAxis, LoopNest, merged_axes, sweep
 from tflrun.native.codegen.reducer import Reducer, exact_sum
 from tflrun.native.codegen.steps import evaluate
@@ -67,7 +67,7 @@ def _range_of_sums(x: Operand, form: Reduce) -> tuple[int, int]:
 
 
 def _finish(x: Operand, form: Reduce) -> tuple[Step, ...]:
-    return follow(form.finish.function, (np.dtype(np.int64), _range_of_sums(x, form))) if form.finish else ()
+    return follow(form.finish, (np.dtype(np.int64), _range_of_sums(x, form))) if form.finish else ()
 
 
 def _reducer(x: Operand, form: Reduce) -> Reducer:
@@ -97,6 +97,41 @@ def reduce(f: Function, spec: ReduceSpec) -> None:
         if spec.finish:
             total = evaluate(f, spec.finish, total)
         target.store((total / terms if spec.is_mean else total).to(target.element))
+
+
+class FoldSpec(NamedTuple):
+    kept: LoopNest
+    reduced: tuple[LoopAxis, ...]
+    type: str
+    formulas: tuple[tuple[Step, ...], ...]
+
+
+def _formulas(x: Operand, form: Fold) -> tuple[tuple[Step, ...], ...]:
+    element, state = (x.dtype, None), (np.dtype(np.int32), None)
+    return follow(form.first, element), follow(form.next, state, element), follow(form.finish, state)
+
+
+@lowers(Fold, accepts=lambda node, form: all(_formulas(node.operands[0], form)))
+def lower_fold(program: Program, node: Node, form: Fold) -> None:
+    x = node.operands[0]
+    kept, reduced = _split_axes(x, form.axes, program.cpu.lanes)
+    spec = FoldSpec(kept, reduced, x.type, _formulas(x, form))
+    program.call(fold, spec, x, node.outputs[0], parts=kept.parts, cycles=10 * x.size // kept.lanes)
+
+
+def fold(f: Function, spec: FoldSpec) -> None:
+    def element(source: Pointer, index: Value) -> Value:
+        for size, (stride,) in reversed(spec.reduced):
+            source, index = source + index % size * stride, index // size
+        return widened(source.load(spec.kept.lanes), spec.type)
+
+    (first, following, finish), count = spec.formulas, math.prod(axis.size for axis in spec.reduced)
+    for source, target in sweep(f, spec.kept, [f.argument(ELEMENTS[spec.type]) for _ in range(2)]):
+        state = [evaluate(f, first, element(source, f.index(0)))]
+        if count > 1:
+            with f.loop(1, count, carry=state) as index:
+                state[0] = evaluate(f, following, state[0], element(source, index))
+        target.store(evaluate(f, finish, state[0]).to(target.element))
 
 
 class RunningSumSpec(NamedTuple):
