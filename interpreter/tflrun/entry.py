@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy import ndarray
 
 from tflparse import InputError, Limits, TflError, UnsupportedError, ValidationError, ir
 from tflparse.arguments import checked
@@ -129,22 +128,13 @@ class EntryPoint:
         With `quantize`, quantised inputs may be given as floats, and quantised outputs come as floats.
         """
         # On the smallest models, each line of this shows in the time of a call.
-        last = self._runtime.last_calls.get(self.signature.subgraph)
-        arrays: Sequence[Any] = inputs
+        last, arrays = self._runtime.last_calls.get(self.signature.subgraph), inputs
         if len(inputs) == 1 and type(named := inputs[0]) is dict and len(named) == len(self._last_keys):
-            arrays = [*map(named.get, self._last_keys)]
-        results = None
-        if last and (kinds := last.kinds) is not None and len(arrays) == len(kinds):
-            for position, shape, dtype in kinds:
-                if type(x := arrays[position]) is not ndarray or x.shape != shape or x.dtype is not dtype:
-                    break
-            else:
-                results = last.run(arrays)
-        if results is None:
+            arrays = tuple(map(named.get, self._last_keys))
+        if not last or (results := last.run(arrays, False)) is None:
             fed = self._converted(inputs, quantize)
-            if last and last.shapes == [(index, x.shape) for index, x in fed.items()]:
-                results = last.run([*fed.values()])
-            if results is None:
+            shapes = [(index, x.shape) for index, x in fed.items()]
+            if not last or last.shapes != shapes or (results := last.run(tuple(fed.values()), True)) is None:
                 results = self._run(fed, None)
         outputs = Outputs(map(dequantized, results, self.output_operands) if quantize else results)
         outputs._positions = self._output_positions

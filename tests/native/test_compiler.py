@@ -46,7 +46,7 @@ def test_an_output_may_be_repeated_or_be_an_input_or_a_constant():
     x, constant = b.input([2]), b.constant(np.float32([10, 20]))
     y = b.add("ADD", x, constant)
     with fenced():
-        results = compiler().compile(prepared(b, y, x, constant, y)).call([np.float32([1, 2])])
+        results = compiler().compile(prepared(b, y, x, constant, y)).call((np.float32([1, 2]),))
     assert np.array(results).tolist() == [[11, 22], [1, 2], [10, 20], [11, 22]]
 
 
@@ -59,7 +59,7 @@ def test_a_dropped_run_frees_everything_without_the_cycle_collector(threads, mon
     gc.disable()
     try:
         run = compiler(threads).compile(graph)
-        run.call([np.ones((1, 30, 30, 16), np.float32)])
+        run.call((np.ones((1, 30, 30, 16), np.float32),))
         assert run.threads == threads
         arena = run._idle[0].outputs[0].base
         held = [weakref.ref(x) for x in (run, arena, run.executable, *run.shared)]
@@ -91,7 +91,13 @@ def test_an_update_in_place_touches_only_its_part_and_not_the_callers_array():
     x = np.zeros(100, np.float32)
     with fenced():
         for start in (7, 50):
-            assert updating.call([x, [1, 2], [start]])[0].nonzero()[0].tolist() == [start, start + 1]
+            assert updating.call(
+                (
+                    x,
+                    [1, 2],
+                    [start],
+                )
+            )[0].nonzero()[0].tolist() == [start, start + 1]
     assert not x.any()
 
 
@@ -101,4 +107,9 @@ def test_indices_that_a_fault_must_report_are_not_updated_in_place():
     found = b.add("GATHER", np.float32([5, 6]), indices, type="FLOAT32")
     graph = prepared(b, found, b.add("DYNAMIC_UPDATE_SLICE", indices, [0], b.input([1], "INT32")))
     with pytest.raises(ExecutionError, match=r"GATHER.*index 9 is out of range"):
-        compiler().compile(in_place(graph)).call([[1, 9], [1]])
+        compiler().compile(in_place(graph)).call(
+            (
+                [1, 9],
+                [1],
+            )
+        )

@@ -74,7 +74,7 @@ def test_removed_rows_are_skipped(model, removing):
     (want,) = model.invoke(q, k, v, mask)
     k[:, :10] = k[:, 25:] = v[:, :10] = v[:, 25:] = np.nan
     assert model.invoke(q, k, v, mask)[0].tobytes() == want.tobytes()
-    assert plan_used(model, q, k, v, mask).direct
+    assert plan_used(model, q, k, v, mask).whole
 
 
 @pytest.mark.parametrize("removing", [-1e30, -1e9, -1e4, -1001])

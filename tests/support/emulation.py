@@ -14,7 +14,7 @@ from tests.support.emulators import IMAGE, PROGRAMS, compile_for_bochs, emulate
 from tflrun.native.codegen import toolchain
 from tflrun.native.codegen.linker import CODE_ALIGNMENT
 from tflrun.native.cpu import CPUS
-from tflrun.native.runtime import dispatch
+from tflrun.native.runtime import dispatch, doorway
 from tflrun.native.runtime import run as native_run
 from tflrun.prepare.memory import ALIGNMENT, SLACK
 
@@ -112,9 +112,9 @@ def emulated(path, model=None):
     class Workspace(native_run.Workspace):
         def __init__(self, run):
             super().__init__(run)
-            if any(call.origin.nodes for call in run.calls):
-                runs.append(run)
-                self.run = partial(_run, self, run, cpu.architecture, model or MODELS[path])
+            self.enter = doorway.closed
+            runs.extend([run] if any(call.origin.nodes for call in run.calls) else [])
+            self.run = partial(_run, self, run, cpu.architecture, model or MODELS[path])
 
     compile_text = compile_for_bochs if cpu.architecture == "x86_64" else toolchain.compile_text
     with (

@@ -38,7 +38,7 @@ def assert_fuses(fusion, graph, *after):
     assert operators(fusion(Graph(graph.inputs, graph.nodes, graph.outputs))) == operators(graph)
     rng = np.random.default_rng(0)
     arrays = [random_values(rng, x.shape, x.type) for x in graph.inputs]
-    want, got = ([y.tobytes() for y in compiler().compile(g).call(arrays)] for g in (graph, fused))
+    want, got = ([y.tobytes() for y in compiler().compile(g).call(tuple(arrays))] for g in (graph, fused))
     assert got == want
     return fused
 

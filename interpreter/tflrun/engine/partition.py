@@ -55,7 +55,7 @@ def compile_each(graph: Graph, compiler: Compiler, budget: Budget) -> Graph:
         )
         positions = sorted(taken.values())
         kernel = node.kernel._replace(
-            run=lambda *arrays: run.call([arrays[at] for at in positions]),
+            run=lambda *arrays: run.call(tuple([arrays[at] for at in positions])),
             returns_sequence=True,
             form=Compiled(run.call),
             scratch_bytes=0,

@@ -58,13 +58,10 @@ class Plan:
             if observed or firsts[x.id] != position or not _is_compiled(graph.producer(x))
         ]
         # A graph that is all one compiled run needs no loop.
-        self._whole: Callable[..., list[Array]] | None = None
-        # Without jumps it needs no budget either, once its one cost has been within the limits.
-        self.direct: Callable[..., list[Array]] | None = None
+        self.whole: Compiled | None = None
         if len(graph.nodes) == 1 and isinstance((node := graph.nodes[0]).form, Compiled) and not observed:
             is_whole = _ids(node.operands) == _ids(graph.inputs) and _ids(node.outputs) == _ids(graph.outputs)
-            self._whole = node.form.call if is_whole else None
-            self.direct = None if node.form.jumps else self._whole
+            self.whole = node.form if is_whole else None
 
     def run(self, arrays: Sequence[Array], state: State, recycled: bool) -> list[Array]:
         """`recycled` is as for `Services.call`."""
@@ -106,17 +103,20 @@ class Plan:
         self._steps = self._later_steps
         return list(self._outputs(values))
 
-    def repeat(self, arrays: Sequence[Array], state: State, allowed_work: int) -> list[Array]:
-        """A whole request, like one that it has served before."""
-        if self._whole:
-            return self._budget.metered(allowed_work, self.work, self._whole, (arrays,))
-        return self._budget.metered(allowed_work, self.work, self._run_alone, (arrays, state))
+    def repeat(
+        self, arrays: tuple[Any, ...], are_checked: bool, state: State, allowed_work: int
+    ) -> list[Array] | None:
+        """A whole request, like one that it has served before. Unchecked arrays may be declined."""
+        if self.whole:
+            return self._budget.metered(allowed_work, self.work, self.whole.call, (arrays, are_checked))
+        if are_checked:
+            return self._budget.metered(allowed_work, self.work, self._run_alone, (arrays, state))
+        return None
 
     @np.errstate(all="ignore")
     def _run_alone(self, arrays: Sequence[Array], state: State) -> list[Array]:
-        plain = [x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in arrays]  # as `convert`
         with self._budget:
-            return self.owned(self.run(plain, state, False))
+            return self.owned(self.run(arrays, state, False))
 
     def owned(self, results: list[Array]) -> list[Array]:
         """Its results, as arrays that the caller may keep and change."""

@@ -1,6 +1,6 @@
 """Forms of nodes that run other code. The graphs are the kernel's `callees`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tflrun.prepare import Array, Form, Operand
@@ -47,5 +47,6 @@ class Widened(Form):
 class Compiled(Form):
     """Machine code, which does the work of the node's members and gives new arrays."""
 
-    call: Callable[[Sequence[Array]], list[Array]]
+    # Of a tuple of operands, and whether they have been checked. If not, it may decline them and give None.
+    call: Callable[[tuple[Any, ...], bool], list[Array] | None]
     jumps: bool = False  # so it charges work as it goes

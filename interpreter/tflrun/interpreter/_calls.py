@@ -1,7 +1,5 @@
 """Makes calls, and recovers their intermediate tensors afterwards by making them again under a trace."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,30 +16,23 @@ from tflrun.tensors import TensorId
 # Copying the state before every call would show in its time, so calls share a checkpoint.
 _REPLAYED_BYTES = 1 << 20  # of their inputs
 _LEAST_BYTES = _REPLAYED_BYTES // 32  # that one counts for
-_NO_STATE: Checkpoint = {}, {}
 
 
-class PastCall:
-    """What it takes to repeat a call. Nobody may write to its arrays."""
+# What it takes to repeat a call: its entry point, its arguments, which nobody may write to, and the state
+# that it found, as a checkpoint and the calls since. A plain tuple, since one is made for each call.
+PastCall = tuple[EntryPoint, tuple[Any, ...], Checkpoint, "PastCall | None"]
 
-    __slots__ = ("arguments", "before", "entry", "trace")
 
-    def __init__(self, entry: EntryPoint, arguments: Sequence[Any], before: PastCall | Checkpoint) -> None:
-        self.entry, self.arguments = entry, arguments
-        self.before = before  # the state that it found, or the call that left it
-        self.trace: Mapping[TensorId, Array] | None = None
-
-    def tensors(self) -> Mapping[TensorId, Array]:
-        if self.trace is None:
-            earlier, before = [], self.before
-            while isinstance(before, PastCall):
-                earlier.append(before)
-                before = before.before
-            with self.entry.runtime.state.rewound(before):
-                for call in reversed(earlier):
-                    call.entry.invoke(*call.arguments)
-                self.trace = self.entry.trace(*self.arguments)
-        return self.trace
+def _traced_again(call: PastCall) -> Mapping[TensorId, Array]:
+    entry, arguments, checkpoint, before = call
+    earlier = []
+    while before:
+        earlier.append(before)
+        before = before[3]
+    with entry.runtime.state.rewound(checkpoint):
+        for other, given, *_ in reversed(earlier):
+            other.invoke(*given)
+        return entry.trace(*arguments)
 
 
 class Caller:
@@ -57,7 +48,9 @@ class Caller:
             for operator in subgraph.operators
         )
         self._calls: dict[int, PastCall] = {}  # the last call of each subgraph, the latest at the end
-        self._latest: PastCall | Checkpoint = _NO_STATE
+        self._traces: dict[int, Mapping[TensorId, Array]] = {}  # of those, once they are needed
+        self._checkpoint: Checkpoint = {}, {}
+        self._latest: PastCall | None = None  # since that
         self._room = 0  # the bytes for further calls that follow from the latest
         self._most_room = 0 if self.traces_at_once else _REPLAYED_BYTES
 
@@ -73,29 +66,34 @@ class Caller:
     def _runtime(self) -> Runtime:
         return self.model.runtime
 
-    def call(self, subgraph: int, entry: EntryPoint, arguments: Sequence[Any], size: int) -> Sequence[Array]:
-        """`size` is the bytes of the arguments. They are like the last call's, unless that is forgotten."""
+    def call(
+        self, subgraph: int, entry: EntryPoint, arguments: tuple[Any, ...], size: int
+    ) -> Sequence[Array]:
+        """`size` is the bytes of the arguments."""
         runtime = self._runtime
-        last = self._calls.pop(subgraph, None) and runtime.last_calls.get(subgraph)
+        self._calls.pop(subgraph, None)
         room, self._room = self._room, 0  # no call may follow from one that has failed
-        if not runtime.state.has_lock:
-            self._latest = _NO_STATE
-        elif room <= 0:
-            room, self._latest = self._most_room, runtime.state.checkpoint()
-        call = PastCall(entry, arguments, self._latest)
-        outputs: Sequence[Array]
+        if room <= 0:  # as always once there are traces
+            self._traces.pop(subgraph, None)
+            self._checkpoint, self._latest, room = runtime.state.checkpoint(), None, self._most_room
+        call = entry, arguments, self._checkpoint, self._latest
+        outputs: Sequence[Array] | None
         if self.traces_at_once:
-            call.trace = trace = entry.trace(*arguments)
+            trace = self._traces[subgraph] = entry.trace(*arguments)
             outputs = [trace[subgraph, x].copy() for x in self.ir.subgraphs[subgraph].outputs]
-        else:
-            repeated = last.run(arguments) if last and last.kinds else None
-            outputs = entry.invoke(*arguments) if repeated is None else repeated
-        self._calls[subgraph] = self._latest = call
-        self._room = room - size - _LEAST_BYTES
+        elif (
+            not (last := runtime.last_calls.get(subgraph)) or (outputs := last.run(arguments, False)) is None
+        ):
+            outputs = entry.invoke(*arguments)
+        self._calls[subgraph] = call
+        if runtime.state.has_lock:
+            self._latest, room = call, room - size - _LEAST_BYTES
+        self._room = room
         return outputs
 
     def forget(self, subgraph: int) -> None:
         self._calls.pop(subgraph, None)
+        self._traces.pop(subgraph, None)
 
     def note_reset(self) -> None:
         self._room = 0
@@ -107,6 +105,9 @@ class Caller:
     def computed(self, subgraph: int, index: int) -> Array | None:
         """The last value of a tensor, which may be in a loop or branch of some other subgraph's call."""
         self.checkpoint_each_call()
-        calls = [self._calls[subgraph]] if subgraph in self._calls else reversed(self._calls.values())
-        found = (call.tensors().get((subgraph, index)) for call in calls)
-        return next((value for value in found if value is not None), None)
+        for called in [subgraph] if subgraph in self._calls else reversed(self._calls):
+            if called not in self._traces:
+                self._traces[called] = _traced_again(self._calls[called])
+            if (value := self._traces[called].get((subgraph, index))) is not None:
+                return value
+        return None

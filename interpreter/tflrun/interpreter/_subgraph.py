@@ -2,6 +2,7 @@
 
 import copy
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,12 @@ class SubgraphMemory:
         self._shapes: dict[int, Shape | None] = {}  # where not as declared; None if only a call tells
         self._resized: set[int] = set()  # since the last allocation
         self._inputs: dict[int, Array] = {}
+        self._takes_all = False  # whether those are the subgraph's inputs, in order
         self._input_bytes = 0
-        self._outputs = list(enumerate(self.graph.outputs))
-        self._results: dict[int, Array] = {}
-        self._plain: set[int] = set()  # the outputs whose results are what `read` gives
+        self._outputs: Sequence[Array] = ()  # of the last call
+        self._positions = {index: position for position, index in enumerate(self.graph.outputs)}
+        self._plain: dict[int, int] = {}  # the same, of those outputs that `read` gives as they are
+        self._written: dict[int, Array] = {}  # since then, in the place of results
         self._views: dict[int, weakref.ref[Array]] = {}
 
     def tensor(self, index: int) -> ir.Tensor:
@@ -102,10 +105,13 @@ class SubgraphMemory:
             self._shapes = {index: shape for (_, index), shape in entry.infer_shapes(fed).items()}
             entry.warm_up(fed, self._caller.traces_at_once)
             self._inputs = {index: self._zeros(index) for index in fed} | self._inputs
-            self._entry, self._resized, self._results = entry, set(), {}
+            self._entry, self._resized, self._outputs, self._written = entry, set(), (), {}
+            self._takes_all = list(self._inputs) == list(self.graph.inputs)
             self._input_bytes = sum(x.nbytes for x in self._inputs.values())
             plain = (x for x in entry.output_operands if not x.is_variable and x.type not in FLOAT8)
-            self._plain = {x.index for x in plain} - set(self.graph.inputs)
+            self._plain = {
+                x.index: self._positions[x.index] for x in plain if x.index not in self.graph.inputs
+            }
             self._caller.forget(self._number)
             self.reset_variables()
 
@@ -133,30 +139,28 @@ class SubgraphMemory:
         inputs = self._inputs
         if self._views:
             inputs = {index: array.copy() for index, array in inputs.items()}
+        arguments = tuple(inputs.values()) if self._takes_all else (inputs.copy(),)
         try:
-            arguments: list[Any] = []
-            for index in self.graph.inputs:
-                arguments.append(inputs[index])
-        except KeyError:  # a constant or a variable, which is left out
-            arguments = [inputs.copy()]
-        try:
-            outputs = self._caller.call(self._number, self._entry, arguments, self._input_bytes)
+            self._outputs = self._caller.call(self._number, self._entry, arguments, self._input_bytes)
         except TflError as error:
             raise error_as(RuntimeError, str(error), type(error)) from None
-        self._results = results = {}
-        for position, index in self._outputs:
-            results[index] = outputs[position]
+        if self._written:
+            self._written = {}
+
+    def _held(self, index: int) -> Array | None:
+        if index in self._positions and self._outputs and index not in self._written:
+            return self._outputs[self._positions[index]]
+        return self._written.get(index)
 
     def _result(self, index: int) -> Array | None:
-        if index in self._results:
-            return self._results[index]
+        if (value := self._held(index)) is not None:
+            return value
         with raised_as(RuntimeError):
             return self._caller.computed(self._number, index)
 
     def copy(self, index: int) -> Any:
-        value = self._results.get(index) if index in self._plain else None
-        if value is None:
-            value = self.read(index)
+        is_plain = index in self._plain and self._outputs and not self._written
+        value = self._outputs[self._plain[index]] if is_plain else self.read(index)
         return value.copy() if value.ndim else unwrapped(value.copy())
 
     def read(self, index: int) -> Array:
@@ -164,7 +168,7 @@ class SubgraphMemory:
         tensor = self.tensor(index)
         value = self._inputs.get(index)
         if value is None and not tensor.is_variable:
-            value = self._results.get(index)
+            value = self._held(index)
         if value is None:
             value = self._find(index)
         return value.view(np.int8) if tensor.type in FLOAT8 else value
@@ -182,7 +186,7 @@ class SubgraphMemory:
             message = f"Tensor data is null: {self._label(index)} has none. Run allocate_tensors() first"
             raise error_as(ValueError, message)
         with raised_as(ValueError):
-            return self._results.setdefault(index, self._zeros(index))
+            return self._written.setdefault(index, self._zeros(index))
 
     def replace(self, index: int, value: Any) -> bool:
         """Write an input if the value is just like the one that it has, which takes no more checks."""
@@ -205,7 +209,7 @@ class SubgraphMemory:
         if index in self._views or (tensor.is_variable and self._entry):
             self._exposed(index).view(array.dtype)[...] = array
         else:
-            (self._inputs if index in self.graph.inputs else self._results)[index] = array.copy()
+            (self._inputs if index in self.graph.inputs else self._written)[index] = array.copy()
 
     def _checked(self, index: int, tensor: ir.Tensor, value: Any) -> Array:
         try:

@@ -230,9 +230,14 @@ class Function:
         self.cpu = cpu
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
+        self.result: Value | None = None  # for the one function that Python itself calls
         self._count = 0
         self._arguments = 0
         self._block = "entry"
+
+    @property
+    def arguments(self) -> Pointer:
+        return Pointer(self, "i64", "%arguments")
 
     @property
     def begin(self) -> Value:
@@ -245,19 +250,24 @@ class Function:
 
     def text(self) -> str:
         parameters = "ptr %arguments, i64 %begin, i64 %end, ptr %scratch"
-        head = f"define {self.cpu.convention} void @kernel({parameters}) {_ATTRIBUTES} {{\nentry:"
-        return "\n".join([*self.declarations, head, *self.lines, "ret void\n}"])
+        gives = self.result.type if self.result else "void"
+        head = f"define {self.cpu.convention} {gives} @kernel({parameters}) {_ATTRIBUTES} {{\nentry:"
+        return "\n".join([*self.declarations, head, *self.lines, f"ret {self.result or 'void'}\n}}"])
 
     def argument(self, element: str) -> Pointer:
         """The next of the buffers that the call passes."""
-        slot = Pointer(self, "i64", "%arguments") + self._arguments
+        slot = self.arguments + self._arguments
         self._arguments += 1
         return Pointer(self, element, self.define(f"load ptr, ptr {slot.name}"))
 
     def number(self) -> Value:
         """The next of the arguments, where that is an int64 and no address."""
         self._arguments += 1
-        return (Pointer(self, "i64", "%arguments") + (self._arguments - 1)).load()
+        return (self.arguments + (self._arguments - 1)).load()
+
+    def address(self, number: Value) -> Pointer:
+        """Of int64."""
+        return Pointer(self, "i64", self.define(f"inttoptr {number} to ptr"))
 
     def fresh(self) -> str:
         self._count += 1
@@ -308,10 +318,10 @@ class Function:
         self.declarations[f"declare void @{intrinsic}({', '.join(x.split()[0] for x in operands)})"] = None
         self.lines.append(f"call void @{intrinsic}({', '.join(operands)})")
 
-    def call_address(self, function: Pointer, *operands: Value | Pointer) -> None:
-        """Call another generated function, or one of C's, and ignore its result."""
+    def call_address(self, function: Pointer, *operands: Value | Pointer) -> Value:
+        """Call another generated function, or one of C's. The result is a word, if that gives one."""
         listed = ", ".join(f"ptr {x.name}" if isinstance(x, Pointer) else str(x) for x in operands)
-        self.lines.append(f"call {self.cpu.convention} void {function.name}({listed})")
+        return self.assign("i64", 1, f"call {self.cpu.convention} i64 {function.name}({listed})")
 
     def index(self, number: Value | int) -> Value:
         return number if isinstance(number, Value) else self.constant("i64", number)

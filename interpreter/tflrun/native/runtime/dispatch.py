@@ -14,16 +14,12 @@ _CLAIMED, _DONE = 1, 8
 _SPINS = 1 << 15  # before a waiting thread lets others have its core
 
 
-def _address(f: Function, number: Value) -> Pointer:
-    return Pointer(f, "i64", f.define(f"inttoptr {number} to ptr"))
-
-
 def _acquire(word: Pointer) -> Value:
     return word.f.assign("i64", 1, f"load atomic i64, ptr {word.name} acquire, align 8")
 
 
 def _call(f: Function, row: Pointer, begin: Value, end: Value, scratch: Pointer) -> None:
-    f.call_address(_address(f, row.load()), _address(f, (row + 1).load()), begin, end, scratch)
+    f.call_address(f.address(row.load()), f.address((row + 1).load()), begin, end, scratch)
 
 
 def halt(f: Function, _: None) -> None:

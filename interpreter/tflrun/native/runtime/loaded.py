@@ -6,7 +6,7 @@ from tflrun.native.codegen.code import CodeSource
 from tflrun.native.codegen.emit import Generator
 from tflrun.native.codegen.linker import CODE_ALIGNMENT
 from tflrun.native.lower.program import Buffer, Program
-from tflrun.native.runtime import dispatch
+from tflrun.native.runtime import dispatch, doorway
 from tflrun.native.runtime.arena import Arena
 from tflrun.native.runtime.memory import Executable
 from tflrun.prepare import Operand
@@ -37,7 +37,9 @@ class LoadedProgram:
         self.bytes = self.arena.size + tables + self.scratch * self.threads  # what it holds alone
 
         loops: list[tuple[Generator, Hashable]] = [(dispatch.lead, self.threads > 1)]
-        if self.threads > 1:
+        if self.threads == 1:
+            loops.append((doorway.doorway, doorway.HEAD))
+        else:
             from tflrun.native.runtime.workers import offer  # now, while forks wait
 
             self.offer = offer

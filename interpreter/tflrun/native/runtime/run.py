@@ -1,11 +1,13 @@
 """Calls a loaded program, and does for it what compiled code cannot."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Any
 
 from tflparse import TflError
 from tflrun.native.codegen.code import CodeSource
 from tflrun.native.lower.program import Origin, Program
 from tflrun.native.lower.status import DONE, FAULT, HALT, NEXT, STOP, WORK
+from tflrun.native.runtime.doorway import DECLINED
 from tflrun.native.runtime.loaded import Ends, LoadedProgram
 from tflrun.native.runtime.workspace import Workspace
 from tflrun.prepare import Array
@@ -29,21 +31,25 @@ class CompiledRun(LoadedProgram):
         self.state, self._spend = state, spend
         self._idle: list[Workspace] = []
 
-    def call(self, arrays: Sequence[Array]) -> list[Array]:
-        """A call that fails drops its workspace. Comprehensions would show in the time of small models."""
+    def call(self, arrays: tuple[Any, ...], are_checked: bool = True) -> list[Array] | None:
+        """It may give None for arrays that are not checked. A failed call drops its workspace."""
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self)
         if workspace.epoch != self.state.epoch:
             workspace.bind_variables(self.state)
-        for position, view in workspace.inputs:
-            view[...] = arrays[position]
-        workspace.run()
-        if workspace.status[STOP] != DONE or self.jumps:
+        if (stop := workspace.enter(arrays)) != DONE or self.jumps:
+            if stop == DECLINED and not are_checked:
+                self._idle.append(workspace)
+                return None
+            if stop == DECLINED:
+                for view, array in zip(workspace.inputs, arrays, strict=True):
+                    view[...] = array
+                workspace.run()
             self._finish(workspace)
         results = []
-        for view in workspace.outputs:
+        for view in workspace.outputs:  # a comprehension would show in the time of small models
             results.append(view.copy())
         self._idle.append(workspace)
         return results

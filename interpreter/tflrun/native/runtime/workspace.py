@@ -9,6 +9,7 @@ import numpy as np
 from tflrun.native.host import give_way_address
 from tflrun.native.lower.program import Buffer
 from tflrun.native.runtime import dispatch
+from tflrun.native.runtime.doorway import Doorway, closed, open_doorway
 from tflrun.native.runtime.loaded import LoadedProgram
 from tflrun.prepare import Array, Operand
 from tflrun.prepare.memory import aligned_zeros
@@ -21,13 +22,16 @@ _LOGGED_CALLS = 1024  # where loops may repeat them. The run pauses about as oft
 
 
 class Workspace:
-    """An arena, and the table of calls that points into it. `run` goes on until a call stops it."""
+    """An arena, and the table of calls that points into it.
+
+    `run` goes on until a call stops it. `enter` fills the `inputs` first, or declines.
+    """
 
     def __init__(self, run: LoadedProgram) -> None:
         self._executable = run.executable
         self._memory = run.arena.allocate()
         self._scratch = [aligned_zeros(run.scratch, np.uint8) for _ in range(run.threads)]
-        self.inputs = list(enumerate(self.view(*pair) for pair in run.inputs))
+        self.inputs = [self.view(*pair) for pair in run.inputs]
         self.outputs = [self.view(*pair) for pair in run.outputs]
         self._memory[run.status][:] = 0
         self.status = self._memory[run.status].view(np.int64).data
@@ -52,10 +56,14 @@ class Workspace:
         self.run: Callable[[], object]
         if run.threads > 1:
             self.run = Team(run, job, self._table, self._scratch)
+            self.enter: Doorway = closed
         else:
-            # An argument that is a C value already needs no prototype, and costs least to pass without one.
-            alone = ctypes.CFUNCTYPE(None)(run.addresses[run.dispatchers[0]])
-            self.run = partial(alone, ctypes.byref(_Job(*job)))
+            self._job = _Job(*job)
+            lead, doorway = (run.addresses[code] for code in run.dispatchers)
+            self.run = partial(Kernel(lead), self._job, 0, 0, None)
+            self.enter = open_doorway(
+                doorway, lead, ctypes.addressof(self._job), addresses[run.status], self.inputs
+            )
 
     def view(self, buffer: Buffer, tensor: Operand) -> Array:
         data = self._memory[buffer].reshape(-1).view(np.uint8)
