@@ -349,6 +349,17 @@ def inverted_bottleneck(network):
     return network.builder.add("ADD", x, y) if (stride, padding) == (1, "SAME") else y
 
 
+def mostly_small_layer(network, image, shape, **options):
+    """A convolution with one scale, and so with few large weights. Those of uint8 need nine bits."""
+    rng, (type, zero_point) = network.rng, ("uint8", 70) if network.type == "uint8" else ("int8", 0)
+    values = rng.integers(-20, 21, shape) + zero_point
+    values.flat[rng.integers(values.size, size=values.size // 700)] = integer_range(type.upper())[0]
+    values.flat[rng.integers(values.size, size=values.size // 700)] = integer_range(type.upper())[1]
+    weights = network.builder.constant(values.astype(type), scale=0.03, zero_point=zero_point)
+    x = network.input(*image, shape[3])
+    return network.window("CONV_2D", x, weights, shape[0], values[0].size, **options)
+
+
 def random_pool(rng, name, type):
     options, (height, width), image = _window(rng, "hw", dilated=False)
     if options["padding"] == "SAME" and rng.random() < 0.3:

@@ -11,7 +11,7 @@ from tests.support.control import ROWS, WIDTH, branch, repeat
 from tests.support.corpus import FIXTURES
 from tests.support.emulation import MODELS, emulated
 from tests.support.emulators import Fault
-from tests.support.layers import COMPILED_LAYERS, Network
+from tests.support.layers import COMPILED_LAYERS, Network, mostly_small_layer
 from tests.support.narrow import narrow_layer
 from tests.support.native import assert_native_matches_numpy
 from tests.support.oracle import assert_same
@@ -96,6 +96,11 @@ def test_winograd_on_an_infinity(path):
     x = network.input(1, 6, 6, 16)
     network.inputs[0][0, 2, 3, 5] = -np.inf
     network.check(network.window("CONV_2D", x, network.weights(19, 3, 3, 16), 19, 144))
+
+
+def test_outliers_among_small_weights(path):
+    network = Network("uint8")
+    network.check(mostly_small_layer(network, (1, 3, 5), (37, 1, 1, 128)))
 
 
 def test_a_remainder_of_two_bytes(path):

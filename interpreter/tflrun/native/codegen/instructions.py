@@ -97,6 +97,16 @@ def pack(a: Value, b: Value) -> Value:
     return a.clip(-limit, limit - 1).to(narrow).shuffle(order, b.clip(-limit, limit - 1).to(narrow))
 
 
+def unshuffle_packed(x: Value) -> Value:
+    """The bytes that two rounds of `pack` made of four vectors, in the order of those."""
+    words = x.reinterpret("i32")
+    if words.lanes == 8 and fits_x86_register(x):  # on AMD, three shuffles of halves beat one vpermd
+        words = words.first(4).interleave(pin(words.shuffle(range(4, 8))))
+        return pin(words.first(4)).join(pin(words.shuffle(range(4, 8)))).reinterpret("i8")
+    order = [word for vector in range(4) for word in range(vector, words.lanes, 4)]
+    return words.shuffle(order).reinterpret("i8")
+
+
 def can_round_down(cpu: Cpu) -> bool:
     return cpu.architecture == "x86_64" and "+fma" in cpu.features
 

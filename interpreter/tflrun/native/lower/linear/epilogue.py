@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tflrun.forms.linear import Bounds
 from tflrun.native.codegen.emit import Function, Pointer, Value
-from tflrun.native.codegen.instructions import pack, rounding_down, to_integer
+from tflrun.native.codegen.instructions import pack, rounding_down, to_integer, unshuffle_packed
 from tflrun.native.codegen.loops import ceil_div
 from tflrun.native.codegen.requantize import (
     high_multiply,
@@ -180,8 +180,7 @@ class EpilogueWriter:
         packed = pack(*(half.intrinsic("sadd.sat", zero_point) for half in (pack(a, b), pack(c, d))))
         if kind.clips:
             packed = packed.max(header(LOW, "i8")).min(header(HIGH, "i8"))
-        order = [word for vector in range(4) for word in range(vector, a.lanes, 4)]
-        return (packed if kind.signed else packed ^ 128).reinterpret("i32").shuffle(order).reinterpret("i8")
+        return unshuffle_packed(packed if kind.signed else packed ^ 128)
 
 
 def _store_bytes(packed: Value, target: Pointer, places: Sequence[tuple[int, int]]) -> None:

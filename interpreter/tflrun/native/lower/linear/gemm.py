@@ -8,6 +8,7 @@ and a part is one panel on one band of output rows.
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from tflrun.native.codegen.emit import Function, Pointer, Value
@@ -22,6 +23,7 @@ from tflrun.native.lower.linear.epilogue import (
     writing,
 )
 from tflrun.native.lower.linear.geometry import WindowAxis
+from tflrun.native.lower.linear.outliers import add_outliers, cut_dots
 from tflrun.native.lower.linear.staging import OVERRUN, stage_rows
 from tflrun.native.lower.linear.strips import Strips
 from tflrun.native.lower.linear.words import SHORT_STEPS, Words
@@ -120,12 +122,14 @@ class Panel(NamedTuple):
     units: int  # its channels
     ones: Pointer
     widened: Pointer | None  # the same strips as plain words
+    outliers: Pointer | None = None  # those of the whole layer
 
 
 def gemm(f: Function, spec: GemmSpec) -> None:
     shape, tiling, epilogue = spec
     rows, columns = shape.rows, shape.columns
     source, target, weights = map(f.argument, (shape.words.source, "i8", "i8"))
+    outliers = f.argument("i32") if shape.words.cut_steps else None
     panels, bands = ceil_div(shape.units, tiling.width), ceil_div(rows.output, tiling.band)
     widens_all = tiling.widened == shape.groups * ceil_div(shape.units, tiling.lanes)
     with writing(f, epilogue, target) as writer, f.parts() as part:
@@ -157,6 +161,7 @@ def gemm(f: Function, spec: GemmSpec) -> None:
             elif tiling.widened:
                 _widen(spec, panel.strips, ceil_div(panel.units, tiling.lanes))
                 panel = panel._replace(widened=f.scratch + spec.scratch[0])
+            panel = panel._replace(outliers=outliers)
             sum_panel(spec, writer, x, panel, first, height * columns.output, channel)
 
 
@@ -211,7 +216,13 @@ def sum_panel(
             following = first + pixel + tiling.band * shape.columns.output
             writer.prefetch(following, channel * tiling.pixels, tiling.pixels * units)
         ahead = prefetch_start(shape, tiling, panel, start)
-        sums = sum_tile(shape, tiling, _windows(shape, x, pixel, tiling.pixels), panel, initial, ahead)
+        windows = _windows(shape, x, pixel, tiling.pixels)
+        sums = sum_tile(shape, tiling, windows, panel, initial, ahead)
+        if panel.outliers:
+            strips = [list(strip) for strip in zip(*sums, strict=True)]
+            for at, strip in zip(channels, strips, strict=True):
+                add_outliers(panel.outliers, at // tiling.lanes, strip, partial(_words_at, shape, windows))
+            sums = [list(row) for row in zip(*strips, strict=True)]
         if shape.sums_input:
             zero_points = [writer.row(WEIGHT_ZERO_POINT, at, tiling.lanes) for at in channels]
             sums = [[row[i] - row[-1] * zero for i, zero in enumerate(zero_points)] for row in sums]
@@ -230,6 +241,19 @@ def _windows(shape: GemmShape, x: Pointer, pixel: Value, count: int) -> list[Poi
         origin = window(pixel)
         return [origin + index * (down if width == 1 else across) for index in range(count)]
     return [window(pixel + index) for index in range(count)]
+
+
+def _offset(shape: GemmShape, down: Value, across: Value, word: Value) -> Value:
+    """From the start of a window to a word in one of its runs."""
+    offset = down * (shape.rows.dilation * shape.pitch) + word * shape.words.depth
+    return offset + across * (shape.columns.dilation * shape.channels)
+
+
+def _words_at(shape: GemmShape, windows: list[Pointer], step: Value) -> list[Pointer]:
+    length = ceil_div(shape.run_length, shape.words.depth)
+    run = step // length if length < shape.steps else step.like(0)
+    offset = _offset(shape, run // shape.runs_across, run % shape.runs_across, step - run * length)
+    return [window + offset for window in windows]
 
 
 def _prefetch_step(shape: GemmShape, tiling: Tiling) -> int:
@@ -274,9 +298,9 @@ def sum_tile(
     # These sum a few steps apart, and then add that to their totals. How many is the same for any tile.
     folds = strips.scales_sums or words.has_short_sums
     is_long = folds or (strips.coding.parameters and not panel.widened)
-    unrolled = strips.steps_together(
-        run, SHORT_STEPS if is_long else _UNROLLED_PRODUCTS // (len(windows) * vectors)
-    )
+    most = SHORT_STEPS if is_long else _UNROLLED_PRODUCTS // (len(windows) * vectors)
+    at_once = words.cut_steps or 1
+    unrolled = at_once * strips.steps_together(run // at_once, most)
     layout, source = (strips.widened, panel.widened) if panel.widened else (strips, panel.strips)
     starts = [source + vector * layout.size for vector in range(vectors - shape.sums_input)]
     starts += [panel.ones] if shape.sums_input else []
@@ -292,8 +316,7 @@ def sum_tile(
         words.summing(whole, safe_turns * unrolled) as running,
         f.loop(*_stretch(first, safe_turns, turns), 1, running) as turn,
     ):
-        offset = down * (shape.rows.dilation * shape.pitch) + turn * (unrolled * words.depth)
-        offset += across * (shape.columns.dilation * shape.channels)
+        offset = _offset(shape, down, across, turn * unrolled)
         done = (down * shape.runs_across + across) * run + turn * unrolled + skipped
         inputs = [(window + offset).view(word) for window in windows]
         readers = [layout.reader(start, done) for start in starts]
@@ -305,12 +328,16 @@ def sum_tile(
                 (ahead + done * advance + line).prefetch()
         zero = f.constant("i32", 0, tiling.lanes).reinterpret("i16" if words.has_short_sums else "i32")
         sums = [zero] * len(totals) if folds else running
-        for step in range(unrolled):
-            weights = [read(step) for read in readers]
+        for step in range(0, unrolled, at_once):
+            steps = range(step, step + at_once)
+            weights = [[read(at) for read in readers] for at in steps]
             for pixel, pointer in enumerate(inputs):
-                x = (pointer + step).load().splat(tiling.lanes).reinterpret(words.element)
+                x = [(pointer + at).load().splat(tiling.lanes).reinterpret(words.element) for at in steps]
                 row = slice(pixel * vectors, (pixel + 1) * vectors)
-                sums[row] = words.dots(sums[row], x, weights)
+                if words.cut_steps:
+                    sums[row] = cut_dots(sums[row], x, weights)
+                else:
+                    sums[row] = words.dots(sums[row], x[0], weights[0])
         for vector in range(vectors if folds else 0):
             scales = strips.parameters(panel.strips + vector * strips.size, done).get("scales")
             for at in range(vector, len(totals), vectors):

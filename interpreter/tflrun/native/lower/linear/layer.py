@@ -21,17 +21,20 @@ from tflrun.native.lower.linear.filters import (
 from tflrun.native.lower.linear.gemm import BatchAxis, GemmShape, GemmSpec, gemm
 from tflrun.native.lower.linear.geometry import WindowAxis
 from tflrun.native.lower.linear.hybrid import quantize_input
+from tflrun.native.lower.linear.outliers import Outliers, find_outliers
 from tflrun.native.lower.linear.packing import centred, middle_of, pack_constant
 from tflrun.native.lower.linear.strips import WORD_TYPES, Coding
 from tflrun.native.lower.linear.tables import can_scale, has_long_sums, shared_table
 from tflrun.native.lower.linear.tiling import choose_tiling
 from tflrun.native.lower.linear.winograd import WinogradSpec, as_matrix, transform_weights, winograd
-from tflrun.native.lower.linear.words import BYTE_STEPS, Words
+from tflrun.native.lower.linear.words import BYTE_STEPS, Words, lanes_for
 from tflrun.numerics import greatest
 from tflrun.prepare import Array, Operand
 
 _MOST_INTEGER_DEPTH = 1 << 15  # so that the products alone cannot overflow int32
 _MOST_INT16_DEPTH = 1 << 22  # so that NumPy, which sums in float64, is exact too
+# Weights, for outliers, since that slows loading. Those with a scale for each channel are seldom small.
+_MOST_EXAMINED, _MOST_EXAMINED_BY_CHANNEL = 1 << 22, 1 << 16
 _STREAMED_BYTES_PER_CYCLE = 3  # roughly, of weights that come from memory
 
 
@@ -154,33 +157,56 @@ class LayerLowering:
         direct = GemmShape(words, (BatchAxis(images),), rows, columns, channels, units, groups, sums_input)
         # A dynamic-range layer pads each image in its own way, which the transform does not provide for.
         matrix = None if isinstance(self.math, HybridMath) else as_matrix(direct, weights)
-        shape, is_narrow = matrix or direct, weights.dtype.itemsize == 1 and not (off_centre or matrix)
+        if outliers := None if matrix else self._outliers(direct, weights):
+            words = self.words = words.cut(outliers.cut_steps)
+        shape = matrix or direct._replace(words=words)
         if matrix or not coding:
+            is_narrow = weights.dtype.itemsize == 1 and not (off_centre or matrix)
             coding = Coding("INT8" if is_narrow else WORD_TYPES[words.element])
         tiling = choose_tiling(program.cpu, shape, program.threads, coding)
 
         def pack() -> Buffer:
             if isinstance(weights, CodedFilter) and not matrix:
                 return pack_constant(program, weights.elements(), shape, tiling.strips, weights.parameters())
-            values = centred(weights.array, zero_point, coding.element)
-            return pack_constant(
-                program, transform_weights(values) if matrix else values, shape, tiling.strips
-            )
+            values = centred(weights.array, zero_point, "i16" if outliers else coding.element)
+            if outliers:
+                values = outliers.taken_from(values, shape.run_length)
+            elif matrix:
+                values = transform_weights(values)
+            return pack_constant(program, values, shape, tiling.strips)
 
-        layout = words.element, coding, shape.run_length, groups
+        layout = words.element, words.cut_steps, coding, shape.run_length, groups
         packed = program.shared(pack, "winograd" if matrix else "gemm", weights.key, zero_point, *layout)
         epilogue, buffers = self.epilogue(images * direct.pixels, weights.shape[0], weights)
         weights.release()
+        if outliers:
+            buffers.insert(0, outliers)
         if matrix and words.depth == 1:
-            plain = np.ascontiguousarray(
-                weights.array
-            )  # as a rule the model's own, which are read without slack
+            # As a rule the model's own, which are read without slack.
+            plain = np.ascontiguousarray(weights.array)
             buffers.insert(0, program.shared(lambda: Buffer(plain.nbytes, plain), "filters", weights.key))
         kernel = self.gemm(GemmSpec(shape, tiling, epilogue), packed, *buffers)
         if matrix:
             spec = WinogradSpec(GemmSpec(shape, tiling, epilogue), rows, columns)
             return kernel._replace(generator=winograd, spec=spec, scratch=spec.scratch[-1])
         return kernel
+
+    def _outliers(self, shape: GemmShape, weights: Filter) -> Outliers | None:
+        """If it pays to set them apart."""
+        math, cpu, words = self.math, self.program.cpu, shape.words
+        widens = cpu.dot == "pmaddwd" and (words.source, words.element) == ("i8", "i16")
+        if isinstance(math, FloatMath) or not widens or weights.coding or shape.groups > 1:
+            return None
+        scale = math.weight_scale if isinstance(math, HybridMath) else math.requantization.scale
+        if weights.size > (_MOST_EXAMINED if scale.size == 1 else _MOST_EXAMINED_BY_CHANNEL):
+            return None
+        zero_point, layout = weight_zero_point(math), (shape.run_length, lanes_for(cpu, shape.units))
+
+        def find() -> Buffer:
+            return find_outliers(centred(weights.array, zero_point, "i16"), *layout) or Buffer(0)
+
+        found = self.program.shared(find, "outliers", weights.key, zero_point, *layout)
+        return found if isinstance(found, Outliers) else None
 
     def gemm(self, spec: GemmSpec, *parameters: Buffer) -> LayerKernel:
         shape, tiling, _ = spec

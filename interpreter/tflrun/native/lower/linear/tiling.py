@@ -23,7 +23,7 @@ def choose_tiling(cpu: Cpu, shape: GemmShape, threads: int, coding: Coding) -> T
     lanes = lanes_for(cpu, shape.units)
     vectors = ceil_div(shape.units, lanes)
     is_plain = coding == Coding(WORD_TYPES[shape.words.element])
-    widest = _MOST_VECTORS // (1 if is_plain and shape.words.element != "i16" else 2)
+    widest = _MOST_VECTORS // (1 if is_plain and not shape.words.adds_apart else 2)
     _, pixels, vectors = min(
         _rate_tile(cpu, shape, vectors, across) for across in range(1, min(vectors, widest) + 1)
     )
@@ -44,11 +44,12 @@ def choose_tiling(cpu: Cpu, shape: GemmShape, threads: int, coding: Coding) -> T
 
 def _rate_tile(cpu: Cpu, shape: GemmShape, vectors: int, across: int) -> tuple[float, int, int]:
     """The cycles that each step takes over the whole output, with the best tile of this many vectors."""
-    # The product needs a register, but the sum never waits.
-    in_two_steps = shape.words.element == "i16" or shape.words.has_short_sums
+    in_two_steps = shape.words.adds_apart  # so the product needs a register, but the sum never waits
     held = across + shape.sums_input
     # NEON multiplies the two halves of a word apart, so each operand takes two registers.
     operands = (held + 1) * (2 if in_two_steps and cpu.architecture == "aarch64" else 1)
+    if shape.words.cut_steps:  # those steps' operands are needed together, and a vector of ones
+        operands = shape.words.cut_steps * operands + 1
     fitting = (cpu.registers - operands - in_two_steps) // (held * (2 if shape.words.safe_steps == 1 else 1))
     most = max(min(fitting, _MOST_PIXELS, _MOST_SUMS // (across * cpu.lanes)), 1)
     whole, rest = divmod(vectors, across)

@@ -13,7 +13,7 @@ from tflrun.native.codegen.instructions import dot_narrow_pairs, dot_pairs, dot_
 from tflrun.native.cpu import Cpu
 
 SHORT_STEPS = 8  # 8 * 2 * 255 * 8 < 2**15
-BYTE_STEPS = 128  # of int16 inputs and weights with up to nine bits: 128 * 2 * 2**15 * 255 < 2**31
+BYTE_STEPS = 128  # of int16 inputs by nine-bit weights: 128 * 2 * 2**15 * 255 < 2**31
 
 
 class Words(NamedTuple):
@@ -24,6 +24,7 @@ class Words(NamedTuple):
     spread: int = 1  # the weights in a byte. That many steps are dealt their inputs in turn, like cards
     has_short_sums: bool = False  # of int16, which hold SHORT_STEPS steps of weights with up to four bits
     safe_steps: int = 0  # if sums have 64 bits: how many steps cannot overflow a lane of 32
+    cut_steps: int = 0  # if weights have lost their outliers: how many steps cannot overflow int16
 
     @staticmethod
     def of(cpu: Cpu, dtype: np.dtype[Any], wide: bool = False, spread: int = 1) -> Words:
@@ -36,6 +37,10 @@ class Words(NamedTuple):
             return Words("i16", source, signed, 0, spread)
         return Words("i8", source, signed, 128 * (signed - (cpu.dot == "sdot")), spread, has_short_sums)
 
+    def cut(self, steps: int) -> Words:
+        """Unsigned bytes, for weights that have lost their outliers."""
+        return Words("i8", "i8", self.signed, 128 * self.signed, cut_steps=steps)
+
     @property
     def depth(self) -> int:
         return 32 // bits(self.element)
@@ -43,6 +48,11 @@ class Words(NamedTuple):
     @property
     def itemsize(self) -> int:
         return 4 // self.depth
+
+    @property
+    def adds_apart(self) -> bool:
+        """Whether products are taken by one instruction and added by another."""
+        return self.element == "i16" or self.has_short_sums or self.cut_steps > 0
 
     @property
     def converts(self) -> bool:

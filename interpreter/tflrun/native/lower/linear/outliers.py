@@ -1,0 +1,116 @@
+"""Byte words on x86 without VNNI, for layers whose weights are nearly all small.
+
+`vpmaddubsw` takes twice the products of `vpmaddwd`, but sums pairs of them in int16. That is exact for any
+input if neither the positive nor the negative weights that meet in a lane add up to more than 127. With one
+scale for a whole tensor, few do. Those are cut down, and each strip has a list of the steps that lost
+something, which are taken again on int16.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from tflrun.native.codegen.emit import Pointer, Value
+from tflrun.native.codegen.instructions import add_pairs, dot_narrow_pairs, dot_pairs, pin
+from tflrun.native.codegen.loops import ceil_div
+from tflrun.native.lower import Buffer
+from tflrun.prepare import Array, Shape
+
+_QUAD = 4  # the weights in a word
+_MOST_SUM = 127
+_RARE = 1 / 64  # of the sums; if more overflow, lists cannot pay
+# Cycles for a vector: a step of int16 words, a step in a list, and a step of bytes, by how many share a sum.
+_PAIR_CYCLES, _LISTED_CYCLES, _QUAD_CYCLES = 0.66, 2.2, {1: 1.0, 2: 0.85}
+
+
+class Outliers(Buffer):
+    """In int32: where each strip's list starts, and where the last ends; then the lists.
+
+    An entry has what was cut from a step's even bytes, the same for its odd bytes, and the step's number.
+    """
+
+    def __init__(self, cut_steps: int, places: Array, excess: Array, shape: Shape) -> None:
+        """`places` are flat indices into quads of this shape."""
+        self.cut_steps, self._places, self._excess = cut_steps, places, excess
+        (strips, lanes, steps, _), (strip, lane, step, byte) = shape, np.unravel_index(places, shape)
+        listed, entry = np.unique(strip * steps + step, return_inverse=True)
+        words = np.zeros((len(listed), 2, lanes, 2), np.int16)
+        words[entry, byte % 2, lane, byte // 2] = excess
+        entries = np.column_stack([words.reshape(-1, _QUAD * lanes).view(np.int32), listed % steps])
+        starts = strips + 1 + entries.shape[1] * listed.searchsorted(np.arange(strips + 1) * steps)
+        table = Buffer.of(np.append(starts, entries).astype(np.int32))
+        super().__init__(table.size, table.data)
+        self.cycles = _QUAD_CYCLES[cut_steps] * strips * steps + _LISTED_CYCLES * len(listed)
+
+    def taken_from(self, weights: Array, run: int) -> Array:
+        """What is left fits int8."""
+        quads = _as_quads(weights, run, 1)
+        quads.reshape(-1)[self._places] -= self._excess
+        return quads.reshape(len(weights), weights[0].size // run, -1)[..., :run]
+
+
+def find_outliers(weights: Array, run: int, lanes: int) -> Outliers | None:
+    """Of weights less their zero point, channels first. None if int16 words would be as quick."""
+    quads, best = _as_quads(weights, run, lanes), None
+    cycles = _PAIR_CYCLES * len(quads) * (weights[0].size // run) * ceil_div(run, 2)
+    for cut_steps in _QUAD_CYCLES:
+        if ceil_div(run, _QUAD) % cut_steps or not (outliers := _cut(quads, cut_steps)):
+            break
+        if outliers.cycles < cycles:
+            best, cycles = outliers, outliers.cycles
+    return best
+
+
+def _as_quads(weights: Array, run: int, lanes: int) -> Array:
+    """As int16 [strip, lane, step, element of the word], padded as the strips are."""
+    runs = weights.reshape(len(weights), -1, run)
+    quads = np.zeros((len(runs) + -len(runs) % lanes, runs.shape[1], run + -run % _QUAD), np.int16)
+    quads[: len(runs), :, :run] = runs
+    return quads.reshape(len(quads) // lanes, lanes, -1, _QUAD)
+
+
+def _cut(quads: Array, cut_steps: int) -> Outliers | None:
+    """Where a sum could overflow, each of its weights keeps at most an equal share."""
+
+    def overflows(sizes: Array) -> Array:
+        """For each half of a word. No field carries, so whole words can be added, and then their fields."""
+        words = reduce(np.add, sizes.view(np.uint64).reshape(-1, cut_steps).T)
+        return words.view(np.uint32) * 0x10001 >> 16 > _MOST_SUM
+
+    positive = quads * (quads > 0)
+    found = overflows(positive) | overflows(positive - quads)
+    if np.count_nonzero(found) > _RARE * found.size:
+        return None
+    group, half = np.divmod(found.nonzero()[0], 2)
+    first_half = np.add.outer(_QUAD * np.arange(cut_steps), [0, 1])
+    places = np.add.outer(group * (_QUAD * cut_steps) + 2 * half, first_half).ravel()
+    weights, share = quads.take(places), _MOST_SUM // first_half.size
+    excess = weights - weights.clip(-share, share)
+    return Outliers(cut_steps, places[excess != 0], excess[excess != 0], quads.shape)
+
+
+def cut_dots(totals: list[Value], inputs: list[Value], weights: list[list[Value]]) -> list[Value]:
+    """Add to each total the products of some steps: for each, a word of input and the totals' weights."""
+
+    def add(total: Value, *factors: Value) -> Value:
+        short = total.like(0).reinterpret("i16")
+        for x, factor in zip(inputs, factors, strict=True):
+            short = dot_narrow_pairs(short, x, factor)
+        return pin(total + add_pairs(short))
+
+    return list(map(add, totals, *weights))
+
+
+def add_outliers(
+    lists: Pointer, strip: Value, sums: list[Value], inputs: Callable[[Value], list[Pointer]]
+) -> None:
+    """To one strip's sums. `inputs` gives where the word of each is, at some step."""
+    f, lanes = lists.f, sums[0].lanes
+    start, end = ((lists + strip + at).load().to("i64") for at in range(2))
+    with f.when(start.compare("slt", end), sums), f.loop(start, end, 2 * lanes + 1, sums) as at:
+        even, odd = ((lists + at + half * lanes).view("i16").load(2 * lanes) for half in range(2))
+        for pixel, pointer in enumerate(inputs((lists + at + 2 * lanes).load().to("i64"))):
+            x = pointer.view("i32").load().splat(lanes).reinterpret("i16")
+            (total,) = dot_pairs([sums[pixel]], x & 255, [even])
+            (sums[pixel],) = dot_pairs([total], x.shift_in_zeros(8), [odd])
