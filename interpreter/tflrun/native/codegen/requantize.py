@@ -63,10 +63,11 @@ def shift_with_halves_up(x: Value, shift: Value) -> Value:
 
 
 def multiply_once(x: Value, multiplier: Value, shift: Value) -> Value:
-    """`(x * multiplier + half) >> shift` in 64 bits, which wrap. `x` may have that many too."""
+    """`(x * multiplier + half) >> shift` in 64 bits. It wraps to the width of `x`, and is then int32."""
     multiplier, shift = multiplier.to("i64", signed=x.element == "i32"), shift.to("i64", signed=False)
     product = x.to("i64") * multiplier + (shift.like(1) << shift).shift_in_zeros(1)
-    return (product >> shift).clip(-_REACH, _REACH).to("i32")
+    scaled = product >> shift
+    return (scaled.clip(-_REACH, _REACH) if x.element == "i64" else scaled).to("i32")
 
 
 def multiply_in_float32(x: Value, scale: Number, enlarges: bool = True) -> Value:

@@ -3,6 +3,7 @@ import pytest
 from tests.support.native import on_cpu
 from tflrun.native import cpu as cpus
 from tflrun.native.lower.program import Program
+from tflrun.native.runtime import dispatch
 
 AVAILABLE = cpus.available_cpus()
 
@@ -26,7 +27,8 @@ def calls(monkeypatch):
     made, call = [], Program.call
 
     def record(self, generator, spec, *buffers, **facts):
-        made.append((generator.__name__, spec))
+        if generator.__module__ != dispatch.__name__:
+            made.append((generator.__name__, spec))
         call(self, generator, spec, *buffers, **facts)
 
     monkeypatch.setattr(Program, "call", record)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.layers import Network, random_layer, with_output_shape
+from tests.support.layers import random_layer, with_output_shape
 from tests.support.native import assert_native_matches_numpy, backends_used
 from tflparse import Builder
 from tflparse.dtypes import integer_range
@@ -50,41 +50,45 @@ def sums_near_every_step(scale):
     return np.append(sums.clip(INT32_MIN, INT32_MAX), [INT32_MIN, INT32_MAX]).astype(np.int32)
 
 
-@pytest.mark.parametrize(
-    "scales",
-    [
-        (0.5, 0.9999, 0.25, 0.00144027, 3.1e-5, 2.0**-15),
-        (1.0, 1.7, 300.0, 0.03),
-        (3e-5, 1e-7, 6e-10, 1e-12, 0.1),
-    ],
-    ids=["ordinary", "large", "tiny"],
-)
-@pytest.mark.parametrize(
-    ("name", "type", "target", "activation"),
-    [
-        *(
-            (name, "int8", "reference", x)
-            for name in ("CONV_2D", "FULLY_CONNECTED")
-            for x in ("NONE", "RELU")
-        ),
-        ("FULLY_CONNECTED", "int8", "xnnpack", "NONE"),
-        ("CONV_2D", "int8", "optimized", "NONE"),
-        ("FULLY_CONNECTED", "int16", "reference", "RELU"),
-        ("CONV_2D", "int16", "reference", "NONE"),
-    ],
-)
-def test_sums_round_as_numpy_rounds_them(cpu, calls, name, type, target, activation, scales):
+SCALES = {
+    "ordinary": (0.5, 0.9999, 0.25, 0.00144027, 3.1e-5, 2.0**-15),
+    "large": (1.0, 1.7, 300.0, 0.03),
+    "tiny": (3e-5, 1e-7, 6e-10, 1e-12, 0.1),
+}
+
+
+def layer_of_sums(name, type, scales, activation="NONE"):
     """Each channel's bias is a sum to try. Its weight meets an input of 0, but keeps the channel alive."""
     bias = [sums_near_every_step(float(np.float32(scale))) for scale in scales]
     scale, bias = np.repeat(scales, len(bias[0])), np.concatenate(bias)
-    network = Network("int8")
-    b, ones = network.builder, (1, 1) if name == "CONV_2D" else ()
+    b, ones = Builder(), (1, 1) if name == "CONV_2D" else ()
     x = b.input([1, *ones, 1], type, scale=1, zero_point=7)
-    network.inputs.append(np.full((1, *ones, 1), 7, type))
     weights = b.constant(np.full((len(bias), *ones, 1), 127, np.int8), scale=scale, zero_point=scale * 0)
     options = {"fused_activation_function": activation, **(UNIT_STRIDES if ones else {})}
-    network.check(b.add(name, x, weights, bias, zero_point=-3, **options), target=target)
-    assert [name for name, _ in calls] == ["gemm"]
+    b.output(b.add(name, x, weights, bias, zero_point=-3, **options))
+    return b, np.full((1, *ones, 1), 7, type)
+
+
+@pytest.mark.parametrize("activation", ["NONE", "RELU"])
+@pytest.mark.parametrize("scales", SCALES)
+@pytest.mark.parametrize("name", ["CONV_2D", "FULLY_CONNECTED"])
+def test_sums_round_as_numpy_rounds_them(cpu, name, scales, activation):
+    check(*layer_of_sums(name, "int8", SCALES[scales], activation), cpus=[cpu])
+
+
+@pytest.mark.parametrize("scales", SCALES)
+@pytest.mark.parametrize(
+    ("name", "type", "target"),
+    [
+        ("FULLY_CONNECTED", "int8", "xnnpack"),
+        ("CONV_2D", "int8", "optimized"),
+        ("CONV_2D", "int8", "micro_single_rounding"),
+        ("FULLY_CONNECTED", "int16", "reference"),
+        ("CONV_2D", "int16", "reference"),
+    ],
+)
+def test_so_do_those_of_other_targets_and_of_int16(name, type, target, scales):
+    check(*layer_of_sums(name, type, SCALES[scales]), target=target)
 
 
 def test_the_channels_after_the_last_eight_round_their_own_way():
@@ -118,7 +122,7 @@ def test_the_largest_int16_sums_do_not_overflow(name, shape, type):
     check(b, np.full(shape, -32768, np.int16))
 
 
-@pytest.mark.parametrize("target", ["reference", "micro", "xnnpack"])
+@pytest.mark.parametrize("target", ["reference", "micro", "micro_single_rounding", "xnnpack"])
 @pytest.mark.parametrize("type", ["INT32", "INT64"])
 def test_saturated_biases_of_int16_layers(type, target):
     (low, high), rng, b = integer_range(type), np.random.default_rng(0), Builder()
@@ -130,6 +134,6 @@ def test_saturated_biases_of_int16_layers(type, target):
 
 
 def test_an_unknown_rounding_is_left_to_numpy(monkeypatch):
-    monkeypatch.setattr(layer_formats, "round_twice", lambda sums, by: np.trunc(sums * by.scale))
-    ir, inputs = random_layer(np.random.default_rng(0), "CONV_2D", "int8")
+    monkeypatch.setattr(layer_formats, "round_in_float64", lambda sums, by: np.trunc(sums * by.scale))
+    ir, inputs = random_layer(np.random.default_rng(0), "FULLY_CONNECTED", "int8")
     assert backends_used(load_model(ir, backend="native"), *inputs) == ["numpy"]

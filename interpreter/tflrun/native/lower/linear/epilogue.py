@@ -41,7 +41,9 @@ class FloatEpilogue(NamedTuple):
 
 
 class IntegerEpilogue(NamedTuple):
-    method: str  # "float32", "float64", "once", "twice"; or the last two in floats: "floor", "floor_signed"
+    method: (
+        str  # a rounding, such as "twice" or "float64"; or what stands in for some: "floor", "floor_signed"
+    )
     enlarges: bool  # some scale is 1 or more
     sums: str  # their element, "i32" or "i64"
     output: str  # "i8" or "i16"
@@ -158,7 +160,7 @@ class EpilogueWriter:
             return multiply_in_float64(total, row(0, "double"), kind.enlarges)
         if kind.method == "float32":
             return multiply_in_float32(total, row(0, "float"), kind.enlarges)
-        if kind.method == "once":
+        if kind.method in ("once", "narrow"):
             return multiply_once(total, row(0), row(1))
         if kind.method == "twice":
             high = high_multiply(total << row(0) if kind.enlarges else total, row(1))

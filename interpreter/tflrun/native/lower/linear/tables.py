@@ -23,6 +23,7 @@ from tflrun.numerics.requantize import (
     round_in_float32,
     round_in_float64,
     round_narrow,
+    round_once,
     round_twice,
     round_twice_by_8,
     round_twice_up,
@@ -40,17 +41,18 @@ _TWICE: dict[Rounding, Callable[[int], Array]] = {
     round_twice_up: lambda channels: np.zeros(channels, bool),
     round_twice_by_8: lambda channels: ~in_groups_of_8(channels),
 }
-# Those in one step: the multiplier and the right shift.
-_ONCE: dict[Rounding, Callable[[Requantization], tuple[Array, Array]]] = {round_narrow: narrow_multiplier}
+# All that compile. The first few look at no more than the low 32 bits of a sum.
+_WRAPPING = (*_TWICE, round_once)
+_ROUNDINGS = (*_WRAPPING, round_narrow, round_in_float32, round_in_float64)
 
 
 def can_scale(by: Requantization) -> bool:
-    return by.rounding in (*_TWICE, *_ONCE, round_in_float32, round_in_float64) and is_in_range(by)
+    return by.rounding in _ROUNDINGS and is_in_range(by)
 
 
 def has_long_sums(math: IntegerMath, words: Words) -> bool:
-    """Sums of bytes wrap at 32 bits, and rounding twice looks at no more than those."""
-    return words.source == "i16" and math.requantization.rounding not in _TWICE
+    """Those of 8-bit inputs wrap at 32 bits."""
+    return words.source == "i16" and math.requantization.rounding not in _WRAPPING
 
 
 class EpilogueTable(Buffer):
@@ -130,19 +132,22 @@ def _scaling_rows(cpu: Cpu, by: Requantization, channels: int, extremes: Extreme
         return "float32", [by.scale.astype(np.float32)]
     if by.rounding is round_in_float64:
         return "float64", [by.scale]
-    if by.rounding in _ONCE:
-        return "once", [row.astype(np.int32) for row in _ONCE[by.rounding](by)]
-    away = _TWICE[by.rounding](channels) & (by.shift < 0)
+    if by.rounding is round_narrow:
+        return "narrow", [row.astype(np.int32) for row in narrow_multiplier(by)]
+    is_once = by.rounding is round_once
+    away = np.zeros(channels, bool) if is_once else _TWICE[by.rounding](channels) & (by.shift < 0)
     fits_floats = can_round_down(cpu) and by.dtype.itemsize == 1 and greatest(by.shift) <= 0
     if fits_floats and (rows := _floor_rows(by, away, extremes)):
         # If negative results are all clipped, it does not matter which way their halves go.
         return ("floor_signed", rows) if by.low < by.zero_point and away.any() else ("floor", rows[:3])
+    if is_once:
+        return "once", [row.astype(np.int32) for row in (by.multiplier, 31 - by.shift)]
     rows = [np.maximum(by.shift, 0), by.multiplier, np.maximum(-by.shift, 0), np.where(away, -1, 0)]
     return "twice", [row.astype(np.int32) for row in rows]
 
 
 def _floor_rows(by: Requantization, away: Array, extremes: Extremes) -> list[Array] | None:
-    """Rounding twice is `floor(sum * scale + nudge)`, with a nudge that depends on the shift and the sign.
+    """Rounding once or twice is `floor(sum * scale + nudge)`. The nudge depends on the shift and the sign.
 
     The scale has 31 bits. Split it into a coarse part, a multiple of 2**-24, and the fine rest, and round
     both steps of `sum * coarse + (sum * fine + nudge)` down. The inner one is between 0 and 1, so it keeps
@@ -151,7 +156,7 @@ def _floor_rows(by: Requantization, away: Array, extremes: Extremes) -> list[Arr
     channels, step = len(away), np.ldexp(1.0, by.shift)
     scale = by.multiplier * step * 2.0**-31
     coarse = np.rint(scale * 2.0**24) * 2.0**-24
-    tie = step % 1 / 2  # none where there is no shift
+    tie = step % 1 / 2 * (by.rounding is not round_once)  # none where there is no second rounding
     rows = np.empty((4, channels), np.float32)
     rows[0], rows[1], rows[2], rows[3] = coarse, scale - coarse, 0.5 + tie, 0.5 + np.where(away, -tie, tie)
     if least(by.shift) < -_MOST_FLOAT_SHIFT:
