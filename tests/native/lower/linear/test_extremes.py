@@ -9,7 +9,7 @@ from tests.support.oracle import assert_same
 from tflparse import Builder
 from tflrun import load_model
 from tflrun.native.lower.linear import layer
-from tflrun.native.runtime import run
+from tflrun.native.runtime import loaded
 
 LOWEST = np.finfo(np.float32).min
 SAME = {"padding": "SAME", "stride_h": 1, "stride_w": 1}
@@ -76,7 +76,7 @@ def test_large_weights_overflow_in_no_transform(calls, weight, kernel):
 @pytest.mark.parametrize("activation", ["NONE", "RELU", "RELU6"])
 def test_extremes_pass_the_epilogue_alike_on_threads_and_in_a_trace(calls, monkeypatch, activation):
     for threshold in ("_SHARED_RUN", "_SHARED_CALL"):
-        monkeypatch.setattr(run, threshold, 1)
+        monkeypatch.setattr(loaded, threshold, 1)
     network = Network("float32", activation)
     b, x = network.builder, network.input(2, 17, 15, 20)
     y = network.window(

@@ -8,7 +8,7 @@ from tests.support.layers import COMPILED_LAYERS, Network
 from tflparse import Limits
 from tflrun import load_model
 from tflrun.native import cpu as cpus
-from tflrun.native.runtime import run
+from tflrun.native.runtime import loaded
 from tflrun.passes.fusion import bottlenecks
 
 pytest.importorskip("llvmlite")
@@ -80,7 +80,7 @@ def test_pads_residuals_and_clamps_are_fused_without_changing_a_bit(calls, appen
 def test_a_block_gives_the_bits_of_its_layers(cpu, calls, monkeypatch, seed):
     monkeypatch.setattr(bottlenecks, "_LEAST_BYTES", 0)
     for threshold in ("_SHARED_RUN", "_SHARED_CALL"):
-        monkeypatch.setattr(run, threshold, 1)
+        monkeypatch.setattr(loaded, threshold, 1)
     network = Network("float32", cpu.name, seed)
     (fused,) = network.check(output := layers.inverted_bottleneck(network), threads=2)
     assert "bottleneck" in names(calls)
