@@ -1,10 +1,24 @@
 import os
 import platform
+import sys
 
 import pytest
 
 # The reasons for a skip that no installation cures: these oracles exist for x86-64 alone.
 NEEDS_X86 = () if platform.machine() == "x86_64" else ("tflite_micro", "its own architecture")
+# What Windows lacks, and the oracles and programs that CI has only for Linux.
+NOT_ON_WINDOWS = (
+    "Windows has no",
+    "tflite_micro",
+    "onert",
+    "flatc",
+    "chromium",
+    "compiler",
+    "qemu",
+    "bochs",
+    "git ",
+)
+EXCUSES = NOT_ON_WINDOWS if sys.platform == "win32" else NEEDS_X86
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -17,7 +31,7 @@ def _without_skip(report):
     """CI has all that the tests need, so there a skipped test or module fails."""
     if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
         _, _, reason = report.longrepr
-        if not any(excuse in reason for excuse in NEEDS_X86):
+        if not any(excuse in reason for excuse in EXCUSES):
             report.outcome, report.longrepr = "failed", f"CI allows no skip. {reason}"
     return report
 

@@ -5,6 +5,7 @@ import io
 import mmap
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
@@ -33,9 +34,30 @@ def read_file(path: FilePath) -> memoryview:
                 raise ParseError("this is a device, not a file")
             if status.st_size < _MAP_FROM_BYTES:
                 return memoryview(file.read())
-            return memoryview(MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return memoryview(_mapped(file.fileno()))
     except OSError as error:
-        raise ParseError(f"cannot read the file: {error.strerror}") from error
+        raise ParseError(f"cannot read the file: {_cause(error, path)[1]}") from error
+
+
+def _mapped(descriptor: int) -> MappedFile:
+    if sys.platform == "win32":
+        from tflparse.windows_files import renamable
+
+        with renamable(descriptor) as reopened:
+            return MappedFile(reopened, 0, access=mmap.ACCESS_READ)
+    return MappedFile(descriptor, 0, access=mmap.ACCESS_READ)
+
+
+def _cause(error: OSError, path: FilePath) -> tuple[int | None, str | None]:
+    """Of a folder that is opened as a file, Windows says only that permission is denied."""
+    if isinstance(error, PermissionError) and os.path.isdir(path):
+        return errno.EISDIR, os.strerror(errno.EISDIR)
+    return error.errno, error.strerror
+
+
+def leads_inside(name: str) -> bool:
+    """Whether a path that a file states starts in its folder. Windows would log in to any host in it."""
+    return not (os.path.splitdrive(name)[0] or name.startswith(("/", os.sep)))
 
 
 def frozen(source: bytes | bytearray | memoryview) -> memoryview:
@@ -91,8 +113,9 @@ def atomic_write(path: FilePath, durable: bool = True) -> Iterator[BinaryIO]:
             with _Stream(io.FileIO(os.fspath(path), "w")) as file:
                 yield file
     except OSError as error:
-        if error.errno and (error.filename is None or str(error.filename).endswith(_TEMPORARY_SUFFIX)):
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        is_ours = error.filename in (None, os.fspath(path)) or str(error.filename).endswith(_TEMPORARY_SUFFIX)
+        if error.errno and is_ours:
+            raise OSError(*_cause(error, path), os.fspath(path)) from None
         raise
 
 
@@ -105,20 +128,36 @@ def temporary_path(folder: FilePath) -> str:
     return os.path.join(folder, f".{os.urandom(8).hex()}{_TEMPORARY_SUFFIX}")
 
 
+def move(source: FilePath, target: FilePath) -> None:
+    """`os.replace`, also where the target is a file that `read_file` has mapped."""
+    if sys.platform == "win32":
+        from tflparse.windows_files import replace
+
+        may_be_mapped = os.path.isfile(target) and os.path.getsize(target) >= _MAP_FROM_BYTES
+        aside = temporary_path(os.path.dirname(target)) if may_be_mapped else None
+        replace(os.fspath(source), os.fspath(target), aside)
+    else:
+        os.replace(source, target)
+
+
 def _replace(target: str, durable: bool) -> Iterator[BinaryIO]:
     from tflparse.termination import ending_with
 
     def discard() -> None:
+        if file:
+            file.raw.close()  # Windows removes no open file
         with suppress(FileNotFoundError):
             os.unlink(temporary)
 
     temporary = temporary_path(os.path.dirname(target))
+    file: io.BufferedWriter | None = None
     with ending_with(discard):
         with open(temporary, "xb") as file:
-            with suppress(FileNotFoundError):
-                os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
+            if sys.platform != "win32":  # where a file takes its folder's permissions
+                with suppress(FileNotFoundError):
+                    os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
             yield file
             file.flush()
             if durable:
                 os.fsync(file.fileno())
-        os.replace(temporary, target)
+        move(temporary, target)

@@ -6,7 +6,7 @@ import struct
 from contextlib import suppress
 
 from tflparse.errors import TflError
-from tflparse.files import read_file
+from tflparse.files import leads_inside, read_file
 from tflparse.formats.reading import parse
 from tflparse.formats.schema import binary_format, container_format, load_schema
 
@@ -59,7 +59,8 @@ def model_files(path: str) -> list[str]:
         # A pipe can be read only once. Parsed from bytes, a model keeps the names of its weights' files.
         if os.path.isfile(files[-1]) and _may_name_weights(data := read_file(files[-1])):
             folder, groups = os.path.dirname(files[-1]), parse(data).extra.get(_WEIGHT_FILES, ())
-            files += [os.path.join(folder, group["name"] or "") for group in groups]
+            names = (group["name"] or "" for group in groups)
+            files += [os.path.join(folder, name) for name in names if leads_inside(name)]
     return files
 
 

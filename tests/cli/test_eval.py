@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.corpus import FIXTURES
 from tests.support.feeding import FLOAT_DIGITS, INT8_DIGITS, identity, saved
+from tests.support.platforms import windows_has_no
 from tflrun.cli import main
 
 DIGITS = FIXTURES / "digits_test.npz"
@@ -52,7 +53,7 @@ def test_many_classes_give_the_commonest_mistakes_and_skips_are_told(run):
     assert "skipped sample 32: the true class is -1" in output.err
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs process groups")
+@windows_has_no("killpg")
 def test_ctrl_c_stops_the_workers_and_leaves_no_file(tmp_path):
     np.save(tmp_path / "x.npy", np.zeros((200_000, 64), np.uint8))
     arguments = [

@@ -4,6 +4,9 @@ import ast
 import io
 import json
 import os
+import re
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -13,9 +16,11 @@ import pytest
 import tflparse
 import tflrun.cli
 from tests.support.feeding import describe, saved
+from tests.support.platforms import WINDOWS
 from tflrun.cli import COMMANDS, main
 
 TEXT = "a\nFORGED\n  FORGED\rFORGED\x1b[2J\u2028FORGED\x85\u202e"
+IN_A_NAME = re.sub(r"[\0-\x1f]", "", TEXT) if WINDOWS else TEXT  # which allows no controls in a file's name
 PLUGIN = "def fail(x, options): raise ValueError(*options)\ncustom_ops = {%r: fail}"
 
 
@@ -48,12 +53,12 @@ def folder(tmp_path_factory):
         patch.chdir(folder := tmp_path_factory.mktemp("planted"))
         saved(planted(), "m.tflite")
         saved(planted(custom=True), "custom.tflite")
-        saved(invalid := planted(), f"{TEXT}.tflite")
+        saved(invalid := planted(), f"{IN_A_NAME}.tflite")
         invalid.subgraphs[0].tensors[0].shape = (3, 3)
         invalid.subgraphs[0].operators[1].inputs = (0, 4)
         saved(invalid, "invalid.tflite")
         Path("field.json").write_text(json.dumps({"subgraphs": [{"tensors": [{"type": TEXT}]}], TEXT: 1}))
-        Path("ops.py").write_text(PLUGIN % TEXT)
+        Path("ops.py").write_text(PLUGIN % TEXT, "utf-8")
         Path("x.csv").write_text("1,2\n3,\x1b[2J\u2028FORGED", "utf-8")
         Path("labels.txt").write_text("a\x1b[2J\u2028FORGED\nb\x85FORGED", "utf-8")
         np.savez("set.npz", **{TEXT: np.ones((2, 2), np.float32)})
@@ -61,7 +66,7 @@ def folder(tmp_path_factory):
         np.save("short.npy", [0])
         os.makedirs("set/0")
         np.save("set/0/a.npy", np.ones(2, np.float32))
-        Path(f"set/0/{TEXT}").write_text(TEXT, "utf-8")
+        Path(f"set/0/{IN_A_NAME}").write_text(TEXT, "utf-8")
         assert main(["trace", "m.tflite", "--random", "-o", "dump"]) == 0
         manifest = json.loads(Path("dump/manifest.json").read_text())
         manifest["tensors"][0]["type"] = TEXT
@@ -116,8 +121,21 @@ def printed(command, model, capsys):
 @pytest.mark.parametrize("command", ON_ANY_MODEL + ON_DATA)
 def test_planted_text_stays_on_its_line(command, folder, capsys, monkeypatch):
     monkeypatch.chdir(folder)
-    others = [f"{TEXT}.tflite", "custom.tflite", "invalid.tflite", "field.json"] * (command in ON_ANY_MODEL)
+    others = [f"{IN_A_NAME}.tflite", "custom.tflite", "invalid.tflite", "field.json"] * (
+        command in ON_ANY_MODEL
+    )
     assert "FORGED" in "".join(printed(command, model, capsys) for model in ["m.tflite", *others])
+
+
+@pytest.mark.parametrize(
+    ("setting", "shown"), [("", "東京é".encode()), ("cp1252", rb"\u6771\u4eac" + b"\xe9")]
+)
+def test_any_letter_goes_through_a_pipe(tmp_path, setting, shown):
+    b = tflparse.Builder()
+    b.output(b.input([1], name="東京é"))
+    model = saved(b.build(), tmp_path / "模型.tflite")
+    settings = os.environ | {"PYTHONIOENCODING": setting, "LC_ALL": "C.UTF-8"}
+    assert shown in subprocess.check_output([sys.executable, "-m", "tflrun", "inspect", model], env=settings)
 
 
 def test_every_command_is_tried():

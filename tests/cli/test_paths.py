@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 import tflparse
 from tests.support.corpus import FIXTURES
 from tests.support.feeding import saved
+from tests.support.platforms import HAS_LINKS, needs_links, windows_has_no
 from tflrun.cli import COMMANDS, main
 from tflrun.cli.paths import uses_in
 
@@ -55,10 +57,9 @@ def _files(tmp_path, monkeypatch, capsys):
         Path(name).write_text(text)
     shutil.copyfile(FIXTURES / "digit.png", "x.png")
     links = {"soft.npy": "g.npy", "soft.h": "m.tflite", "soft.npz": "x.csv", "set/1/c.npy": "outside/c.npy"}
-    for link, target in links.items():
-        os.symlink(tmp_path / target, link)
-    os.symlink("new.npz", "dangling.png")
-    os.symlink("set.npz", "link.html")
+    links = {link: tmp_path / target for link, target in links.items()}
+    for link, target in (links | {"dangling.png": "new.npz", "link.html": "set.npz"}).items():
+        (os.symlink if HAS_LINKS else _hard_link)(target, link)
     os.link("g.npy", "hard.npy")
     os.link("set/0/a.npy", "sample.npy")
     model.subgraphs[0].tensors.append(tflparse.ir.Tensor("w", shape=(2,), extra={"external_buffer": 1}))
@@ -66,6 +67,11 @@ def _files(tmp_path, monkeypatch, capsys):
     model.extra["external_buffers"] = [{"id": 1, "group": 0, "offset": 128, "length": 8, "packing": ""}]
     for name in ("split.tflite", "split.json"):
         saved(model, name)
+
+
+def _hard_link(target, link):
+    with suppress(FileNotFoundError):
+        os.link(target, link)
 
 
 def everything():
@@ -80,7 +86,8 @@ MODELS += " model.cc xxd.h m.task llm.bin m.litertlm onnx n.circle/ n.circle/. t
     ("command", "roles"),
     [
         *((f"inspect --html {name} m.tflite", "--html.* a model") for name in MODELS.split()),
-        *((f"inspect --html {name} m.tflite", "not HTML") for name in ("set.npz", "ops.py", "link.html")),
+        *((f"inspect --html {name} m.tflite", "not HTML") for name in ("set.npz", "ops.py")),
+        pytest.param("inspect --html link.html m.tflite", "not HTML", marks=needs_links),
         ("compare m.tflite n.circle --random --html x.csv", "not HTML"),
         ("trace m.tflite --random -o model.cc", "trace.* a model"),
         ("trace m.tflite --random -o xxd.h", "trace.* a model"),
@@ -112,7 +119,9 @@ MODELS += " model.cc xxd.h m.task llm.bin m.litertlm onnx n.circle/ n.circle/. t
         ("m.tflite -i x.npz --expect x.npz:x -o x.npz", "--output.*--expect"),
         ("m.tflite -i x.csv -o soft.npz", "--output.*--input"),
         ("m.tflite -i x.png --draw x.png", "--draw.*--input"),
-        ("m.tflite --random -o new.npz --draw dangling.png", "--draw.*--output"),
+        pytest.param(
+            "m.tflite --random -o new.npz --draw dangling.png", "--draw.*--output", marks=needs_links
+        ),
         ("m.tflite --random --labels x.csv -o soft.npz", "--output.*--labels"),
         ("trace m.tflite -i x=x.npz:x -o x.npz", "trace.*--input"),
         ("trace m.tflite --random --override x=g.npy -o g.npy", "trace.*--override"),
@@ -203,6 +212,7 @@ def test_a_threshold_must_be_a_number(capsys):
     assert "--threshold: invalid" in capsys.readouterr().err
 
 
+@windows_has_no("/dev/fd")
 def test_a_model_in_a_pipe_is_left_for_the_command():
     reading, writing = os.pipe()
     os.write(writing, Path("m.tflite").read_bytes())

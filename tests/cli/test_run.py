@@ -14,11 +14,11 @@ from PIL import Image
 import tflparse
 from tests.support.corpus import FIXTURES, corpus_dir
 from tests.support.feeding import FLOAT_DIGITS, INT8_DIGITS, content, describe, identity, saved
+from tests.support.platforms import windows_has_no
 from tflrun.cli import main
 
 A, B = np.float32([[5, 7]]), np.float32([[1, 2]])
 COMMAND = [sys.executable, "-m", "tflrun"]
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
 
 
 @pytest.fixture
@@ -230,7 +230,6 @@ def test_a_plain_run_imports_nothing_that_it_does_not_need():
     assert not {"PIL", "json", "csv", "wave", "zipfile", "numpy.random", "tflparse.metadata"} & set(modules)
 
 
-@posix_only
 def test_a_closed_pipe_ends_quietly():
     reading, writing = os.pipe()
     os.close(reading)
@@ -239,7 +238,7 @@ def test_a_closed_pipe_ends_quietly():
     assert (ended.returncode, ended.stderr) == (1, b"")
 
 
-@posix_only
+@windows_has_no("limit on a file's size")
 @pytest.mark.parametrize("name", ["out.npy", "out.npz"])
 def test_a_full_disk_keeps_the_old_file(tmp_path, name):
     import resource

@@ -12,16 +12,17 @@ import pytest
 import tflparse
 from tests.support.debugging import INT8
 from tests.support.feeding import identity, saved
+from tests.support.platforms import WINDOWS, windows_has_no
 from tflparse.files import atomic_write
 from tflrun import load_trace
 from tflrun.cli import main
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals")
+HANG_UP = "SIGBREAK" if WINDOWS else "SIGHUP"
 
 # Runs a command, and sends itself a signal after each call of one function.
 SIGNALLED = """import os, pathlib, signal, sys
 from tflrun.cli import main
-signal.signal(signal.SIGHUP, signal.SIG_DFL)
+signal.signal(signal.{hang_up}, signal.SIG_DFL)
 {before}
 def signalling(*arguments, real={function}):
     real(*arguments)
@@ -30,8 +31,12 @@ def signalling(*arguments, real={function}):
 sys.exit(main())"""
 
 
+def status_after(name):
+    return 3 if WINDOWS else -getattr(signal, name)
+
+
 def signalled(folder, function, name, *arguments, before=""):
-    script = SIGNALLED.format(function=function, name=name, before=before)
+    script = SIGNALLED.format(function=function, name=name, before=before, hang_up=HANG_UP)
     ended = subprocess.run([sys.executable, "-c", script, *arguments], cwd=folder, stderr=subprocess.PIPE)
     assert not ended.stderr
     return ended.returncode
@@ -41,21 +46,23 @@ def signalled(folder, function, name, *arguments, before=""):
     ("function", "name", "arguments"),
     [
         ("os.fsync", "SIGTERM", ["convert", INT8, "old.cc"]),
-        ("os.fsync", "SIGHUP", ["inspect", INT8, "--html", "new.html"]),
+        ("os.fsync", HANG_UP, ["inspect", INT8, "--html", "new.html"]),
         ("pathlib.Path.write_bytes", "SIGTERM", ["trace", INT8, "--random", "-o", "new"]),
-        ("pathlib.Path.write_bytes", "SIGHUP", ["trace", INT8, "--random", "-o", "."]),
+        ("pathlib.Path.write_bytes", HANG_UP, ["trace", INT8, "--random", "-o", "."]),
     ],
 )
 def test_a_write_is_undone(tmp_path, function, name, arguments):
     (tmp_path / "old.cc").write_text("old")
-    assert signalled(tmp_path, function, name, *arguments) == -getattr(signal, name)
+    assert signalled(tmp_path, function, name, *arguments) == status_after(name)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
 def test_a_trace_that_is_being_moved_in_is_completed(tmp_path):
     arguments = ["trace", INT8, "--random", "--backend", "numpy", "-o", str(tmp_path)]
     assert main(arguments) == 0
-    assert signalled(tmp_path, "os.replace", "SIGTERM", *arguments, "--no-constants") == -signal.SIGTERM
+    assert signalled(tmp_path, "os.replace", "SIGTERM", *arguments, "--no-constants") == status_after(
+        "SIGTERM"
+    )
     records = load_trace(tmp_path).records
     assert len(os.listdir(tmp_path)) == len(records) + 1 and not any(x.is_constant for x in records)
 
@@ -63,19 +70,22 @@ def test_a_trace_that_is_being_moved_in_is_completed(tmp_path):
 @pytest.mark.parametrize(
     "before",
     [
-        "signal.signal(signal.SIGHUP, signal.SIG_IGN)",
-        "signal.signal(signal.SIGHUP, lambda *_: None)",
-        "import faulthandler; faulthandler.register(signal.SIGHUP, sys.stdout)",  # a handler in C
+        f"signal.signal(signal.{HANG_UP}, signal.SIG_IGN)",
+        f"signal.signal(signal.{HANG_UP}, lambda *_: None)",
+        pytest.param(
+            "import faulthandler; faulthandler.register(signal.SIGHUP, sys.stdout)",  # a handler in C
+            marks=windows_has_no("faulthandler.register"),
+        ),
     ],
 )
 def test_a_signal_that_is_ignored_or_handled_stays_so(tmp_path, before):
-    assert signalled(tmp_path, "os.fsync", "SIGHUP", "convert", INT8, "m.json", before=before) == 0
+    assert signalled(tmp_path, "os.fsync", HANG_UP, "convert", INT8, "m.json", before=before) == 0
     assert os.listdir(tmp_path) == ["m.json"]
 
 
 def test_a_write_leaves_the_handlers_as_they_were(tmp_path):
     def handlers():
-        return signal.getsignal(signal.SIGTERM), signal.getsignal(signal.SIGHUP)
+        return signal.getsignal(signal.SIGTERM), signal.getsignal(getattr(signal, HANG_UP))
 
     before = handlers()
     with pytest.raises(KeyError), atomic_write(tmp_path / "outer"):
@@ -86,7 +96,9 @@ def test_a_write_leaves_the_handlers_as_they_were(tmp_path):
     assert handlers() == before and sorted(os.listdir(tmp_path)) == ["inner", "threaded"]
 
 
-@pytest.mark.parametrize(("name", "send"), [("SIGTERM", "kill"), ("SIGHUP", "killpg")])
+@pytest.mark.parametrize(
+    ("name", "send"), [("SIGTERM", "kill"), pytest.param("SIGHUP", "killpg", marks=windows_has_no("killpg"))]
+)
 def test_busy_workers_end_with_the_evaluation(tmp_path, name, send):
     b = tflparse.Builder()
     b.output(b.add("CUSTOM:Wait", b.input([1, 2]), shape=[1, 2]))
@@ -101,10 +113,11 @@ def test_busy_workers_end_with_the_evaluation(tmp_path, name, send):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+        preexec_fn=None if WINDOWS else lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
     ) as process:
         assert process.stdout.read(2) == b".."
         getattr(os, send)(process.pid, getattr(signal, name))
         _, errors = process.communicate(timeout=30)  # the pipes end only when every worker has
-    assert (process.returncode, errors) == (-getattr(signal, name), b"")
-    assert set(os.listdir(tmp_path)) == before
+    assert (abs(process.returncode), errors) == (getattr(signal, name), b"")
+    # Windows ends a process that is killed at once, with no chance to clean up.
+    assert {name for name in os.listdir(tmp_path) if not (WINDOWS and name.endswith(".partial"))} == before

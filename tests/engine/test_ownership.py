@@ -1,6 +1,7 @@
 """What a model holds, how often, and when it lets go."""
 
 import gc
+import sys
 import tracemalloc
 import weakref
 from contextlib import suppress
@@ -14,6 +15,7 @@ import tflparse
 import tflrun
 from tests.support import hostile
 from tests.support.corpus import FIXTURES
+from tests.support.platforms import WINDOWS
 from tflparse import Builder, ExecutionError, InputError
 from tflrun import load_model
 from tflrun.engine import runtime
@@ -103,10 +105,15 @@ def test_a_tool_keeps_no_model_alive(tool, no_collector):
 
 
 def is_mapped(path):
-    return str(path) in Path("/proc/self/maps").read_text()
+    if WINDOWS:  # which cuts no mapped file short
+        with suppress(OSError):
+            path.write_bytes(path.read_bytes())
+            return False
+        return True
+    return str(path) in Path("/proc/self/maps").read_text("utf-8")
 
 
-@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="this system does not list mapped files")
+@pytest.mark.skipif(sys.platform == "darwin", reason="this system does not list mapped files")
 @on_both_backends
 @pytest.mark.parametrize("how", ["dropped", "closed", "dropped interpreter"])
 def test_the_file_is_let_go_at_once(how, backend, tmp_path, no_collector, monkeypatch):

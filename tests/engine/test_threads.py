@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from tests.support.platforms import windows_has_no
 from tflparse import Builder
 from tflrun import compare, load_model
 
@@ -110,7 +111,7 @@ def test_a_model_without_state_makes_no_thread_wait():
     assert sum(on_threads(*[lambda: model.invoke([1.0])[0][0]] * 2)) == CALLS / 2
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@windows_has_no("fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_forked_during_a_call_can_call():
     parent, entered, forked = os.getpid(), threading.Event(), threading.Event()

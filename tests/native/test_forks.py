@@ -5,6 +5,10 @@ import sys
 
 import pytest
 
+from tests.support.platforms import windows_has_no
+
+pytestmark = windows_has_no("fork")
+
 # A thread stops at `pause()` until the fork has begun, and would need the GIL back to get any further.
 SCRIPT = """
 import faulthandler, os, sys, threading, warnings

@@ -43,7 +43,7 @@ def test_strings_are_refused():
 @pytest.mark.parametrize("compiler", ["cc -std=c11 -x c", "c++ -std=c++11 -x c++"])
 def test_a_compiler_reads_back_the_same_bytes(compiler, tmp_path):
     if not shutil.which(compiler.split()[0]):
-        pytest.skip(f"no {compiler.split()[0]}")
+        pytest.skip(f"no compiler {compiler.split()[0]}")
     rng = next(rounds("c"))
     types = ["INT8", "UINT8", "INT16", "INT32", "UINT32", "INT64", "UINT64", "BOOL", "FLOAT64", "COMPLEX64"]
     arrays = [("same", random_values(rng, (9, 21), type)) for type in types]

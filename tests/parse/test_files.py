@@ -1,12 +1,16 @@
 import errno
+import ntpath
 import os
 import stat
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
 import tflparse
 from tests.support.documents import dense_model
-from tflparse.files import atomic_write
+from tests.support.platforms import WINDOWS, needs_links, windows_has_no
+from tflparse.files import atomic_write, leads_inside, read_file, split_member
 
 
 @pytest.fixture
@@ -42,6 +46,44 @@ def test_a_mapped_model_can_replace_its_own_file(tmp_path):
     mapped = tflparse.parse(path)
     tflparse.save(mapped, path, format="circle")
     assert mapped.buffers[-1][-3:] == tflparse.parse(path).buffers[-1][-3:] == b"www"
+    del mapped
+    assert os.listdir(tmp_path) == ["m.tflite"]
+
+
+def test_a_file_that_is_open_elsewhere_is_replaced_or_kept(existing, monkeypatch):
+    """Windows refuses for as long as it is open."""
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    refusal = pytest.raises(PermissionError, match="file'") if WINDOWS else nullcontext()
+    with open(existing, "rb") as reader, refusal, atomic_write(existing) as file:
+        file.write(b"new")
+    assert [path.read_bytes() for path in existing.parent.iterdir()] == [b"old" if WINDOWS else b"new"]
+    with open(existing, "rb") as reader:  # as a virus scanner, for a moment
+        monkeypatch.setattr("time.sleep", lambda _: reader.close())
+        with atomic_write(existing) as file:
+            file.write(b"newer")
+    assert [path.read_bytes() for path in existing.parent.iterdir()] == [b"newer"]
+
+
+def test_a_folder_is_called_one(tmp_path):
+    with pytest.raises(tflparse.ParseError, match="Is a directory"):
+        read_file(tmp_path)
+    with pytest.raises(IsADirectoryError), atomic_write(tmp_path):
+        pass
+
+
+def test_a_drive_is_no_bundle(existing, monkeypatch):
+    monkeypatch.chdir(existing.parent)
+    for path in (str(existing), f"{existing.drive}file"):
+        assert split_member(path) == (path, None)
+        assert split_member(f"{path}:a/b:c") == (path, "a/b:c")
+        assert split_member(f"{path}-absent:a") == (f"{path}-absent:a", None)
+
+
+@pytest.mark.parametrize("name", ["/a", "//host/share/a", r"\\host\share\a", r"\a", "C:a", r"C:\a"])
+def test_a_file_names_no_other_drive_or_host(name, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("tflparse.files.os", SimpleNamespace(path=ntpath, sep="\\"))
+        assert not leads_inside(name) and leads_inside(r"weights\a")
 
 
 def test_errors_name_the_destination(tmp_path):
@@ -51,6 +93,7 @@ def test_errors_name_the_destination(tmp_path):
         assert caught.value.filename == str(path)
 
 
+@needs_links
 def test_links_are_followed_and_permissions_kept(existing):
     link, new = existing.with_name("link"), existing.with_name("new")
     usual = existing.stat().st_mode
@@ -60,9 +103,10 @@ def test_links_are_followed_and_permissions_kept(existing):
         with atomic_write(path) as file:
             file.write(b"new")
     assert link.is_symlink() and existing.read_bytes() == b"new"
-    assert (stat.S_IMODE(existing.stat().st_mode), new.stat().st_mode) == (0o600, usual)
+    assert (stat.S_IMODE(existing.stat().st_mode), new.stat().st_mode) == (0o666 if WINDOWS else 0o600, usual)
 
 
+@windows_has_no("mkfifo")
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)

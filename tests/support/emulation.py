@@ -11,6 +11,7 @@ import pytest
 
 from tests.support import native
 from tests.support.emulators import IMAGE, PROGRAMS, compile_for_bochs, emulate
+from tests.support.platforms import WINDOWS
 from tflrun.native.codegen import toolchain
 from tflrun.native.codegen.linker import CODE_ALIGNMENT
 from tflrun.native.cpu import CPUS
@@ -97,10 +98,10 @@ def _run(workspace, run, architecture, model):
 
 def require_emulator(architecture):
     """Without it the test is skipped, except in CI, where it fails."""
-    if architecture == "x86_64" and platform.machine() != "x86_64":
+    if architecture == "x86_64" and platform.machine() not in ("x86_64", "AMD64"):
         pytest.skip("LLVM assembles the firmware only on its own architecture")
-    if not shutil.which(program := PROGRAMS[architecture][0]):
-        pytest.skip(f"{program} is not installed")
+    if not shutil.which(program := PROGRAMS[architecture][0]) or WINDOWS:  # the firmware calls as Linux does
+        pytest.skip(f"{program} is not installed for Linux")
 
 
 @contextmanager

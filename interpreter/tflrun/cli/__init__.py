@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import errno
 import gc
 import importlib
 import io
@@ -79,8 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 0 for success, 1 for a bad model, bad input or failed check, 2 for bad usage."""
     if arguments is None:  # the process is ours, and its last search for garbage would only delay the exit
         atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _print_any_text()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
@@ -97,11 +97,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _say("error", "interrupted")
         return 128 + signal.SIGINT
     except OSError as error:
-        if not isinstance(error, BrokenPipeError):
+        if not _is_closed_pipe(error):
             cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
             _say("error", cause or error)
         _drop_unwritten_output()
     return 1
+
+
+def _print_any_text() -> None:
+    """Into a file or a pipe, Windows' Python would write a code page, which lacks most letters."""
+    encoding = "utf-8" if sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING") else None
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    """Windows calls it an invalid argument."""
+    is_windows_way = sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename
+    return is_windows_way or isinstance(error, BrokenPipeError)
 
 
 def _drop_unwritten_output() -> None:

@@ -17,7 +17,6 @@ ALIGNMENT = 64
 # Code may read this many bytes past the end of any buffer, and discard them. It never writes there.
 SLACK = 256
 _HUGE_PAGE, _SLAB = 2 << 20, 64 << 20
-_PRIVATE: dict[str, Any] = {} if sys.platform == "win32" else {"flags": mmap.MAP_PRIVATE}
 
 
 def aligned_zeros(shape: int | Sequence[int], dtype: Any) -> Array:
@@ -26,6 +25,15 @@ def aligned_zeros(shape: int | Sequence[int], dtype: Any) -> Array:
     raw = np.zeros(size + ALIGNMENT + SLACK, np.uint8)
     address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # far quicker than `raw.ctypes.data`
     return np.ndarray(shape, dtype, raw, -address % ALIGNMENT)
+
+
+def _fresh_pages(size: int) -> mmap.mmap:
+    if sys.platform == "win32":  # its huge pages need a privilege
+        return mmap.mmap(-1, size)
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # only Linux has them, and not every one
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
 
 
 class Slabs:
@@ -38,10 +46,7 @@ class Slabs:
         """Of bytes, like `aligned_zeros`. Each follows the one before, so reading ahead reaches the next."""
         size = math.prod(shape)
         if size + SLACK > self._free.size:
-            pages = mmap.mmap(-1, max(size + SLACK, _SLAB) + _HUGE_PAGE, **_PRIVATE)
-            with suppress(AttributeError, OSError):  # only Linux has them, and not every one
-                pages.madvise(mmap.MADV_HUGEPAGE)
-            whole = np.frombuffer(pages, np.uint8)
+            whole = np.frombuffer(_fresh_pages(max(size + SLACK, _SLAB) + _HUGE_PAGE), np.uint8)
             self._free = whole[-whole.ctypes.data % _HUGE_PAGE :]
         taken, self._free = self._free[:size], self._free[size + -size % ALIGNMENT :]
         return taken.reshape(shape)
@@ -54,6 +59,11 @@ def release(array: Array) -> None:
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     if isinstance(owner, MappedFile):
         low, high = np.lib.array_utils.byte_bounds(array)
-        first = (low - np.frombuffer(owner, np.uint8).ctypes.data) // mmap.PAGESIZE * mmap.PAGESIZE
-        with suppress(AttributeError, OSError):  # a process may have locked its memory
-            owner.madvise(mmap.MADV_DONTNEED, first, high - low)
+        if sys.platform == "win32":
+            from tflparse.windows_files import drop_pages
+
+            drop_pages(low, high - low)
+        else:
+            first = (low - np.frombuffer(owner, np.uint8).ctypes.data) // mmap.PAGESIZE * mmap.PAGESIZE
+            with suppress(OSError):  # a process may have locked its memory
+                owner.madvise(mmap.MADV_DONTNEED, first, high - low)

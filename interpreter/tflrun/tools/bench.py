@@ -1,5 +1,6 @@
 """Times a model as a whole, and operator by operator."""
 
+import struct
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -100,7 +101,12 @@ def measure(
 
 def _peak_memory() -> int | None:
     if sys.platform == "win32":
-        return None
+        import ctypes
+
+        # PROCESS_MEMORY_COUNTERS: two 32-bit numbers, and eight sizes of which this is the first.
+        counters = ctypes.create_string_buffer(struct.calcsize("2I8N"))
+        ctypes.WinDLL("kernel32").K32GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, len(counters))
+        return struct.unpack_from("2IN", counters)[2] or None
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.corpus import FIXTURES
 from tests.support.oracle import assert_same
+from tests.support.platforms import WINDOWS
 from tflrun import load_model
 from tflrun.native.codegen import code, offload, toolchain
 from tflrun.native.codegen.emit import Function
@@ -36,6 +37,9 @@ def answers():
 def wrapper(tmp_path, monkeypatch):
     """Puts a shell script in Python's place. Its third argument is the socket."""
 
+    if WINDOWS:
+        pytest.skip("Windows has no shell scripts")
+
     def install(script):
         path = tmp_path / "python"
         path.write_text(f"#!/bin/bash\nPYTHON='{sys.executable}'\n{script}\n")
@@ -53,13 +57,17 @@ def test_a_model_is_compiled_without_loading_llvm(folder, monkeypatch):
     assert toolchain.__name__ not in sys.modules
 
 
-def test_printing_disturbs_nothing(tmp_path, monkeypatch, wrapper):
+def test_printing_disturbs_nothing(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\n"
         "def shout(*_): os.write(1, b'ok\\n' * 30_000), os.write(2, b'Welcome\\n')\n"
         "shout(), sys.stdin.read(), sys.addaudithook(lambda event, _: event == 'marshal.loads' and shout())"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    assert answers() == CODES
+
+
+def test_a_script_may_stand_before_python(wrapper):
     wrapper('echo ok; echo warning >&2; "$PYTHON" "$@"')
     assert answers() == CODES
 

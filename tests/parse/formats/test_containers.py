@@ -11,6 +11,7 @@ import tflparse
 from tests.support import corpus
 from tests.support.corpus import FIXTURES
 from tests.support.oracle import rounds
+from tests.support.platforms import needs_links
 from tflparse import LimitError, Limits, ParseError, TflError, UnsupportedError, metadata
 from tflparse.formats.containers import nnpackage
 from tflparse.limits import DEFAULT_LIMITS
@@ -91,6 +92,7 @@ def test_bad_manifests(package, manifest, error, message):
         read_package(package(manifest))
 
 
+@needs_links
 def test_links_cannot_leave_the_package(tmp_path):
     write_folder(tmp_path, {"package/metadata/MANIFEST": MANIFEST, "elsewhere.circle": MODEL})
     (tmp_path / "package/net.circle").symlink_to(tmp_path / "elsewhere.circle")

@@ -250,8 +250,10 @@ class Function:
 
     def text(self) -> str:
         parameters = "ptr %arguments, i64 %begin, i64 %end, ptr %scratch"
+        # On AArch64, macOS and Windows walk the stack by x29 at any time.
+        frame = '"frame-pointer"="all"' if self.cpu.architecture == "aarch64" else ""
         gives = self.result.type if self.result else "void"
-        head = f"define {self.cpu.convention} {gives} @kernel({parameters}) {_ATTRIBUTES} {{\nentry:"
+        head = f"define {self.cpu.convention} {gives} @kernel({parameters}) {_ATTRIBUTES} {frame} {{\nentry:"
         return "\n".join([*self.declarations, head, *self.lines, f"ret {self.result or 'void'}\n}}"])
 
     def argument(self, element: str) -> Pointer:

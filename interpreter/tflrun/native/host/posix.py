@@ -1,4 +1,4 @@
-"""Linux, macOS and their like."""
+"""Linux, and other Unix-like systems."""
 
 import ctypes
 import mmap
@@ -10,7 +10,7 @@ import numpy as np
 
 assert sys.platform != "win32"
 
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 
 
 class CodePages:
@@ -19,22 +19,26 @@ class CodePages:
     def __init__(self, code: bytes) -> None:
         self._mapping = mmap.mmap(-1, len(code), flags=mmap.MAP_PRIVATE)
         self.address: int = np.frombuffer(self._mapping, np.uint8).ctypes.data
-        extent = ctypes.c_void_p(self.address), ctypes.c_size_t(len(code))
         self._mapping.write(code)
-        if _libc.mprotect(*extent, mmap.PROT_READ | mmap.PROT_EXEC):
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        if sys.platform == "darwin":  # Linux does this in mprotect
-            _libc.sys_icache_invalidate(*extent)
+        make_executable(self.address, len(code))  # Linux also flushes the instruction cache in this
+
+
+def extent(address: int, size: int) -> tuple[ctypes.c_void_p, ctypes.c_size_t]:
+    return ctypes.c_void_p(address), ctypes.c_size_t(size)
+
+
+def make_executable(address: int, size: int) -> None:
+    if libc.mprotect(*extent(address, size), mmap.PROT_READ | mmap.PROT_EXEC):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def give_way_address() -> int:
     """Of a C function without arguments that lets another thread have the core."""
-    return ctypes.cast(_libc.sched_yield, ctypes.c_void_p).value or 0
+    return ctypes.cast(libc.sched_yield, ctypes.c_void_p).value or 0
 
 
 def cache_home() -> str:
-    usual = "~/Library/Caches" if sys.platform == "darwin" else os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return os.path.expanduser(usual)
+    return os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
 
 
 def is_trusted(descriptor: int) -> bool:

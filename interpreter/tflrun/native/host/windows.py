@@ -16,6 +16,7 @@ _THIS_PROCESS, _THIS_PROCESS_TOKEN = -1, -4
 _TOKEN_USER = _OWNER_INFORMATION = 1
 _SYSTEM_AND_ADMINISTRATORS = 22, 26  # in WELL_KNOWN_SID_TYPE
 _ONE_SID = 128  # bytes that hold any security identifier, and a header
+_SidBuffer = LPVOID * (_ONE_SID // ctypes.sizeof(LPVOID))
 
 # Not `ctypes.windll`, whose prototypes all packages share.
 _kernel, _security = (ctypes.WinDLL(name, use_last_error=True) for name in ("kernel32", "advapi32"))
@@ -62,8 +63,7 @@ def cache_home() -> str:
 
 def is_trusted(descriptor: int) -> bool:
     """`st_uid` is always zero here. What an elevated process makes belongs to the administrators."""
-    token, security = (LPVOID * (_ONE_SID // 8))(), ctypes.create_string_buffer(_ONE_SID)
-    owner, unused = LPVOID(), ctypes.byref(DWORD())
+    token, security, owner, unused = _SidBuffer(), _SidBuffer(), LPVOID(), ctypes.byref(DWORD())
     _read_token(_THIS_PROCESS_TOKEN, _TOKEN_USER, token, _ONE_SID, unused)
     _read_security(msvcrt.get_osfhandle(descriptor), _OWNER_INFORMATION, security, _ONE_SID, unused)
     _find_owner(security, ctypes.byref(owner), unused)

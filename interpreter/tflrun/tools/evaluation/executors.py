@@ -5,13 +5,14 @@ import os
 import pickle
 import pkgutil
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import wait
 from typing import Any
 
 from tflparse import ExecutionError, InputError
@@ -23,6 +24,7 @@ from tflrun.tools.evaluation.scoring import Job, Prediction, Scorer, score_batch
 _BATCH_SAMPLES = 64
 _BATCH_BYTES = 1 << 20
 _BATCHES_PER_WORKER = 3  # in flight, which bounds the memory
+_MOST_PROCESSES = 61 if sys.platform == "win32" else sys.maxsize  # Windows cannot wait for more
 _CONNECT_SECONDS = 10
 _RELEASE_SECONDS = 2
 
@@ -30,7 +32,7 @@ _RELEASE_SECONDS = 2
 @contextmanager
 def _deaf_to_the_terminal() -> Iterator[None]:
     """Ctrl-C and a hang-up reach every process. Those started here block both, so the parent decides."""
-    if not hasattr(signal, "pthread_sigmask"):
+    if sys.platform == "win32":  # it has no masks, so a worker ignores Ctrl-C once it has started
         yield
         return
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
@@ -40,13 +42,14 @@ def _deaf_to_the_terminal() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _live_until_closed(lifeline: Connection) -> None:
+def _live_until_closed(lifeline: Any) -> None:
     """A worker would otherwise wait for work for ever, once its parent is killed."""
 
     def watch() -> None:
         wait([lifeline])
         os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
 
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
 
 
@@ -72,7 +75,7 @@ class _Processes(ProcessPoolExecutor):
 
 @contextmanager
 def _processes(count: int) -> Iterator[tuple[Executor, int]]:
-    count = min(count, 2 * (os.cpu_count() or 1))
+    count = min(count, 2 * (os.cpu_count() or 1), _MOST_PROCESSES)
     pool = _Processes(count)
     with ending_with(pool.abandon):
         try:

@@ -16,7 +16,18 @@ _PROBE = "tflrun0probe"
 
 
 def _limit(seconds: int, memory: int) -> None:
-    if sys.platform != "win32":
+    if sys.platform == "win32":
+        import ctypes
+        import struct
+
+        kernel = ctypes.WinDLL("kernel32")
+        kernel.CreateJobObjectW.restype = ctypes.c_void_p
+        job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
+        # JOBOBJECT_EXTENDED_LIMIT_INFORMATION, which is class 9, with a process's time and memory.
+        limits = struct.pack("qqI2NIN2I6Q4N", seconds * 10**7, 0, 0x102, *[0] * 12, memory, 0, 0, 0)
+        kernel.SetInformationJobObject(job, 9, limits, len(limits))
+        kernel.AssignProcessToJobObject(job, ctypes.c_void_p(-1))
+    else:
         import resource
 
         limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_CPU: seconds, resource.RLIMIT_AS: memory}

@@ -3,6 +3,7 @@
 import json
 import os
 import pkgutil
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,9 @@ from tflparse.extras import require
 _CPU_SECONDS = 3
 _SECONDS = 30  # by the clock, for a system that does not limit the CPU's time
 _MEMORY = 512 << 20
+_NO_WINDOW = getattr(
+    subprocess, "CREATE_NO_WINDOW", 0
+)  # or Windows opens a console for a program without one
 _ADVICE = "write the turn out yourself, and pass --raw or raw=True"
 
 Render = Callable[[str, dict[str, str], int], str]
@@ -30,7 +34,7 @@ def started_template(source: str) -> Iterator[Render]:
         raise UnsupportedError(f"a chat template needs a Python that can be started; {_ADVICE}")
     program = (pkgutil.get_data(__package__, "sandbox.py") or b"").decode()
     command = [sys.executable, "-I", "-c", program, *map(str, sys.path)]
-    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as process:
+    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, creationflags=_NO_WINDOW) as process:
         try:
             yield partial(_rendered, process, source)
         finally:

@@ -20,8 +20,15 @@ def sample_files(root: str, folder: str) -> Iterator[str]:
         if not os.path.isdir(whole):
             if not _holds_predictions(whole):
                 yield path
-        elif not os.path.islink(whole):
+        elif not _is_link(whole):
             yield from sample_files(root, path)
+
+
+def _is_link(folder: str) -> bool:
+    """Unlike `os.path.islink`, it also knows Windows' junctions."""
+    with suppress(OSError, ValueError):
+        return bool(os.readlink(folder))
+    return False
 
 
 def _listed(folder: str) -> list[str]:

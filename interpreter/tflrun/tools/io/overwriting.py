@@ -106,11 +106,10 @@ def _spare_what_is_read(use: Use, writers: Mapping[object, Use]) -> None:
 
 
 def _identity(file: str) -> object:
-    """The same through every link."""
-    if not os.path.exists(file):
-        return os.path.normcase(os.path.realpath(file))
-    status = os.stat(file)
-    return status.st_dev, status.st_ino
+    """The same through every link. Some of Windows' network drives number every file zero."""
+    if os.path.exists(file) and (status := os.stat(file)).st_ino:
+        return status.st_dev, status.st_ino
+    return os.path.normcase(os.path.realpath(file))
 
 
 def _loss(writer: Use, victim: str) -> InputError:

@@ -16,7 +16,7 @@ def cpu(request):
     cpu, host = request.param, AVAILABLE[-1]
     if cpu not in AVAILABLE:
         like = host if cpu.architecture == host.architecture else AVAILABLE[0]
-        cpu = cpu._replace(architecture=like.architecture, features=like.features)
+        cpu = cpu._replace(architecture=like.architecture, features=like.features, convention=like.convention)
     with on_cpu(cpu):
         yield cpu
 

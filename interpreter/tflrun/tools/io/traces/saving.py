@@ -13,7 +13,7 @@ import numpy as np
 from tflparse import InputError
 from tflparse.arguments import checked
 from tflparse.c_array import c_source
-from tflparse.files import FilePath, atomic_write, temporary_path, write_text
+from tflparse.files import FilePath, atomic_write, move, temporary_path, write_text
 from tflparse.limits import DEFAULT_LIMITS
 from tflparse.termination import ending_with
 from tflparse.values import encode_constant
@@ -87,12 +87,12 @@ def _write_folder(path: FilePath, manifest: bytes, arrays: Mapping[str, Array]) 
             (staged / f"{stem}.bin").write_bytes(_as_bytes(array).data)
         (staged / FOLDER_NAME).write_bytes(manifest)
         if not exists:
-            staged.rename(folder)
+            move(staged, folder)
             return
         # All is on the disk, and only names change: if that is interrupted, it is finished all the same.
-        move = partial(_move_in, staged, folder, earlier - set(os.listdir(staged)))
-        with ending_with(move):
-            move()
+        move_in = partial(_move_in, staged, folder, earlier - set(os.listdir(staged)))
+        with ending_with(move_in):
+            move_in()
 
 
 def _move_in(staged: Path, folder: Path, stale: Iterable[str]) -> None:
@@ -101,7 +101,7 @@ def _move_in(staged: Path, folder: Path, stale: Iterable[str]) -> None:
         for name in (FOLDER_NAME, *stale):
             (folder / name).unlink(missing_ok=True)
         for name in sorted(os.listdir(staged), key=FOLDER_NAME.__eq__):
-            os.replace(staged / name, folder / name)
+            move(staged / name, folder / name)
 
 
 def _earlier_files(folder: FilePath) -> set[str]:
