@@ -154,7 +154,7 @@ class EntryPoint:
             plan, results = runtime.run(self._graph({index: x.shape for index, x in fed.items()}), fed)
             if not observer:
                 is_plain = len(fed) == len(takers) and all(plain_dtype(x.type) is not None for x in takers)
-                repeat = Repeat(runtime.state, plan, fed, is_plain, runtime.budget.allowance(added))
+                repeat = Repeat(runtime.state, runtime.budget, plan, fed, is_plain, added)
                 runtime.last_calls[self.signature.subgraph] = repeat
             return plan.owned(results)
 

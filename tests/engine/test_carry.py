@@ -96,7 +96,7 @@ def test_a_cache_is_updated_in_place(backend):
     tracemalloc.stop()
     assert peak < 1 << 20
     if backend == "native":
-        assert model.runtime.plan(model.runtime.declared[0]).whole.call.__self__.arena.size < 1000
+        assert model.runtime.plan(model.runtime.declared[0]).whole.__self__.arena.size < 1000
 
 
 @backends

@@ -10,7 +10,7 @@ from tflparse import TflError
 from tflrun.engine.budget import Budget
 from tflrun.engine.costs import graph_work, peak_bytes
 from tflrun.engine.steps import careful, explained, needs_care, watched
-from tflrun.forms.control import Compiled
+from tflrun.forms.control import Compiled, CompiledCall
 from tflrun.passes.in_place import is_in_place
 from tflrun.prepare import Array, Operand
 from tflrun.prepare.graph import Graph, callees
@@ -58,10 +58,13 @@ class Plan:
             if observed or firsts[x.id] != position or not _is_compiled(graph.producer(x))
         ]
         # A graph that is all one compiled run needs no loop.
-        self.whole: Compiled | None = None
+        self.whole: CompiledCall | None = None
+        # Without jumps it has one cost, so once that has been within the limits it needs no budget either.
+        self.bare: CompiledCall | None = None
         if len(graph.nodes) == 1 and isinstance((node := graph.nodes[0]).form, Compiled) and not observed:
             is_whole = _ids(node.operands) == _ids(graph.inputs) and _ids(node.outputs) == _ids(graph.outputs)
-            self.whole = node.form if is_whole else None
+            self.whole = node.form.call if is_whole else None
+            self.bare = None if node.form.jumps else self.whole
 
     def run(self, arrays: Sequence[Array], state: State, recycled: bool) -> list[Array]:
         """`recycled` is as for `Services.call`."""
@@ -83,7 +86,7 @@ class Plan:
             observer.enter(self.subgraph, dict(sorted(present.items())))
 
         steps = self._steps
-        budget.spend(bytes=self.bytes)
+        budget.spend(0, self.bytes)
         budget.running_bytes += self.bytes
         try:
             for run, gather, output, outputs, spent, blamed in steps:  # noqa: B007 (`blamed` is for errors)
@@ -103,24 +106,12 @@ class Plan:
         self._steps = self._later_steps
         return list(self._outputs(values))
 
-    def repeat(
-        self, arrays: tuple[Any, ...], are_checked: bool, state: State, allowed_work: int
-    ) -> list[Array] | None:
-        """A whole request, like one that it has served before. Unchecked arrays may be declined."""
-        if self.whole:
-            return self._budget.metered(allowed_work, self.work, self.whole.call, (arrays, are_checked))
-        if are_checked:
-            return self._budget.metered(allowed_work, self.work, self._run_alone, (arrays, state))
-        return None
-
-    @np.errstate(all="ignore")
-    def _run_alone(self, arrays: Sequence[Array], state: State) -> list[Array]:
-        with self._budget:
-            return self.owned(self.run(arrays, state, False))
-
     def owned(self, results: list[Array]) -> list[Array]:
         """Its results, as arrays that the caller may keep and change."""
-        self._budget.spend(bytes=sum([x.nbytes for x in results]))
+        size = 0
+        for x in results:
+            size += x.nbytes
+        self._budget.spend(0, size)
         for position in self._borrowed:
             results[position] = np.array(results[position], order="C")
         return results

@@ -4,6 +4,9 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from tflrun.engine.budget import Budget
 from tflrun.engine.plan import Plan
 from tflrun.prepare import Array
 from tflrun.prepare.state import State
@@ -12,26 +15,40 @@ from tflrun.prepare.state import State
 class Repeat:
     """It holds the plan weakly, so that the runtime alone decides which plans to keep."""
 
-    __slots__ = ("_allowed_work", "_is_bare", "_is_plain", "_plan", "_state", "shapes")
-
     def __init__(
-        self, state: State, plan: Plan, fed: Mapping[int, Array], is_plain: bool, allowed_work: int
+        self, state: State, budget: Budget, plan: Plan, fed: Mapping[int, Array], is_plain: bool, added: int
     ) -> None:
         """The call `is_plain` if it fed every input, and any value of their types will do."""
         self.shapes = [(index, x.shape) for index, x in fed.items()]
-        self._plan, self._state, self._allowed_work = weakref.ref(plan), state, allowed_work
-        self._is_plain = is_plain
-        # Code without jumps has one cost, which was within the limits, so it needs no budget.
-        self._is_bare = is_plain and plan.whole is not None and not plan.whole.jumps
+        self._kinds = [(x.shape, x.dtype) for x in fed.values()]
+        self._plan, self._state, self._is_plain = weakref.ref(plan), state, is_plain
+        self._budget, self._allowed_work = budget, budget.allowance(added)
 
     def run(self, arrays: tuple[Any, ...], are_checked: bool) -> list[Array] | None:
-        """None if the plan is gone, the state no longer suits it, or it cannot tell that the arrays do."""
+        """None if the plan is gone, the state no longer suits it, or the arrays may not."""
         plan, state = self._plan(), self._state
-        if self._is_bare and plan and plan.whole and plan.epoch == state.epoch and not state.has_lock:
-            return plan.whole.call(arrays, are_checked)  # even an idle lock would show on a small model
+        if not plan or not (self._is_plain or are_checked):
+            return None
+        if (
+            bare := plan.bare
+        ) and not state.has_lock:  # even an idle lock would show in the time of a small model
+            return bare(arrays, are_checked) if plan.epoch == state.epoch else None
         with state.lock:
-            if not plan or plan.epoch != state.epoch or not (are_checked or self._is_plain):
+            if plan.epoch != state.epoch:
                 return None
-            if self._is_bare and plan.whole:
-                return plan.whole.call(arrays, are_checked)
-            return plan.repeat(arrays, are_checked, state, self._allowed_work)
+            if bare:
+                return bare(arrays, are_checked)
+            if plan.whole:
+                return self._budget.metered(self._allowed_work, plan.work, plan.whole, (arrays, are_checked))
+            if are_checked or self._are_ready(arrays):
+                return self._budget.metered(self._allowed_work, plan.work, self._step_through, (plan, arrays))
+        return None
+
+    def _are_ready(self, arrays: tuple[Any, ...]) -> bool:
+        kinds = [(x.shape, x.dtype) for x in arrays if type(x) is np.ndarray and x.flags.carray]
+        return len(kinds) == len(arrays) and kinds == self._kinds
+
+    @np.errstate(all="ignore")
+    def _step_through(self, plan: Plan, arrays: tuple[Array, ...]) -> list[Array]:
+        with self._budget:
+            return plan.owned(plan.run(arrays, self._state, False))

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 from tflrun.prepare import Array, Form, Operand
 from tflrun.prepare.graph import Graph
 
+# Of a tuple of operands, and whether they have been checked. If not, it may decline them and give None.
+CompiledCall = Callable[[tuple[Any, ...], bool], list[Array] | None]
+
 
 class Call(Form):
     """The one callee, on the operands. It was prepared for this call's shapes and constants."""
@@ -47,6 +50,5 @@ class Widened(Form):
 class Compiled(Form):
     """Machine code, which does the work of the node's members and gives new arrays."""
 
-    # Of a tuple of operands, and whether they have been checked. If not, it may decline them and give None.
-    call: Callable[[tuple[Any, ...], bool], list[Array] | None]
+    call: CompiledCall
     jumps: bool = False  # so it charges work as it goes

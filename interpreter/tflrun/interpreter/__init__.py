@@ -209,14 +209,19 @@ class SignatureRunner:
             message = f"Invalid inputs {list(inputs)}: the signature takes {list(self._inputs)}"
             raise error_as(ValueError, message)
         subgraph, indices = self._subgraph, self._inputs
-        unlike = [pair for pair in inputs.items() if not subgraph.replace(indices[pair[0]], pair[1])]
-        for name, value in unlike:
-            subgraph.resize(indices[name], np.shape(value), strict=False)
+        unlike = {}
+        for name, value in inputs.items():
+            if not subgraph.replace(index := indices[name], value):
+                subgraph.resize(index, np.shape(value), strict=False)
+                unlike[index] = value
         subgraph.allocate()
-        for name, value in unlike:
-            subgraph.write(indices[name], value)
-        subgraph.invoke(releases_views=False)
-        return {name: subgraph.copy(index) for name, index in self._outputs.items()}
+        for index, value in unlike.items():
+            subgraph.write(index, value)
+        subgraph.invoke(False)
+        outputs = {}
+        for name, index in self._outputs.items():
+            outputs[name] = subgraph.copy(index)
+        return outputs
 
     def get_input_details(self) -> dict[str, Details]:
         return self._details(self._inputs)

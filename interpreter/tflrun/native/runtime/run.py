@@ -58,13 +58,13 @@ class CompiledRun(LoadedProgram):
         """Do what the run has stopped for, and let it go on, until it has reached its end."""
         status = workspace.status
         while True:
+            work, status[WORK] = status[WORK], 0
+            if status[STOP] == DONE:
+                return self._spend(work)
             position = status[NEXT] - (status[STOP] in (FAULT, HALT))
-            origin = Origin() if status[STOP] == DONE else self.calls[position].origin
+            origin = self.calls[position].origin
             try:
-                work, status[WORK] = status[WORK], 0
                 self._spend(work)
-                if status[STOP] == DONE:
-                    return
                 if status[STOP] == FAULT:
                     origin.raise_fault(workspace.view)
                     raise RuntimeError("a bug in tflrun: compiled code refused values that NumPy takes")
