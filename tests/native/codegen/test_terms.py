@@ -38,6 +38,11 @@ STEPS = [
 ]
 
 
+def assert_compiles_exactly(function, a, b):
+    with mock.patch("tflrun.ops.elementwise.arithmetic._squared_difference", function):
+        assert_native_matches_numpy(*one_operator("SQUARED_DIFFERENCE", a, b))
+
+
 def random_function(rng):
     numbers = (rng.integers(-(2**31), 2**31, 6) >> rng.integers(0, 32, 6)).tolist()
     picks = [(STEPS[rng.integers(len(STEPS))], *rng.integers(-2, 0, 2), number) for number in numbers]
@@ -56,8 +61,7 @@ def test_random_code(seed):
     for rng in rounds(f"terms {seed}"):
         a, b = (rng.integers(-32768, 32768, (2, 67)) >> rng.integers(0, 16, (2, 67))).astype(np.int16)
         a[:4], b[:4] = [-32768, -32768, 32767, 32767], [-32768, 32767] * 2
-        with mock.patch("tflrun.ops.elementwise.arithmetic._squared_difference", random_function(rng)):
-            assert_native_matches_numpy(*one_operator("SQUARED_DIFFERENCE", a, b))
+        assert_compiles_exactly(random_function(rng), a, b)
 
 
 @pytest.mark.parametrize(
@@ -75,10 +79,19 @@ def test_random_code(seed):
         lambda x: (1 / x).clip(-9, 9).astype(np.int8),
         lambda x: (x * np.float32(2)).astype(np.int16),
         lambda x: look_up(np.arange(100), x & 127),
+        lambda x: np.arange(128)[x & 127],
+        lambda x: x < 100_000,
+        lambda x: x.astype(np.int64) == 2**64,
+        lambda x: np.where(x < 0),
     ],
 )
 def test_what_is_declined(function):
     assert follow(Formula(function), INT16) == ()
+
+
+def test_the_bit_length_of_the_lowest_number():
+    x = np.int16([-32768, -32767, -1, 0, 1, 32767])
+    assert_compiles_exactly(lambda a, _: bit_length(a).astype(np.int16), x, x)
 
 
 def test_a_rescaling_needs_no_wide_lanes():

@@ -22,7 +22,9 @@ from tflrun.forms.pointwise import Formula
 
 Range = tuple[Any, Any]  # of floats, it starts at -inf if they may be NaN
 _BOOL, _INT32, _INT64 = map(np.dtype, (bool, np.int32, np.int64))
-_ANY_FLOAT, _ANY_INT32, _ANY_INT64 = (-math.inf, math.inf), (-(2**31), 2**31 - 1), (-(2**63), 2**63 - 1)
+_ANY_FLOAT, _ANY_INT64 = (-math.inf, math.inf), (-(2**63), 2**63 - 1)
+# What code may raise on meeting a term. If it is at fault itself, its run in NumPy says so.
+_NOT_FOLLOWED = TypeError, AttributeError, ValueError, ArithmeticError, LookupError
 _FOLLOWED: WeakKeyDictionary[Formula, dict[Any, tuple[Step, ...]]] = WeakKeyDictionary()
 
 
@@ -36,6 +38,8 @@ class Step(NamedTuple):
 class Term(NDArrayOperatorsMixin):
     """An array that is not there: the step that would make it."""
 
+    __slots__ = ("detail", "dtype", "name", "operands", "span")
+
     def __init__(
         self, name: str, operands: Sequence[Term], dtype: np.dtype[Any], span: Range, detail: Any = None
     ) -> None:
@@ -45,7 +49,7 @@ class Term(NDArrayOperatorsMixin):
     def element(self) -> str:
         if self.dtype.kind == "f":
             return "float" if self.dtype.itemsize == 4 else "double"
-        return "i32" if _within(self.span, _ANY_INT32) else "i64"
+        return "i32" if self.span[0] >= -(2**31) and self.span[1] < 2**31 else "i64"
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise TypeError("a term has no values")
@@ -53,16 +57,12 @@ class Term(NDArrayOperatorsMixin):
     __bool__ = __array__
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method != "__call__" or options.keys() - {"dtype"}:
+        if method != "__call__" or (options and options.keys() != {"dtype"}):
             return NotImplemented
-        if ufunc is np.frexp and self.dtype.kind == "i" and _within(self.span, (-(2**53), 2**53)):
-            size = abs(self)
-            return None, _term(
-                "bit_length", [size], _INT32, (size.span[0].bit_length(), size.span[1].bit_length())
-            )
-        kinds: list[Any] = [_BOOL if type(x) is bool else getattr(x, "dtype", type(x)) for x in inputs]
-        *dtypes, result = _resolved(ufunc, options.get("dtype"), *kinds)
-        return _applied(ufunc.__name__, result, *map(_as_term, inputs, dtypes))
+        if ufunc is np.frexp:
+            return None, _bit_length(self)
+        dtypes = _resolved(ufunc, options.get("dtype"), *map(_kind, inputs))
+        return _applied(ufunc.__name__, dtypes[-1], *map(_as_term, inputs, dtypes))
 
     def __array_function__(self, function: Any, _: Any, inputs: Any, options: dict[str, Any]) -> Any:
         if options or function not in (np.clip, np.where):
@@ -97,7 +97,7 @@ def follow(formula: Formula, *operands: tuple[np.dtype[Any], Range | None]) -> t
     followed = _FOLLOWED.setdefault(formula, {})
     if operands not in followed:
         steps: dict[Step, int] = {}
-        with suppress(TypeError, AttributeError), np.errstate(all="ignore"):
+        with suppress(*_NOT_FOLLOWED), np.errstate(all="ignore"):
             terms = (Term("operand", (), x, span or _limits(x), at) for at, (x, span) in enumerate(operands))
             _place(formula.function(*terms), steps, {})
         followed[operands] = tuple(steps)
@@ -106,14 +106,20 @@ def follow(formula: Formula, *operands: tuple[np.dtype[Any], Range | None]) -> t
 
 def _place(x: Any, steps: dict[Step, int], known: dict[int, int]) -> int:
     """The position of its step, which is added unless an equal one is there."""
-    if id(x) not in known:
-        operands = tuple(_place(each, steps, known) for each in x.operands)
-        known[id(x)] = steps.setdefault(Step(x.name, x.element, operands, x.detail), len(steps))
-    return known[id(x)]
+    if (position := known.get(id(x))) is None:
+        operands = tuple([_place(each, steps, known) for each in x.operands]) if x.operands else ()
+        position = known[id(x)] = steps.setdefault(Step(x.name, x.element, operands, x.detail), len(steps))
+    return position
+
+
+def _kind(x: Any) -> Any:
+    """What decides a ufunc's types. Python's own numbers give way to the other operand."""
+    return type(x) if type(x) in (int, float) else _BOOL if type(x) is bool else x.dtype
 
 
 @cache
 def _resolved(ufunc: np.ufunc, dtype: Any, *kinds: Any) -> tuple[np.dtype[Any], ...]:
+    """The types of its operands, and then of its result."""
     return ufunc.resolve_dtypes((*kinds, None), signature=(*[None] * len(kinds), dtype))
 
 
@@ -139,16 +145,11 @@ def _term(name: str, operands: Sequence[Term], dtype: np.dtype[Any], span: Range
 def _as_term(x: Any, dtype: np.dtype[Any]) -> Term:
     if isinstance(x, Term):
         return x.astype(dtype)
-    if type(x) is int and dtype == _INT64:
-        return _integer(x)
-    number = np.asarray(x, dtype)
-    if number.size != 1:
-        raise TypeError("the elements are not treated alike")
+    number = np.asarray(x, dtype).item()  # which refuses an array that would treat the elements differently
     if dtype.kind != "f":
-        return _integer(int(number.item()), dtype)
-    real = number.item()
-    # As text, since 0.0 equals -0.0.
-    return Term("constant", (), dtype, (real, real) if math.isfinite(real) else _ANY_FLOAT, real.hex())
+        return _integer(int(number), dtype)
+    span = (number, number) if math.isfinite(number) else _ANY_FLOAT
+    return Term("constant", (), dtype, span, number.hex())  # as text, since 0.0 equals -0.0
 
 
 def _integer(number: int, dtype: np.dtype[Any] = _INT64) -> Term:
@@ -162,6 +163,14 @@ def _wrapped(x: Term, dtype: np.dtype[Any]) -> Term:
     if _within(x.span, _limits(dtype)):
         return Term(x.name, x.operands, dtype, x.span, x.detail)
     return Term("wrap", [x], dtype, _limits(dtype), (8 * dtype.itemsize, dtype.kind == "i"))
+
+
+def _bit_length(x: Term) -> Term:
+    """The exponent that `np.frexp` gives."""
+    if x.dtype.kind != "i" or not _within(x.span, (-(2**53), 2**53)):
+        raise TypeError("a float may not hold these values exactly")
+    size = abs(x.astype(_INT64))
+    return _term("bit_length", [size], _INT32, (size.span[0].bit_length(), size.span[1].bit_length()))
 
 
 def _where(condition: Term, *sides: Any) -> Term:
@@ -210,9 +219,13 @@ _SPELT_OUT: dict[str, Callable[..., Any]] = {
 
 
 def _applied(name: str, dtype: np.dtype[Any], *operands: Term) -> Term:
-    kind, spans = operands[0].dtype.kind, [x.span for x in operands]
+    kind = operands[0].dtype.kind
+    if name in _INTEGERS and kind in "iu":
+        return _wrapped(_of_integers(name, *operands), dtype)
+    spans = [x.span for x in operands]
     if name in _ORDERINGS and kind != "f":
-        return _term(name, operands, dtype, _corners(_ORDERINGS[name], spans))
+        least, most = _corners(_ORDERINGS[name], *spans)
+        return _term(name, operands, dtype, (int(least), int(most)))
     if name in (*_ORDERINGS, "equal", "not_equal"):
         return Term(name, operands, dtype, (0, 1))
     if kind == "f":
@@ -227,14 +240,12 @@ def _applied(name: str, dtype: np.dtype[Any], *operands: Term) -> Term:
     if kind != "b" and name == "absolute":
         (low, high), x = spans[0], operands[0]
         return x if low >= 0 else _wrapped(_in_int64(name, operands, (max(-high, 0), max(-low, high))), dtype)
-    if kind == "b" or name not in _INTEGERS or ("shift" in name and not _within(spans[1], (0, 63))):
-        raise TypeError(f"{name} is not followed")
-    return _wrapped(_of_integers(name, *operands), dtype)
+    raise TypeError(f"{name} is not followed")
 
 
-def _corners(function: Callable[..., Any], spans: Sequence[Range]) -> Range:
-    results = [int(function(*corner)) for corner in product(*spans)]
-    return min(results), max(results)
+def _corners(function: Callable[..., Any], a: Range, b: Range) -> Range:
+    results = sorted((function(a[0], b[0]), function(a[0], b[1]), function(a[1], b[0]), function(a[1], b[1])))
+    return results[0], results[-1]
 
 
 def _float_span(function: Callable[..., Any], dtype: np.dtype[Any], spans: Sequence[Range]) -> Range:
@@ -273,13 +284,15 @@ def _in_int64(name: str, operands: Sequence[Term], span: Range) -> Term:
 
 def _of_integers(name: str, a: Term, b: Term) -> Term:
     """As int64, and in fewer steps where the ranges or a constant allow."""
+    if "shift" in name and not _within(b.span, (0, 63)):
+        raise TypeError("the shift may be out of range")
     if name in ("maximum", "minimum"):
         for lesser, greater in (a, b), (b, a):
             if lesser.span[1] <= greater.span[0]:
                 return greater if name == "maximum" else lesser
     if a.name == "constant" and name in ("add", "multiply"):
         a, b = b, a
-    span = _corners(_INTEGERS[name], [a.span, b.span])
+    span = _corners(_INTEGERS[name], a.span, b.span)
     if b.name == "constant" and _within(span, _ANY_INT64) and span[0] < span[1]:
         number = b.detail
         if number == (name == "multiply") and name not in ("maximum", "minimum"):
