@@ -17,6 +17,7 @@ from tests.support.oracle import (
     random_values,
     rounds,
 )
+from tests.support.platforms import require_optimized_kernels
 from tests.support.pointwise import random_model
 from tflparse import Builder, UnsupportedError, ir
 from tflrun import load_model
@@ -119,6 +120,7 @@ def _random_int8_model(rng, name):
 )
 @pytest.mark.parametrize("name", [*LAYERS, "RESIZE_BILINEAR", "ADD", "MUL", "MEAN", "SUM", "TANH"])
 def test_xnnpack_takes_only_what_litert_delegates(name, edit):
+    require_optimized_kernels()  # which get the rest
     for rng in rounds(name):
         model, inputs = _random_int8_model(rng, name)
         edit(model.subgraphs[0])

@@ -6,6 +6,7 @@ import pytest
 import tflparse
 from tests.support import corpus
 from tests.support.oracle import assert_same
+from tests.support.platforms import require_optimized_kernels
 from tflparse import Builder, TflError
 from tflrun import interpreter as ours
 
@@ -113,6 +114,8 @@ def test_real_networks(network):
 @pytest.mark.parametrize("resolver", ["BUILTIN", "BUILTIN_REF", "BUILTIN_WITHOUT_DEFAULT_DELEGATES"])
 def test_a_named_resolver_gives_its_own_rounding(resolver):
     """The three resolvers give (11, 11), (12, 11) and (12, 12)."""
+    if resolver == "BUILTIN_WITHOUT_DEFAULT_DELEGATES":
+        require_optimized_kernels()
     b = Builder()
     x = b.input([1, 1, 1, 1], "int8", scale=1, zero_point=0)
     weights = b.constant(np.ones((1, 1, 1, 1), np.int8), scale=0.0014402703931141053, zero_point=0)

@@ -12,6 +12,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 import tflparse
 import tflrun
 from tests.support import arm64
+from tests.support.platforms import require_optimized_kernels
 from tflparse import dtypes
 
 RESOLVERS = {
@@ -101,6 +102,8 @@ def load_oracle(model, target="reference"):
     """The runtime that one of our targets must match, with the model loaded."""
     if target == "optimized_arm64":
         return LiteRT(model, "optimized", on_arm=True)
+    if target == "optimized":
+        require_optimized_kernels()
     return Micro(model) if target == "micro" else LiteRT(model, target)
 
 

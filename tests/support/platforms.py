@@ -1,5 +1,6 @@
 """Marks for the tests of what Windows lacks. conftest.py knows them by their reasons' first words."""
 
+import ctypes
 import os
 import sys
 import tempfile
@@ -8,10 +9,17 @@ from contextlib import suppress
 import pytest
 
 WINDOWS = sys.platform == "win32"
+UNDER_WINE = WINDOWS and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
 
 
 def windows_has_no(what):
     return pytest.mark.skipif(WINDOWS, reason=f"Windows has no {what}")
+
+
+def require_optimized_kernels():
+    """LiteRT's wheel for Windows is built without the vector loops that the `optimized` target follows."""
+    if WINDOWS:
+        pytest.skip("Windows has no LiteRT with Linux's optimised integer kernels")
 
 
 def _can_link():

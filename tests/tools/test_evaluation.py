@@ -11,6 +11,7 @@ import pytest
 import tflparse
 from tests.support.corpus import FIXTURES
 from tests.support.feeding import FLOAT_DIGITS, INT8_DIGITS, identity, npy, npy_header, picture, saved
+from tests.support.platforms import HAS_LINKS
 from tflparse import ExecutionError, InputError
 from tflrun import evaluate, load_model
 from tflrun.tools.evaluation.datasets import Sample
@@ -137,8 +138,11 @@ def test_a_misspelt_folder_is_refused(tmp_path):
 def test_unreadable_files_do_not_lose_the_rest(tmp_path):
     root = write_folders(tmp_path / "set", NAMES)
     (root / "six" / "cut.png").write_bytes(picture(PIXELS[0, ..., 0])[:60])
-    (root / "six" / "gone.png").symlink_to("absent")
-    (root / "six" / "loop").symlink_to(root)
+    if HAS_LINKS:
+        (root / "six" / "gone.png").symlink_to("absent")
+        (root / "six" / "loop").symlink_to(root)
+    else:
+        (root / "six" / "gone.png").touch()
     for litter in ("six/.DS_Store", "six/Thumbs.db", "README.txt"):
         (root / litter).write_bytes(b"litter")
     result = evaluate(loaded(INT8_DIGITS), root, predictions=tmp_path / "p.csv")

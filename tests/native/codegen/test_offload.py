@@ -2,6 +2,7 @@
 
 import os
 import sys
+import venv
 from unittest import mock
 
 import numpy as np
@@ -16,6 +17,7 @@ from tflrun.native.codegen.emit import Function
 from tflrun.native.cpu import host_cpu
 
 DIGITS, DIGIT = FIXTURES / "digits_int8.tflite", np.load(FIXTURES / "digit_int8.npy")
+CHILD = sys.modules[offload.start_child.__module__]
 
 
 def text_of(number):
@@ -77,20 +79,39 @@ def test_a_script_may_stand_before_python(wrapper):
     [
         ("import llvmlite; llvmlite.__version__ += '.1'", 0),
         ("cache._sources = lambda _: [b'another tflrun']", 0),
-        ("offload._send = lambda c, m: send(c, m if b'define' in m else m[::-1])", 0),
+        ("Channel.send = lambda c, m: send(c, m if b'define' in m else m[::-1])", 0),
         (
-            "offload._send = lambda c, m: send(c, m) if b'define' in m else sys.exit(c.send(b'9\\0\\0\\0a'))",
+            "Channel.send = lambda c, m: send(c, m) if b'define' in m else "
+            "sys.exit(c._end.send(b'9\\0\\0\\0a'))",
             0,
         ),
-        ("offload._receive = functools.cache(offload._receive)", 1),
+        ("Channel.receive = functools.cache(Channel.receive)", 1),
     ],
     ids=["other llvmlite", "other tflrun", "damaged code", "dies half way", "repeats itself"],
 )
 def test_a_child_that_errs_is_given_up(monkeypatch, change, answered):
-    imports = "import functools; from tflrun.native.codegen import cache, offload; send = offload._send"
+    imports = (
+        f"import functools; from tflrun.native.codegen import cache; from {CHILD.__name__} import Channel"
+    )
     start, call = offload._SCRIPT.rsplit("; ", 1)
-    monkeypatch.setattr(offload, "_SCRIPT", "; ".join([start, imports, change, call]))
+    monkeypatch.setattr(offload, "_SCRIPT", "; ".join([start, imports, "send = Channel.send", change, call]))
     assert answers() == CODES[:answered] + [None] * (3 - answered)
+
+
+def test_a_silent_child_is_given_up_before_it_has_read_the_request(monkeypatch):
+    monkeypatch.setattr(offload, "_PATIENCE", 0.2)
+    monkeypatch.setattr(offload, "_SCRIPT", "import time; time.sleep(600)")
+    with offload.child_compiler() as compile_text:
+        assert compile_text(" " * 4_000_000, host_cpu()) is None
+
+
+def test_a_virtual_environment_passes_the_channel_on(tmp_path, monkeypatch):
+    """On Windows its Python is a launcher, which starts the real one."""
+    venv.create(tmp_path, symlinks=not WINDOWS)
+    monkeypatch.setattr(
+        sys, "executable", str(tmp_path / ("Scripts/python.exe" if WINDOWS else "bin/python"))
+    )
+    assert answers() == CODES
 
 
 @pytest.mark.parametrize(
@@ -118,7 +139,7 @@ def test_a_model_compiles_without_a_child(folder, monkeypatch, executable):
 def test_the_answer_to_an_interrupted_request_serves_no_other():
     with offload.child_compiler() as compile_text:
         with (
-            mock.patch.object(offload, "_receive", side_effect=KeyboardInterrupt),
+            mock.patch.object(CHILD.Channel, "receive", side_effect=KeyboardInterrupt),
             pytest.raises(KeyboardInterrupt),
         ):
             compile_text(TEXTS[0], host_cpu())

@@ -9,6 +9,7 @@ import pytest
 
 import tflparse
 from tests.support.documents import binary, dense_model, one_operator, only_tensor, through, zipped
+from tests.support.platforms import HAS_LINKS, needs_links
 from tflparse import parse, serialize
 
 FOREIGN = {
@@ -95,7 +96,7 @@ def test_external_buffers_become_part_of_the_model(tmp_path):
         ("absent.bin", {}),
         ("../outside.bin", {}),
         ("{folder}/outside.bin", {}),
-        ("link.bin", {}),
+        pytest.param("link.bin", {}, marks=needs_links),
         (".", {}),
         ("a\0b", {}),
         ("weights.bin", {"length": 7}),
@@ -105,7 +106,8 @@ def test_external_buffers_become_part_of_the_model(tmp_path):
 )
 def test_an_external_buffer_out_of_reach_stays_a_reference(tmp_path, name, entry):
     (tmp_path / "model").mkdir()
-    os.symlink(tmp_path / "outside.bin", tmp_path / "model" / "link.bin")
+    if HAS_LINKS:
+        os.symlink(tmp_path / "outside.bin", tmp_path / "model" / "link.bin")
     model = external(tmp_path, name.format(folder=tmp_path), **entry)
     assert (model.data(only_tensor(model)), only_tensor(model).extra) == (b"", {"external_buffer": 7})
     assert parse(serialize(model)) == model

@@ -25,6 +25,7 @@ from tests.support.language import (
     tiny_part,
     token_union,
 )
+from tests.support.platforms import windows_has_no
 from tflparse import ExecutionError, InputError, ParseError, UnsupportedError
 from tflrun.tools.generation.tokenizer import Tokenizer
 
@@ -212,6 +213,7 @@ def test_a_start_token_that_the_prompt_spells_comes_once():
     assert prompt_tokens(source, "<go>the") == [*words.tokens_of("<go>"), *words.encode("the")]
 
 
+@windows_has_no("/dev/fd")
 def test_a_bundle_in_a_pipe():
     reading, writing = os.pipe()
     os.write(writing, bundle(scripted(capacity=4)))

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.support.platforms import UNDER_WINE
 from tflparse import InputError, UnsupportedError
 from tflrun.tools.generation import template
 from tflrun.tools.generation.template import started_template
@@ -40,11 +41,17 @@ def test_a_template_that_takes_only_parts():
         ("{{ messages.__class__.__mro__ }}", "unsafe"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
         ("{% for x in range(99999) %}{% for y in range(99999) %}{% endfor %}{% endfor %}", "within 1 s"),
-        ("{{ messages[0].role | center(4000000000) }}", "more than 512 MiB"),
+        pytest.param(
+            "{{ messages[0].role | center(4000000000) }}",
+            "more than 512 MiB",
+            marks=pytest.mark.skipif(UNDER_WINE, reason="Windows has no memory limits under Wine"),
+        ),
     ],
 )
 def test_a_bad_template_ends_in_an_error(source, message, monkeypatch):
     monkeypatch.setattr(template, "_CPU_SECONDS", 1)
+    if UNDER_WINE and message == "within 1 s":  # which leaves it to the clock
+        monkeypatch.setattr(template, "_SECONDS", 3)
     with pytest.raises(InputError, match=f"chat template failed: .*{message}.*--raw"):
         apply_template(source, "Hi", {}, 100)
 

@@ -8,6 +8,7 @@ import pytest
 
 import tflparse
 from tests.support.corpus import FIXTURES
+from tests.support.platforms import windows_has_no
 from tflparse import Builder, InputError
 from tflparse.formats.binary import writer
 from tflrun import check_model, inspect_model
@@ -159,7 +160,8 @@ def test_it_carries_on_past_what_cannot_run():
     assert [each.kind for each in found.problems] == ["unsupported", "structure"]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it needs sparse files and /proc")
+@windows_has_no("/proc, nor sparse files by default")
+@pytest.mark.skipif(sys.platform == "darwin", reason="it needs /proc")
 def test_three_gigabytes_of_weights_are_not_read(tmp_path, monkeypatch):
     units, width, stub = 3 << 14, 1 << 16, 12345
     b = Builder()

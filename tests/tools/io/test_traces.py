@@ -11,6 +11,7 @@ import pytest
 
 import tflparse
 from tests.support.debugging import DIGIT_INT8, HOSTILE_NAMES, INT8, doubling_loop, with_hostile_names
+from tests.support.platforms import needs_links, windows_has_no
 from tflparse import InputError, LimitError, Limits, TflError
 from tflrun import load_model, load_trace, save_trace
 
@@ -217,11 +218,16 @@ def test_a_manifest_cannot_have_other_files_deleted(folder, digits):
     assert (folder / "thesis.bin").read_text() == "mine"
 
 
-def test_links_out_of_the_folder_and_pipes_are_refused(folder):
+@needs_links
+def test_links_out_of_the_folder_are_refused(folder):
     (folder / "0.bin").rename(folder.parent / "outside")
     (folder / "0.bin").symlink_to(folder.parent / "outside")
     with pytest.raises(InputError, match="leads out of the folder"):
         load_trace(folder)
+
+
+@windows_has_no("mkfifo")
+def test_a_pipe_in_the_folder_is_refused(folder):
     (folder / "0.bin").unlink()
     os.mkfifo(folder / "0.bin")
     with pytest.raises(InputError, match="not a file"):

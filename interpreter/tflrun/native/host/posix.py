@@ -4,7 +4,6 @@ import ctypes
 import mmap
 import os
 import sys
-from typing import Any
 
 import numpy as np
 
@@ -44,8 +43,3 @@ def cache_home() -> str:
 def is_trusted(descriptor: int) -> bool:
     """Whether an open file belongs to this user, or to one who could change any of this user's files."""
     return os.fstat(descriptor).st_uid in (os.geteuid(), 0)
-
-
-def handing_down(socket: int) -> dict[str, Any]:
-    """Options for `Popen`, so that a child without a terminal inherits the socket under the same number."""
-    return {"pass_fds": [socket]}

@@ -71,12 +71,3 @@ def is_trusted(descriptor: int) -> bool:
         _security.EqualSid(owner, LPVOID(token[0])) != 0
         or any(_security.IsWellKnownSid(owner, kind) for kind in _SYSTEM_AND_ADMINISTRATORS)
     )
-
-
-def handing_down(socket: int) -> dict[str, Any]:
-    """Inheriting, unlike `socket.share`, also passes through the launcher of a virtual environment."""
-    from subprocess import CREATE_NO_WINDOW, STARTUPINFO
-
-    os.set_handle_inheritable(socket, True)
-    inherited = STARTUPINFO(lpAttributeList={"handle_list": [socket]})
-    return {"startupinfo": inherited, "creationflags": CREATE_NO_WINDOW}
