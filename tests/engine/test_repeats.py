@@ -8,6 +8,7 @@ import pytest
 import tflparse
 from tflparse import Builder, InputError, LimitError, Limits
 from tflrun import Interpreter, load_model
+from tflrun.engine.budget import Budget
 from tflrun.engine.runtime import Runtime
 
 X, Y = np.float32([[1, 2, 3]]), np.float32([[10, 20, 30]])
@@ -91,6 +92,16 @@ def test_numpy_neither_warns_nor_goes_unlimited_in_a_repeated_call():
             assert model.invoke(np.int32([2]))[0].tolist() == [np.inf] * 2
     with pytest.raises(LimitError, match="work"):
         model.invoke(np.int32([10**7]))
+
+
+def test_interrupts_do_not_add_up_to_the_limit_on_depth():
+    model = load_model(difference(), backend="numpy", limits=Limits(subgraph_depth=2))
+    model.invoke(X, Y)
+    with mock.patch.object(Budget, "__exit__", side_effect=KeyboardInterrupt):
+        for _ in range(5):
+            with pytest.raises(KeyboardInterrupt):
+                model.invoke(X, Y)
+    assert model.invoke(X, Y)[0].tolist() == (X - Y).tolist()
 
 
 def test_the_drop_in_and_its_runner():

@@ -63,11 +63,14 @@ def random_program(rng):
 
     def steps(depth):
         def fill(b, *rows):
-            rows = list(rows)
+            rows, earlier = list(rows), [b.constant(rng.integers(0, 9, WIDTH, np.int32))]
             for _ in range(rng.integers(0 if depth else 3, 5)):
                 rng.shuffle(rows) if rng.random() < 0.3 else None
+                earlier += rows
+                if rng.random() < 0.3:  # so that a value is passed twice, or needed after an update
+                    rows[rng.integers(3)] = earlier[rng.integers(len(earlier))]
                 x, y, z = rows
-                match rng.choice(9 if depth < 3 else 6):
+                match rng.choice(10 if depth < 3 else 6):
                     case 0 | 1:
                         rows[0] = b.add("FLOOR_MOD", b.add("ADD", x, y), ints(1009))
                     case 2:
@@ -89,6 +92,10 @@ def random_program(rng):
                         rows = outputs
                     case 8:
                         rows = repeat(b, below(b, x, 4), rows, ROWS, steps(depth + 1))
+                    case 9:
+                        body, outputs = subgraph(b, steps(depth + 1), *ROWS), [b.tensor(*k) for k in ROWS]
+                        b.operator("CALL", rows, outputs, subgraph=body)
+                        rows = outputs
             return rows
 
         return fill

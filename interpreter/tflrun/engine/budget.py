@@ -134,8 +134,9 @@ class Budget(_local):
         `runs` on `added` elements.
         """
         allowed = self.allowance(added)
-        outer = self._open(allowed if runs else max(allowed // 4, 1), observer)
+        outer = self._allowed_work, self.observer
         try:
+            self._open(allowed if runs else max(allowed // 4, 1), 0, observer)
             with np.errstate(all="ignore"):
                 yield
         except MemoryError:
@@ -145,9 +146,9 @@ class Budget(_local):
 
     def metered(self, allowed: int, spent: int, run: Callable[..., T], arguments: Sequence[Any]) -> T:
         """A request that repeats another, in a fraction of the time. It leaves NumPy's settings alone."""
-        outer = self._open(allowed, None)
-        self._work += spent
+        outer = self._allowed_work, self.observer
         try:
+            self._open(allowed, spent, None)
             return run(*arguments)
         except MemoryError:
             raise LimitError(_OUT_OF_MEMORY) from None
@@ -157,13 +158,14 @@ class Budget(_local):
     def allowance(self, added: int) -> int:
         return max(self.work_for_a_call + self.limits.work * added // _SMALL_INPUT, 1)
 
-    def _open(self, allowed: int, observer: Observer | None) -> tuple[int, Observer | None]:
-        outer = self._allowed_work, self.observer
-        if not outer[0]:
-            self._allowed_work, self._work, self._deadline = allowed, 0, None
+    def _open(self, allowed: int, spent: int, observer: Observer | None) -> None:
+        if self._allowed_work:
+            self._work += spent
+        else:
+            self._depth = 0  # an interrupt may have kept the last request from counting down
+            self._allowed_work, self._work, self._deadline = allowed, spent, None
             self._next_reading = allowed if allowed < _STEPS_PER_READING else _STEPS_PER_READING
         self.observer = observer
-        return outer
 
 
 def added_elements(fed: int, declared: int) -> int:

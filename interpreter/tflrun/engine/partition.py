@@ -1,10 +1,11 @@
 """Hands a graph to the compiled backend: each run of nodes that it takes becomes one node."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 
-from tflparse import LimitError
+from tflparse import TflError
 from tflrun.engine.budget import Budget
 from tflrun.engine.costs import graph_work, peak_bytes, tensor_bytes
 from tflrun.forms.control import Block, Compiled
@@ -21,7 +22,15 @@ from tflrun.prepare.node import Node
 
 
 def compile_graph(graph: Graph, compiler: Compiler, budget: Budget) -> Graph:
-    graph = inline_control(_optimized(graph, budget), partial(_block, budget))
+    """If a callee's constants are invalid or too large, only a call that reaches it may fail."""
+    graph = _optimized(graph, budget)
+    with suppress(TflError):
+        if (whole := inline_control(graph, partial(_block, budget))) is not graph:
+            return _in_runs(whole, compiler, budget)
+    return _in_runs(graph, compiler, budget)
+
+
+def _in_runs(graph: Graph, compiler: Compiler, budget: Budget) -> Graph:
     changes: dict[Node, Sequence[Node]] = {}
     end = 0
     for compiles, group in groupby(graph.nodes, can_compile):
@@ -35,12 +44,8 @@ def compile_graph(graph: Graph, compiler: Compiler, budget: Budget) -> Graph:
     return graph.replace(changes)
 
 
-def _block(budget: Budget, callee: Graph) -> Block | None:
-    """One that would pass a limit is left to fail when a run reaches it."""
-    try:
-        graph = _optimized(callee, budget)
-    except LimitError:
-        return None
+def _block(budget: Budget, callee: Graph) -> Block:
+    graph = _optimized(callee, budget)
     return Block(graph, graph_work(graph))
 
 

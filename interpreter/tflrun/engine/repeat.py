@@ -29,9 +29,8 @@ class Repeat:
         plan, state = self._plan(), self._state
         if not plan or not (self._is_plain or are_checked):
             return None
-        if (
-            bare := plan.bare
-        ) and not state.has_lock:  # even an idle lock would show in the time of a small model
+        # Even an idle lock would show in the time of a small model.
+        if (bare := plan.bare) and not state.has_lock:
             return bare(arrays, are_checked) if plan.epoch == state.epoch else None
         with state.lock:
             if plan.epoch != state.epoch:

@@ -7,73 +7,91 @@ shapes, or handles that are constants.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tflrun.forms.control import Block, Branch, InlineBranch, InlineLoop, Loop
-from tflrun.prepare import Form, Operand
+from tflrun.prepare import Operand
 from tflrun.prepare.graph import Graph, callees
 from tflrun.prepare.node import Node
 
-_REPEATED_NODES = 4096  # that callees may add by being called again. A small tree can stand for any number
+_REPEATED_SIZE = 4096  # that callees may add by being called again. A small tree can stand for any number
 _DEEPEST = 16
 
 
-def inline_control(graph: Graph, block_of: Callable[[Graph], Block | None]) -> Graph:
-    """`block_of` optimises a callee, or declines it."""
-    return _Inliner(block_of).rewrite(graph)
+def inline_control(graph: Graph, block_of: Callable[[Graph], Block]) -> Graph:
+    """`block_of` optimises a callee."""
+    return _Inliner(block_of).rewrite(graph, _DEEPEST)[0]
+
+
+class _Inlined(NamedTuple):
+    """A callee, with its own callees inside it."""
+
+    block: Block
+    size: int  # in tensors read or written, since each may take a call
+    depth: int
 
 
 class _Inliner:
-    def __init__(self, block_of: Callable[[Graph], Block | None]) -> None:
+    def __init__(self, block_of: Callable[[Graph], Block]) -> None:
         self._block_of = block_of
-        self._known: dict[Graph, tuple[Block | None, int]] = {}  # with the nodes that each stands for
-        self._nodes = self._repeated = self._depth = 0
+        self._known: dict[Graph, _Inlined | None] = {}
+        self._repeated = 0
 
-    def rewrite(self, graph: Graph) -> Graph:
-        changes = {}
+    def rewrite(self, graph: Graph, depth: int) -> tuple[Graph, list[_Inlined]]:
+        """Also gives what it has taken in, which nests no deeper than `depth`."""
+        changes, taken = {}, []
         for node in graph.nodes:
-            if isinstance(node.form, Branch | Loop) and (form := self._form(node)):
-                whole = node.replace(kernel=node.kernel._replace(form=form, callees=()))
+            if isinstance(node.form, Branch | Loop) and (parts := self._callees(node, depth)):
+                whole = _with_blocks(node, [part.block for part in parts])
                 if graph.can_compile(whole):
                     changes[node] = [whole]
-        return graph.replace(changes)
+                    taken += parts
+        return graph.replace(changes), taken
 
-    def _form(self, node: Node) -> Form | None:
+    def _callees(self, node: Node, depth: int) -> list[_Inlined] | None:
         passed = len(node.inputs) - isinstance(node.form, Branch)
-        if not all(map(_is_plain, [*node.operands, *node.outputs])):
+        if not depth or not all(map(_is_plain, [*node.operands, *node.outputs])):
             return None
-        blocks = []
+        parts = []
         for callee in callees(node):
-            if len(callee.inputs) != passed or not (block := self._block(callee)):
+            if len(callee.inputs) != passed or not (part := self._inlined(callee, depth)):
                 return None
-            blocks.append(block)
-        if isinstance(node.form, Loop):
-            return InlineLoop(blocks[0], blocks[1], node.op.runtime.limits.loop_iterations)
-        return InlineBranch(tuple(blocks))
+            parts.append(part)
+        return parts
 
-    def _block(self, callee: Graph) -> Block | None:
+    def _inlined(self, callee: Graph, depth: int) -> _Inlined | None:
         if callee not in self._known:
-            self._known[callee], before = (None, 0), self._nodes
-            self._known[callee] = self._closed(callee), self._nodes - before
-            return self._known[callee][0]
-        block, nodes = self._known[callee]
-        self._nodes, self._repeated = self._nodes + nodes, self._repeated + nodes
-        return block if self._repeated <= _REPEATED_NODES else None
+            self._known[callee] = self._closed(callee, depth)
+        elif known := self._known[callee]:
+            if known.depth > depth or self._repeated + known.size > _REPEATED_SIZE:
+                return None
+            self._repeated += known.size
+        return self._known[callee]
 
-    def _closed(self, callee: Graph) -> Block | None:
+    def _closed(self, callee: Graph, depth: int) -> _Inlined | None:
         is_plain = callee.key.compiled and all(map(_is_plain, [*callee.inputs, *callee.outputs]))
         if not is_plain or any(node.kernel.initializes for node in callee.nodes):
             return None
-        if self._depth == _DEEPEST or not (block := self._block_of(callee)):
+        block = self._block_of(callee)
+        graph, inner = self.rewrite(block.graph, depth - 1)
+        if not all(map(graph.can_compile, graph.nodes)):
             return None
-        self._depth += 1
-        graph = self.rewrite(block.graph)
-        self._depth -= 1
-        self._nodes += 1 + len(graph.nodes)
         inputs, outputs = (
             [x for x in side if x.type != "RESOURCE"] for side in (graph.inputs, graph.outputs)
         )
-        is_closed = all(map(graph.can_compile, graph.nodes))
-        return block._replace(graph=graph.changed(inputs=inputs, outputs=outputs)) if is_closed else None
+        size = 1 + len(outputs) + sum(len(node.operands) + len(node.outputs) for node in graph.nodes)
+        return _Inlined(
+            block._replace(graph=graph.changed(inputs=inputs, outputs=outputs)),
+            size + sum(part.size for part in inner),
+            1 + max((part.depth for part in inner), default=0),
+        )
+
+
+def _with_blocks(node: Node, blocks: list[Block]) -> Node:
+    most = node.op.runtime.limits.loop_iterations
+    is_loop = isinstance(node.form, Loop)
+    form = InlineLoop(blocks[0], blocks[1], most) if is_loop else InlineBranch(tuple(blocks))
+    return node.replace(kernel=node.kernel._replace(form=form, callees=()))
 
 
 def _is_plain(x: Operand) -> bool:

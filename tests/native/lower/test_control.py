@@ -1,6 +1,7 @@
 """Compiled branches and loops, and the splice with which converters collect their results."""
 
 import os
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from tests.support.cases import ints
 from tests.support.control import ROWS, assign, branch, random_program, read, repeat, subgraph
 from tests.support.native import backends_used, compiled_runs, fenced
 from tests.support.oracle import assert_calls_match_litert, assert_same, rounds
-from tflparse import Builder, ExecutionError, LimitError, Limits
+from tflparse import Builder, ExecutionError, LimitError, Limits, ValidationError
 from tflrun import load_model
 from tflrun.native.runtime import loaded
 
@@ -150,6 +151,14 @@ def test_the_work_limit_holds_in_a_repeated_call():
     assert model.invoke(ints(4))[0] == 4
 
 
+def test_a_loop_that_only_swaps_large_values_is_charged_for_that():
+    ir, x = loop(lambda b, i, j, x, y: (y, x), [1 << 16], [1 << 16]), np.zeros(1 << 16, np.float32)
+    model = load_model(ir, backend="native", limits=Limits(work=2 * 10**6))
+    assert model.invoke(ints(20), x, x)[0] == 20
+    with pytest.raises(LimitError, match="work"):
+        model.invoke(ints(400), x, x)
+
+
 def test_a_loop_that_pauses_goes_on_where_it_was():
     model = load_model(loop(lambda b, i, j, x: [b.add("ADD", x, np.float32(1))], [3]), backend="native")
     assert model.invoke(ints(20_000), np.float32([0, 1, 2]))[2].tolist() == [20_000, 20_001, 20_002]
@@ -183,15 +192,16 @@ def outcome(model, rows):
     return results, {name: value.tolist() for name, value in model.state.items()}
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-def test_nested_control_equals_numpy_in_results_errors_and_state(threads, monkeypatch):
+@pytest.mark.parametrize(("threads", "memory"), [(1, fenced), (1, nullcontext), (2, nullcontext)])
+def test_nested_control_equals_numpy_in_results_errors_and_state(threads, memory, monkeypatch):
+    """Only without fences do buffers share the arena, so that their lifetimes matter."""
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
     monkeypatch.setattr(loaded, "_SHARED_CALL", 0)
     monkeypatch.setattr(loaded, "_SHARED_RUN", 1)
-    for rng in rounds(("control", threads)):
+    for rng in rounds(("control", threads, memory.__name__)):
         ir = random_program(rng)
         plain = load_model(ir, backend="numpy")
-        with fenced():
+        with memory():
             compiled = load_model(ir, backend="native", threads=threads)
             for call in range(24):
                 rows = rng.integers(0, 1000, (3, *ROWS[0][0]), np.int32)
@@ -247,17 +257,69 @@ def test_a_recurrent_layer_in_a_loop_keeps_its_state(threads, monkeypatch):
     assert backends_used(model, x) == ["native"]
 
 
-def test_a_small_tree_of_branches_does_not_become_a_large_program(runs):
-    b, kinds = Builder(), [([], "BOOL"), ([2], "FLOAT32")]
-    callee = subgraph(b, lambda c, flag, x: [flag, c.add("NEG", x)], *kinds)
+@pytest.mark.parametrize("width", [1, 20])
+def test_a_small_tree_of_branches_does_not_become_a_large_program(width):
+    b, kinds = Builder(), [([], "BOOL"), *[([2], "FLOAT32")] * width]
+    callee = subgraph(b, lambda c, flag, x, *rest: [flag, c.add("NEG", x), *rest], *kinds)
 
-    def either(c, flag, x):
+    def either(c, *values):
         outputs = [c.tensor(*kind) for kind in kinds]
-        c.operator("IF", [flag, flag, x], outputs, then_subgraph_index=callee, else_subgraph_index=callee)
+        c.operator(
+            "IF", [values[0], *values], outputs, then_subgraph_index=callee, else_subgraph_index=callee
+        )
         return outputs
 
     for _ in range(14):
         callee = subgraph(b, either, *kinds)
     b.output(*either(b, *(b.input(*kind) for kind in kinds)))
-    assert load_model(b.build(), backend="native").invoke(True, [1, 2])[1].tolist() == [-1, -2]
-    assert sum(len(run.calls) for run in runs) < 30_000
+    with compiled_runs() as runs:
+        results = load_model(b.build(), backend="native").invoke(True, *[[1, 2]] * width)
+    assert results[1].tolist() == [-1, -2]
+    assert sum(len(run.calls) for run in runs) < 5000
+
+
+def test_callees_that_were_met_higher_up_nest_no_deeper_than_others(runs):
+    def case(c, x):
+        c.operator("STABLEHLO_CASE", [x, x], [y := c.tensor([], "INT32")], branch_subgraph_indices=[callee])
+        return [y]
+
+    b = Builder()
+    x, callee = b.input([], "INT32"), subgraph(b, lambda c, x: [c.add("ADD", x, x)], ([], "INT32"))
+    for _ in range(6):
+        for _ in range(10):
+            callee = subgraph(b, case, ([], "INT32"))
+        (x,) = case(b, x)
+    b.output(x)
+    with pytest.raises(LimitError, match="subgraph_depth"):
+        load_model(b.build(), backend="native").invoke(1)
+    assert max(len(call.origin.nodes) for run in runs for call in run.calls) <= 17
+
+
+@pytest.mark.parametrize("backend", [*BACKENDS, "auto"])
+@pytest.mark.parametrize(
+    ("index", "total_bytes", "error"), [(7, 10**9, ValidationError), (1, 10**7, LimitError)]
+)
+def test_a_branch_with_bad_or_large_constants_fails_only_if_it_is_taken(backend, index, total_bytes, error):
+    def otherwise(c, x):
+        indices = c.add("FILL", ints([1 << 16]), ints(index), type="INT32")
+        table = c.add("GATHER", np.float32([1, 2]), indices)
+        return [c.add("SUM", c.add("MUL", x, table), [1], keep_dims=True)]
+
+    b, kind = Builder(), ([64, 1], "FLOAT32")
+    b.output(*branch(b, b.input([], "BOOL"), [b.input(*kind)], [kind], lambda c, x: [x], otherwise))
+    model = load_model(b.build(), backend=backend, limits=Limits(total_bytes=total_bytes))
+    assert model.invoke(True, [[3]] * 64)[0].tolist() == [[3]] * 64
+    with pytest.raises(error):
+        model.invoke(False, [[3]] * 64)
+
+
+def test_a_fault_on_a_carried_index_names_it():
+    b = Builder()
+    index, x = b.input([1], "INT32"), b.input([2])
+    y, same = b.add("GATHER", x, index), b.add("RESHAPE", index, [1])
+    b.output(y, same)
+    b.signature("main", {"index": index, "x": x}, {"y": y, "index": same})
+    model = load_model(b.build(), backend="native", carry=True)
+    model.state["index"] = [5]
+    with pytest.raises(ExecutionError, match=r"GATHER.*index 5 is out of range"):
+        model.invoke([1, 2])

@@ -1,5 +1,6 @@
 """The generated function that takes a call's arrays from Python."""
 
+import pickle
 import subprocess
 import sys
 
@@ -9,6 +10,8 @@ import pytest
 from tests.support.corpus import FIXTURES
 from tests.support.graphs import compiler, prepared
 from tflparse import Builder
+from tflrun.native.lower.status import DONE
+from tflrun.native.runtime.workspace import Workspace
 
 SQUARE = np.arange(9, dtype=np.float32).reshape(3, 3)
 ONE = np.array(1, np.float32)
@@ -24,15 +27,16 @@ def run():
 def test_it_takes_arrays_like_its_own_wherever_they_lie(run):
     unaligned = np.frombuffer(b"?" + SQUARE.tobytes(), np.float32, offset=1).reshape(3, 3)
     for x in (SQUARE, unaligned, np.vstack([SQUARE, SQUARE])[3:]):
-        assert run.call((x, ONE), False)[0].tolist() == (SQUARE + 1).tolist()
+        workspace = Workspace(run)
+        assert workspace.enter((x, ONE)) == DONE
+        assert workspace.outputs[0].tolist() == (SQUARE + 1).tolist()
 
 
 @pytest.mark.parametrize(
     "x",
     [
         *(None, 1.0, b"", object(), SQUARE.tolist(), np.float32(1)),
-        *(SQUARE.T, SQUARE[::-1], np.broadcast_to(ONE, (3, 3)), np.ma.array(SQUARE)),
-        *(SQUARE.view(np.int32), SQUARE.astype(">f4"), SQUARE.astype(object)),
+        *(np.ma.array(SQUARE), SQUARE.view(np.int32), SQUARE.astype(">f4"), SQUARE.astype(object)),
         *(SQUARE[:2], SQUARE.reshape(9), SQUARE.reshape(1, 9), SQUARE[..., None], ONE),
     ],
 )
@@ -49,8 +53,10 @@ def test_it_looks_at_every_array_and_keeps_none(run):
     assert sys.getrefcount(SQUARE) == references
 
 
-def test_checked_arrays_are_taken_in_any_layout(run):
-    assert run.call((SQUARE.T, ONE))[0].tolist() == (SQUARE.T + 1).tolist()
+@pytest.mark.parametrize("are_checked", [False, True])
+def test_python_takes_other_layouts_and_equal_types(run, are_checked):
+    for x in (SQUARE.T, SQUARE[::-1], np.broadcast_to(ONE, (3, 3)), pickle.loads(pickle.dumps(SQUARE))):
+        assert run.call((x, ONE), are_checked)[0].tolist() == (x + 1).tolist()
 
 
 def test_python_exits_while_a_thread_is_in_a_call():

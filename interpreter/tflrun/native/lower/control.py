@@ -1,7 +1,6 @@
 """Branches and loops, as jumps among a program's calls."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from tflrun.prepare import Operand
 from tflrun.prepare.node import Node
 
 _UNCHARGED_WORK = 1 << 22  # that a run may do before it pauses
+_COPIED_BYTES = 64  # for a step of work. A body that only swaps its values costs none of its own
 
 
 class Jump:
@@ -95,27 +95,30 @@ def lower_loop(program: Program, node: Node, form: InlineLoop) -> None:
     most = form.most_rounds
     program.on_fault(lambda _: enforce("loop_iterations", most + 1, most, "iterations of the loop"))
     program.call(count_round, min(most, 1 << 62), program.status, rounds)
-    _replace(program, body.graph.inputs, program.lower(body.graph, carried), carried)
+    copied = _replace(program, body.graph.inputs, program.lower(body.graph, carried), carried)
 
     entry.lands(work=condition.work)
     verdict = _lower_beside(program, condition, carried)[0], condition.graph.outputs[0]
     again = Jump(program, 2, verdict, rounds, *carried)
     again.lands(0)
-    again.lands(1, body.work + condition.work, at=top)
+    again.lands(1, body.work + copied // _COPIED_BYTES + condition.work, at=top)
     program.buffers.update(zip((x.id for x in _values(node.outputs)), carried, strict=True))
 
 
-def _replace(program: Program, like: Sequence[Operand], new: Sequence[Buffer], old: Sequence[Buffer]) -> None:
+def _replace(program: Program, like: Sequence[Operand], new: Sequence[Buffer], old: Sequence[Buffer]) -> int:
+    """Gives the bytes that it moves."""
     moves, olds = [], set(old)
     for tensor, source, target in zip(like, new, old, strict=True):
-        if source is not target and source in olds:  # values that change places
+        if source is target:
+            continue
+        if source in olds:  # values that change places
             spare = Buffer(source.size)
             copy_all(program, tensor, source, spare)
-            moves.append(partial(copy_all, program, tensor, spare, target))
-        elif source is not target:
-            moves.append(partial(copy_all, program, tensor, source, target))
+            source = spare
+        moves.append((tensor, source, target))
     for move in moves:
-        move()
+        copy_all(program, *move)
+    return sum(target.size for *_, target in moves)
 
 
 def start_counting(f: Function, _: None) -> None:

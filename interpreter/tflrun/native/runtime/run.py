@@ -32,7 +32,7 @@ class CompiledRun(LoadedProgram):
         self._idle: list[Workspace] = []
 
     def call(self, arrays: tuple[Any, ...], are_checked: bool = True) -> list[Array] | None:
-        """It may give None for arrays that are not checked. A failed call drops its workspace."""
+        """It gives None for unchecked arrays of another type or shape. A failed call drops its workspace."""
         try:
             workspace = self._idle.pop()
         except IndexError:
@@ -40,10 +40,10 @@ class CompiledRun(LoadedProgram):
         if workspace.epoch != self.state.epoch:
             workspace.bind_variables(self.state)
         if (stop := workspace.enter(arrays)) != DONE or self.jumps:
-            if stop == DECLINED and not are_checked:
-                self._idle.append(workspace)
-                return None
             if stop == DECLINED:
+                if not (are_checked or workspace.takes(arrays)):
+                    self._idle.append(workspace)
+                    return None
                 for view, array in zip(workspace.inputs, arrays, strict=True):
                     view[...] = array
                 workspace.run()

@@ -33,6 +33,7 @@ class Workspace:
         self._scratch = [aligned_zeros(run.scratch, np.uint8) for _ in range(run.threads)]
         self.inputs = [self.view(*pair) for pair in run.inputs]
         self.outputs = [self.view(*pair) for pair in run.outputs]
+        self._kinds = [(view.shape, view.dtype) for view in self.inputs]
         self._memory[run.status][:] = 0
         self.status = self._memory[run.status].view(np.int64).data
         self.epoch = -1  # of the state, when the variables were bound
@@ -41,7 +42,6 @@ class Workspace:
         buffers = [buffer for call in run.calls for buffer in call.buffers]
         self._arguments = np.array([addresses.get(buffer, 0) for buffer in buffers], np.uint64)
         self._variables: dict[int, list[tuple[int, Buffer]]] = {}  # by call: the slots among the arguments
-        self._bound: dict[int, Array] = {}
         self._rows, first, arguments = [], 0, self._arguments.ctypes.data
         for position, (call, function) in enumerate(zip(run.calls, run.functions, strict=True)):
             shares = run.threads * _SHARES_PER_THREAD if position in run.shared_calls else 1
@@ -65,6 +65,10 @@ class Workspace:
                 doorway, lead, ctypes.addressof(self._job), addresses[run.status], self.inputs
             )
 
+    def takes(self, arrays: tuple[object, ...]) -> bool:
+        """Unlike `enter`, in any layout, and with a dtype that is only equal, as an unpickled array's is."""
+        return self._kinds == [(x.shape, x.dtype) if type(x) is np.ndarray else None for x in arrays]
+
     def view(self, buffer: Buffer, tensor: Operand) -> Array:
         data = self._memory[buffer].reshape(-1).view(np.uint8)
         return data[: tensor.size * tensor.dtype.itemsize].view(tensor.dtype).reshape(tensor.shape)
@@ -83,7 +87,7 @@ class Workspace:
             if array is None or (array.shape, array.dtype) != (tensor.shape, tensor.dtype):
                 self._table[position, :2] = self._rows[-1][:2]
                 return buffer
-            self._bound[slot], self._arguments[slot] = array, array.ctypes.data
+            self._memory[buffer], self._arguments[slot] = array, array.ctypes.data
         self._table[position] = self._rows[position]
         return None
 
