@@ -19,6 +19,7 @@ NOT_ON_WINDOWS = (
     "git ",
 )
 EXCUSES = NOT_ON_WINDOWS if sys.platform == "win32" else NEEDS_X86
+collect_ignore = [] if os.environ.get("TFLRUN_ARM64") else ["test_arm64.py"]  # see .ci/arm64
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -6,36 +6,28 @@ import numpy as np
 import pytest
 
 from tests.support.cases import Case, fed
-from tests.support.corpus import case
+from tests.support.corpus import MLPERF, case
 from tests.support.layers import pick, random_layer
 from tests.support.narrow import narrow_layer
 from tests.support.oracle import (
+    RESOLVERS,
     WITH_ORACLES,
     assert_matches_litert,
     assert_same,
     load_oracle,
     random_values,
     rounds,
+    tflite_bytes,
 )
 from tests.support.platforms import require_optimized_kernels
 from tests.support.pointwise import random_model
 from tflparse import Builder, UnsupportedError, ir
-from tflrun import load_model
+from tflrun import Interpreter, load_model
 from tflrun.targets import TARGETS
 
 pytestmark = pytest.mark.filterwarnings("error:target")
 
-NETWORKS = [
-    "mlperf_ad_int8",
-    "mlperf_ad_int8_float_io",
-    "mlperf_ad_int8_float_io_micro",
-    "mlperf_ic_int8",
-    "mlperf_ic_large_int8",
-    "mlperf_kws_int8",
-    "mlperf_sww_int8",
-    "mlperf_vww_int8",
-    "yolo_fastest_face_int8",
-]
+NETWORKS = [*MLPERF, "yolo_fastest_face_int8"]
 LAYERS = ["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"]
 DYNAMIC_LAYERS = [
     "CONV_2D",
@@ -147,6 +139,33 @@ def test_a_layer_that_micro_misreads_is_refused():
     model = next(model for model in layers if model.subgraphs[0].operators[0].inputs[3:] > (-1,))
     with pytest.raises(UnsupportedError, match="int32 bias"):
         load_model(model, backend="numpy", target="micro")
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize(("rows", "want"), [(1, [1, 1, 0, -1]), (2, [0, 1, 0, -1])])
+def test_arm64_rounds_a_dense_layer_once_unless_it_has_one_row(rows, want, backend):
+    b = Builder()
+    weights, bias = b.constant(np.zeros((4, 8), np.int8), scale=1), b.constant([1, 2, -2, -6], scale=1)
+    b.output(b.add("FULLY_CONNECTED", b.input([rows, 8], "INT8", scale=1), weights, bias, scale=4))
+    model = load_model(b.build(), backend=backend, target="optimized_arm64")
+    assert model.invoke(np.zeros((rows, 8), np.int8))[0].tolist() == [want] * rows
+
+
+@pytest.mark.parametrize(("machine", "want"), [("x86_64", 1), ("AMD64", 1), ("aarch64", 0), ("ARM64", 0)])
+def test_the_drop_in_without_delegates_rounds_as_litert_does_on_this_machine(machine, want, monkeypatch):
+    b = Builder()
+    weights = b.constant(np.ones((1, 1), np.int8), scale=1)
+    b.output(b.add("FULLY_CONNECTED", b.input([1, 1], "INT8", scale=1), weights, scale=4))
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    interpreter = Interpreter(
+        model_content=tflite_bytes(b.build()),
+        experimental_op_resolver_type=RESOLVERS["optimized"],
+        backend="numpy",
+    )
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], np.int8([[1]]))
+    interpreter.invoke()
+    assert interpreter.get_tensor(interpreter.get_output_details()[0]["index"]).item() == want
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])

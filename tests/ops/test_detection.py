@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
 
-from tests.support.oracle import RESOLVERS, assert_matches_litert, assert_same, rounds, run_litert
+from tests.support.oracle import (
+    IN_LITERT,
+    assert_matches_litert,
+    assert_same,
+    load_oracle,
+    rounds,
+)
 from tflparse import Builder, ValidationError
 from tflrun import load_model
 
@@ -38,7 +44,7 @@ def detector(encodings, scores, anchors, **options):
 
 @pytest.mark.parametrize("regular", [False, True])
 @pytest.mark.parametrize(
-    ("dtype", "target"), [(np.float32, "reference"), *((np.uint8, target) for target in RESOLVERS)]
+    ("dtype", "target"), [(np.float32, "reference"), *((np.uint8, target) for target in IN_LITERT)]
 )
 def test_postprocess_matches_litert(dtype, target, regular):
     for rng in rounds(f"postprocess {dtype} {regular}"):
@@ -58,7 +64,7 @@ def test_postprocess_matches_litert(dtype, target, regular):
             nms_iou_threshold=float(rng.uniform(0.05, 1)),
         )
         got = load_model(ir, backend="numpy", target=target).invoke(*arrays[:2])
-        want = run_litert(ir, *arrays[:2], resolver=target)
+        want = load_oracle(ir, target).invoke(*arrays[:2])
         for array in want[:3]:
             array[0, int(want[3][0]) * labels :] = 0  # LiteRT leaves these uninitialised
         assert_same(got, want)

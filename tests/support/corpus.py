@@ -11,6 +11,17 @@ import pytest
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 FIXTURES = REPOSITORY / "fixtures"
+# The integer networks of MLPerf Tiny, in the suite "models".
+MLPERF = [
+    "mlperf_ad_int8",
+    "mlperf_ad_int8_float_io",
+    "mlperf_ad_int8_float_io_micro",
+    "mlperf_ic_int8",
+    "mlperf_ic_large_int8",
+    "mlperf_kws_int8",
+    "mlperf_sww_int8",
+    "mlperf_vww_int8",
+]
 
 
 class Run(NamedTuple):

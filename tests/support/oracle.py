@@ -21,7 +21,8 @@ RESOLVERS = {
     "xnnpack": OpResolverType.BUILTIN,
 }
 # The targets whose runtime is at hand. No package has TFLite Micro with single rounding.
-WITH_ORACLES = ("reference", "micro", "optimized", "xnnpack", *(["optimized_arm64"] if arm64.ROOT else []))
+IN_LITERT = (*RESOLVERS, *(["optimized_arm64"] if arm64.ROOT else []))
+WITH_ORACLES = (*IN_LITERT, "micro")
 
 
 def tflite_bytes(model):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
+import platform
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -70,6 +71,8 @@ class Interpreter:
         target = _TARGETS.get(getattr(experimental_op_resolver_type, "name", ""))
         if target is None:
             raise error_as(ValueError, f"Unrecognized op resolver type: {experimental_op_resolver_type!r}")
+        if target == "optimized" and platform.machine().lower() in ("aarch64", "arm64"):
+            target = "optimized_arm64"
         threads = 1 if num_threads is None else num_threads
         if not isinstance(threads, int) or threads < 1:
             raise error_as(ValueError, f"num_threads should be an int >= 1, not {num_threads!r}")

@@ -11,12 +11,19 @@ import numpy as np
 from tflrun.numerics import greatest
 from tflrun.numerics.activation import BOUNDS, activation_function
 from tflrun.numerics.fixed_point import Array
-from tflrun.numerics.requantize import Requantization, round_in_float64, round_twice, round_twice_up
+from tflrun.numerics.requantize import (
+    Requantization,
+    round_in_float64,
+    round_once,
+    round_twice,
+    round_twice_up,
+)
 
 Epilogue = Callable[[Array], Array]  # may overwrite its argument: contiguous sums, with the channels last
 
 _FEW = 1024  # up to this many elements, the number of NumPy calls decides the time
 _MOST_CHANNELS_CHECKED = 4096
+_AS_LINES = (round_twice, round_twice_up, round_once, round_in_float64)
 
 
 def _long_rows(*per_channel: Array) -> Callable[[int], tuple[Array, ...]]:
@@ -70,7 +77,7 @@ def _by_line(by: Requantization, offset: Array, reach: int) -> Epilogue | None:
     Rounding to 31 bits and then shifting right by r is one rounding, with a half that is 2**-(r + 1) larger.
     Below zero, where the shift rounds halves away, the half is that much smaller instead.
     """
-    if by.rounding not in (round_twice, round_twice_up, round_in_float64) or by.dtype.itemsize > 1:
+    if by.rounding not in _AS_LINES or by.dtype.itemsize > 1:
         return None
     largest = reach + np.abs(offset.astype(np.float64))
     if greatest(largest) * 2.0 ** min(max(greatest(by.shift), 0), 31) >= 2**31:
@@ -79,7 +86,7 @@ def _by_line(by: Requantization, offset: Array, reach: int) -> Epilogue | None:
         slope, nudge, grid = by.scale, 0 * by.scale, 0 * by.scale
     else:
         slope, grid = np.ldexp(by.multiplier, by.shift - 31), np.ldexp(1.0, np.minimum(by.shift, 0) - 31)
-        nudge = np.where(by.shift < 0, grid * 2**30, 0)
+        nudge = np.where((by.shift < 0) & (by.rounding is not round_once), grid * 2**30, 0)
     levels, zero = by.high - by.low, by.zero_point - by.low  # results count from the lowest output
     start = zero + 0.5 + nudge
     step = 2 * nudge if by.rounding is round_twice and zero > 0 else None

@@ -1,11 +1,13 @@
 """gemmlowp's fixed-point multiplication. Values are int32 numbers held in int64 arrays."""
 
 import math
+from collections.abc import Callable
 from typing import Any, SupportsFloat
 
 import numpy as np
 
 Array = np.ndarray[Any, Any]
+RightShift = Callable[[Any, Any], Any]
 INT32_MIN, INT32_MAX = -(1 << 31), (1 << 31) - 1
 
 
@@ -57,13 +59,18 @@ def rounding_shift(x: Any, shift: Any) -> Any:
     return (x + half - ((x < 0) & (half > 0))) >> shift
 
 
-def multiply(x: Any, multiplier: Any, shift: Any) -> Any:
+def shift_with_halves_up(x: Any, shift: Any) -> Any:
+    """Arm's rounding shift."""
+    return (x + (np.left_shift(1, shift, dtype=np.int64) >> 1)) >> shift
+
+
+def multiply(x: Any, multiplier: Any, shift: Any, shift_right: RightShift = rounding_shift) -> Any:
     """MultiplyByQuantizedMultiplier, which rounds twice.
 
     The scale of a dead range asks for a left shift past 31, which x86-64 and AArch64 take modulo 32.
     """
     shifted = wrap_int32(np.left_shift(x, np.maximum(shift, 0) & 31, dtype=np.int64))
-    return rounding_shift(high_multiply(shifted, multiplier), np.maximum(-shift, 0))
+    return shift_right(high_multiply(shifted, multiplier), np.maximum(-shift, 0))
 
 
 def multiply_once(x: Any, multiplier: Any, shift: Any) -> Any:

@@ -4,6 +4,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,17 @@ from tflrun.numerics.fixed_point import Array
 # in t, highest power first and without a constant. A minimax fit on [0, 13]; its relative error is 8e-7.
 TAIL_OFFSET = 3.75
 TAIL = (-682.29348292, 507.44370885, -37.998020012, 26.363209524, 4.5675246651, 1.5182281173, 0.3986315938)
+
+MultiplyAdd = Callable[[Any, Any, Any], Any]
+
+
+def multiply_add(a: Any, b: Any, c: Any) -> Any:
+    return a * b + c
+
+
+def fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
+    """Of float32 numbers, without rounding the product, which float64 holds exactly."""
+    return (np.multiply(a, b, dtype=np.float64) + c).astype(np.float32)
 
 
 def correctly_rounded(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -69,5 +81,7 @@ def gelu(x: Array) -> Array:
     return x.clip(0, np.inf) - tail
 
 
-def gelu_tanh(x: Array, tanh: Callable[[Array], Array] = np.tanh) -> Array:
-    return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+def gelu_tanh(
+    x: Array, tanh: Callable[[Array], Array] = np.tanh, add_product: MultiplyAdd = multiply_add
+) -> Array:
+    return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * add_product(0.044715 * x * x, x, x)))

@@ -6,19 +6,28 @@ from typing import Any
 import numpy as np
 
 from tflrun.numerics.fixed_point import Array, round_half_away, saturate
+from tflrun.numerics.float_functions import MultiplyAdd, multiply_add
 
 
-def sample(function: Callable[[Array], Array], scale: Any, zero_point: int, output_scale: Any) -> Array:
+def sample(
+    function: Callable[[Array], Array],
+    scale: Any,
+    zero_point: int,
+    output_scale: Any,
+    add_product: MultiplyAdd = multiply_add,
+) -> Array:
     """LUTPopulateInt16. It computes in the precision of the scales, which are NumPy scalars."""
     first, last = scale * (-32768 - zero_point), scale * (32767 - zero_point)
     step = (last - first) / 512
     to_steps = 65536 / (output_scale * 32767 - output_scale * -32768)
-    points = first + np.arange(513, dtype=scale.dtype) * step
-    values = function(points) * to_steps
+    points = add_product(np.arange(513, dtype=scale.dtype), step, first)
+    reals = function(points)
+    values = reals * to_steps
     samples = round_half_away(values)
     # Each sample moves by half of the error at the middle of its line.
     middles = round_half_away(function(points[:-1] + step / 2) * to_steps)
-    samples[:-1] -= round_half_away((round_half_away((values[1:] + samples[:-1]) / 2) - middles) / 2)
+    joined = round_half_away(add_product(reals[1:], to_steps, samples[:-1]) / 2)
+    samples[:-1] -= round_half_away((joined - middles) / 2)
     samples[-1] = round_half_away(function(np.array([last]))[0] * to_steps)
     overflowed = np.isnan(samples)
     samples[overflowed] = values[overflowed]

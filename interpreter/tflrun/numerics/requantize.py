@@ -14,6 +14,7 @@ from tflrun.numerics.fixed_point import (
     multiply_once,
     quantize_multiplier,
     round_half_away,
+    shift_with_halves_up,
     wrap_int32,
 )
 
@@ -56,7 +57,7 @@ def round_twice_up(accumulator: Array, by: Requantization) -> Array:
     """ruy's vector code: halves go up both times."""
     left, right = np.maximum(by.shift, 0), np.maximum(-by.shift, 0)
     high = high_multiply(wrap_int32(accumulator.astype(np.int64) << left), by.multiplier)
-    return (high + ((1 << right) >> 1)) >> right
+    return shift_with_halves_up(high, right)
 
 
 def round_twice_by_8(accumulator: Array, by: Requantization) -> Array:
@@ -82,7 +83,7 @@ def round_once(accumulator: Array, by: Requantization) -> Array:
 def round_narrow(accumulator: Array, by: Requantization) -> Array:
     """For 64-bit accumulators: a multiplier cut to 16 bits, and one rounding with halves up."""
     multiplier, right = narrow_multiplier(by)
-    return (accumulator.astype(np.int64) * multiplier + ((1 << right) >> 1)) >> right
+    return shift_with_halves_up(accumulator.astype(np.int64) * multiplier, right)
 
 
 def round_in_float32(accumulator: Array, by: Requantization) -> Array:

@@ -11,7 +11,7 @@ from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import FLOATS
 
 
-def _window(op: Op, x: Operand, weights: Operand) -> Window:
+def filter_window(op: Op, x: Operand, weights: Operand) -> Window:
     x.require_rank(4)
     weights.require_rank(4)
     if not weights.size:
@@ -24,7 +24,7 @@ def _window(op: Op, x: Operand, weights: Operand) -> Window:
 
 @operator("CONV_2D", types=LAYER_TYPES, widens=True)
 def conv_2d(op: Op, x: Operand, weights: Operand, bias: Operand | None = None) -> Kernel:
-    window = _window(op, x, weights)
+    window = filter_window(op, x, weights)
     channels, depth = weights.shape[0], weights.shape[3]
     groups, left_over = divmod(x.shape[3], depth)
     require(groups and not left_over, f"the input has {x.shape[3]} channels, but the filter takes {depth}")
@@ -43,7 +43,7 @@ def conv_2d(op: Op, x: Operand, weights: Operand, bias: Operand | None = None) -
 @operator("DEPTHWISE_CONV_2D", types=LAYER_TYPES, widens=True)
 def depthwise_conv_2d(op: Op, x: Operand, weights: Operand, bias: Operand | None = None) -> Kernel:
     """The shapes decide the depth multiplier; like LiteRT, we ignore the option."""
-    window = _window(op, x, weights)
+    window = filter_window(op, x, weights)
     channels = weights.shape[3]
     require(weights.shape[0] == 1, f"the filter {weights} must have shape [1, height, width, channels]")
     require(

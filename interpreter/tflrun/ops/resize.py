@@ -8,6 +8,7 @@ import numpy as np
 
 from tflrun.forms.movement import Bilinear, Take, Taps
 from tflrun.numerics.fixed_point import round_half_away
+from tflrun.numerics.float_functions import MultiplyAdd, multiply_add
 from tflrun.ops.common.views import per_axis
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
@@ -43,8 +44,9 @@ class ResizedAxis(NamedTuple):
     def nearest(self) -> Array:
         return self.inside(round_half_away(self.centers()) if self.align_corners else self.centers())
 
-    def taps(self) -> Taps:
-        positions = self.centers() - np.float32(self.half_pixel / 2)
+    def taps(self, add_product: MultiplyAdd = multiply_add) -> Taps:
+        half = np.float32(self.half_pixel / 2)
+        positions = add_product(np.arange(self.target).astype(np.float32) + half, self.scale, -half)
         lower = self.inside(np.floor(positions))
         return Taps(lower, self.inside(np.ceil(positions)), positions - lower.astype(np.float32))
 

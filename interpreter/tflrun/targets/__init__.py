@@ -1,8 +1,8 @@
 """The runtimes whose integer arithmetic we reproduce.
 
 The definitions in `tflrun.ops` are the reference. Each module here is one other target: it has the target's
-name, and a `TARGET` that holds all that differs. Each difference was measured on the real runtime, on x86-64,
-and a differential test holds it.
+name, and a `TARGET` that holds all that differs. Each difference was measured on the real runtime;
+docs/numerics.md says how.
 """
 
 import pkgutil

@@ -124,9 +124,9 @@ def pack_rescales(op: Op, x: Operand) -> bool:
     return False
 
 
-@TARGET.overrides(lstm.follows_micro, "INT8", only="UNIDIRECTIONAL_SEQUENCE_LSTM")
-def own_lstm_cell(op: Op, x: Operand) -> bool:
-    return True
+@TARGET.overrides(lstm.integer_cell, "INT8", only="UNIDIRECTIONAL_SEQUENCE_LSTM")
+def own_lstm_cell(op: Op, x: Operand, operands: lstm.LstmOperands) -> type[lstm.MicroCell]:
+    return lstm.MicroCell
 
 
 @TARGET.overrides(svdf.state_zero_point, "INT8")

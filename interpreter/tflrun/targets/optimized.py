@@ -5,7 +5,7 @@ Several round one way in their vector loop, and another way in the elements that
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -23,13 +23,14 @@ from tflrun.numerics.fixed_point import (
     round_half_away,
     saturate,
 )
-from tflrun.numerics.float_functions import correctly_rounded
+from tflrun.numerics.float_functions import MultiplyAdd, correctly_rounded
 from tflrun.numerics.requantize import Requantization, Rounding, round_twice, round_twice_by_8, round_twice_up
 from tflrun.ops import quantization, resize
 from tflrun.ops.activations import sigmoids
 from tflrun.ops.activations.softmax import by_terms, byte_log_softmax, byte_softmax
 from tflrun.ops.common import layer_formats
 from tflrun.ops.common.quantized_kernels import (
+    float_multiply_add,
     less_zero_points,
     paired,
     requantization,
@@ -106,7 +107,7 @@ def _split_form(length: int, width: int, vector: Formula, rest: Formula) -> Form
     return Split(length, count, vector, rest) if 0 < count < length else vector if count else rest
 
 
-def _flat_in_vectors(op: Op, x: Operand, width: int, vector: Formula, rest: Formula) -> Kernel:
+def flat_in_vectors(op: Op, x: Operand, width: int, vector: Formula, rest: Formula) -> Kernel:
     def run(x: Array) -> Array:
         return _in_vectors(x.ravel(), width, vector.function, rest.function).reshape(x.shape)
 
@@ -122,7 +123,7 @@ def quantize(op: Op, x: Operand) -> Kernel | None:
     inverse, type = np.float32(1 / scale), output.type
     vector = Formula(lambda x: to_integers(np.rint(x * inverse) + zero_point, type))
     rest = Formula(lambda x: to_integers(round_half_away(x / scale) + zero_point, type))
-    return _flat_in_vectors(op, x, 8, vector, rest)
+    return flat_in_vectors(op, x, 8, vector, rest)
 
 
 @TARGET.overrides(quantization.to_floats, *BYTES)
@@ -130,10 +131,10 @@ def dequantize(op: Op, x: Operand) -> Kernel | None:
     if x.quantization and x.quantization.scale.size > 1:
         return None
     scale, zero_point, dtype = x.scale, x.zero_point, op.output.dtype
-    offset = -zero_point * scale
-    vector = Formula(lambda x: (x * scale + offset).astype(dtype, copy=False))
+    offset, add_product = -zero_point * scale, float_multiply_add(op, x)
+    vector = Formula(lambda x: add_product(x, scale, offset).astype(dtype, copy=False))
     rest = Formula(lambda x: (np.subtract(x, zero_point, dtype=np.float32) * scale).astype(dtype, copy=False))
-    return _flat_in_vectors(op, x, 8, vector, rest)
+    return flat_in_vectors(op, x, 8, vector, rest)
 
 
 @TARGET.overrides(quantization.between_integers, *BYTES)
@@ -142,7 +143,7 @@ def requantize(op: Op, x: Operand) -> Kernel | None:
         return None
     by = requantization(op, scale_ratio(x, op.output))
     vector, rest = (less_zero_points(each.__call__, x) for each in (by._replace(rounding=round_twice_up), by))
-    return _flat_in_vectors(op, x, 16, vector, rest)
+    return flat_in_vectors(op, x, 16, vector, rest)
 
 
 @TARGET.overrides(quantized_reduction, *BYTES, only="MEAN")
@@ -161,11 +162,13 @@ def mean(op: Op, x: Operand, over: Reduction) -> Kernel | None:
 
 @TARGET.overrides(quantized_reduction, *QUANTIZED, only="SUM")
 def float_sum(op: Op, x: Operand, over: Reduction) -> Kernel:
-    ratio = x.scale / op.output.scale
+    ratio, add_product = x.scale / op.output.scale, float_multiply_add(op, x)
     bias, zero_point, type = -x.zero_point * ratio * np.float32(over.terms), op.output.zero_point, x.type
 
     def finish(sums: Array) -> Array:
-        return to_integers(round_half_away(sums.astype(np.float32) * ratio + bias) + zero_point, type)
+        return to_integers(
+            round_half_away(add_product(sums.astype(np.float32), ratio, bias)) + zero_point, type
+        )
 
     return from_sums(op, x, over, finish)
 
@@ -189,10 +192,12 @@ def softmax(op: Op, x: Operand, beta: float) -> Kernel:
 @TARGET.overrides(byte_log_softmax, *BYTES)
 def log_softmax(op: Op, x: Operand) -> Kernel:
     scale, output_scale, zero_point, type = x.scale, op.output.scale, op.output.zero_point, x.type
+    add_product = float_multiply_add(op, x)
 
     def logarithm(_: Array, total: Array, distance: Array, greatest: Array) -> Array:
-        offset = (scale * greatest + correctly_rounded(_log_from_one)(total)) / output_scale
-        return to_integers(np.rint(scale / output_scale * (greatest - distance) - offset) + zero_point, type)
+        offset = add_product(scale, greatest, correctly_rounded(_log_from_one)(total)) / output_scale
+        steps = add_product(scale / output_scale, greatest - distance, -offset)
+        return to_integers(np.rint(steps) + zero_point, type)
 
     return by_terms(op, x, _exponentials(op, scale), logarithm)
 
@@ -316,15 +321,18 @@ def nearest_positions(op: Op, x: Operand) -> Callable[[resize.ResizedAxis], Arra
 
 @TARGET.overrides(resize.interpolation, "UINT8")
 def interpolation(op: Op, x: Operand, size: Operand) -> resize.Interpolation:
-    return resize.Interpolation(_blend_weights, resize.ResizedAxis.taps)
+    add_product = float_multiply_add(op, x)
+    taps = partial(resize.ResizedAxis.taps, add_product=add_product)
+    return resize.Interpolation(partial(_blend_weights, add_product=add_product), taps)
 
 
-def _blend_weights(x: Array, rows: Taps, columns: Taps) -> Array:
+def _blend_weights(x: Array, rows: Taps, columns: Taps, add_product: MultiplyAdd) -> Array:
     """It multiplies the two shares first, and adds the corners row by row."""
     down, across = rows.share[:, None, None], columns.share[:, None]
-    products = (
-        x.take(row, 1).take(column, 2) * (vertical * horizontal)
+    first, second, third, fourth = (
+        (x.take(row, 1).take(column, 2), vertical * horizontal)
         for row, vertical in ((rows.lower, 1 - down), (rows.upper, down))
         for column, horizontal in ((columns.lower, 1 - across), (columns.upper, across))
     )
-    return (reduce(np.add, products) + 0.5).astype(x.dtype)
+    upper = add_product(*first, np.multiply(*second))
+    return (add_product(*fourth, add_product(*third, upper)) + 0.5).astype(x.dtype)

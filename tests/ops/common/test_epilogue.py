@@ -7,10 +7,16 @@ from tests.support.oracle import assert_same, rounds, run_litert
 from tflparse import Builder
 from tflrun.numerics.epilogue import integer_epilogue
 from tflrun.numerics.hybrid import quantize_rows
-from tflrun.numerics.requantize import Requantization, round_in_float64, round_twice, round_twice_up
+from tflrun.numerics.requantize import (
+    Requantization,
+    round_in_float64,
+    round_once,
+    round_twice,
+    round_twice_up,
+)
 
 
-@pytest.mark.parametrize("rounding", [round_twice, round_twice_up, round_in_float64])
+@pytest.mark.parametrize("rounding", [round_once, round_twice, round_twice_up, round_in_float64])
 @pytest.mark.parametrize("octaves", [(-3, 3), (-12, -1), (-23, -12), (-40, -20)])
 @pytest.mark.parametrize("whole_octaves", [False, True])
 def test_epilogue_equals_the_definition_around_every_step(rounding, octaves, whole_octaves):

@@ -5,7 +5,14 @@ import dataclasses
 import numpy as np
 import pytest
 
-from tests.support.oracle import assert_matches_litert, assert_same, random_values, rounds, run_litert
+from tests.support.oracle import (
+    IN_LITERT,
+    assert_matches_litert,
+    assert_same,
+    random_values,
+    rounds,
+    run_litert,
+)
 from tflparse import Builder, ValidationError, ir
 from tflrun import load_model
 
@@ -111,7 +118,7 @@ def test_sums_beyond_the_precision_of_float32_stay_exact():
     assert run(b, np.full((1, 3001), 127, np.int8)).item() == 5
 
 
-@pytest.mark.parametrize("target", ["reference", "optimized", "xnnpack"])
+@pytest.mark.parametrize("target", IN_LITERT)
 def test_sparse_int8_weights_match_litert(target):
     columns = ir.SparseDimension("SPARSE_CSR", 0, (0, 1, 1, 3, 4, 5, 7), (1, 0, 1, 0, 1, 0, 1))
     dimensions = ir.SparseDimension("DENSE", 6), columns, ir.SparseDimension("DENSE", 16)
@@ -126,7 +133,7 @@ def test_sparse_int8_weights_match_litert(target):
         assert_matches_litert(b.build(), random_values(rng, [40, 32], "INT8"), target=target)
 
 
-@pytest.mark.parametrize("target", ["reference", "optimized", "xnnpack"])
+@pytest.mark.parametrize("target", IN_LITERT)
 @pytest.mark.parametrize("rows", [1, 4])
 def test_shuffled_uint8_weights_match_litert(rows, target):
     for rng in rounds(rows):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support.oracle import RESOLVERS, assert_calls_match_litert, assert_same, random_values, rounds
+from tests.support.oracle import IN_LITERT, assert_calls_match_litert, assert_same, random_values, rounds
 from tests.support.recurrent import Sizes, around, bidirectional_lstm_model, coin, lstm_features, lstm_model
 from tflparse import Builder, LimitError, UnsupportedError, ValidationError
 from tflrun import load_model
@@ -44,7 +44,7 @@ def test_integer_lstm_matches_micro(kind):
         check(lstm_model(rng, SEQUENCE, kind, set()), target="micro")
 
 
-@pytest.mark.parametrize("target", ["optimized", "xnnpack"])
+@pytest.mark.parametrize("target", IN_LITERT[1:])
 @pytest.mark.parametrize("name", ["LSTM", SEQUENCE])
 def test_int8_lstm_is_the_same_under_each_resolver(name, target):
     for rng in rounds(f"{name} {target}"):
@@ -62,7 +62,7 @@ def test_bidirectional_lstm(kind, second):
 
 
 @pytest.mark.parametrize(
-    ("type", "target"), [("FLOAT32", "reference"), *(("UINT8", target) for target in RESOLVERS)]
+    ("type", "target"), [("FLOAT32", "reference"), *(("UINT8", target) for target in IN_LITERT)]
 )
 def test_basic_kernel(type, target):
     for rng in rounds(f"basic {type}"):
@@ -72,6 +72,7 @@ def test_basic_kernel(type, target):
         if type == "UINT8":
             byte = {"type": type, "scale": 1 / 128, "zero_point": 128}
             wide, scale = {"type": "INT16", "scale": 2**-11}, around(rng, 0.004)
+            weights = weights.clip(1)  # as converters write them; a 0 can overflow on older Arm cores
             weights = b.constant(weights, scale=scale, zero_point=int(rng.integers(100, 156)))
             bias = b.constant(rng.integers(-9000, 9000, 4 * cells, np.int32), scale=scale / 128)
         else:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support.oracle import assert_calls_match_litert, rounds
+from tests.support.oracle import IN_LITERT, assert_calls_match_litert, rounds
 from tests.support.recurrent import Parts, Sizes, bidirectional_rnn_model, coin, rnn_model, svdf_model
 from tflparse import ValidationError
 from tflrun import load_model
@@ -41,7 +41,7 @@ def test_svdf(kind):
 
 @pytest.mark.parametrize(
     ("target", "state_type"),
-    [("micro", "INT8"), ("micro", "INT16"), ("optimized", "INT16"), ("xnnpack", "INT16")],
+    [("micro", "INT8"), ("micro", "INT16"), *((target, "INT16") for target in IN_LITERT[1:])],
 )
 def test_int8_svdf_on_other_targets(target, state_type):
     for rng in rounds(f"svdf {target} {state_type}"):

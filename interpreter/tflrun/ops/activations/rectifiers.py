@@ -8,10 +8,16 @@ from tflrun.forms.pointwise import FloatMap
 from tflrun.numerics import float_functions
 from tflrun.numerics.activation import BOUNDS, quantized_bounds
 from tflrun.numerics.affine import to_integers
-from tflrun.numerics.fixed_point import high_multiply, quantize_multiplier, rounding_shift, saturate
+from tflrun.numerics.fixed_point import (
+    high_multiply,
+    quantize_multiplier,
+    rounding_shift,
+    saturate,
+    shift_with_halves_up,
+)
 from tflrun.ops.common.elementwise import in_blocks, mapped
 from tflrun.ops.common.quantization import channel_parameters, is_quantized
-from tflrun.ops.common.quantized_kernels import paired, sampled, scale_ratio, tabulated, wide_cost
+from tflrun.ops.common.quantized_kernels import Function, paired, sampled, scale_ratio, tabulated, wide_cost
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape, require, same_type
 from tflrun.prepare.target import multiplication, overridable
@@ -103,11 +109,20 @@ def hard_swish(op: Op, x: Operand) -> Kernel:
 
 @overridable
 def fixed_point_hard_swish(op: Op, x: Operand, precision: type[np.floating]) -> Kernel:
-    """In 16-bit arithmetic, with multipliers from scales divided in `precision`."""
+    swish = hard_swish_steps(op, x, precision, halves_up=False)
+    return tabulated(op, x, swish) if swish else sampled(op, x, float_functions.hard_swish)
+
+
+def hard_swish_steps(op: Op, x: Operand, precision: type[np.floating], halves_up: bool) -> Function | None:
+    """In 16-bit arithmetic, with multipliers from scales divided in `precision`.
+
+    With `halves_up`, the shifts round that way, and the last product rounds down and not to zero.
+    """
     fine_scale, zero_point = precision(x.scale) / 128, op.output.zero_point
     multiplier, shift = _multiplier_int16(fine_scale / op.output.scale)
     if x.type not in BYTES or shift > 0:  # LiteRT has no kernel for these
-        return sampled(op, x, float_functions.hard_swish)
+        return None
+    shift_right = shift_with_halves_up if halves_up else rounding_shift
     gate_multiplier, gate_shift = _multiplier_int16(fine_scale / np.float32(3 / 32768))
 
     def swish(steps: Array) -> Array:
@@ -117,11 +132,12 @@ def fixed_point_hard_swish(op: Op, x: Operand, precision: type[np.floating]) -> 
             gate = high_multiply(saturate(fine << min(gate_shift - 1, 16), 16), gate_multiplier, 16)
             gate = saturate(gate << 1, 16)
         else:
-            gate = rounding_shift(high_multiply(fine, gate_multiplier, 16), -gate_shift)
+            gate = shift_right(high_multiply(fine, gate_multiplier, 16), -gate_shift)
         product = ((gate + 32768) >> 1) * high_multiply(fine, multiplier, 16)
-        return rounding_shift(np.sign(product) * (abs(product) >> 15), -shift) + zero_point
+        product = product >> 15 if halves_up else np.sign(product) * (abs(product) >> 15)
+        return shift_right(product, -shift) + zero_point
 
-    return tabulated(op, x, swish)
+    return swish
 
 
 def _multiplier_int16(real: np.floating) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from tflrun.numerics import float_functions, transcendental
 from tflrun.numerics.fixed_point import power_of_two
 from tflrun.numerics.float_functions import correctly_rounded, from_c_library
 from tflrun.ops.common.elementwise import in_blocks, mapped
-from tflrun.ops.common.quantized_kernels import require_quantization, sampled, tabulated
+from tflrun.ops.common.quantized_kernels import float_multiply_add, require_quantization, sampled, tabulated
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import same_type
 from tflrun.prepare.target import overridable
@@ -74,5 +74,6 @@ def gelu(op: Op, x: Operand) -> Kernel:
         return mapped(op, in_blocks(float_functions.gelu, x.shape), x.shape)
     # Many C libraries do not round these two correctly, and their last bit can move an int16 sample.
     if op.options.approximate:
-        return sampled(op, x, lambda x: float_functions.gelu_tanh(x, from_c_library("tanhf")))
+        add_product = float_multiply_add(op, x)
+        return sampled(op, x, lambda x: float_functions.gelu_tanh(x, from_c_library("tanhf"), add_product))
     return sampled(op, x, lambda x: float_functions.gelu_by_definition(x, from_c_library("erfcf")))

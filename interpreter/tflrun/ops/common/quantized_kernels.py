@@ -12,6 +12,7 @@ from tflrun.forms.pointwise import Formula, Lookup
 from tflrun.numerics import affine, interpolation
 from tflrun.numerics.activation import quantized_bounds
 from tflrun.numerics.fixed_point import round_half_away
+from tflrun.numerics.float_functions import MultiplyAdd, multiply_add
 from tflrun.numerics.requantize import Requantization
 from tflrun.ops.common.quantization import channel_parameters
 from tflrun.prepare import Array, Form, Kernel, Op, Operand, Shape
@@ -58,6 +59,12 @@ def initial_total(op: Op, x: Operand) -> int:
     return 0
 
 
+@overridable
+def float_multiply_add(op: Op, x: Operand) -> MultiplyAdd:
+    """The runtime's float32 `a * b + c`, where the last bit can decide an integer."""
+    return multiply_add
+
+
 def wide_cost(size: int) -> dict[str, Any]:
     """The facts of a kernel that works on narrow integers through a few 64-bit copies."""
     return {"work": 4 * size, "scratch_bytes": 40 * size}
@@ -92,13 +99,14 @@ def tabulated(op: Op, x: Operand, function: Function, is_short: bool = False) ->
 def sampled(op: Op, x: Operand, function: Function) -> Kernel:
     """LUTPopulate: the kernel of a float32 function, sampled at every 8-bit or every 128th int16 value."""
     scale, output_scale, output_zero_point = x.scale, op.output.scale, op.output.zero_point
+    add_product = float_multiply_add(op, x)
 
     def at_each(steps: Array) -> Array:
         real = function(steps.astype(np.float32) * scale)
         return round_half_away(np.clip(real * (1 / output_scale), -(2**20), 2**20)) + output_zero_point
 
     def interpolated(steps: Array) -> Array:
-        samples = interpolation.sample(function, scale, x.zero_point, output_scale)
+        samples = interpolation.sample(function, scale, x.zero_point, output_scale, add_product)
         return interpolation.interpolate(samples, steps + x.zero_point) + output_zero_point
 
     return tabulated(op, x, at_each if x.type in BYTES else interpolated)

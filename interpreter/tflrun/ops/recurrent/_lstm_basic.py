@@ -1,13 +1,13 @@
 """LSTM's basic kernel: one matrix for all four gates, and the states as inputs and outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tflparse import ValidationError
 from tflrun.numerics.fixed_point import high_multiply, rounding_shift, saturate
 from tflrun.numerics.float_functions import logistic
-from tflrun.numerics.requantize import round_twice_up
+from tflrun.numerics.requantize import Rounding
 from tflrun.ops.recurrent._lstm_integer import cell_exponent, gemmlowp_logistic, gemmlowp_tanh
 from tflrun.ops.recurrent._products import Scaler, integer_product
 from tflrun.prepare import Array, Kernel, Op, Operand
@@ -19,7 +19,9 @@ _BYTE_ZERO = 128  # activations are in [-1, 1), whatever their tensors say
 Step = Callable[[Array, Array, Array, Array], tuple[Array, Array, Array]]
 
 
-def basic_lstm(op: Op, x: Operand, *others: Operand | None) -> Kernel:
+def basic_lstm(
+    op: Op, x: Operand, others: Sequence[Operand | None], rounding: Callable[..., Rounding]
+) -> Kernel:
     present = [operand for operand in others if operand]
     if len(others) != 4 or len(present) != 4 or len(op.outputs) != 4:
         raise ValidationError("the basic kernel takes 5 inputs and gives 4 outputs")
@@ -37,7 +39,9 @@ def basic_lstm(op: Op, x: Operand, *others: Operand | None) -> Kernel:
     same_type(c, op.outputs[1], op.outputs[3])
     if x.type == "FLOAT32":
         same_type(x, bias, c)
-    step = _real_step if x.type == "FLOAT32" else _integer_step(op, weights, bias, c)
+    step = (
+        _real_step if x.type == "FLOAT32" else _integer_step(op, weights, bias, c, rounding(op, x, weights))
+    )
     variables = h.is_variable, c.is_variable
 
     def run(x: Array, h: Array, weights: Array, bias: Array, c: Array) -> list[Array]:
@@ -59,11 +63,11 @@ def _real_step(joined: Array, weights: Array, bias: Array, c: Array) -> tuple[Ar
     return logistic(output) * np.tanh(c), c, sums
 
 
-def _integer_step(op: Op, weights: Operand, bias: Operand, c: Operand) -> Step:
+def _integer_step(op: Op, weights: Operand, bias: Operand, c: Operand, rounding: Rounding) -> Step:
     bias.require_type("INT32")
     c.require_type("INT16")
     require(cell_exponent(op.outputs[1]) == -11, "the basic kernel's cell state must have the scale 2^-11")
-    zero_point, scale = weights.zero_point, Scaler(4096 * bias.scale, round_twice_up)
+    zero_point, scale = weights.zero_point, Scaler(4096 * bias.scale, rounding)
     require(0 <= zero_point <= 255, f"the weights' zero point {zero_point} is outside UINT8")
     product = op.precompute(
         lambda w: integer_product([w.astype(np.int16) - zero_point], "UINT8", _BYTE_ZERO), weights

@@ -12,6 +12,7 @@ from tflparse import UnsupportedError, ValidationError
 from tflrun.forms.recurrent import Cell, IntegerLstmMath, Multiplier
 from tflrun.numerics import transcendental
 from tflrun.numerics.fixed_point import (
+    RightShift,
     multiply,
     power_of_two,
     quantize_multiplier,
@@ -189,15 +190,21 @@ class IntegerCell(FixedPointCell):
         return covered.reshape(rows, cells)
 
     def normalize(self, gate: int, total: Array) -> Array:
-        """With 10 extra bits. As in LiteRT, the variance is exact only for a power-of-two cell count."""
-        count = total.shape[1]
-        mean = truncating_divide(total.sum(1, keepdims=True) * 1024, count)
-        variance = ((total * total).sum(1, keepdims=True) * ((1 << 20) // count) - mean * mean) >> 20
-        variance = np.where(variance < 1, self.variance_guards[gate], variance)
-        unit = multiply(total * 1024 - mean, *transcendental.inverse_sqrt_multiplier(variance))
+        unit = self.standardize(gate, total, rounding_shift)
         weighted = rounding_shift(wrap_int32(unit * self.norms[gate] + self.biases[gate]), 10)
         multiplier, shift = self.norm_multipliers[gate]
         return saturate(multiply(weighted, multiplier, shift + 12), 16)
+
+    def standardize(self, gate: int, total: Array, shift_right: RightShift) -> Array:
+        """With 10 extra bits. As in LiteRT, the variance is exact only for a power-of-two cell count."""
+        count = total.shape[1]
+        mean = truncating_divide(total.sum(1, keepdims=True) * 1024, count)
+        variance = (self.sum_of_squares(total) * ((1 << 20) // count) - mean * mean) >> 20
+        variance = np.where(variance < 1, self.variance_guards[gate], variance)
+        return multiply(total * 1024 - mean, *transcendental.inverse_sqrt_multiplier(variance), shift_right)
+
+    def sum_of_squares(self, total: Array) -> Array:
+        return (total * total).sum(1, keepdims=True)
 
     def emit(self, c: Array, output_gate: Array) -> Array:
         hidden = saturate(self.scale_hidden(output_gate * self.squash_cell(c)) + self.hidden_zero_point, 8)

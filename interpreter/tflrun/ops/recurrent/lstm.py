@@ -1,5 +1,6 @@
 """The LSTM operators: one step, a sequence, and a sequence in both directions."""
 
+from tflrun.numerics.requantize import Rounding, round_twice_up
 from tflrun.ops.recurrent._lstm_basic import basic_lstm
 from tflrun.ops.recurrent._lstm_bytes import INTERMEDIATE_COUNT, ByteCell
 from tflrun.ops.recurrent._lstm_cell import LstmCell, RealCell
@@ -17,7 +18,7 @@ _TYPES = ("FLOAT32", *HALVES, "INT8", "INT16")
 @operator("LSTM", types=(*_TYPES, "UINT8"), outputs=None, widens=True, stateful=True)
 def lstm(op: Op, x: Operand, *others: Operand | None) -> Kernel:
     if op.options.kernel_type == "BASIC":
-        return basic_lstm(op, x, *others)
+        return basic_lstm(op, x, others, basic_rounding)
     x.require_type(*_TYPES)
     x.require_rank(2)
     require(len(op.outputs) == 1, f"the full kernel has 1 output, not {len(op.outputs)}")
@@ -52,7 +53,7 @@ def _unidirectional(op: Op, x: Operand, others: tuple[Operand | None, ...], time
 def _layer(op: Op, x: Operand, lstm: LstmOperands, second: Operand | None = None) -> RecurrentLayer:
     lstm.check_shapes(x, second)
     require(op.options.cell_clip >= 0 and op.options.proj_clip >= 0, "a clip must not be negative")
-    cell = _cell_type(op, x, lstm)
+    cell = RealCell if x.type == "FLOAT32" else integer_cell(op, x, lstm)
     cell.check(op, x, lstm)
     return RecurrentLayer(
         lambda values: cell(op, x, lstm, values),
@@ -64,15 +65,14 @@ def _layer(op: Op, x: Operand, lstm: LstmOperands, second: Operand | None = None
     )
 
 
-def _cell_type(op: Op, x: Operand, lstm: LstmOperands) -> type[LstmCell]:
-    if x.type == "FLOAT32":
-        return RealCell
-    if follows_micro(op, x):
+@overridable
+def integer_cell(op: Op, x: Operand, operands: LstmOperands) -> type[LstmCell]:
+    if x.type == "INT16":  # which only TFLite Micro has
         return MicroCell
     return ByteCell if len(op.operator.intermediates) == INTERMEDIATE_COUNT else IntegerCell
 
 
 @overridable
-def follows_micro(op: Op, x: Operand) -> bool:
-    """Only TFLite Micro has a cell for int16."""
-    return x.type == "INT16"
+def basic_rounding(op: Op, x: Operand, weights: Operand) -> Rounding:
+    """Of the basic kernel's gate sums."""
+    return round_twice_up

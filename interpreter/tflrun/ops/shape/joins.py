@@ -10,7 +10,7 @@ from tflrun.forms.movement import Concatenate
 from tflrun.numerics.activation import activation_function, quantized_bounds
 from tflrun.numerics.fixed_point import round_half_away
 from tflrun.ops.common.quantization import quantized_differently
-from tflrun.ops.common.quantized_kernels import every_value
+from tflrun.ops.common.quantized_kernels import every_value, float_multiply_add
 from tflrun.ops.common.views import replace_axis
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import normalize_axis, require, same_type
@@ -75,8 +75,7 @@ def _joined(op: Op, parts: Sequence[Operand], axis: int, shape: Shape, join: Cal
     same_type(*parts, output)
     rescalable = rescales_parts(op, parts[0])
     rescales = [
-        _rescale(part, output) if rescalable and quantized_differently(part, output) else None
-        for part in parts
+        _rescale(op, part) if rescalable and quantized_differently(part, output) else None for part in parts
     ]
     if not any(rescales):
         return op.result(join, shape, form=Concatenate(axis))
@@ -97,14 +96,15 @@ def rescales_parts(op: Op, x: Operand) -> bool:
     return x.type in (QUANTIZED if op.runtime.format == "circle" else BYTES)
 
 
-def _rescale(part: Operand, output: Operand) -> Callable[[Array], Array]:
+def _rescale(op: Op, part: Operand) -> Callable[[Array], Array]:
     """ConcatenationWithScaling, in float32."""
+    output, add_product = op.output, float_multiply_add(op, part)
     scale = part.scale * (np.float32(1) / output.scale)
     bias = np.float32(-part.zero_point) * scale
     zero_point, dtype, (low, high) = output.zero_point, output.dtype, integer_range(output.type)
 
     def rescale(x: Array) -> Array:
-        return np.clip(round_half_away(x * scale + bias) + zero_point, low, high).astype(dtype)
+        return np.clip(round_half_away(add_product(x, scale, bias)) + zero_point, low, high).astype(dtype)
 
     if output.type not in BYTES:
         return rescale
