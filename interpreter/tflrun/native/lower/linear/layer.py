@@ -168,11 +168,11 @@ class LayerLowering:
         def pack() -> Buffer:
             if isinstance(weights, CodedFilter) and not matrix:
                 return pack_constant(program, weights.elements(), shape, tiling.strips, weights.parameters())
-            values = centred(weights.array, zero_point, "i16" if outliers else coding.element)
             if outliers:
-                values = outliers.taken_from(values, shape.run_length)
-            elif matrix:
-                values = transform_weights(values)
+                values = outliers.taken_from(weights.array, zero_point, shape.run_length)
+            else:
+                values = centred(weights.array, zero_point, coding.element)
+                values = transform_weights(values) if matrix else values
             return pack_constant(program, values, shape, tiling.strips)
 
         layout = words.element, words.cut_steps, coding, shape.run_length, groups
@@ -203,7 +203,7 @@ class LayerLowering:
         zero_point, layout = weight_zero_point(math), (shape.run_length, lanes_for(cpu, shape.units))
 
         def find() -> Buffer:
-            return find_outliers(centred(weights.array, zero_point, "i16"), *layout) or Buffer(0)
+            return find_outliers(weights.array, zero_point, *layout) or Buffer(0)
 
         found = self.program.shared(find, "outliers", weights.key, zero_point, *layout)
         return found if isinstance(found, Outliers) else None

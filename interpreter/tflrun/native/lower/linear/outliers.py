@@ -20,8 +20,9 @@ from tflrun.prepare import Array, Shape
 _QUAD = 4  # the weights in a word
 _MOST_SUM = 127
 _RARE = 1 / 64  # of the sums; if more overflow, lists cannot pay
+_CACHED_BYTES = 64 << 10
 # Cycles for a vector: a step of int16 words, a step in a list, and a step of bytes, by how many share a sum.
-_PAIR_CYCLES, _LISTED_CYCLES, _QUAD_CYCLES = 0.66, 2.2, {1: 1.0, 2: 0.85}
+_PAIR_CYCLES, _LISTED_CYCLES, _QUAD_CYCLES = 0.66, 2.2, {2: 0.85, 1: 1.0}
 
 
 class Outliers(Buffer):
@@ -30,10 +31,11 @@ class Outliers(Buffer):
     An entry has what was cut from a step's even bytes, the same for its odd bytes, and the step's number.
     """
 
-    def __init__(self, cut_steps: int, places: Array, excess: Array, shape: Shape) -> None:
+    def __init__(self, cut_steps: int, places: Array, excess: Array, shape: Shape, lanes: int) -> None:
         """`places` are flat indices into quads of this shape."""
         self.cut_steps, self._places, self._excess = cut_steps, places, excess
-        (strips, lanes, steps, _), (strip, lane, step, byte) = shape, np.unravel_index(places, shape)
+        (channels, steps, _), (channel, step, byte) = shape, np.unravel_index(places, shape)
+        strips, (strip, lane) = ceil_div(channels, lanes), np.divmod(channel, lanes)
         listed, entry = np.unique(strip * steps + step, return_inverse=True)
         words = np.zeros((len(listed), 2, lanes, 2), np.int16)
         words[entry, byte % 2, lane, byte // 2] = excess
@@ -43,51 +45,63 @@ class Outliers(Buffer):
         super().__init__(table.size, table.data)
         self.cycles = _QUAD_CYCLES[cut_steps] * strips * steps + _LISTED_CYCLES * len(listed)
 
-    def taken_from(self, weights: Array, run: int) -> Array:
-        """What is left fits int8."""
-        quads = _as_quads(weights, run, 1)
-        quads.reshape(-1)[self._places] -= self._excess
-        return quads.reshape(len(weights), weights[0].size // run, -1)[..., :run]
+    def taken_from(self, weights: Array, zero_point: Array, run: int) -> Array:
+        """What is left of the weights less their zero point. That fits int8, so bytes may wrap on the way."""
+        quads, zeros = _as_quads(weights, zero_point, run)
+        left = (quads - zeros).view(np.int8)
+        left.reshape(-1)[self._places] -= self._excess.astype(np.int8)
+        return left.reshape(len(weights), weights[0].size // run, -1)[..., :run]
 
 
-def find_outliers(weights: Array, run: int, lanes: int) -> Outliers | None:
-    """Of weights less their zero point, channels first. None if int16 words would be as quick."""
-    quads, best = _as_quads(weights, run, lanes), None
-    cycles = _PAIR_CYCLES * len(quads) * (weights[0].size // run) * ceil_div(run, 2)
-    for cut_steps in _QUAD_CYCLES:
-        if ceil_div(run, _QUAD) % cut_steps or not (outliers := _cut(quads, cut_steps)):
-            break
-        if outliers.cycles < cycles:
-            best, cycles = outliers, outliers.cycles
+def find_outliers(weights: Array, zero_point: Array, run: int, lanes: int) -> Outliers | None:
+    """Of 8-bit weights, channels first. None if int16 words would be as quick."""
+    (quads, zeros), best = _as_quads(weights, zero_point, run), None
+    runs = ceil_div(len(weights), lanes) * (weights[0].size // run)
+    cycles, steps = _PAIR_CYCLES * runs * ceil_div(run, 2), ceil_div(run, _QUAD)
+    for cut_steps, step_cycles in _QUAD_CYCLES.items():
+        can_win = steps % cut_steps == 0 and step_cycles * runs * steps < cycles
+        if can_win and (cut := _cut(quads, zeros, cut_steps, lanes)) and cut.cycles < cycles:
+            best, cycles = cut, cut.cycles
     return best
 
 
-def _as_quads(weights: Array, run: int, lanes: int) -> Array:
-    """As int16 [strip, lane, step, element of the word], padded as the strips are."""
-    runs = weights.reshape(len(weights), -1, run)
-    quads = np.zeros((len(runs) + -len(runs) % lanes, runs.shape[1], run + -run % _QUAD), np.int16)
-    quads[: len(runs), :, :run] = runs
-    return quads.reshape(len(quads) // lanes, lanes, -1, _QUAD)
+def _as_quads(weights: Array, zero_point: Array, run: int) -> tuple[Array, Array]:
+    """As [channel, step, element of the word], with each run padded; and the zero points, to match."""
+    zeros = np.broadcast_to(zero_point.astype(weights.dtype).reshape(-1, 1, 1), (len(weights), 1, 1))
+    runs = np.ascontiguousarray(weights).reshape(len(weights), -1, run)
+    if run % _QUAD:
+        runs = np.concatenate([runs, np.broadcast_to(zeros, (*runs.shape[:2], -run % _QUAD))], 2)
+    return runs.reshape(len(weights), -1, _QUAD), zeros
 
 
-def _cut(quads: Array, cut_steps: int) -> Outliers | None:
+def _overflows(quads: Array, zeros: Array, cut_steps: int) -> Array:
+    """Whether each int16 sum could: those of the two halves of a word, for every `cut_steps` steps."""
+
+    def sums(sizes: Array) -> Array:
+        pairs = sizes.reshape(-1).view(np.uint16)
+        words = ((pairs & 255) + (pairs >> 8)).view(np.uint32)  # whose halves do not carry
+        return reduce(np.add, words.reshape(-1, cut_steps).T).view(np.uint16)
+
+    # In bytes, for speed: a difference may wrap, but its size fits.
+    wrapped = (quads - zeros).view(np.uint8)
+    positive = wrapped * (quads > zeros).view(np.uint8)
+    return np.maximum(sums(positive), sums(positive - wrapped)) > _MOST_SUM
+
+
+def _cut(quads: Array, zeros: Array, cut_steps: int, lanes: int) -> Outliers | None:
     """Where a sum could overflow, each of its weights keeps at most an equal share."""
-
-    def overflows(sizes: Array) -> Array:
-        """For each half of a word. No field carries, so whole words can be added, and then their fields."""
-        words = reduce(np.add, sizes.view(np.uint64).reshape(-1, cut_steps).T)
-        return words.view(np.uint32) * 0x10001 >> 16 > _MOST_SUM
-
-    positive = quads * (quads > 0)
-    found = overflows(positive) | overflows(positive - quads)
+    together = max(_CACHED_BYTES // quads[0].size, 1)
+    pieces = (slice(first, first + together) for first in range(0, len(quads), together))
+    found = np.concatenate([_overflows(quads[some], zeros[some], cut_steps) for some in pieces])
     if np.count_nonzero(found) > _RARE * found.size:
         return None
     group, half = np.divmod(found.nonzero()[0], 2)
     first_half = np.add.outer(_QUAD * np.arange(cut_steps), [0, 1])
     places = np.add.outer(group * (_QUAD * cut_steps) + 2 * half, first_half).ravel()
-    weights, share = quads.take(places), _MOST_SUM // first_half.size
+    weights = np.subtract(quads.take(places), zeros.take(places // quads[0].size), dtype=np.int16)
+    share = _MOST_SUM // first_half.size
     excess = weights - weights.clip(-share, share)
-    return Outliers(cut_steps, places[excess != 0], excess[excess != 0], quads.shape)
+    return Outliers(cut_steps, places[excess != 0], excess[excess != 0], quads.shape, lanes)
 
 
 def cut_dots(totals: list[Value], inputs: list[Value], weights: list[list[Value]]) -> list[Value]:
