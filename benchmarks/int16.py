@@ -1,4 +1,4 @@
-"""Each operator that LiteRT runs on int16, alone, on 4,096 elements."""
+"""Each operator that LiteRT runs on int16, alone, on 4,096 elements; and a small 16x8 U-Net."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +16,7 @@ WINDOW = {"stride_h": 1, "stride_w": 1, "padding": "SAME"}
 POOL = {"stride_h": 2, "stride_w": 2, "filter_height": 2, "filter_width": 2, "padding": "VALID"}
 
 
-class OneOperator:
+class Draft:
     """Builds a model, and draws its inputs."""
 
     def __init__(self) -> None:
@@ -69,6 +69,31 @@ def _unary(name: str, *constants: Any, least: int = -32767, **details: Any) -> A
 
 def _alike(name: str, **details: Any) -> Any:
     return lambda m: m.apply(name, m.fed(), m.fed(), **details)
+
+
+def _u_net(m: Draft, bias_type: str) -> None:
+    """A denoiser of 64x64 spectrograms, with two levels."""
+    b, scale = m.builder, 2.1e-4
+
+    def layer(name: str, x: int, depth: int, units: int, *shape: int, side: int = 3, **options: Any) -> int:
+        scales = m.rng.uniform(0.5, 1.5, units) / (60 * side * depth**0.5)
+        values = m.rng.integers(-127, 128, (units, side, side, depth), np.int8)
+        weights = b.constant(values, scale=scales, zero_point=0 * scales)
+        bias = b.constant(m.rng.integers(-99999, 99999, units), bias_type, scale=scale * scales)
+        operands = (m.integers([1, *shape, units]), weights, x) if shape else (x, weights)
+        y = b.add(name, *operands, bias, like=x, quantized_bias_type=bias_type, **WINDOW | options)
+        return b.add("LEAKY_RELU", y, alpha=0.2)
+
+    x, depth, skips = m.fed((1, 64, 64, 1), scale), 1, []
+    for size, units, pool in ((64, 8, "MAX_POOL_2D"), (32, 16, "AVERAGE_POOL_2D")):
+        skip = layer("CONV_2D", layer("CONV_2D", x, depth, units), units, units)
+        skips.append((skip, size, units))
+        x, depth = b.add(pool, skip, **POOL), units
+    x, depth = layer("CONV_2D", x, depth, 32), 32
+    for skip, size, units in reversed(skips):
+        x = layer("TRANSPOSE_CONV", x, depth, units, size, size, stride_h=2, stride_w=2)
+        x, depth = layer("CONV_2D", b.add("CONCATENATION", x, skip, axis=3), 2 * units, units), units
+    b.output(layer("CONV_2D", x, depth, 1, side=1))
 
 
 RECIPES = {
@@ -145,12 +170,14 @@ RECIPES = {
         "FULLY_CONNECTED", m.fed((16, 256)), m.weights(64, 256), m.bias(64), scale=7e-4
     ),
     "batch_matmul": lambda m: m.apply("BATCH_MATMUL", m.fed((4, 32, 32)), m.fed((4, 32, 32)), scale=7e-3),
+    "u_net_bias32": lambda m: _u_net(m, "INT32"),
+    "u_net_bias64": lambda m: _u_net(m, "INT64"),
 }
 
 
 def int16_cases(folder: Path) -> Iterator[Case]:
     """Seeded models, which it writes to the folder."""
     for name, recipe in RECIPES.items():
-        model = OneOperator()
+        model = Draft()
         recipe(model)
         yield model.saved(folder / f"int16_{name}.tflite")
