@@ -70,12 +70,12 @@ def multiply_once(x: Value, multiplier: Value, shift: Value) -> Value:
     return (scaled.clip(-_REACH, _REACH) if x.element == "i64" else scaled).to("i32")
 
 
-def multiply_in_float32(x: Value, scale: Number, enlarges: bool = True) -> Value:
+def multiply_in_float32(x: Value, scale: Number, enlarges: bool) -> Value:
     product = x.to("float") * scale
     return to_integer(product.clip(-_REACH, _REACH) if enlarges else product)
 
 
-def multiply_in_float64(x: Value, scale: Number, enlarges: bool = True) -> Value:
+def multiply_in_float64(x: Value, scale: Number, enlarges: bool) -> Value:
     """`x` may have 64 bits."""
     rounded = round_half_away(_to_double(x) * scale)
     return (rounded.clip(-_REACH, _REACH) if enlarges or x.element == "i64" else rounded).to("i32")

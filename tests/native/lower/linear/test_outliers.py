@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.layers import Network, mostly_small_layer
+from tests.support.native import assert_native_matches_numpy
 from tflrun.native.cpu import CPUS
 
 pytest.importorskip("llvmlite")
@@ -46,6 +47,37 @@ def test_sums_at_the_edge_of_int16_do_not_saturate(cpu, calls, depth):
     x = b.input([3, depth], "int8", scale=1, zero_point=-128)
     (y,) = network.check(b.add("FULLY_CONNECTED", x, b.constant(weights, scale=1), bias, zero_point=0))
     assert not y.any() and cut_steps(calls) == [1 if depth % 8 else 2]
+
+
+@pytest.mark.parametrize("type", ["int8", "uint8"])
+def test_each_channel_has_its_outliers_about_its_own_zero_point(cpu, calls, type):
+    """Some lie 255 from it, and the layer is large enough to be searched in pieces."""
+    network, limits = Network("uint8" if type == "uint8" else "int8"), np.iinfo(type)
+    zero_points = np.resize([limits.min, limits.max, limits.min + 99], 44)
+    values = (zero_points[:, None] + network.rng.integers(-9, 10, (44, 1489))).clip(limits.min, limits.max)
+    values[:, 5], values[:, -1] = limits.min, limits.max
+    values = values.astype(type).reshape(44, 1, 1, -1)
+    weights = network.builder.constant(values, scale=np.full(44, 0.1), zero_point=zero_points)
+    network.check(network.window("CONV_2D", network.input(1, 2, 3, 1489), weights, 44, 1489))
+    assert cut_steps(calls) == [1]
+
+
+def test_layers_that_share_weights_keep_their_own_outliers(cpu, calls):
+    network = Network("uint8")
+    b, values = network.builder, network.rng.integers(90, 110, (8, 2, 2, 132)).astype(np.uint8)
+    values[3, 1, 0, 7], values[5, 0, 1, 130] = 255, 0
+    first, second = (b.constant(values, scale=0.03, zero_point=zero_point) for zero_point in (100, 95))
+    x = network.input(1, 4, 5, 132)
+    b.output(
+        *(
+            network.window("CONV_2D", x, weights, 8, values[0].size, dilation_w_factor=dilation)
+            for weights, dilation in ((first, 1), (first, 2), (second, 1))
+        )
+    )
+    ir = b.build()
+    ir.subgraphs[0].tensors[second].buffer = ir.subgraphs[0].tensors[first].buffer
+    assert_native_matches_numpy(ir, *network.inputs, rtol=0, atol=0, cpus=[cpu])
+    assert cut_steps(calls)[:3] == [2, 1, 2]
 
 
 def test_weights_that_fill_their_range_keep_int16_words(cpu, calls):

@@ -43,7 +43,9 @@ def test_lstm(kind):
         check(lstm_model(rng, name, kind, lstm_features(rng), sizes=sizes_for(rng)))
 
 
-@pytest.mark.parametrize(("kind", "target"), [("int8", "micro"), ("int16", "reference")])
+@pytest.mark.parametrize(
+    ("kind", "target"), [("int8", "micro"), ("int8", "micro_single_rounding"), ("int16", "reference")]
+)
 def test_micro_lstm(kind, target):
     for rng in rounds(f"compiled micro LSTM {kind}"):
         check(lstm_model(rng, SEQUENCE, kind, set()), target=target)
@@ -70,7 +72,8 @@ def test_gru():
 
 @pytest.mark.parametrize(
     ("kind", "target", "state"),
-    [(kind, "reference", "INT16") for kind in (*KINDS, "int8")] + [("int8", "micro", "INT8")],
+    [(kind, "reference", "INT16") for kind in (*KINDS, "int8")]
+    + [("int8", "micro", "INT8"), ("int8", "micro_single_rounding", "INT16")],
 )
 def test_svdf(kind, target, state):
     for rng in rounds(f"compiled SVDF {kind} {state}"):

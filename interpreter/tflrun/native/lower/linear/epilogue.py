@@ -41,9 +41,7 @@ class FloatEpilogue(NamedTuple):
 
 
 class IntegerEpilogue(NamedTuple):
-    method: (
-        str  # a rounding, such as "twice" or "float64"; or what stands in for some: "floor", "floor_signed"
-    )
+    method: str  # of requantising, as `tables.py` chooses it
     enlarges: bool  # some scale is 1 or more
     sums: str  # their element, "i32" or "i64"
     output: str  # "i8" or "i16"
@@ -122,9 +120,8 @@ class EpilogueWriter:
                 result = self._dequantize(kind, total, pixel + down, channel + across)
             elif isinstance(kind, IntegerEpilogue):
                 low, high, zero_point = ((self.table + entry).load() for entry in (LOW, HIGH, ZERO_POINT))
-                result = (self._scale(kind, total, channel + across).max(low).min(high) + zero_point).to(
-                    "i16"
-                )
+                clipped = self._scale(kind, total, channel + across).max(low).min(high)
+                result = (clipped + zero_point).to("i16")
             else:
                 result = self._activate(kind, total, pixel, down, channel + across)
             (target + offset).store(result.first(count))

@@ -90,12 +90,14 @@ def _overflows(quads: Array, zeros: Array, cut_steps: int) -> Array:
 
 def _cut(quads: Array, zeros: Array, cut_steps: int, lanes: int) -> Outliers | None:
     """Where a sum could overflow, each of its weights keeps at most an equal share."""
+    found, allowed = [], _RARE * quads.size / (2 * cut_steps)
     together = max(_CACHED_BYTES // quads[0].size, 1)
-    pieces = (slice(first, first + together) for first in range(0, len(quads), together))
-    found = np.concatenate([_overflows(quads[some], zeros[some], cut_steps) for some in pieces])
-    if np.count_nonzero(found) > _RARE * found.size:
-        return None
-    group, half = np.divmod(found.nonzero()[0], 2)
+    for first in range(0, len(quads), together):
+        found.append(_overflows(quads[first : first + together], zeros[first : first + together], cut_steps))
+        allowed -= int(np.count_nonzero(found[-1]))
+        if allowed < 0:
+            return None
+    group, half = np.divmod(np.concatenate(found).nonzero()[0], 2)
     first_half = np.add.outer(_QUAD * np.arange(cut_steps), [0, 1])
     places = np.add.outer(group * (_QUAD * cut_steps) + 2 * half, first_half).ravel()
     weights = np.subtract(quads.take(places), zeros.take(places // quads[0].size), dtype=np.int16)

@@ -69,7 +69,7 @@ class Words(NamedTuple):
     @contextmanager
     def summing(self, totals: list[Value], steps: int) -> Iterator[list[Value]]:
         """What to add this many steps to: the totals, or quicker sums that join them afterwards."""
-        if totals[0].element != "i64" or not 1 < self.safe_steps >= steps:
+        if totals[0].element != "i64" or self.safe_steps == 1 or steps > self.safe_steps:
             yield totals
             return
         sums = [total.f.constant("i32", 0, total.lanes) for total in totals]

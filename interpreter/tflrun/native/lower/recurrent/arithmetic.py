@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tflrun.forms.recurrent import Multiplier
 from tflrun.native.codegen.emit import Value
 from tflrun.native.codegen.float_math import tanh
-from tflrun.native.codegen.requantize import high_multiply, multiply, rounding_shift
+from tflrun.native.codegen.requantize import high_multiply, multiply, multiply_once, rounding_shift
 from tflrun.numerics.activation import BOUNDS
 from tflrun.numerics.fixed_point import INT32_MAX
 
@@ -34,6 +34,7 @@ def _round_narrow(x: Value, multiplier: int, shift: int) -> Value:
 
 _ROUNDINGS: dict[str, Callable[[Value, int, int], Value]] = {
     "round_twice": multiply,
+    "round_once": lambda x, multiplier, shift: multiply_once(x, x.like(multiplier), x.like(31 - shift)),
     "round_narrow": _round_narrow,
     "rounding_shift": lambda x, _, shift: rounding_shift(x, -shift),
 }
