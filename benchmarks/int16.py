@@ -81,7 +81,8 @@ def _u_net(m: Draft, bias_type: str) -> None:
         weights = b.constant(values, scale=scales, zero_point=0 * scales)
         bias = b.constant(m.rng.integers(-99999, 99999, units), bias_type, scale=scale * scales)
         operands = (m.integers([1, *shape, units]), weights, x) if shape else (x, weights)
-        y = b.add(name, *operands, bias, like=x, quantized_bias_type=bias_type, **WINDOW | options)
+        options = WINDOW | options
+        y = b.add(name, *operands, bias, like=x, quantized_bias_type=bias_type, **options)
         return b.add("LEAKY_RELU", y, alpha=0.2)
 
     x, depth, skips = m.fed((1, 64, 64, 1), scale), 1, []
