@@ -94,6 +94,13 @@ def test_the_bit_length_of_the_lowest_number():
     assert_compiles_exactly(lambda a, _: bit_length(a).astype(np.int16), x, x)
 
 
+def test_formulas_of_one_function_are_followed_once():
+    def function(x):
+        return x + 1
+
+    assert follow(Formula(function), INT16) is follow(Formula(function), INT16)
+
+
 def test_a_rescaling_needs_no_wide_lanes():
     steps = follow(Formula(lambda x: multiply(x.astype(np.int64) << 15, 1234567891, -3)), INT16)
     assert {step.element for step in steps} == {"i32"}

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import product
+from types import FunctionType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -25,7 +26,7 @@ _BOOL, _INT32, _INT64 = map(np.dtype, (bool, np.int32, np.int64))
 _ANY_FLOAT, _ANY_INT64 = (-math.inf, math.inf), (-(2**63), 2**63 - 1)
 # What code may raise on meeting a term. If it is at fault itself, its run in NumPy says so.
 _NOT_FOLLOWED = TypeError, AttributeError, ValueError, ArithmeticError, LookupError
-_FOLLOWED: WeakKeyDictionary[Formula, dict[Any, tuple[Step, ...]]] = WeakKeyDictionary()
+_FOLLOWED: WeakKeyDictionary[object, dict[Any, tuple[Step, ...]]] = WeakKeyDictionary()
 
 
 class Step(NamedTuple):
@@ -94,7 +95,9 @@ class Term(NDArrayOperatorsMixin):
 
 def follow(formula: Formula, *operands: tuple[np.dtype[Any], Range | None]) -> tuple[Step, ...]:
     """Its steps on arrays with these types and ranges, or none. The last gives the result."""
-    followed = _FOLLOWED.setdefault(formula, {})
+    # Operators may share a function, as all calls of one composite do. NumPy's own have no weak references.
+    key = formula.function if isinstance(formula.function, FunctionType) else formula
+    followed = _FOLLOWED.setdefault(key, {})
     if operands not in followed:
         steps: dict[Step, int] = {}
         with suppress(*_NOT_FOLLOWED), np.errstate(all="ignore"):

@@ -1,6 +1,7 @@
 """SOFTMAX and LOG_SOFTMAX, over the last axis."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -108,14 +109,21 @@ def _addend(exponential: Array) -> Array:
 def byte_softmax(op: Op, x: Operand, beta: float) -> Kernel:
     scale, type = beta * float(x.scale), op.output.type
     exponentials = op.precompute(lambda: _Exponentials(scale))
-    bits, lowest = 8 * op.output.dtype.itemsize, integer_range(type)[0]
+    return by_terms(op, x, lambda: exponentials().values, _share(type), _addend)
+
+
+@cache
+def _share(type: str) -> Callable[..., Array]:
+    """One function for all such operators, so that the compiler follows it once."""
+    lowest, highest = integer_range(type)
+    bits = (highest - lowest).bit_length()
 
     def share(term: Array, total: Array, *_: Array) -> Array:
         inverse, shift = transcendental.reciprocal(np.minimum(total, INT32_MAX), _SUM_BITS)
         steps = _halved(high_multiply(term, inverse), np.clip(shift + 31 - bits, 1, 32))
         return to_integers(steps + lowest, type)
 
-    return by_terms(op, x, lambda: exponentials().values, share, _addend)
+    return share
 
 
 @overridable

@@ -30,11 +30,12 @@ class SoftmaxSpec(NamedTuple):
 def _spec(node: Node, form: QuantizedSoftmax) -> SoftmaxSpec:
     x, terms = node.operands[0], form.terms()
     width, addends = x.shape[-1], form.addend.function(terms)
-    term = terms.dtype, (terms.min().item(), terms.max().item())
+    term = terms.dtype, (0, terms.max().item())
     least, most = addends[0].item(), width * addends.max().item()  # each row has an element at distance 0
     if terms.dtype.kind == "f":
         reducer, total = Reducer.of("sum", "FLOAT32"), (terms.dtype, (least, 2 * most))
     else:
+        most = (1 << most.bit_length()) - 1  # so that rows of like widths share their steps
         reducer, total = exact_sum("INT32", least, most), (np.dtype(np.int64), (least, most))
     result = follow(form.result, term, total, (np.dtype(f"u{x.dtype.itemsize}"), None), (x.dtype, None))
     element, addend = element_of(terms.dtype), follow(form.addend, term)
