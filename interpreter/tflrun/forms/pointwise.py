@@ -71,6 +71,10 @@ class Split(Form):
     first: Formula
     rest: Formula
 
+    @property
+    def parts(self) -> tuple[tuple[Formula, range], ...]:
+        return (self.first, range(self.count)), (self.rest, range(self.count, self.length))
+
 
 class Guarded(Form):
     """Another form, for which it is an error if one integer operand has a value from `low` to `high`."""
@@ -144,7 +148,7 @@ class Reduce(Form):
 
     function: str  # "sum", "mean" (float32 only), "max" or "min"
     axes: tuple[int, ...]
-    finish: Formula | None = None  # of a quantised sum: from that of the stored values, as int64
+    finish: Formula | Split | None = None  # of a quantised sum: from that of the stored values, as int64
 
 
 class Fold(Form):

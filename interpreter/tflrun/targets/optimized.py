@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tflrun.forms.movement import Taps
-from tflrun.forms.pointwise import Formula, Split
+from tflrun.forms.pointwise import Formula, Reduce, Split
 from tflrun.numerics import transcendental
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import (
@@ -98,10 +98,6 @@ def _in_vectors(
     return np.concatenate([vector(x[..., :split]), rest(x[..., split:])], -1)
 
 
-def _requantize_in_vectors(x: Array, by: Requantization) -> Array:
-    return _in_vectors(x, 16, by._replace(rounding=round_twice_up).__call__, by.__call__)
-
-
 def _split_form(length: int, width: int, vector: Formula, rest: Formula) -> Formula | Split:
     count = length // width * width
     return Split(length, count, vector, rest) if 0 < count < length else vector if count else rest
@@ -155,9 +151,10 @@ def mean(op: Op, x: Operand, over: Reduction) -> Kernel | None:
     by = requantization(op, x.scale / (over.terms * output.scale))
     zero = np.clip(x.zero_point * x.scale / output.scale, -(2**30), 2**30)
     by = by._replace(zero_point=by.zero_point - int(zero + np.copysign(np.float32(0.5), zero)))
-    return op.result(
-        lambda x, _: _requantize_in_vectors(total(x), by), over.shape, **wide_cost(x.size // over.terms)
-    )
+    vector, rest = by._replace(rounding=round_twice_up).__call__, by.__call__
+    form = Reduce("sum", over.axes, _split_form(x.shape[3], 16, Formula(vector), Formula(rest)))
+    cost = wide_cost(x.size // over.terms)
+    return op.result(lambda x, _: _in_vectors(total(x), 16, vector, rest), over.shape, form=form, **cost)
 
 
 @TARGET.overrides(quantized_reduction, *QUANTIZED, only="SUM")

@@ -35,6 +35,10 @@ class LoopNest(NamedTuple):
         """For each tensor, the stride from lane to lane."""
         return self.axes[-1].strides
 
+    def shortened(self, size: int) -> LoopNest:
+        """Over only so many positions of the last axis."""
+        return LoopNest((*self.axes[:-1], LoopAxis(size, self.steps)), fitting_lanes(size, self.lanes))
+
 
 def ceil_div(total: int, size: int) -> int:
     return -(-total // size)

@@ -64,6 +64,13 @@ def test_runs_whose_last_elements_round_their_own_way(name, shapes):
     check(*one_operator(name, *operands, **tensors), target="optimized")
 
 
+@pytest.mark.parametrize("shape", [(2, 2, 2, 47), (1, 1, 1, 17), (3, 4, 1, 16), (2, 2, 3, 1)])
+def test_means_whose_last_channels_round_their_own_way(shape):
+    x = random_values(np.random.default_rng(0), shape, "INT8")
+    tensors = {"inputs": [{"scale": 0.5}], "output": {"scale": 1}}
+    check(*one_operator("MEAN", x, [1, 2], keep_dims=True, **tensors), target="optimized")
+
+
 @pytest.mark.parametrize("type", ["INT8", "INT16"])
 def test_quantize_saturates_under_xnnpack(type):
     x = np.resize(np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 0.25, 0.75]), 15)

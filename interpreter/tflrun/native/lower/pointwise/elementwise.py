@@ -13,7 +13,7 @@ from tflrun.native.codegen.emit import ELEMENTS, Function, Value, widened
 from tflrun.native.codegen.float_math import FUNCTIONS
 from tflrun.native.codegen.halves import NARROW, WIDEN
 from tflrun.native.codegen.integer_math import INTEGER_FUNCTIONS, cast
-from tflrun.native.codegen.loops import LoopAxis, LoopNest, fitting_lanes, load_strided, merged_axes, sweep
+from tflrun.native.codegen.loops import LoopAxis, LoopNest, load_strided, merged_axes, sweep
 from tflrun.native.codegen.requantize import round_half_away
 from tflrun.native.codegen.steps import PREDICATES, evaluate
 from tflrun.native.codegen.terms import Step, follow
@@ -121,11 +121,11 @@ def lower_chain(program: Program, node: Node, form: forms.Elementwise | forms.Ch
 
 @lowers(forms.Split, accepts=_accepts)
 def lower_split(program: Program, node: Node, form: forms.Split) -> None:
-    for part, start, size in (form.first, 0, form.count), (form.rest, form.count, form.length - form.count):
-        sources, links = link_specs(part, tuple(node.operands), node.outputs[0])
-        *outer, run = _axes(tensors := [*sources, node.outputs[0]])
-        nest = LoopNest((*outer, run._replace(size=size)), fitting_lanes(size, _lanes(program, node)))
-        _call(program, ChainSpec(nest, tuple(x.type for x in sources), links, start), tensors)
+    for formula, part in form.parts:
+        sources, links = link_specs(formula, tuple(node.operands), node.outputs[0])
+        tensors = [*sources, node.outputs[0]]
+        nest = LoopNest(_axes(tensors), _lanes(program, node)).shortened(len(part))
+        _call(program, ChainSpec(nest, tuple(x.type for x in sources), links, part.start), tensors)
 
 
 def _axes(tensors: Sequence[Operand]) -> tuple[LoopAxis, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tflparse.dtypes import integer_range
 from tflrun.forms.movement import plain_strides
-from tflrun.forms.pointwise import ArgExtreme, Fold, Reduce, RunningSum
+from tflrun.forms.pointwise import ArgExtreme, Fold, Formula, Reduce, RunningSum, Split
 from tflrun.native.codegen.emit import ELEMENTS, Function, Pointer, Value, element_of, widened
 from tflrun.native.codegen.loops import LoopAxis, LoopNest, merged_axes, sweep
 from tflrun.native.codegen.reducer import Reducer, exact_sum
@@ -29,6 +29,7 @@ class ReduceSpec(NamedTuple):
     reducer: Reducer
     is_mean: bool
     finish: tuple[Step, ...]
+    start: int  # along the last axis that is kept
 
 
 class ArgExtremeSpec(NamedTuple):
@@ -39,16 +40,25 @@ class ArgExtremeSpec(NamedTuple):
     element: str  # of the positions
 
 
-@lowers(
-    Reduce,
-    accepts=lambda node, form: not form.finish or bool(_finish(node.operands[0], form)),
-    skips_empty=True,
-)
+def _accepts(node: Node, form: Reduce) -> bool:
+    x = node.operands[0]
+    if not isinstance(form.finish, Split):
+        return not form.finish or bool(_finish(x, form, form.finish))
+    has_runs = _split_axes(x, form.axes, 1)[0].axes[-1].size == form.finish.length
+    return has_runs and all(_finish(x, form, formula) for formula, _ in form.finish.parts)
+
+
+@lowers(Reduce, accepts=_accepts, skips_empty=True)
 def lower_reduce(program: Program, node: Node, form: Reduce) -> None:
     x, reducer = node.operands[0], _reducer(node.operands[0], form)
     kept, reduced = _split_axes(x, form.axes, reducer.best_lanes(program.cpu.lanes))
-    spec = ReduceSpec(kept, reduced, reducer, form.function == "mean", _finish(x, form))
-    program.call(reduce, spec, x, node.outputs[0], parts=kept.parts, cycles=2 * x.size // program.cpu.lanes)
+    length = kept.axes[-1].size
+    parts = form.finish.parts if isinstance(form.finish, Split) else [(form.finish, range(length))]
+    for formula, part in parts:
+        nest, finish = kept.shortened(len(part)), _finish(x, form, formula)
+        spec = ReduceSpec(nest, reduced, reducer, form.function == "mean", finish, part.start)
+        cycles = 2 * x.size // length * len(part) // program.cpu.lanes
+        program.call(reduce, spec, x, node.outputs[0], parts=nest.parts, cycles=cycles)
 
 
 def _split_axes(x: Operand, axes: Shape, lanes: int) -> tuple[LoopNest, tuple[LoopAxis, ...]]:
@@ -66,8 +76,8 @@ def _range_of_sums(x: Operand, form: Reduce) -> tuple[int, int]:
     return low * terms, high * terms
 
 
-def _finish(x: Operand, form: Reduce) -> tuple[Step, ...]:
-    return follow(form.finish, (np.dtype(np.int64), _range_of_sums(x, form))) if form.finish else ()
+def _finish(x: Operand, form: Reduce, formula: Formula | None) -> tuple[Step, ...]:
+    return follow(formula, (np.dtype(np.int64), _range_of_sums(x, form))) if formula else ()
 
 
 def _reducer(x: Operand, form: Reduce) -> Reducer:
@@ -92,7 +102,8 @@ def _total(by: Reducer, source: Pointer, axes: Sequence[LoopAxis], lanes: int) -
 
 def reduce(f: Function, spec: ReduceSpec) -> None:
     reducer, terms = spec.reducer, math.prod(axis.size for axis in spec.reduced)
-    for source, target in sweep(f, spec.kept, [f.argument(ELEMENTS[reducer.type]) for _ in range(2)]):
+    pointers = [f.argument(ELEMENTS[reducer.type]) + spec.start * step for step in spec.kept.steps]
+    for source, target in sweep(f, spec.kept, pointers):
         total = _total(reducer, source, spec.reduced, spec.kept.lanes)
         if spec.finish:
             total = evaluate(f, spec.finish, total)
