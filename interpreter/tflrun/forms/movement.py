@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from tflrun.forms.pointwise import Formula
 from tflrun.prepare import Array, Form, Shape
 from tflrun.prepare.stored import Stored
 
@@ -128,6 +129,7 @@ class Bilinear(Form):
     columns: Callable[[], Taps]
     fraction_bits: int = 0  # of fixed-point shares
     halves_up: bool = False  # with those; or else away from zero
+    blend: Formula | None = None  # a way of its own: of the corners, row by row, and the two float shares
 
 
 class ReadVariable(Form):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tflrun.forms.movement import Bilinear, Take, Taps
+from tflrun.forms.pointwise import Formula
 from tflrun.numerics.fixed_point import round_half_away
 from tflrun.numerics.float_functions import MultiplyAdd, multiply_add
 from tflrun.ops.common.views import per_axis
@@ -115,6 +116,15 @@ class Interpolation(NamedTuple):
 def in_fixed_point(taps: Callable[[ResizedAxis], Taps], bits: int, halves_up: bool) -> Interpolation:
     blend = partial(_blend_integers, bits=bits, halves_up=halves_up)
     return Interpolation(blend, taps, partial(Bilinear, fraction_bits=bits, halves_up=halves_up))
+
+
+def by_formula(taps: Callable[[ResizedAxis], Taps], formula: Formula) -> Interpolation:
+    def blend(x: Array, rows: Taps, columns: Taps) -> Array:
+        lines = x.take(rows.lower, 1), x.take(rows.upper, 1)
+        corners = (line.take(column, 2) for line in lines for column in (columns.lower, columns.upper))
+        return formula.function(*corners, rows.share[:, None, None], columns.share[:, None])
+
+    return Interpolation(blend, taps, partial(Bilinear, blend=formula))
 
 
 @overridable

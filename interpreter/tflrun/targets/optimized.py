@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflrun.forms.movement import Taps
 from tflrun.forms.pointwise import Formula, Reduce, Split
 from tflrun.numerics import transcendental
 from tflrun.numerics.affine import to_integers
@@ -23,7 +22,7 @@ from tflrun.numerics.fixed_point import (
     round_half_away,
     saturate,
 )
-from tflrun.numerics.float_functions import MultiplyAdd, correctly_rounded
+from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.numerics.requantize import Requantization, Rounding, round_twice, round_twice_by_8, round_twice_up
 from tflrun.ops import quantization, resize
 from tflrun.ops.activations import sigmoids
@@ -319,17 +318,12 @@ def nearest_positions(op: Op, x: Operand) -> Callable[[resize.ResizedAxis], Arra
 @TARGET.overrides(resize.interpolation, "UINT8")
 def interpolation(op: Op, x: Operand, size: Operand) -> resize.Interpolation:
     add_product = float_multiply_add(op, x)
-    taps = partial(resize.ResizedAxis.taps, add_product=add_product)
-    return resize.Interpolation(partial(_blend_weights, add_product=add_product), taps)
 
+    def blend(a: Array, b: Array, c: Array, d: Array, down: Array, across: Array) -> Array:
+        """It multiplies the two shares first, and adds the corners row by row."""
+        up, back = 1 - down, 1 - across
+        upper = add_product(a, up * back, b * (up * across))
+        total = add_product(d, down * across, add_product(c, down * back, upper))
+        return (total + 0.5).astype(np.int32).astype(np.uint8)
 
-def _blend_weights(x: Array, rows: Taps, columns: Taps, add_product: MultiplyAdd) -> Array:
-    """It multiplies the two shares first, and adds the corners row by row."""
-    down, across = rows.share[:, None, None], columns.share[:, None]
-    first, second, third, fourth = (
-        (x.take(row, 1).take(column, 2), vertical * horizontal)
-        for row, vertical in ((rows.lower, 1 - down), (rows.upper, down))
-        for column, horizontal in ((columns.lower, 1 - across), (columns.upper, across))
-    )
-    upper = add_product(*first, np.multiply(*second))
-    return (add_product(*fourth, add_product(*third, upper)) + 0.5).astype(x.dtype)
+    return resize.by_formula(partial(resize.ResizedAxis.taps, add_product=add_product), Formula(blend))

@@ -163,9 +163,10 @@ def test_transposition(rng):
     assert_native_matches_numpy(model, *inputs)
 
 
-def test_resizing(rng):
+@pytest.mark.parametrize("target", ["reference", "optimized"])
+def test_resizing(rng, target):
     model, inputs = Case("RESIZE_BILINEAR", fed(rng, (1, 3, 4, 21), "UINT8"), [5, 7]).build()
-    assert_native_matches_numpy(model, *inputs)
+    assert_native_matches_numpy(model, *inputs, target=target)
 
 
 @pytest.mark.parametrize("kind", ["float", "hybrid", "int8", "int16"])

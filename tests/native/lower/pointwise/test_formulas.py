@@ -84,7 +84,8 @@ def test_a_sum_beyond_int32(target):
 
 
 @pytest.mark.parametrize(
-    ("target", "type"), [("reference", "INT16"), ("xnnpack", "INT8"), ("xnnpack", "UINT8")]
+    ("target", "type"),
+    [("reference", "INT16"), ("xnnpack", "INT8"), ("xnnpack", "UINT8"), ("optimized", "UINT8")],
 )
 @pytest.mark.parametrize("flag", ["half_pixel_centers", "align_corners"])
 def test_bilinear_resizing(target, type, flag):

@@ -10,6 +10,8 @@ import numpy as np
 from tflrun.forms.movement import Bilinear, Take
 from tflrun.native.codegen.emit import ELEMENTS, Function, Value, widened
 from tflrun.native.codegen.loops import copy_run, covering, fitting_lanes, indices
+from tflrun.native.codegen.steps import Evaluation
+from tflrun.native.codegen.terms import Step, follow
 from tflrun.native.lower import Program, lowers, moves_numbers, raw_element
 from tflrun.native.lower.movement.copying import BYTES_PER_CYCLE
 from tflrun.prepare import Shape
@@ -69,15 +71,24 @@ class BilinearSpec(NamedTuple):
     type: str
     fraction_bits: int
     halves_up: bool
+    blend: tuple[Step, ...]
 
 
-@lowers(Bilinear)
+def _blend(node: Node, form: Bilinear) -> tuple[Step, ...]:
+    if not form.blend:
+        return ()
+    corner, shares = (node.operands[0].dtype, None), (form.rows().share, form.columns().share)
+    return follow(form.blend, *[corner] * 4, *((x.dtype, (x.min().item(), x.max().item())) for x in shares))
+
+
+@lowers(Bilinear, accepts=lambda node, form: not form.blend or bool(_blend(node, form)))
 def lower_bilinear(program: Program, node: Node, form: Bilinear) -> None:
     x, output = node.operands[0], node.outputs[0]
     images, height, width, _ = output.shape
     dtypes = np.int64, np.int64, np.int32 if form.fraction_bits else np.float32
     tables = map(np.asarray, (*form.rows(), *form.columns()), 2 * dtypes)
-    spec = BilinearSpec(x.shape, height, width, x.type, form.fraction_bits, form.halves_up)
+    rounding = form.fraction_bits, form.halves_up, _blend(node, form)
+    spec = BilinearSpec(x.shape, height, width, x.type, *rounding)
     program.call(bilinear, spec, *tables, x, output, parts=images * height, cycles=output.size)
 
 
@@ -103,6 +114,9 @@ def bilinear(f: Function, spec: BilinearSpec) -> None:
 
 def _blender(spec: BilinearSpec, down: Value, across: Value) -> Callable[[Sequence[Value]], Value]:
     """From the four corners, row by row, to the result: in the same order of operations as NumPy's."""
+    if spec.blend:
+        of_pixel = Evaluation(down.f, spec.blend).given({4: down, 5: across})
+        return lambda corners: of_pixel.given(dict(enumerate(corners))).result(down.lanes)
     one = 1 << spec.fraction_bits
     up, back = one - down, one - across
 
