@@ -59,13 +59,7 @@ def _poison(size):
 
 def _run(workspace, run, architecture, model):
     """Stands in for a workspace's native call. Of a team of threads, the leader does every share."""
-    variables = {
-        buffer: workspace._bound[slot]
-        for slots in workspace._variables.values()
-        for slot, buffer in slots
-        if slot in workspace._bound
-    }
-    arrays = workspace._memory | variables
+    arrays = workspace._memory
     image = Image()
     codes = dict.fromkeys([run.dispatchers[0], *run.functions])
     addresses = {run.addresses[code]: image.place(code, CODE_ALIGNMENT[architecture]) for code in codes}
