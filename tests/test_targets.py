@@ -43,6 +43,8 @@ INT8 = {"type": "INT8", "scale": 0.5}
 @pytest.mark.parametrize("target", WITH_ORACLES)
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_network_equals_the_runtime_bit_for_bit(name, target):
+    if target == "optimized":
+        require_optimized_kernels()
     path = case("models", name).model
     models = [load_model(path, backend=backend, target=target) for backend in ("numpy", "native")]
     oracle = load_oracle(path, target)
@@ -112,7 +114,6 @@ def _random_int8_model(rng, name):
 )
 @pytest.mark.parametrize("name", [*LAYERS, "RESIZE_BILINEAR", "ADD", "MUL", "MEAN", "SUM", "TANH"])
 def test_xnnpack_takes_only_what_litert_delegates(name, edit):
-    require_optimized_kernels()  # which get the rest
     for rng in rounds(name):
         model, inputs = _random_int8_model(rng, name)
         edit(model.subgraphs[0])

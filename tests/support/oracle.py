@@ -12,7 +12,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 import tflparse
 import tflrun
 from tests.support import arm64
-from tests.support.platforms import require_optimized_kernels
+from tests.support.platforms import WINDOWS, require_optimized_kernels
 from tflparse import dtypes
 
 RESOLVERS = {
@@ -23,6 +23,9 @@ RESOLVERS = {
 # The targets whose runtime is at hand. No package has TFLite Micro with single rounding.
 IN_LITERT = (*RESOLVERS, *(["optimized_arm64"] if arm64.ROOT else []))
 WITH_ORACLES = (*IN_LITERT, "micro")
+_OTHERWISE_ON_WINDOWS = (
+    "ADD CONV_2D DEPTHWISE_CONV_2D DEQUANTIZE EXP FULLY_CONNECTED MEAN MUL QUANTIZE TRANSPOSE_CONV"
+)
 
 
 def tflite_bytes(model):
@@ -57,7 +60,7 @@ class LiteRT:
             self._allocated = True
         for detail, array in feeds:
             if array.size:
-                interpreter.set_tensor(detail["index"], array)
+                interpreter.set_tensor(detail["index"], _in_usual_type(array))
         interpreter.invoke()
         return [self._read(detail) for detail in interpreter.get_output_details()]
 
@@ -65,6 +68,11 @@ class LiteRT:
         if 0 in detail["shape"]:  # LiteRT will not read a tensor that has no memory
             return np.zeros(detail["shape"], detail["dtype"])
         return np.asarray(self.interpreter.get_tensor(detail["index"]))
+
+
+def _in_usual_type(array):
+    """On Windows NumPy has two types of 32 bits, C's int and long, and LiteRT knows only one."""
+    return array.view(array.dtype.name) if array.dtype.kind in "iu" else array
 
 
 class Micro:
@@ -103,8 +111,6 @@ def load_oracle(model, target="reference"):
     """The runtime that one of our targets must match, with the model loaded."""
     if target == "optimized_arm64":
         return LiteRT(model, "optimized", on_arm=True)
-    if target == "optimized":
-        require_optimized_kernels()
     return Micro(model) if target == "micro" else LiteRT(model, target)
 
 
@@ -152,8 +158,21 @@ def assert_calls_match_litert(ir, calls, rtol=1e-5, atol=1e-6, target="reference
     results = []
     for inputs in calls:
         results.append(ours.invoke(*inputs))
-        assert_same(results[-1], oracle.invoke(*inputs), rtol, atol)
+        want = oracle.invoke(*inputs)
+        if WINDOWS:
+            _require_kernels_as_on_linux(oracle.interpreter, target)
+        assert_same(results[-1], want, rtol, atol)
     return results
+
+
+def _require_kernels_as_on_linux(interpreter, target):
+    operators = interpreter._get_ops_details()
+    is_optimized = target != "reference" and operators[-1]["op_name"] != "DELEGATE"
+    for operator in operators:
+        if is_optimized and operator["op_name"] in _OTHERWISE_ON_WINDOWS.split():
+            require_optimized_kernels()
+        if operator["op_name"] == "SCATTER_ND" and operator["result_types"][0] in (np.int8, np.uint8):
+            pytest.skip("Windows has no LiteRT whose SCATTER_ND ignores the zero point, as Linux's does")
 
 
 def assert_matches_litert(ir, *inputs, rtol=1e-5, atol=1e-6, target="reference", backend="numpy"):

@@ -19,7 +19,7 @@ def windows_has_no(what):
 def require_optimized_kernels():
     """LiteRT's wheel for Windows is built without the vector loops that the `optimized` target follows."""
     if WINDOWS:
-        pytest.skip("Windows has no LiteRT with Linux's optimised integer kernels")
+        pytest.skip("Windows has no LiteRT with Linux's optimised kernels")
 
 
 def _can_link():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.oracle import assert_same, rounds, run_litert
+from tests.support.platforms import require_optimized_kernels
 from tflparse import Builder
 from tflrun.numerics.epilogue import integer_epilogue
 from tflrun.numerics.hybrid import quantize_rows
@@ -51,6 +52,7 @@ def test_a_channel_that_barely_moves_is_exact_where_its_bias_lies_on_a_step(reac
 
 @pytest.mark.parametrize(("asymmetric", "ends"), [(False, (-127, 127)), (True, (-55, 200))])
 def test_input_quantisation_rounds_halves_as_litert_does(asymmetric, ends):
+    require_optimized_kernels()  # which the reference resolver uses for this too
     halves = np.arange(*ends, dtype=np.float32) + np.float32(0.5)
     values = np.concatenate([halves, np.nextafter(halves, 0), np.nextafter(halves, 2 * halves)])
     x = values[:, None].repeat(23, 1)

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.layers import FORMATS, Geometry, layer_on_an_edge, random_layer
 from tests.support.oracle import WITH_ORACLES, assert_matches_litert, rounds
+from tests.support.platforms import require_optimized_kernels
 from tflrun.targets import is_matched
 
 INT8, INT16 = ["int8", "int8_per_tensor"], ["int16", "int16_per_tensor"]
@@ -67,6 +68,8 @@ def test_weights_may_be_fed(target, kind):
 
 @pytest.mark.parametrize(("kind", "format"), listed(HYBRID_FORMATS))
 def test_dynamic_range_layers_are_bit_exact(kind, format):
+    if kind in ("FULLY_CONNECTED", "BATCH_MATMUL flat"):
+        require_optimized_kernels()  # which the reference resolver uses for these too
     for rng in rounds((kind, format)):
         ir, inputs = random_layer(rng, kind, format)
         assert_matches_litert(ir, *inputs, rtol=0, atol=0)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.oracle import IN_LITERT, assert_calls_match_litert, assert_same, random_values, rounds
+from tests.support.platforms import require_optimized_kernels
 from tests.support.recurrent import Sizes, around, bidirectional_lstm_model, coin, lstm_features, lstm_model
 from tflparse import Builder, LimitError, UnsupportedError, ValidationError
 from tflrun import load_model
@@ -65,6 +66,8 @@ def test_bidirectional_lstm(kind, second):
     ("type", "target"), [("FLOAT32", "reference"), *(("UINT8", target) for target in IN_LITERT)]
 )
 def test_basic_kernel(type, target):
+    if type == "UINT8":
+        require_optimized_kernels()  # which every resolver uses for this
     for rng in rounds(f"basic {type}"):
         b = Builder()
         batch, depth, cells = (int(size) for size in rng.integers(1, [4, 20, 20]))
