@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.oracle import IN_LITERT, assert_calls_match_litert, assert_same, random_values, rounds
-from tests.support.platforms import require_optimized_kernels
+from tests.support.platforms import WINDOWS, require_optimized_kernels
 from tests.support.recurrent import Sizes, around, bidirectional_lstm_model, coin, lstm_features, lstm_model
 from tflparse import Builder, LimitError, UnsupportedError, ValidationError
 from tflrun import load_model
@@ -59,6 +59,8 @@ def test_bidirectional_lstm(kind, second):
         merged, features = coin(rng), lstm_features(rng)
         time_major = merged or coin(rng)  # LiteRT overruns the states of a merged batch-major layer
         sizes, options = Sizes.up_to(rng, 4, 3, 8, 8, 8), {"merge_outputs": merged, "time_major": time_major}
+        if WINDOWS:  # where LiteRT writes past its arena if a projection widens
+            sizes = sizes._replace(width=min(sizes.width, sizes.cells))
         check(bidirectional_lstm_model(rng, kind, features, second, sizes, **options))
 
 
