@@ -32,7 +32,8 @@ def load_case(entry: str) -> Case:
     """A corpus case, given as "suite/name", with the inputs of its first run; or a file, with random ones."""
     if entry.endswith(".tflite"):
         inputs = tflrun.load_model(entry, backend="numpy").inputs
-        return Case(Path(entry).stem, Path(entry), [feed("", x.name, x.shape, x.dtype, None) for x in inputs])
+        arrays = [feed("", x.name, tuple(map(abs, x.shape)), x.dtype, None) for x in inputs]
+        return Case(Path(entry).stem, Path(entry), arrays)
     suite, name = entry.split("/")
     line = next(line for line in _lines(suite) if line["name"] == name)
     data = np.load(CORPUS / suite / line["data"])

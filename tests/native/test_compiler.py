@@ -36,7 +36,8 @@ def test_every_form_has_a_lowering_in_the_folder_named_after_its_file():
     families = {module.name for module in pkgutil.iter_modules(forms.__path__)}
     for family in families - {"control"}:  # those forms are for the engine
         for name, form in vars(importlib.import_module(f"tflrun.forms.{family}")).items():
-            if isinstance(form, type) and Form in form.__mro__[1:] and name not in parts:
+            is_own = isinstance(form, type) and form.__module__.endswith(family)
+            if is_own and issubclass(form, Form) and name not in parts:
                 lowering = lowering_of(SimpleNamespace(form=object.__new__(form)))
                 assert lowering.lower.__module__.startswith(f"tflrun.native.lower.{family}.")
 
