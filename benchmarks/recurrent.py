@@ -43,3 +43,6 @@ def _builders(steps: int, batch: int, cells: int) -> Iterator[tuple[str, Any]]:
         yield f"bilstm_{kind}", models.bidirectional_lstm_model(rng, kind, set(), "weighted", sizes, **merged)
         yield f"rnn_{kind}", models.rnn_model(rng, kind, sizes, time_major=True, **options)
         yield f"birnn_{kind}", models.bidirectional_rnn_model(rng, kind, "absent", sizes, **apart)
+    yield "lstm_step_bytes_int8", models.lstm_model(rng, "LSTM", "int8", models.BYTE_FEATURES, 12, sizes)
+    for name, type in ("float", "FLOAT32"), ("uint8", "UINT8"):
+        yield f"lstm_basic_{name}", models.basic_lstm_model(rng, type, sizes)

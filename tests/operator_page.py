@@ -157,6 +157,7 @@ def _samples(rng):
     yield recurrent.lstm_model(rng, "UNIDIRECTIONAL_SEQUENCE_LSTM", "int16", set()).build()
     sizes, both = recurrent.Sizes(2, 1, 3, 4, 4), {"time_major": True, "merge_outputs": True}
     yield recurrent.gru_model(rng, sizes).build()
+    yield recurrent.basic_lstm_model(rng, "UINT8", sizes).build()
     for kind in ("float", "hybrid"):
         yield recurrent.rnn_model(rng, kind, sizes).build()
         yield recurrent.rnn_model(rng, kind, sizes, time_major=True).build()

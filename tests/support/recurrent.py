@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tests.support.oracle import random_values
 from tflparse import Builder
 
 # Not NONE, with which LiteRT's LSTM reads stale scratch memory.
 ACTIVATIONS = ["TANH", "TANH", "RELU", "RELU6", "RELU_N1_TO_1"]
+BYTE_FEATURES = {"coupled", "norm", "projection", "projection_bias"}  # of an LSTM with 12 intermediates
 
 
 def coin(rng, chance=0.5):
@@ -151,6 +153,33 @@ def lstm_model(rng, name, kind, features, intermediates=5, sizes=None, **options
     operands = [x, *b.lstm_parameters(depth, cells, width, features), *states, *norms]
     b.operator(name, operands, [y], intermediates=inner, **options)
     b.output(y)
+    return b
+
+
+def basic_lstm_model(rng, type, sizes, variables=(True, True)):
+    """The states that are no `variables` are inputs."""
+    b, (_, batch, depth, cells, _) = Parts(rng, "float"), sizes
+    if type == "UINT8":
+        narrow = {"type": type, "scale": 1 / 128, "zero_point": 128}
+        wide, scale = {"type": "INT16", "scale": 2**-11}, around(rng, 0.004)
+        # As converters write them; a 0 can overflow on older Arm cores.
+        weights = random_values(rng, (4 * cells, depth + cells), type).clip(1)
+        weights = b.constant(weights, scale=scale, zero_point=int(rng.integers(100, 156)))
+        bias = b.integers(4 * cells, np.int32, 9000, scale / 128)
+    else:
+        narrow = wide = {"type": type}
+        weights, bias = b.weights(4 * cells, depth + cells), b.bias(4 * cells)
+
+    def operand(width, details, is_variable=False):
+        b.feeds += [] if is_variable else [((batch, width), details["type"])]
+        return (b.variable if is_variable else b.input)((batch, width), **details)
+
+    x, h, c = operand(depth, narrow), operand(cells, narrow, variables[0]), operand(cells, wide, variables[1])
+    outputs = [b.tensor(**details) for details in (narrow, wide, narrow, wide)]
+    b.operator(
+        "LSTM", [x, h, weights, bias, c], outputs, kernel_type="BASIC", fused_activation_function="TANH"
+    )
+    b.output(*outputs)
     return b
 
 

@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tflrun.forms.linear import Math
 from tflrun.prepare import Array, Form, Operand
 
 # An LSTM's gates, counted from the end, so that they index whether or not there is an input gate.
 INPUT, FORGET, CELL, OUTPUT = range(-4, 0)
 VARIANCE_FLOOR = 1e-8  # added in a float layer norm
+BASIC_ZERO_POINT = 128  # the basic kernel's uint8 activations are in [-1, 1), whatever their tensors say
+
+Squash = Callable[[Array], Array]  # from int16 values, in any integer type, to Q0.15 in int64
 
 
 class Multiplier(NamedTuple):
@@ -74,10 +78,29 @@ class IntegerLstmMath(NamedTuple):
     projection_clip: int = 0
 
 
+class Detour(NamedTuple):
+    """A product that is saturated to int8 on its way to a gate's sum."""
+
+    zero_point: int
+    onwards: Multiplier
+
+
+class ByteLstmMath(NamedTuple):
+    """An integer LSTM whose products make a detour and whose layer norm is in float32. It projects int16."""
+
+    common: IntegerLstmMath
+    inputs: tuple[Detour, ...]  # for each gate
+    recurrent: tuple[Detour, ...]
+    norm_scales: tuple[float, ...]
+    # What a layer norm gives for a result that is not finite, or that is too large for int64.
+    undefined: int
+    overflowed: int
+
+
 class Cell(NamedTuple):
     """One step: the products of the inputs and of the output state `h`, and what `math` makes of them."""
 
-    math: RnnMath | GruMath | LstmMath | IntegerLstmMath
+    math: RnnMath | GruMath | LstmMath | IntegerLstmMath | ByteLstmMath
     units: int
     inputs: tuple[Product, ...]
     recurrent: Product
@@ -85,7 +108,7 @@ class Cell(NamedTuple):
     peepholes: Array | None = None  # [1 or batch, gates, units]
     norms: Array | None = None  # [gates, 2, units]: each gate's factors and biases
     # An integer cell's functions of int16: the gates' logistic and tanh, and the cell state's tanh.
-    squashes: tuple[Callable[[Array], Array], ...] = ()
+    squashes: tuple[Squash, ...] = ()
 
 
 class Scan(Form):
@@ -110,6 +133,14 @@ class Recurrence(Form):
     time_major: bool
 
 
+class BasicLstm(Form):
+    """One step, from `x, h, weights, bias, c` to the next `h` and `c`, `x` joined with `h`, and the sums."""
+
+    product: Math  # of the dense layer that gives the sums
+    math: LstmMath | IntegerLstmMath
+    squashes: Callable[[], tuple[Squash, ...]]  # as a cell's
+
+
 class IntegerSvdfMath(NamedTuple):
     to_state: Multiplier  # of `features @ x`, which is saturated before it gets its zero point
     state_zero_point: int
@@ -128,4 +159,4 @@ class Svdf(Form):
     math: IntegerSvdfMath | str  # for floats, the activation
 
 
-WITH_STATE = (Recurrence, Svdf)
+WITH_STATE = (Recurrence, BasicLstm, Svdf)

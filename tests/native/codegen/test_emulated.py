@@ -16,7 +16,7 @@ from tests.support.narrow import narrow_layer
 from tests.support.native import assert_native_matches_numpy
 from tests.support.oracle import assert_same
 from tests.support.pointwise import Draw, one_operator, random_model
-from tests.support.recurrent import lstm_model
+from tests.support.recurrent import BYTE_FEATURES, Sizes, basic_lstm_model, lstm_model
 from tflparse import Builder
 from tflrun import load_model
 from tflrun.native.cpu import CPUS
@@ -173,4 +173,14 @@ def test_resizing(rng, target):
 def test_recurrent_layers(rng, kind):
     features = set() if kind == "int16" else {"peephole", "projection", "norm"}
     b = lstm_model(rng, "UNIDIRECTIONAL_SEQUENCE_LSTM", kind, features, fused_activation_function="TANH")
+    assert_native_matches_numpy(b.build(), *b.calls(1)[0], calls=2)
+
+
+@pytest.mark.parametrize("kind", ["FLOAT32", "UINT8", "12 intermediates"])
+def test_other_lstm_kernels(rng, kind):
+    sizes = Sizes(1, 2, 9, 21, 7)
+    if kind == "12 intermediates":
+        b = lstm_model(rng, "LSTM", "int8", BYTE_FEATURES, 12, sizes)
+    else:
+        b = basic_lstm_model(rng, kind, sizes)
     assert_native_matches_numpy(b.build(), *b.calls(1)[0], calls=2)

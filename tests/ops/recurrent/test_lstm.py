@@ -1,10 +1,18 @@
 import numpy as np
 import pytest
 
-from tests.support.oracle import IN_LITERT, assert_calls_match_litert, assert_same, random_values, rounds
+from tests.support.oracle import IN_LITERT, assert_calls_match_litert, assert_same, rounds
 from tests.support.platforms import WINDOWS, require_optimized_kernels
-from tests.support.recurrent import Sizes, around, bidirectional_lstm_model, coin, lstm_features, lstm_model
-from tflparse import Builder, LimitError, UnsupportedError, ValidationError
+from tests.support.recurrent import (
+    BYTE_FEATURES,
+    Sizes,
+    basic_lstm_model,
+    bidirectional_lstm_model,
+    coin,
+    lstm_features,
+    lstm_model,
+)
+from tflparse import LimitError, UnsupportedError, ValidationError
 from tflrun import load_model
 
 SEQUENCE = "UNIDIRECTIONAL_SEQUENCE_LSTM"
@@ -36,7 +44,7 @@ def test_diagonal_recurrence(kind):
 
 def test_lstm_with_byte_intermediates():
     for rng in rounds("8x8_8"):
-        check(lstm_model(rng, "LSTM", "int8", {"coupled", "norm", "projection", "projection_bias"}, 12))
+        check(lstm_model(rng, "LSTM", "int8", BYTE_FEATURES, 12))
 
 
 @pytest.mark.parametrize("kind", ["int8", "int16"])
@@ -71,25 +79,8 @@ def test_basic_kernel(type, target):
     if type == "UINT8":
         require_optimized_kernels()  # which every resolver uses for this
     for rng in rounds(f"basic {type}"):
-        b = Builder()
-        batch, depth, cells = (int(size) for size in rng.integers(1, [4, 20, 20]))
-        weights = random_values(rng, (4 * cells, depth + cells), type)
-        if type == "UINT8":
-            byte = {"type": type, "scale": 1 / 128, "zero_point": 128}
-            wide, scale = {"type": "INT16", "scale": 2**-11}, around(rng, 0.004)
-            weights = weights.clip(1)  # as converters write them; a 0 can overflow on older Arm cores
-            weights = b.constant(weights, scale=scale, zero_point=int(rng.integers(100, 156)))
-            bias = b.constant(rng.integers(-9000, 9000, 4 * cells, np.int32), scale=scale / 128)
-        else:
-            byte = wide = {"type": type}
-            bias = random_values(rng, 4 * cells)
-        operands = [b.input((batch, depth), **byte), b.variable((batch, cells), **byte), weights, bias]
-        outputs = [b.tensor(**details) for details in (byte, wide, byte, wide)]
-        operands.append(b.variable((batch, cells), **wide))
-        b.operator("LSTM", operands, outputs, kernel_type="BASIC", fused_activation_function="TANH")
-        b.output(*outputs)
-        calls = [[random_values(rng, (batch, depth), type)] for _ in range(4)]
-        assert_calls_match_litert(b.build(), calls, rtol=1e-4, atol=2e-5, target=target)
+        b = basic_lstm_model(rng, type, Sizes.up_to(rng, 1, 3, 19, 19, 1))
+        assert_calls_match_litert(b.build(), b.calls(4), rtol=1e-4, atol=2e-5, target=target)
 
 
 def plain_lstm(kind="float", features=()):

@@ -34,6 +34,7 @@ _FORMS = {
     "pointwise.rotation": "Rotate",
     "pointwise.rows": "Rows",
     "pointwise.top_k": "TopK",
+    "recurrent.basic": "BasicLstm",
     "recurrent.scan": "Recurrence",
     "recurrent.svdf": "Svdf",
 }

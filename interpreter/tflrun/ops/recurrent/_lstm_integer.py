@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tflparse import UnsupportedError, ValidationError
-from tflrun.forms.recurrent import Cell, IntegerLstmMath, Multiplier
+from tflrun.forms.recurrent import Cell, IntegerLstmMath, Multiplier, Squash
 from tflrun.numerics import transcendental
 from tflrun.numerics.fixed_point import (
     RightShift,
@@ -31,8 +31,6 @@ from tflrun.prepare.target import multiplication
 
 _GATE_SCALE = np.float32(2**-12)
 _HIDDEN = 4  # among the intermediates, after those of the four gates
-
-Squash = Callable[[Array], Array]  # from int16 values, in any integer type, to Q0.15 in int64
 
 
 @functools.cache

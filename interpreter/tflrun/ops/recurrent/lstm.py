@@ -61,7 +61,7 @@ def _layer(op: Op, x: Operand, lstm: LstmOperands, second: Operand | None = None
         states=[lstm.output_state, lstm.cell_state],
         widths=(lstm.width, lstm.cells),
         sums=4 * lstm.cells + lstm.width,
-        has_form=cell in (RealCell, IntegerCell, MicroCell),
+        has_form=cell in (RealCell, IntegerCell, ByteCell, MicroCell),
     )
 
 

@@ -6,7 +6,9 @@ import pytest
 from tests.support.native import assert_native_matches_numpy, backends_used
 from tests.support.oracle import rounds
 from tests.support.recurrent import (
+    BYTE_FEATURES,
     Sizes,
+    basic_lstm_model,
     bidirectional_lstm_model,
     bidirectional_rnn_model,
     coin,
@@ -49,6 +51,26 @@ def test_lstm(kind):
 def test_micro_lstm(kind, target):
     for rng in rounds(f"compiled micro LSTM {kind}"):
         check(lstm_model(rng, SEQUENCE, kind, set()), target=target)
+
+
+def test_lstm_with_byte_intermediates():
+    for rng in rounds("compiled 8x8_8"):
+        check(lstm_model(rng, "LSTM", "int8", BYTE_FEATURES, 12, sizes_for(rng)))
+
+
+@pytest.mark.parametrize("type", ["FLOAT32", "UINT8"])
+def test_basic_lstm(type):
+    for rng in rounds(f"compiled basic {type}"):
+        check(basic_lstm_model(rng, type, sizes_for(rng), variables=(coin(rng), coin(rng))))
+
+
+@pytest.mark.parametrize(("batch", "backend"), [(1, "native"), (2, "numpy")])
+def test_basic_lstm_keeps_the_rounding_of_arm(batch, backend):
+    b = basic_lstm_model(np.random.default_rng(0), "UINT8", Sizes(1, batch, 9, 7, 7))
+    ir, (inputs,) = b.build(), b.calls(1)
+    model, reference = (load_model(ir, backend=x, target="optimized_arm64") for x in ("native", "numpy"))
+    assert all(map(np.array_equal, model.invoke(*inputs), reference.invoke(*inputs)))
+    assert backends_used(model, *inputs) == [backend]
 
 
 def test_bidirectional_layers():
@@ -117,6 +139,18 @@ def test_int16_sums_outgrow_int32():
 def test_integer_layer_norm_of_equal_sums():
     b = lstm_model(np.random.default_rng(0), "LSTM", "int8", {"norm"}, sizes=Sizes(1, 2, 3, 16, 16))
     ir = with_constant(b, 4, 0)
+    assert_native_matches_numpy(ir, *b.calls(1)[0], cpus=available_cpus()[-1:])
+
+
+@pytest.mark.parametrize(("sum_scale", "norm_scale"), [(1e-5, 1e-4), (1, 1e15), (1, 1e35)])
+def test_float_layer_norm_out_of_range(sum_scale, norm_scale):
+    """Equal sums have a variance that is zero or, once rounded, negative."""
+    b = lstm_model(np.random.default_rng(0), "LSTM", "int8", BYTE_FEATURES, 12, Sizes(1, 40, 3, 21, 5))
+    ir = with_constant(b, 2, 100)
+    (graph,), (operator,) = ir.subgraphs, ir.subgraphs[0].operators
+    graph.tensors[operator.intermediates[3]].quantization.scale = (sum_scale,)
+    for index in operator.inputs[21:]:
+        graph.tensors[index].quantization.scale = (norm_scale,)
     assert_native_matches_numpy(ir, *b.calls(1)[0], cpus=available_cpus()[-1:])
 
 

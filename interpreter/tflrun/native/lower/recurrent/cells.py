@@ -6,23 +6,30 @@ States and sums have room for whole vectors. Nothing reads the lanes past the la
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from functools import reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tflrun.forms.recurrent import (
     CELL,
     OUTPUT,
     VARIANCE_FLOOR,
+    ByteLstmMath,
+    Detour,
     GruMath,
     IntegerLstmMath,
     LstmMath,
+    Multiplier,
     RnnMath,
+    Squash,
 )
 from tflrun.native.codegen.emit import Function, Pointer, Value, bits
 from tflrun.native.codegen.float_math import logistic, tanh
 from tflrun.native.codegen.reducer import Reducer
-from tflrun.native.codegen.requantize import high_multiply, rounding_shift
+from tflrun.native.codegen.requantize import high_multiply, round_half_away, rounding_shift
+from tflrun.native.lower import Buffer, Program
 from tflrun.native.lower.recurrent.arithmetic import (
     activate,
     clip,
@@ -30,6 +37,8 @@ from tflrun.native.lower.recurrent.arithmetic import (
     rescale,
     saturate,
 )
+
+GATE_CYCLES = 20  # for a vector
 
 
 class CellSpec(NamedTuple):
@@ -230,15 +239,61 @@ class _IntegerLstm(_Lstm):
         return clip(h, self.math.projection_clip).to("i8")
 
 
+class _ByteLstm(_IntegerLstm):
+    def __init__(self, f: Function, spec: CellSpec) -> None:
+        super().__init__(f, spec)
+        self.own: ByteLstmMath = spec.math
+        self.math = self.own.common
+
+    def step(self, sums: list[Pointer], states: list[Pointer], sequence: Value) -> None:
+        super().step(sums, [states[0].view("i16"), states[1]], sequence)
+
+    def add(self, gate: int, terms: list[Value]) -> Value:
+        def through_bytes(x: Value, by: Multiplier, detour: Detour) -> Value:
+            return rescale(saturate(rescale(x, by), 8, detour.zero_point) - detour.zero_point, detour.onwards)
+
+        total = through_bytes(terms[0], self.math.inputs[gate], self.own.inputs[gate])
+        if gate != OUTPUT:  # which ignores its recurrent weights
+            recurred = through_bytes(terms[1], self.math.recurrent[gate], self.own.recurrent[gate])
+            total = total.intrinsic("sadd.sat", recurred)
+        return saturate(total)
+
+    def normalizer(self, gate: int, totals: Pointer) -> Callable[[Value, Value, Value], Value]:
+        count, scale = self.spec.units, self.own.norm_scales[gate]
+        sums = [self.f.constant("float", 0)] * 2
+        with self.f.loop(0, count, carry=sums) as at:  # one by one, since the order decides the last bit
+            term = (totals + at).load().to("float")
+            sums[:] = sums[0] + term, sums[1] + term * term
+        mean, mean_square = (total / count for total in sums)
+        variance = mean_square - mean * mean
+        inverse = 1 / variance.compare("une", 0).select(variance, VARIANCE_FLOOR).intrinsic("sqrt")
+
+        def normalize(x: Value, factor: Value, bias: Value) -> Value:
+            unit = (x.to("float") - mean) * inverse
+            y = (unit * factor.to("float") * scale + bias.to("float") * (scale / 1024)) * 4096
+            is_finite = y.intrinsic("fabs").compare("olt", np.inf)
+            y = is_finite.select(y.compare("olt", 2**63).select(y, self.own.overflowed), self.own.undefined)
+            return round_half_away(y.clip(-32768, 32767)).to("i32")
+
+        return normalize
+
+
+def squash_tables(program: Program, squashes: Sequence[Squash]) -> list[Buffer]:
+    def tabulated(squash: Squash) -> Buffer:
+        return Buffer.of(squash(np.arange(1 << 16).astype(np.int16)).astype(np.int16))
+
+    return [program.shared(partial(tabulated, squash), "int16 table", squash) for squash in squashes]
+
+
 def _look_up(table: Pointer, x: Value) -> Value:
     positions = x & 0xFFFF
     entries = [(table + positions.lane(lane).to("i64", signed=False)).load() for lane in range(x.lanes)]
     return x.f.vector(entries).to("i32")
 
 
-WRITERS: dict[type, type[CellWriter]] = {
-    RnnMath: _Rnn,
-    GruMath: _Gru,
+LSTM_WRITERS: dict[type, type[_Lstm]] = {
     LstmMath: _RealLstm,
     IntegerLstmMath: _IntegerLstm,
+    ByteLstmMath: _ByteLstm,
 }
+WRITERS: dict[type, type[CellWriter]] = {RnnMath: _Rnn, GruMath: _Gru, **LSTM_WRITERS}

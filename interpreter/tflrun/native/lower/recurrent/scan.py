@@ -1,17 +1,15 @@
 """LSTM, RNN and GRU. One call multiplies each input for all steps at once, and another takes the steps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
-
-import numpy as np
 
 from tflrun.forms.recurrent import Cell, Product, Recurrence, Scan
 from tflrun.native.codegen.emit import Function, Pointer, Value, bits, element_of
 from tflrun.native.codegen.loops import copy_run, fill_run
 from tflrun.native.lower import Buffer, Program, lowers
 from tflrun.native.lower.recurrent.arithmetic import can_rescale
-from tflrun.native.lower.recurrent.cells import WRITERS, CellSpec
+from tflrun.native.lower.recurrent.cells import GATE_CYCLES, WRITERS, CellSpec, squash_tables
 from tflrun.native.lower.recurrent.products import (
     Matrix,
     ProductSpec,
@@ -21,10 +19,8 @@ from tflrun.native.lower.recurrent.products import (
     can_multiply,
     pack,
 )
-from tflrun.prepare import Array, Operand
+from tflrun.prepare import Operand
 from tflrun.prepare.node import Node
-
-_GATE_CYCLES = 20  # for a vector
 
 
 class StateSpec(NamedTuple):
@@ -62,8 +58,9 @@ class ScanSpec(NamedTuple):
 
     @property
     def pitch(self) -> int:
-        """Of the states in scratch memory. Until it is projected, `h` is as wide as `c`."""
-        return max(product.pitch for product in self.products)
+        """Of the states in scratch memory. Before its projection, `h` is as long as `c` and may be int16."""
+        widening = bits(self.products[-1].source) // bits(self.recurrent.source)
+        return widening * max(product.pitch for product in self.products)
 
     @property
     def areas(self) -> list[int]:
@@ -111,9 +108,7 @@ def _add_scan(
     for vectors in (cell.peepholes, cell.norms):
         if vectors is not None:
             constants.append(program.shared(partial(Buffer.of, vectors), "recurrent vectors", vectors))
-    constants += [
-        program.shared(partial(_tabulated, squash), "int16 table", squash) for squash in cell.squashes
-    ]
+    constants += squash_tables(program, cell.squashes)
 
     def placement(start: int, width: int, has_steps: bool = True) -> Placement:
         step, sequence = (batch, 1) if form.time_major else (1, form.steps)
@@ -135,7 +130,7 @@ def _add_scan(
         placement(start, output.shape[-1], output.size == form.steps * batch * output.shape[-1]),
     )
     lanes = program.cpu.lanes
-    step_cycles = sum(x.cycles(lanes) for x in spec.products) + recurrent.columns // lanes * _GATE_CYCLES
+    step_cycles = sum(x.cycles(lanes) for x in spec.products) + recurrent.columns // lanes * GATE_CYCLES
     program.call(
         take_steps,
         spec,
@@ -149,15 +144,11 @@ def _add_scan(
     )
 
 
-def _tabulated(function: Callable[[Array], Array]) -> Buffer:
-    return Buffer.of(function(np.arange(1 << 16).astype(np.int16)).astype(np.int16))
-
-
 def take_steps(f: Function, spec: ScanSpec) -> None:
     """A part is a group of sequences, which take each step together and so share a pass over the weights."""
     rows, lanes = spec.sequences, f.cpu.lanes
     sums, staged, *local = (f.scratch + start for start in spec.areas[:-1])
-    sums = sums.view(spec.recurrent.sum)
+    sums, projected = sums.view(spec.recurrent.sum), sums.view(spec.products[-1].sum)
     recurrent = Matrix(f, spec.recurrent, rows, staged)
     projection = Matrix(f, spec.projection, rows, staged) if spec.projection else None
     cell = WRITERS[type(spec.cell.math)](f, spec.cell)
@@ -185,13 +176,13 @@ def take_steps(f: Function, spec: ScanSpec) -> None:
                 terms = [x + spec.fed.of(step, sequence) for x in fed]
                 cell.step([*terms, sums + row * spec.recurrent.columns], states, sequence)
                 if projection:
-                    projection.stage(row, states[0])
+                    projection.stage(row, states[0].view(projection.spec.source))
             if projection:
-                projection.multiply(sums)
+                projection.multiply(projected)
             for row, sequence, states in sequences():
                 if projection:
                     with f.loop(0, projection.spec.columns, lanes) as at:
-                        total = (sums + row * projection.spec.columns + at).load(lanes)
+                        total = (projected + row * projection.spec.columns + at).load(lanes)
                         (states[0] + at).store(cell.projected(total))
                 copy_run(states[0], output + spec.output.of(step, sequence), spec.states[0].width)
         for _, sequence, states in sequences():
