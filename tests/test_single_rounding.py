@@ -90,13 +90,8 @@ def test_a_resize_takes_halves_up():
     x = np.int8([-1, 0, 1]).reshape(1, 1, 3, 1)
     model, _ = one_operator("RESIZE_BILINEAR", x, [1, 5], inputs=[{"scale": 1.0}], align_corners=True)
     for backend in ("numpy", "native"):
-        assert load_model(model, backend=backend, target=TARGET).invoke(x)[0].ravel().tolist() == [
-            -1,
-            0,
-            0,
-            1,
-            1,
-        ]
+        (y,) = load_model(model, backend=backend, target=TARGET).invoke(x)
+        assert y.ravel().tolist() == [-1, 0, 0, 1, 1]
 
 
 def _recurrent_models(rng):

@@ -55,9 +55,9 @@ def _cause(error: OSError, path: FilePath) -> tuple[int | None, str | None]:
     return error.errno, error.strerror
 
 
-def leads_inside(name: str) -> bool:
-    """Whether a path that a file states starts in its folder. Windows would log in to any host in it."""
-    return not (os.path.splitdrive(name)[0] or name.startswith(("/", os.sep)))
+def may_name_a_host(path: str) -> bool:
+    """Windows logs in to a host as soon as such a path is looked at, so one from a file never is."""
+    return sys.platform == "win32" and path.startswith(("/", "\\"))
 
 
 def frozen(source: bytes | bytearray | memoryview) -> memoryview:
@@ -103,7 +103,7 @@ def replaced_file(path: FilePath) -> str | None:
 def atomic_write(path: FilePath, durable: bool = True) -> Iterator[BinaryIO]:
     """Give a binary file that replaces `path` once the block ends well, and otherwise leaves no trace.
 
-    A symbolic link is followed, and a replaced file keeps its permissions. An `OSError` names `path`.
+    A symbolic link is followed, and on Unix a replaced file keeps its permissions. An `OSError` names `path`.
     Unless `durable`, it does not wait for the disk, and a power cut may damage the file.
     """
     try:

@@ -6,7 +6,7 @@ import struct
 from contextlib import suppress
 
 from tflparse.errors import TflError
-from tflparse.files import leads_inside, read_file
+from tflparse.files import may_name_a_host, read_file
 from tflparse.formats.reading import parse
 from tflparse.formats.schema import binary_format, container_format, load_schema
 
@@ -60,7 +60,8 @@ def model_files(path: str) -> list[str]:
         if os.path.isfile(files[-1]) and _may_name_weights(data := read_file(files[-1])):
             folder, groups = os.path.dirname(files[-1]), parse(data).extra.get(_WEIGHT_FILES, ())
             names = (group["name"] or "" for group in groups)
-            files += [os.path.join(folder, name) for name in names if leads_inside(name)]
+            # Weights that lie elsewhere are not read, but are no less the model's.
+            files += [os.path.join(folder, name) for name in names if not may_name_a_host(name)]
     return files
 
 

@@ -9,6 +9,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ctypes.wintypes import DWORD, HANDLE
+from functools import partial
+
+from tflparse.termination import ending_with
 
 assert sys.platform == "win32"
 
@@ -48,15 +51,17 @@ def replace(source: str, target: str, aside: str | None) -> None:
 
 def _replace_once(source: str, target: str, aside: str | None) -> None:
     try:
-        return os.replace(source, target)
+        os.replace(source, target)
     except PermissionError:
         if not aside:
             raise
-    try:
-        os.rename(target, aside)
-        os.rename(source, target)
-    finally:
-        if os.path.exists(aside) and not os.path.exists(target):
-            os.rename(aside, target)
-        with suppress(OSError):
-            os.close(os.open(aside, os.O_TEMPORARY))
+        with ending_with(partial(_restore_or_drop, aside, target)):
+            os.rename(target, aside)
+            os.rename(source, target)
+
+
+def _restore_or_drop(aside: str, target: str) -> None:
+    if os.path.exists(aside) and not os.path.exists(target):
+        os.rename(aside, target)
+    with suppress(OSError):  # unlike `unlink`, this works on a file that is mapped
+        os.close(os.open(aside, os.O_TEMPORARY))

@@ -67,6 +67,8 @@ def _files(tmp_path, monkeypatch, capsys):
     model.extra["external_buffers"] = [{"id": 1, "group": 0, "offset": 128, "length": 8, "packing": ""}]
     for name in ("split.tflite", "split.json"):
         saved(model, name)
+    model.extra["external_buffer_groups"] = [{"name": str(tmp_path / "weights.npy")}]
+    saved(model, "absolute.tflite")
 
 
 def _hard_link(target, link):
@@ -113,6 +115,7 @@ MODELS += " model.cc xxd.h m.task llm.bin m.litertlm onnx n.circle/ n.circle/. t
         ("inspect package --html package/metadata/MANIFEST", "--html.* a part of the model"),
         ("split.tflite --random -o weights.npy", "--output.* a part of the model"),
         ("split.json --random -o weights.npy", "--output.* a part of the model"),
+        ("absolute.tflite --random -o weights.npy", "--output.* a part of the model"),
         ("m.tflite --random --expect g.npy -o ./g.npy", "--output.*--expect"),
         ("m.tflite --random --expect y=g.npy -o soft.npy", "--output.*--expect"),
         ("m.tflite --random --expect soft.npy -o hard.npy", "--output.*--expect"),

@@ -1,5 +1,6 @@
 """The default command."""
 
+import errno
 import json
 import os
 import signal
@@ -236,6 +237,15 @@ def test_a_closed_pipe_ends_quietly():
     ended = subprocess.run([*COMMAND, FLOAT_DIGITS, "--random"], stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert (ended.returncode, ended.stderr) == (1, b"")
+
+
+def test_no_other_invalid_argument_ends_quietly(monkeypatch, capsys):
+    def fail(*_, **__):
+        raise OSError(errno.EINVAL, "Insufficient system resources", None, 1450)
+
+    monkeypatch.setattr("tflparse.parse", fail)
+    assert main([str(FLOAT_DIGITS), "--random"]) == 1
+    assert capsys.readouterr().err == "tflrun: error: Insufficient system resources\n"
 
 
 @windows_has_no("limit on a file's size")

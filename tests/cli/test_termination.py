@@ -57,6 +57,17 @@ def test_a_write_is_undone(tmp_path, function, name, arguments):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+def test_a_mapped_model_is_never_left_under_another_name(tmp_path):
+    """Windows replaces it with two renames."""
+    model = identity([1])
+    model.buffers.append(bytes(9 << 20))
+    saved(model, tmp_path / "m.tflite")
+    rename = "os.rename" if WINDOWS else "os.replace"
+    assert signalled(tmp_path, rename, HANG_UP, "convert", "m.tflite", "m.tflite") == status_after(HANG_UP)
+    assert os.listdir(tmp_path) == ["m.tflite"]
+    assert len(tflparse.parse(tmp_path / "m.tflite").buffers[-1]) == 9 << 20
+
+
 def test_a_trace_that_is_being_moved_in_is_completed(tmp_path):
     arguments = ["trace", INT8, "--random", "--backend", "numpy", "-o", str(tmp_path)]
     assert main(arguments) == 0
@@ -118,6 +129,6 @@ def test_busy_workers_end_with_the_evaluation(tmp_path, name, send):
         assert process.stdout.read(2) == b".."
         getattr(os, send)(process.pid, getattr(signal, name))
         _, errors = process.communicate(timeout=30)  # the pipes end only when every worker has
-    assert (abs(process.returncode), errors) == (getattr(signal, name), b"")
+    assert (process.returncode, errors) == (getattr(signal, name) * (1 if WINDOWS else -1), b"")
     # Windows ends a process that is killed at once, with no chance to clean up.
     assert {name for name in os.listdir(tmp_path) if not (WINDOWS and name.endswith(".partial"))} == before

@@ -73,7 +73,11 @@ def test_aarch64_code_leaves_x18_alone_and_keeps_a_frame_record():
 @windows_has_no("mprotect")
 @pytest.mark.parametrize(
     ("is_apple_silicon", "calls"),
-    [(True, ["protect 0", "protect 1", "invalidate"]), (False, ["mprotect", "invalidate"])],
+    [
+        (True, ["protect 0", "protect 1", "invalidate"]),
+        (False, ["mprotect", "invalidate"]),
+        (None, ["mprotect", "invalidate"]),  # macOS 10, which cannot be asked
+    ],
 )
 def test_macos_is_asked_in_apples_order(is_apple_silicon, calls, monkeypatch):
     """With a stand-in for its C library, which notes whether the code is in place."""
@@ -90,6 +94,8 @@ def test_macos_is_asked_in_apples_order(is_apple_silicon, calls, monkeypatch):
         mprotect=lambda *_: note("mprotect"),
         sys_icache_invalidate=lambda *_: note("invalidate"),
     )
+    if is_apple_silicon is None:
+        del libc.pthread_jit_write_protect_supported_np
     monkeypatch.setattr(posix, "libc", libc)
     with mock.patch("mmap.mmap", return_value=mapping) as map_pages:
         pages = macos.CodePages(b"code")

@@ -1,5 +1,4 @@
 import errno
-import ntpath
 import os
 import stat
 from contextlib import nullcontext
@@ -10,7 +9,7 @@ import pytest
 import tflparse
 from tests.support.documents import dense_model
 from tests.support.platforms import WINDOWS, needs_links, windows_has_no
-from tflparse.files import atomic_write, leads_inside, read_file, split_member
+from tflparse.files import atomic_write, may_name_a_host, read_file, split_member
 
 
 @pytest.fixture
@@ -79,11 +78,10 @@ def test_a_drive_is_no_bundle(existing, monkeypatch):
         assert split_member(f"{path}-absent:a") == (f"{path}-absent:a", None)
 
 
-@pytest.mark.parametrize("name", ["/a", "//host/share/a", r"\\host\share\a", r"\a", "C:a", r"C:\a"])
-def test_a_file_names_no_other_drive_or_host(name, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr("tflparse.files.os", SimpleNamespace(path=ntpath, sep="\\"))
-        assert not leads_inside(name) and leads_inside(r"weights\a")
+@pytest.mark.parametrize("name", ["//host/share/a", r"\\host\share\a", r"/\host\a", r"\??\UNC\host\a"])
+def test_every_spelling_of_a_host_is_known(name, monkeypatch):
+    monkeypatch.setattr("tflparse.files.sys", SimpleNamespace(platform="win32"))
+    assert may_name_a_host(name) and not may_name_a_host(r"weights\a")
 
 
 def test_errors_name_the_destination(tmp_path):

@@ -156,14 +156,13 @@ def lstm_model(rng, name, kind, features, intermediates=5, sizes=None, **options
     return b
 
 
-def basic_lstm_model(rng, type, sizes, variables=(True, True)):
+def basic_lstm_model(rng, type, sizes, variables=(True, True), lowest_byte=0):
     """The states that are no `variables` are inputs."""
     b, (_, batch, depth, cells, _) = Parts(rng, "float"), sizes
     if type == "UINT8":
         narrow = {"type": type, "scale": 1 / 128, "zero_point": 128}
         wide, scale = {"type": "INT16", "scale": 2**-11}, around(rng, 0.004)
-        # As converters write them; a 0 can overflow on older Arm cores.
-        weights = random_values(rng, (4 * cells, depth + cells), type).clip(1)
+        weights = random_values(rng, (4 * cells, depth + cells), type).clip(lowest_byte)
         weights = b.constant(weights, scale=scale, zero_point=int(rng.integers(100, 156)))
         bias = b.integers(4 * cells, np.int32, 9000, scale / 128)
     else:

@@ -113,9 +113,10 @@ def _print_any_text() -> None:
 
 
 def _is_closed_pipe(error: OSError) -> bool:
-    """Windows calls it an invalid argument."""
-    is_windows_way = sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename
-    return is_windows_way or isinstance(error, BrokenPipeError)
+    """Windows' C library calls it an invalid argument, as Python does most errors that have a `winerror`."""
+    if sys.platform == "win32" and error.errno == errno.EINVAL:
+        return not (error.filename or error.winerror)
+    return isinstance(error, BrokenPipeError)
 
 
 def _drop_unwritten_output() -> None:

@@ -79,7 +79,8 @@ def test_basic_kernel(type, target):
     if type == "UINT8":
         require_optimized_kernels()  # which every resolver uses for this
     for rng in rounds(f"basic {type}"):
-        b = basic_lstm_model(rng, type, Sizes.up_to(rng, 1, 3, 19, 19, 1))
+        lowest = int(target == "optimized_arm64")  # a weight of 0 can overflow on older Arm cores
+        b = basic_lstm_model(rng, type, Sizes.up_to(rng, 1, 3, 19, 19, 1), lowest_byte=lowest)
         assert_calls_match_litert(b.build(), b.calls(4), rtol=1e-4, atol=2e-5, target=target)
 
 

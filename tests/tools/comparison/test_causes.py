@@ -73,11 +73,12 @@ def test_a_mistake_in_the_dump_is_named(tmp_path, x, form, cause):
     assert cause in result.cause
 
 
-def test_another_target_is_named():
-    x = np.load(DIGIT_INT8)
-    result = compare(load(INT8), load(INT8, target="xnnpack").trace(x))
+@pytest.mark.parametrize("target", ["xnnpack", "optimized_arm64", "micro_single_rounding"])
+def test_another_target_is_named(target):
+    x = np.random.default_rng(3).integers(-128, 128, np.load(DIGIT_INT8).shape, np.int8)
+    result = compare(load(INT8), load(INT8, target=target).trace(x))
     assert result.outcome == "failed"
-    assert "--target xnnpack" in result.cause
+    assert f"--target {target}" in result.cause
 
 
 @pytest.mark.parametrize("fed", [PIXELS, PIXELS[..., ::-1]])

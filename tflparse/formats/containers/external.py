@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 
 from tflparse.errors import ParseError
-from tflparse.files import leads_inside, read_file
+from tflparse.files import may_name_a_host, read_file
 from tflparse.ir import Model
 from tflparse.limits import Limits, enforce
 
@@ -66,7 +66,7 @@ def load_external_buffers(model: Model, find: Callable[[str], memoryview | None]
 
 def _file_inside(folder: str, name: str) -> str | None:
     """The real path of a regular file, provided that it lies in the folder or below it."""
-    if not leads_inside(name) or not os.path.isfile(os.path.join(folder, name)):
+    if may_name_a_host(name) or os.path.isabs(name) or not os.path.isfile(os.path.join(folder, name)):
         return None
     path = os.path.realpath(os.path.join(folder, name))
     return path if path.startswith(os.path.join(os.path.realpath(folder), "")) else None

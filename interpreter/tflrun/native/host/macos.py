@@ -1,4 +1,4 @@
-"""macOS 11 and later, where it differs from other Unix-like systems. This has never run on a Mac."""
+"""macOS, where it differs from other Unix-like systems. This has never run on a Mac."""
 
 import mmap
 import os
@@ -20,8 +20,8 @@ class CodePages:
         rights = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
         self._mapping = mmap.mmap(-1, len(code), flags=mmap.MAP_PRIVATE | _MAP_JIT, prot=rights)
         self.address: int = np.frombuffer(self._mapping, np.uint8).ctypes.data
-        # On Apple silicon each thread may either write such pages or run them.
-        if posix.libc.pthread_jit_write_protect_supported_np():
+        # On Apple silicon each thread may either write such pages or run them. macOS 10 has no such call.
+        if getattr(posix.libc, "pthread_jit_write_protect_supported_np", lambda: False)():
             try:
                 posix.libc.pthread_jit_write_protect_np(0)
                 self._mapping.write(code)

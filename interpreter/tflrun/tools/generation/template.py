@@ -16,9 +16,7 @@ from tflparse.extras import require
 _CPU_SECONDS = 3
 _SECONDS = 30  # by the clock, for a system that does not limit the CPU's time
 _MEMORY = 512 << 20
-_NO_WINDOW = getattr(
-    subprocess, "CREATE_NO_WINDOW", 0
-)  # or Windows opens a console for a program without one
+_NO_WINDOW = getattr(subprocess, "CREATE_NO_WINDOW", 0)  # or Windows may open a console for it
 _ADVICE = "write the turn out yourself, and pass --raw or raw=True"
 
 Render = Callable[[str, dict[str, str], int], str]

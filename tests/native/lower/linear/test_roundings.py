@@ -27,6 +27,8 @@ def check(b, *inputs, **options):
         ("uint8", "xnnpack", ["CONV_2D"]),
         ("int8_int4", "xnnpack", ["FULLY_CONNECTED"]),
         ("int8", "optimized", ["CONV_2D 1x1", "DEPTHWISE_CONV_2D"]),
+        ("uint8", "optimized_arm64", ["CONV_2D 1x1", "FULLY_CONNECTED"]),
+        ("int16_bias32", "micro_single_rounding", ["CONV_2D", "FULLY_CONNECTED"]),
         ("uint8_to_int16", "reference", ["FULLY_CONNECTED"]),
         ("int16", "reference", ["CONV_2D grouped", "CONV_2D 3x3", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"]),
         ("int16_bias32", "xnnpack", ["CONV_2D", "TRANSPOSE_CONV"]),
