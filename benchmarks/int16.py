@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import Case
+from common import Case, load_case
 
 import tflparse
 import tflrun
@@ -171,14 +171,17 @@ RECIPES = {
         "FULLY_CONNECTED", m.fed((16, 256)), m.weights(64, 256), m.bias(64), scale=7e-4
     ),
     "batch_matmul": lambda m: m.apply("BATCH_MATMUL", m.fed((4, 32, 32)), m.fed((4, 32, 32)), scale=7e-3),
-    "u_net_bias32": lambda m: _u_net(m, "INT32"),
-    "u_net_bias64": lambda m: _u_net(m, "INT64"),
 }
+NETWORKS = {"u_net_bias32": lambda m: _u_net(m, "INT32"), "u_net_bias64": lambda m: _u_net(m, "INT64")}
 
 
-def int16_cases(folder: Path) -> Iterator[Case]:
+def int16_cases(folder: Path, recipes: dict[str, Any] = RECIPES) -> Iterator[Case]:
     """Seeded models, which it writes to the folder."""
-    for name, recipe in RECIPES.items():
+    for name, recipe in recipes.items():
         model = Draft()
         recipe(model)
         yield model.saved(folder / f"int16_{name}.tflite")
+
+
+def int16_networks(folder: Path) -> list[Case]:
+    return [load_case("models/ds_cnn_kws_int16x8"), *int16_cases(folder, NETWORKS)]

@@ -22,7 +22,7 @@ from common import (
     through_interpreter,
 )
 from control import control_cases
-from int16 import int16_cases
+from int16 import int16_cases, int16_networks
 from recurrent import recurrent_cases
 from threadpoolctl import threadpool_limits
 
@@ -135,6 +135,7 @@ MEASURES: dict[str, Measure] = {
     "batch": batched,
     "corpus": corpus,
     "int16": generated("int16", int16_cases),
+    "16x8": generated("16x8", int16_networks),
     "recurrent": generated("recurrent", recurrent_cases),
     "control": generated("control flow", control_cases),
 }
