@@ -86,7 +86,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="launches of each fresh process")
     args = parser.parse_args()
     found = sorted(args.folder.glob("*.tflite"))
-    paths = [x for x in found if args.k in x.stem and "two_layers" not in x.stem]
+    paths = [
+        x for x in found if args.k in x.stem and not any(map(x.stem.__contains__, ("two_layers", "16x8")))
+    ]
     for name in args.only or MEASURES:
         MEASURES[name](paths, args)
 
