@@ -60,14 +60,18 @@ def round_twice_up(accumulator: Array, by: Requantization) -> Array:
     return shift_with_halves_up(high, right)
 
 
-def round_twice_by_8(accumulator: Array, by: Requantization) -> Array:
-    """Vector code for each whole group of eight channels, and gemmlowp for the channels left over."""
-    in_vector = in_groups_of_8(accumulator.shape[-1])
+def round_up_where(in_vector: Array, accumulator: Array, by: Requantization) -> Array:
+    """Vector code for these elements, and gemmlowp for those left over."""
     return np.where(in_vector, round_twice_up(accumulator, by), round_twice(accumulator, by))
 
 
-def in_groups_of_8(channels: int) -> Array:
-    return np.arange(channels) < channels & ~7
+def in_whole_vectors(count: int, width: int) -> Array:
+    return np.arange(count) < count - count % width
+
+
+def round_twice_by_8(accumulator: Array, by: Requantization) -> Array:
+    """With vectors of eight channels."""
+    return round_up_where(in_whole_vectors(accumulator.shape[-1], 8), accumulator, by)
 
 
 def narrow_multiplier(by: Requantization) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from tflrun.forms.pointwise import Cast, Dequantize, Quantize
 from tflrun.numerics import affine
 from tflrun.numerics.fixed_point import round_half_away
 from tflrun.ops.common.quantization import block_size, channel_parameters, tabled_dequantizer
-from tflrun.ops.common.quantized_kernels import less_zero_points, scale_ratio, tabulated, wide_cost
+from tflrun.ops.common.quantized_kernels import saturated, scale_ratio, tabulated, wide_cost
 from tflrun.ops.common.stored import stored_form
 from tflrun.prepare import Array, Form, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import normalize_axis, require, same_type
@@ -38,7 +38,7 @@ def from_floats(op: Op, x: Operand) -> Kernel:
 
 @overridable
 def between_integers(op: Op, x: Operand) -> Kernel:
-    ratio, type = scale_ratio(x, op.output), op.output.type
+    ratio = scale_ratio(x, op.output)
     zero_point, rescale = op.output.zero_point, multiplication(op).rescale
 
     def convert(steps: Array) -> Array:
@@ -46,7 +46,7 @@ def between_integers(op: Op, x: Operand) -> Kernel:
 
     if x.type in BYTES:
         return tabulated(op, x, convert)
-    form = less_zero_points(lambda steps: affine.to_integers(convert(steps), type), x)
+    form = saturated(op, x, convert)
     return op.result(form.function, x.shape, form=form, **wide_cost(x.size))
 
 

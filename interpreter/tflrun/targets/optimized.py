@@ -23,7 +23,14 @@ from tflrun.numerics.fixed_point import (
     saturate,
 )
 from tflrun.numerics.float_functions import correctly_rounded
-from tflrun.numerics.requantize import Requantization, Rounding, round_twice, round_twice_by_8, round_twice_up
+from tflrun.numerics.requantize import (
+    Requantization,
+    Rounding,
+    in_whole_vectors,
+    round_twice_by_8,
+    round_twice_up,
+    round_up_where,
+)
 from tflrun.ops import quantization, resize
 from tflrun.ops.activations import sigmoids
 from tflrun.ops.activations.softmax import by_terms, byte_log_softmax, byte_softmax
@@ -69,8 +76,7 @@ TARGET = Target(
 
 def _round_by_16(accumulator: Array, by: Requantization) -> Array:
     """As `round_twice_by_8`, for groups of sixteen elements of the whole tensor."""
-    in_vector = np.arange(accumulator.size).reshape(accumulator.shape) < accumulator.size & ~15
-    return np.where(in_vector, round_twice_up(accumulator, by), round_twice(accumulator, by))
+    return round_up_where(in_whole_vectors(accumulator.size, 16).reshape(accumulator.shape), accumulator, by)
 
 
 # By operator and type, for layers with 32-bit sums.

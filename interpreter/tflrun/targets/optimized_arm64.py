@@ -22,12 +22,19 @@ from tflrun.numerics.fixed_point import (
     wrap_int32,
 )
 from tflrun.numerics.float_functions import MultiplyAdd, correctly_rounded, fused_multiply_add
-from tflrun.numerics.requantize import Requantization, Rounding, round_once, round_twice, round_twice_up
+from tflrun.numerics.requantize import (
+    Requantization,
+    Rounding,
+    in_whole_vectors,
+    round_once,
+    round_twice_up,
+    round_up_where,
+)
 from tflrun.ops import convolution, quantization
 from tflrun.ops.activations import rectifiers
 from tflrun.ops.activations.softmax import by_terms, byte_softmax
 from tflrun.ops.common import layer_formats
-from tflrun.ops.common.quantized_kernels import float_multiply_add, less_zero_points
+from tflrun.ops.common.quantized_kernels import float_multiply_add, saturated
 from tflrun.ops.recurrent import lstm
 from tflrun.prepare import Array, Kernel, Op, Operand
 from tflrun.prepare.target import Target
@@ -107,14 +114,7 @@ def hard_swish(op: Op, x: Operand, precision: type[np.floating]) -> Kernel | Non
     vector, rest = (rectifiers.hard_swish_steps(op, x, precision, halves_up) for halves_up in (True, False))
     if vector is None or rest is None:
         return None
-    type = x.type
-    return optimized.flat_in_vectors(
-        op,
-        x,
-        8,
-        less_zero_points(lambda steps: to_integers(vector(steps), type), x),
-        less_zero_points(lambda steps: to_integers(rest(steps), type), x),
-    )
+    return optimized.flat_in_vectors(op, x, 8, saturated(op, x, vector), saturated(op, x, rest))
 
 
 @TARGET.overrides(byte_softmax, *BYTES)
@@ -145,11 +145,11 @@ class _VectorCell(lstm.IntegerCell):
         cells, width = operands.cells, operands.width
         rows = 1 if self.rows_apart else operands.cell_state.size // cells
         # As in `peephole_rows`, the kernel's rows are as wide as the output.
-        rounding = partial(_round_up_where, np.resize(_in_vector(min(width, cells)), (rows, cells)))
+        rounding = partial(round_up_where, np.resize(in_whole_vectors(min(width, cells), 16), (rows, cells)))
         for scaler in self.scale_peephole.values():
             scaler.by = scaler.by._replace(rounding=rounding)
         if operands.projection:
-            rounding = partial(_round_up_where, _in_vector(rows * width).reshape(rows, 1, width))
+            rounding = partial(round_up_where, in_whole_vectors(rows * width, 16).reshape(rows, 1, width))
             self.scale_projection.by = self.scale_projection.by._replace(rounding=rounding)
 
     def normalize(self, gate: int, total: Array) -> Array:
@@ -161,7 +161,7 @@ class _VectorCell(lstm.IntegerCell):
             weighted = shift_right(unit * self.norms[gate] + self.biases[gate], 10)
             return saturate(multiply(weighted, multiplier, shift + 12, shift_right), 16)
 
-        in_vector = _in_vector(total.shape[1])
+        in_vector = in_whole_vectors(total.shape[1], 16)
         return np.where(in_vector, normalized(shift_with_halves_up), normalized(rounding_shift))
 
     def sum_of_squares(self, total: Array) -> Array:
@@ -169,14 +169,6 @@ class _VectorCell(lstm.IntegerCell):
         groups, rest = np.split(total * total, [total.shape[1] & ~7], axis=1)
         fours = wrap_int32(groups.reshape(len(total), groups.shape[1] // 4, 4).sum(2))
         return fours.sum(1, keepdims=True) + rest.sum(1, keepdims=True)
-
-
-def _in_vector(count: int) -> Array:
-    return np.arange(count) < count & ~15
-
-
-def _round_up_where(in_vector: Array, x: Array, by: Requantization) -> Array:
-    return np.where(in_vector, round_twice_up(x, by), round_twice(x, by))
 
 
 @TARGET.overrides(lstm.integer_cell, "INT8")

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from tflrun.native.codegen.loops import ceil_div
 from tflrun.native.host import give_way_address
 from tflrun.native.lower.program import Buffer
 from tflrun.native.runtime import dispatch
@@ -45,7 +46,7 @@ class Workspace:
         self._rows, first, arguments = [], 0, self._arguments.ctypes.data
         for position, (call, function) in enumerate(zip(run.calls, run.functions, strict=True)):
             shares = run.threads * _SHARES_PER_THREAD if position in run.shared_calls else 1
-            share = -(-call.parts // shares)
+            share = ceil_div(call.parts, shares)
             self._rows.append((run.addresses[function], arguments + 8 * first, call.parts, share))
             if variables := [pair for pair in enumerate(call.buffers, first) if pair[1].variable]:
                 self._variables[position] = variables

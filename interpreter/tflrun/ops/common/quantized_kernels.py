@@ -88,8 +88,7 @@ def tabulated(op: Op, x: Operand, function: Function, is_short: bool = False) ->
     `function` gets int64 values less the zero point, and gives stored values, which are then saturated.
     If it `is_short`, compiled code computes int16 results sooner than it would find them in a table.
     """
-    type = op.output.type
-    formula = less_zero_points(lambda steps: affine.to_integers(function(steps), type), x)
+    formula = saturated(op, x, function)
     # Shapes can decide whether a target overrides the function, so the key tells which it is.
     table = op.precompute(lambda: formula.function(every_value(x)), key=function.__code__)
     form = formula if is_short and x.type not in BYTES else Lookup(table)
@@ -116,6 +115,12 @@ def less_zero_points(function: Callable[..., Array], *operands: Operand) -> Form
     """The formula that hands `function` int64 values less their zero points."""
     zero_points = [x.zero_point for x in operands]
     return Formula(lambda *arrays: function(*map(partial(np.subtract, dtype=np.int64), arrays, zero_points)))
+
+
+def saturated(op: Op, x: Operand, function: Function) -> Formula:
+    """The same for one operand, with the results saturated to the output's type."""
+    type = op.output.type
+    return less_zero_points(lambda steps: affine.to_integers(function(steps), type), x)
 
 
 def paired(

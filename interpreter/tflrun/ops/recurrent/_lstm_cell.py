@@ -58,9 +58,8 @@ class LstmCell(ABC):
             total = self.normalize(gate, total)
         return self.activation(total) if gate == CELL else self.logistic(total)
 
-    def form(self) -> Cell:
-        """Only for the cells whose layers say that they have one."""
-        raise NotImplementedError
+    @abstractmethod
+    def form(self) -> Cell: ...
 
     def form_with(
         self,

@@ -18,7 +18,7 @@ from tflrun.numerics.fixed_point import INT32_MAX
 from tflrun.numerics.requantize import (
     Requantization,
     Rounding,
-    in_groups_of_8,
+    in_whole_vectors,
     narrow_multiplier,
     round_in_float32,
     round_in_float64,
@@ -39,7 +39,7 @@ Extremes = Callable[[Array], tuple[Array, Array]]
 _TWICE: dict[Rounding, Callable[[int], Array]] = {
     round_twice: lambda channels: np.ones(channels, bool),
     round_twice_up: lambda channels: np.zeros(channels, bool),
-    round_twice_by_8: lambda channels: ~in_groups_of_8(channels),
+    round_twice_by_8: lambda channels: ~in_whole_vectors(channels, 8),
 }
 # All that compile. The first few look at no more than the low 32 bits of a sum.
 _WRAPPING = (*_TWICE, round_once)
