@@ -1,0 +1,3 @@
+from tflrun.interpreter import install
+
+install()  # which puts a package in this module's place
