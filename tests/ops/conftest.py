@@ -16,9 +16,7 @@ def _the_manual_knows_what_compiles(_compiled_operators):
     def check(node):
         name = node.op.operator.label
         if name not in _compiled_operators and node.kernel.form is not None:
-            assert not can_compile(node), (
-                f"{name} compiles: run `python -m tests.operator_page` on a sample of it"
-            )
+            assert not can_compile(node), f"{name} compiles: add a sample of it to tests/operator_page.py"
 
     with watching_nodes(check):
         yield

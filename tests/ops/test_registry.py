@@ -8,7 +8,7 @@ import zipfile
 import ai_edge_litert.schema_py_generated as schema
 import pytest
 
-from tests.operator_page import PAGE, render
+from tests.generated_docs import PAGES, conditions, unexplained
 from tests.support.corpus import FIXTURES, REPOSITORY
 from tflrun.prepare.registry import definitions
 
@@ -21,8 +21,14 @@ def test_every_builtin_of_the_schema_is_defined():
     assert builtins - definitions().keys() == NOT_OPERATORS
 
 
-def test_the_page_of_operators_is_current():
-    assert PAGE.read_text(encoding="utf-8") == render(), "run `python -m tests.operator_page`"
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_generated_lists_are_current(page):
+    assert page.read_text(encoding="utf-8") == PAGES[page](), "run `python -m tests.generated_docs`"
+
+
+def test_each_sample_that_is_left_to_numpy_has_its_reason():
+    assert unexplained(conditions()) == []
+    assert {"PADV2", "SELECT"} <= set(unexplained([]))
 
 
 def imported_by(script, path):

@@ -76,6 +76,7 @@ def rms_norm(op: Op, x: Operand, gamma: Operand) -> Kernel:
     def run(x: Array, gamma: Array) -> Array:
         return x / np.sqrt(np.vecdot(x, x)[..., None] / depth + epsilon) * gamma.ravel()
 
+    # Left to NumPy in RMS_NORM: one factor for all channels.
     if x.type == "FLOAT32" and gamma.size == depth:
         return op.result(run, x.shape, form=RmsNormalize(epsilon))
     return through_floats(op, run, x.shape, x, gamma)

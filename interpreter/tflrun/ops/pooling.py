@@ -63,6 +63,7 @@ def _kernel(op: Op, x: Operand, window: Window, kind: str | None, pool: Callable
     shape = (x.shape[0], *window.output, x.shape[3])
     if not math.prod(shape):
         return op.result(lambda x: np.empty(shape, x.dtype), shape)
+    # Left to NumPy in *POOL_2D: a fused TANH or SIGN_BIT.
     bounds: tuple[float, float] | None
     activate = activation_function(name)
     if x.type not in QUANTIZED:

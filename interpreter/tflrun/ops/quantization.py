@@ -31,6 +31,8 @@ def quantize(op: Op, x: Operand) -> Kernel:
 def from_floats(op: Op, x: Operand) -> Kernel:
     output = op.output
     scale, zero_point = channel_parameters(output, x.shape)
+    # Left to NumPy in QUANTIZE DEQUANTIZE: a scale for each channel, or packed values, unless they are
+    # constants.
     is_common = x.type == "FLOAT32" and output.type in QUANTIZED and np.ndim(scale) == 0
     form = Quantize(float(scale), zero_point) if is_common else None
     return op.result(lambda x: affine.quantize(x, scale, zero_point, output.type), x.shape, form=form)

@@ -132,6 +132,7 @@ def softmax(op: Op, x: Operand, beta: float) -> Kernel | None:
         inverse = 1 / (wrap_int32(total).astype(np.float32) * scale)
         return to_integers(multiply(term, *quantize_multiplier(inverse)) + zero_point, type)
 
+    # Left to NumPy in SOFTMAX: 8 bits, under `optimized_arm64`.
     return by_terms(op, x, op.precompute(exponentials), share)._replace(form=None)
 
 
@@ -171,6 +172,9 @@ class _VectorCell(lstm.IntegerCell):
         return fours.sum(1, keepdims=True) + rest.sum(1, keepdims=True)
 
 
+# Left to NumPy in *LSTM: under `optimized_arm64`, the usual int8 cell with coupled gates, peepholes, layer
+# norm or a projection, and the uint8 one unless it has one row of at least 8 values, input and state
+# together.
 @TARGET.overrides(lstm.integer_cell, "INT8")
 def integer_cell(op: Op, x: Operand, operands: lstm.LstmOperands) -> type[_VectorCell] | None:
     is_usual = lstm.integer_cell.reference(op, x, operands) is lstm.IntegerCell

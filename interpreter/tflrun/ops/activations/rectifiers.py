@@ -90,6 +90,7 @@ def prelu(op: Op, x: Operand, alpha: Operand) -> Kernel:
         scaled = np.where(steps >= 0, rescale(steps, ratio), rescale(steps * alpha_steps, slope))
         return to_integers(scaled + zero_point, output.type)
 
+    # Left to NumPy in PRELU: a scale for each channel.
     if np.ndim(alpha_scale) == 0:
         return paired(op, x, alpha, shape, leak)
 

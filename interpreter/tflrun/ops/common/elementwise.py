@@ -43,6 +43,7 @@ def activated(op: Op, function: Callable[..., Array], shape: Shape) -> Kernel:
     def run(*arrays: Array) -> Array:
         return activation(function(*arrays))
 
+    # Left to NumPy in ADD SUB MUL DIV: a fused TANH or SIGN_BIT; any fused activation of int32 or int64.
     if name in BOUNDS:
         return mapped(op, run, shape, FloatMap(op.name, *BOUNDS[name]))
     return op.result(run, shape)

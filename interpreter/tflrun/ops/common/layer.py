@@ -63,6 +63,7 @@ class WeightedLayer(NamedTuple):
         run, arithmetic, internals = _arithmetic(self)
         if not size:
             return op.result(lambda *_: np.empty(contraction.shape, op.output.dtype), contraction.shape)
+        # Left to NumPy in FULLY_CONNECTED BATCH_MATMUL: shuffled weights; an int32 output.
         has_form = self.x.size and not self.unshuffle
         return op.result(
             _taking(run, operands),

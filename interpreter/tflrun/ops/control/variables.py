@@ -52,5 +52,6 @@ def assign_variable(op: Op, handle: Operand, value: Operand) -> Kernel:
         state.assign(_key(handle), value)
         return []
 
+    # Left to NumPy in ASSIGN_VARIABLE READ_VARIABLE: a variable whose shape changes, or is not yet known.
     is_steady = _trusted_shape(op, key) == value.shape
     return op.results(run, [], form=AssignVariable(key) if is_steady else None)

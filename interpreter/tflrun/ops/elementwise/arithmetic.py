@@ -200,6 +200,7 @@ def power(op: Op, base: Operand, exponent: Operand) -> Kernel:
     shape = binary_shape(op, base, exponent)
     if is_quantized(base):
         return through_floats(op, np.power, shape, base, exponent)
+    # Left to NumPy in POW: any exponent but a constant 2 or 3.
     if base.type == "FLOAT32" and exponent.is_constant and exponent.size == 1:
         return mapped(op, np.power, shape, FloatMap(_POWERS.get(exponent.value.item(), op.name)))
     return mapped(op, np.power if base.dtype.kind == "f" else _integer_power, shape)
@@ -216,6 +217,7 @@ def floor_division(op: Op, a: Operand, b: Operand) -> Kernel:
     shape, is_quotient = binary_shape(op, a, b), op.name == "FLOOR_DIV"
     if a.dtype.kind != "f":  # on the stored integers, whatever their scale
         function = np.floor_divide if is_quotient else np.remainder
+        # Left to NumPy in FLOOR_DIV FLOOR_MOD: int32 and int64, unless the divisor is one positive constant.
         is_plain = b.is_constant and b.size == 1 and b.value.item() > 0
         form = IntegerMap(op.name) if is_plain else Formula(function)
         return refusing_zero(op.result(function, shape, form=form), b)

@@ -74,5 +74,6 @@ def select(op: Op, condition: Operand, x: Operand, y: Operand) -> Kernel:
         )
         mask += (1,) * (x.rank - len(mask))
     shape = broadcast_shape(mask, x.shape, y.shape)
+    # Left to NumPy in SELECT: a condition that picks rows.
     form = Select() if mask == condition.shape else None
     return op.result(lambda condition, x, y: np.where(condition.reshape(mask), x, y), shape, form=form)

@@ -29,6 +29,7 @@ def concatenation(op: Op, first: Operand, *others: Operand) -> Kernel:
     if name == "NONE":
         return kernel
     activate = _activation(name, op.output)
+    # Left to NumPy in CONCATENATION: a fused activation.
     return kernel._replace(run=lambda *arrays: activate(kernel.run(*arrays)), form=None)
 
 

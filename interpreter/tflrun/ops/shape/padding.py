@@ -25,6 +25,7 @@ def pad(op: Op, x: Operand, paddings: Operand, value: Operand | None = None) -> 
     def run(x: Array, _: Array, value: Array | None = None) -> Array:
         return padded.apply(x, zero if value is None else value)
 
+    # Left to NumPy in PADV2: a value computed at run time.
     if value is not None and not value.is_constant:
         return op.result(run, padded.shape)
     fill = zero if value is None else value.value

@@ -33,12 +33,14 @@ _MOST_PHASES = 64
 
 def _can_pack(node: Node, form: Convolution | Depthwise | TransposedConvolution) -> bool:
     weights, (output,) = form.weights, node.outputs
+    # Left to NumPy in *CONV*: filters computed at run time.
     depth = weights.size // output.shape[3]
     return weights.is_constant and can_compute(form.math, form.input, weights, form.bias, output, depth)
 
 
 def _accepts_convolution(node: Node, form: Convolution) -> bool:
     """Padding is copied, so it must not dwarf the image."""
+    # Left to NumPy in CONV_2D DEPTHWISE_CONV_2D: padding many times larger than the image.
     padded = math.prod(axis.span(axis.output) for axis in axes(form.input.shape, form.window))
     return padded <= 16 * math.prod(form.input.shape[1:3]) + 4096 and _can_pack(node, form)
 
@@ -57,6 +59,7 @@ def convolution_kernel(program: Program, form: Convolution) -> LayerKernel:
 def _accepts_depthwise(node: Node, form: Depthwise) -> bool:
     rows, columns = axes(form.input.shape, form.window)
     fits = all(axis.span(axis.output) <= 4 * axis.input + _MOST_DEPTHWISE_WIDTH for axis in (rows, columns))
+    # Left to NumPy in DEPTHWISE_CONV_2D: filters over 128 wide.
     return fits and columns.size <= _MOST_DEPTHWISE_WIDTH and _can_pack(node, form)
 
 
@@ -93,6 +96,7 @@ def depthwise_kernel(program: Program, form: Depthwise) -> LayerKernel:
 
 def _accepts_transposed(node: Node, form: TransposedConvolution) -> bool:
     """Its phases are padded with zeros that the operator lacks: an infinite weight would make them NaN."""
+    # Left to NumPy in TRANSPOSE_CONV: strides that multiply to over 64; a weight that is not finite.
     window, weights = form.window, form.weights
     fits = max(window.dilation) == 1 and math.prod(window.stride) <= _MOST_PHASES and _can_pack(node, form)
     return fits and (weights.dtype.kind != "f" or is_finite(weights))

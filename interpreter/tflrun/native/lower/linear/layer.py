@@ -41,6 +41,9 @@ _STREAMED_BYTES_PER_CYCLE = 3  # roughly, of weights that come from memory
 def can_compute(
     math: Math, x: Operand, weights: Operand, bias: Operand | None, output: Operand, depth: int
 ) -> bool:
+    # Left to NumPy in *CONV* FULLY_CONNECTED BATCH_MATMUL: a bias computed at run time; 8-bit sums of over
+    # 32,768 terms; dynamic-range weights labelled UINT8, or in blocks with zero points; int16 weights where
+    # an operand has a zero point; scales from 2^30; zero points outside their type.
     if bias and not bias.is_constant:
         return False
     if isinstance(math, FloatMath):

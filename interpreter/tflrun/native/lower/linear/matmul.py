@@ -45,6 +45,9 @@ def _can_centre(left: Operand, math: IntegerMath) -> bool:
 
 def _accepts(node: Node, given: Dense | MatrixProduct) -> bool:
     form, bias = _as_product(given)
+    # Left to NumPy in FULLY_CONNECTED BATCH_MATMUL: dynamic-range products unless the right is one constant
+    # matrix and the left is not transposed; integer weights that are computed or stacked, with several zero
+    # points.
     if isinstance(form.math, HybridMath) and (form.transpose_left or not _is_packed_once(form)):
         return False
     if isinstance(form.math, IntegerMath) and not (

@@ -34,6 +34,8 @@ class WindowSpan(NamedTuple):
 
 def _accepts(node: Node, form: Pool) -> bool:
     x, taps = node.operands[0], math.prod(form.window.size)
+    # Left to NumPy in *POOL_2D: windows that would read each element over 256 times, or whose integer sum may
+    # pass 32 bits.
     may_overflow = form.kind == "average" and x.type != "FLOAT32" and taps << 8 * x.dtype.itemsize > 1 << 31
     return not may_overflow and node.outputs[0].size * taps <= _MOST_READS * x.size
 

@@ -47,6 +47,7 @@ _ROUNDINGS = (*_WRAPPING, round_narrow, round_in_float32, round_in_float64)
 
 
 def can_scale(by: Requantization) -> bool:
+    # Left to NumPy in TRANSPOSE_CONV: uint8 in the optimised kernel's rounding.
     return by.rounding in _ROUNDINGS and is_in_range(by)
 
 

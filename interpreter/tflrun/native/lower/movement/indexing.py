@@ -100,6 +100,7 @@ class OffsetSpec(NamedTuple):
 
 
 def _takes_overwrite(node: Node, form: Overwrite) -> bool:
+    # Left to NumPy in *DYNAMIC_UPDATE_SLICE: starts that are unsigned, or given one by one.
     return moves_numbers(node, form) and node.operands[2].dtype.kind == "i"
 
 

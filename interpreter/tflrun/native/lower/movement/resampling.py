@@ -32,6 +32,7 @@ class TakeSpec(NamedTuple):
 
 def _takes_from_inside(node: Node, form: Take) -> bool:
     """A bad index is left to NumPy, which reports it."""
+    # Left to NumPy in GATHER: a constant index that is out of range.
     shape = node.operands[0].shape
     inside = (0 <= taken.min() <= taken.max() < shape[axis] for axis, taken in form.positions().items())
     return moves_numbers(node, form) and all(inside)

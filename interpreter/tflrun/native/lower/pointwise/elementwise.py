@@ -84,6 +84,7 @@ _EMITTERS: dict[type[forms.Elementwise], Callable[..., Value]] = {
 
 
 def _accepts(node: Node, form: Form) -> bool:
+    # Left to NumPy in CAST: to complex, float64, packed or unsigned types but uint8.
     if not all(x.type in _ELEMENTS for x in (*node.operands, *node.outputs)):
         return False
     if isinstance(form, forms.FloatMap | forms.IntegerMap):

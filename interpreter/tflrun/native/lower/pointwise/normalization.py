@@ -91,6 +91,7 @@ def log_softmax(f: Function, spec: RowSpec) -> None:
             (target + start).store(below(start, lanes) - logarithm)
 
 
+# Left to NumPy in SOFTMAX: a beta that is negative or infinite.
 @lowers(Softmax, accepts=lambda _, form: 0 <= form.beta < math.inf)
 def lower_softmax(program: Program, node: Node, form: Softmax) -> None:
     _call(program, node, softmax, 1.5, form.beta)

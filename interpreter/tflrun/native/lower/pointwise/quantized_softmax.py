@@ -44,6 +44,7 @@ def _spec(node: Node, form: QuantizedSoftmax) -> SoftmaxSpec:
 
 def _accepts(node: Node, form: QuantizedSoftmax) -> bool:
     spec = _spec(node, form)
+    # Left to NumPy in SOFTMAX LOG_SOFTMAX: quantised rows of over 2^23 values.
     return bool(spec.addend and spec.result and spec.width <= _LONGEST and form.terms().min() >= 0)
 
 

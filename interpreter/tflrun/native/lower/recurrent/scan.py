@@ -78,6 +78,9 @@ def _products(cell: Cell) -> list[Product]:
 
 
 def _accepts(node: Node, form: Recurrence) -> bool:
+    # Left to NumPy in *LSTM *RNN GRU SVDF: parameters computed at run time; gates whose weights differ in
+    # kind; states in float16 or bfloat16; scales from 2^30; rows of over 65,536 inputs, or 32,768 in the
+    # uint8 LSTM.
     if any(x.is_variable for scan in form.scans for x in scan.inputs):
         return False
     cells = [scan.cell() for scan in form.scans]
