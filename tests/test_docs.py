@@ -13,6 +13,15 @@ from tflrun.cli import COMMANDS, main
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", [x for x in PAGES if examples(x.read_text("utf-8"))], ids=lambda x: x.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     run_examples(page.read_text("utf-8"), tmp_path, monkeypatch)
@@ -20,9 +29,11 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    places = [(page.parent / (name or page.name), anchor) for name, anchor in links]
+    assert [
+        (x, anchor) for x, anchor in places if not x.exists() or (anchor and anchor not in anchors(x))
+    ] == []
 
 
 def test_every_public_name_is_in_the_reference():
