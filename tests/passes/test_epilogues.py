@@ -4,6 +4,7 @@ import pytest
 from tests.support.graphs import assert_fuses, assert_unchanged, convolve, prepared
 from tflparse import Builder
 from tflrun.passes.fusion import fuse_epilogues
+from tflrun.passes.widening import expand_widened
 
 
 def test_a_layer_takes_a_padded_residual_and_a_clamp():
@@ -23,9 +24,10 @@ def test_only_one_of_two_layers_takes_their_sum():
     assert_fuses(fuse_epilogues, graph, "FULLY_CONNECTED", "FULLY_CONNECTED+ADD")
 
 
-@pytest.mark.parametrize("case", ["broadcasts", "doubles", "needed elsewhere"])
+@pytest.mark.parametrize("case", ["broadcasts", "widens", "doubles", "needed elsewhere"])
 def test_other_sums_stay(case):
     b = Builder()
     y = convolve(b, x := b.input([1, 5, 6, 3]), (3, 1, 1, 3))
-    total = b.add("ADD", y, {"broadcasts": b.input([3]), "doubles": y, "needed elsewhere": x}[case])
-    assert_unchanged(fuse_epilogues, prepared(b, total, *[y] * (case == "needed elsewhere")))
+    others = {"broadcasts": b.input([3]), "widens": b.input([1, 5, 6, 3], "FLOAT16"), "doubles": y}
+    graph = prepared(b, b.add("ADD", y, others.get(case, x)), *[y] * (case == "needed elsewhere"))
+    assert_unchanged(fuse_epilogues, expand_widened(graph))

@@ -4,7 +4,7 @@
     r -> PAD --------^                      r -----^
 
 Each of the ADD, the PAD and the clamp may be missing. Nothing else needs the values between them, the ADD
-does not broadcast, and the PAD only appends channels of zeros.
+neither broadcasts nor widens, and the PAD only appends channels of zeros.
 """
 
 from tflrun.forms.linear import UNBOUNDED, Convolution, Dense, Depthwise, FloatMath, MatrixProduct
@@ -26,7 +26,8 @@ def fuse_epilogues(graph: Graph, node: Node, is_free: IsFree) -> Match:
         if not (reader and isinstance(form := reader.form, FloatMap) and is_free(reader)):
             break
         others = [x for x in reader.operands if x.id != result.id]
-        if form.function == "ADD" and not math.residual and [x.shape for x in others] == [result.shape]:
+        is_alike = [(x.type, x.shape) for x in others] == [(result.type, result.shape)]
+        if form.function == "ADD" and not math.residual and is_alike:
             residual, pad = others[0], graph.producer(others[0])
             if pad and _appends_zeros(pad) and graph.sole_consumer(residual) and is_free(pad):
                 residual = pad.operands[0]
