@@ -283,6 +283,18 @@ def test_a_variable_passed_through_a_branch_keeps_the_value_that_it_had(backend)
     assert [model.invoke()[0] for _ in range(3)] == [0, 1, 2]
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("call", [hostile.call, hostile.branch])
+def test_a_variable_that_a_callee_gives_keeps_the_value_that_it_had(backend, call):
+    b = Builder()
+    body, x = b.subgraph(), b.input([1])
+    body.operator("ADD", [total := body.variable([1]), body.input([1])], [total])
+    body.output(total)
+    b.output(call(b, x, body.index), call(b, x, body.index))
+    model = load_model(b.build(), backend=backend)
+    assert [model.invoke([1]) for _ in range(2)] == [(1, 2), (3, 4)]
+
+
 def handle(graph, name="v"):
     return graph.add("VAR_HANDLE", type="RESOURCE", shared_name=name)
 

@@ -38,6 +38,7 @@ class Plan:
         self._indices = {slots[value]: x.index for value, x in touched.items()}
         self._inputs = [slots[x.id] for x in graph.inputs]
         self._outputs = _gather([slots[x.id] for x in graph.outputs])
+        self._given_variables = [position for position, x in enumerate(graph.outputs) if x.is_variable]
         self._variables = [(slots[x.id], (self.subgraph, x.index)) for x in touched.values() if x.is_variable]
         self._constants: list[Any] = [None] * (len(slots) + 1)
         needed = (*graph.inputs, *graph.outputs, *(x for node in graph.nodes for x in node.read if x))
@@ -104,7 +105,10 @@ class Plan:
         finally:
             budget.running_bytes -= self.bytes
         self._steps = self._later_steps
-        return list(self._outputs(values))
+        results = list(self._outputs(values))
+        for position in self._given_variables:  # the next run would change them under the caller
+            results[position] = results[position].copy()
+        return results
 
     def owned(self, results: list[Array]) -> list[Array]:
         """Its results, as arrays that the caller may keep and change."""
