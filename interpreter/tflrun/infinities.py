@@ -57,6 +57,8 @@ def _carried(event: Event, position: int, with_finite_masks: bool) -> Array | bo
         return bool(node.kernel.callees or masks or not reals)
     if not masks:
         return False
+    if node.kernel.in_place:  # an update only moves values, and a splice's operands are not its operator's
+        return True
     arrays = list(event.inputs)
     for at, found in masks.items():
         arrays[at] = np.where(found, np.sign(reals[at]), reals[at])

@@ -61,6 +61,17 @@ def test_a_counter_that_may_fall_to_minus_one_is_left_alone(counting):
     assert model.invoke([1, 2, 3], [9])[0].tolist() == [9, 2, 3, 9, 9, 2, 3]
 
 
+def test_a_replaced_concatenation_is_left_alone():
+    model, _ = looped(spliced, custom_ops={"CONCATENATION": lambda *parts: -np.concatenate(parts)})
+    assert model.invoke([1, 2, 3], [9])[0].tolist() == [-1, -9, -3]
+
+
+def test_a_splice_is_not_blamed_for_a_mask_that_it_carries():
+    model, _ = looped(spliced)
+    trace = model.trace([-np.inf, 2, 3], [9], check_finite=True)
+    assert trace[model.outputs[0].index].tolist() == [-np.inf, 9, 3]
+
+
 def test_an_index_from_outside_is_left_alone():
     b = Builder()
     b.output(spliced(b, b.input([2]), b.input([1]), b.input([1], "INT32")))

@@ -22,8 +22,13 @@ _DEEPEST = 4  # operators between the counter and a slice
 
 
 def recognize_splices(graph: Graph) -> Graph:
-    joins = (node for node in graph.nodes if node.is_late and node.op.name == "CONCATENATION")
+    joins = (node for node in graph.nodes if _awaits_the_run(node, "CONCATENATION"))
     return graph.replace({node: [update] for node in joins if (update := _as_update(graph, node))})
+
+
+def _awaits_the_run(node: Node, builtin: str) -> bool:
+    """A user's function that replaces the builtin is stateful."""
+    return node.is_late and node.op.name == builtin and not node.op.definition.stateful
 
 
 def _as_update(graph: Graph, join: Node) -> Node | None:
@@ -65,7 +70,7 @@ def _write_row(x: Array, row: Array, index: Array) -> Array:
 def _sliced(graph: Graph, result: Operand) -> tuple[Operand, list[Term], list[Term]] | None:
     """If a SLICE that awaits the run gives this tensor: its operand, begin and size."""
     node = graph.producer(result)
-    if node is None or not node.is_late or node.op.name != "SLICE" or node.op.definition.stateful:
+    if node is None or not _awaits_the_run(node, "SLICE"):
         return None
     x, begin, size = node.operands
     if any(each.is_dynamic for each in node.operands) or not (
