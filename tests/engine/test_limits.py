@@ -126,6 +126,21 @@ def test_subgraph_depth(backend):
 
 
 @on_both_backends
+@pytest.mark.parametrize("call", [hostile.call, hostile.branch])
+def test_the_depth_of_a_subgraph_that_was_first_called_from_higher_up(backend, call):
+    b = Builder()
+    x, inner = b.input([1]), None
+    for graph in [b.subgraph() for _ in range(5)]:
+        given = graph.input([1])
+        graph.output(graph.add("NEG", call(graph, given, inner.index) if inner else given))
+        x, inner = call(b, x, graph.index), graph
+    b.output(x)
+    assert run(b.build(), backend, subgraph_depth=5)[0] == -1
+    with refused("subgraph_depth"):
+        run(b.build(), backend, subgraph_depth=4)
+
+
+@on_both_backends
 def test_loop_iterations(backend):
     model = loop(chain("ADD", 1, [1.0]), rounds=50)
     assert run(model, backend, loop_iterations=50)[0] == 51

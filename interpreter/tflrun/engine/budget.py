@@ -117,10 +117,14 @@ class Budget(_local):
             if self._deadline is not None:
                 self._deadline += time.thread_time() - started
 
+    def check_depth(self, below: int = 0) -> None:
+        """For a subgraph that is entered from here, and whose own calls nest this deep."""
+        if (depth := self._depth + below) > (allowed := min(self.limits.subgraph_depth, _DEEPEST)):
+            enforce("subgraph_depth", depth, allowed, f"depth of subgraph calls, never over {_DEEPEST}")
+
     def __enter__(self) -> None:
         """The context for preparing or running a subgraph."""
-        if self._depth > (allowed := min(self.limits.subgraph_depth, _DEEPEST)):
-            enforce("subgraph_depth", self._depth, allowed, f"depth of subgraph calls, never over {_DEEPEST}")
+        self.check_depth()
         self._depth += 1
 
     def __exit__(self, *_: object) -> None:

@@ -150,6 +150,8 @@ class Runtime:
         if (graph := self._graphs.get(key)) is None:
             with self.budget, forks_postponed():
                 graph = self._graphs[key] = prepare_graph(weakref.proxy(self), key, self.problems)
+        else:  # it may have been prepared for a shallower caller, and compiled code does not count
+            self.budget.check_depth(graph.depth)
         return graph
 
     def _recently(self, subgraph: int, request: Hashable, prepare: Callable[[], Graph]) -> Graph:

@@ -66,6 +66,11 @@ class Graph:
                 found[x.index] = None  # an input that is overwritten
         return found
 
+    @cached_property
+    def depth(self) -> int:
+        """How deep its calls nest."""
+        return max((1 + callee.depth for node in self.nodes for callee in callees(node)), default=0)
+
     def producer(self, x: Operand) -> Node | None:
         return self._producers.get(x.id)
 
