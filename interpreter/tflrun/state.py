@@ -28,6 +28,7 @@ class StateSnapshot(Mapping[str, Array]):
         self._variables = {key: value.copy() for key, value in state.variables.items()}
         self._positions = {key: at for at, key in enumerate(self._variables | state.types)}
         self._objects = copy.deepcopy(state.objects)
+        self._reshaped = frozenset(state.reshaped)
         self._keys: dict[str, Hashable] = {key: key for key in self._variables if isinstance(key, str)}
         tensors = [key for key in self._variables if isinstance(key, tuple)]
         taken = Counter([*self._keys, *map(names.name, tensors)])
@@ -88,21 +89,28 @@ class StateSnapshot(Mapping[str, Array]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle is cut loose from the model."""
-        return SavedState, (dict(self), self._objects)
+        return SavedState, (dict(self), self._objects, self._reshaped)
 
 
 class SavedState(dict[str, Array]):
-    def __init__(self, variables: Mapping[str, Array], objects: dict[Hashable, Any]) -> None:
+    def __init__(
+        self,
+        variables: Mapping[str, Array],
+        objects: dict[Hashable, Any],
+        reshaped: frozenset[Hashable] = frozenset(),
+    ) -> None:
         super().__init__(variables)
-        self._objects = objects
+        self._objects, self._reshaped = objects, reshaped
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SavedState, (dict(self), self._objects)
+        return SavedState, (dict(self), self._objects, self._reshaped)
 
 
 def restore_state(current: StateSnapshot, values: Mapping[Any, Any]) -> None:
+    if not isinstance(values, StateSnapshot | SavedState):
+        current.update(values)
+        return
+    state, kept = current._state, {current._resolve(key) for key in values}
+    state.reshaped |= values._reshaped  # its calls gave them other shapes, as this model's may
     current.update(values)
-    if isinstance(values, StateSnapshot | SavedState):
-        kept = {current._resolve(key) for key in values}
-        variables = {key: value for key, value in current._state.variables.items() if key in kept}
-        current._state.restore(variables, values._objects)
+    state.restore({key: value for key, value in state.variables.items() if key in kept}, values._objects)

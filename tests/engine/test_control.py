@@ -344,6 +344,17 @@ def test_a_loop_whose_shapes_change_may_reshape_a_variable(backend):
         model.reset()
 
 
+def test_a_variable_that_a_call_has_reshaped_is_restored_in_another_model():
+    model = load_model(accumulator(shape=(1, 2)), backend="numpy")
+    model.invoke(np.ones((3, 2)))
+    for saved in (model.state, pickle.loads(pickle.dumps(model.state))):
+        other = load_model(model.ir, backend="numpy")
+        other.state = saved
+        assert other.invoke([[1, 1]])[0].tolist() == [[3, 3]] * 3
+    with pytest.raises(InputError, match=r"shape \[2\], not \[4\]"):
+        load_model(accumulator()).state = load_model(accumulator(shape=(4,))).state
+
+
 def test_a_variable_that_only_a_late_call_assigns_is_restored_after_a_reset():
     b = Builder()
     body = b.subgraph()
