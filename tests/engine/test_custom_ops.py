@@ -71,10 +71,11 @@ def test_a_bad_plugin_is_explained(tmp_path, source, message):
         load_plugin(str(tmp_path / "plugin.py"))
 
 
-def test_integers_that_do_not_fit_the_output_are_refused():
+@pytest.mark.parametrize(("type", "factor"), [("INT8", 100), ("INT4", -8)])
+def test_integers_that_do_not_fit_the_output_are_refused(type, factor):
     b = Builder()
-    b.output(b.add("CUSTOM:Scale", b.input([1], "INT8")))
-    model = load_model(b.build(), custom_ops={"Scale": lambda x: x.astype(int) * 100})
-    assert model.invoke([1])[0].tolist() == [100]
-    with pytest.raises(ExecutionError, match=r"returned 200 .* INT8"):
+    b.output(b.add("CUSTOM:Scale", b.input([1], type)))
+    model = load_model(b.build(), custom_ops={"Scale": lambda x: x.astype(int) * factor})
+    assert model.invoke([1])[0].tolist() == [factor]
+    with pytest.raises(ExecutionError, match=f"returned {2 * factor} .* {type}"):
         model.invoke([2])

@@ -72,6 +72,16 @@ def test_integers_convert_only_if_they_fit():
         model.invoke([[0.0, 1.0]], [[0, 0]])
 
 
+def test_a_string_input_takes_only_text():
+    b = Builder()
+    b.output(b.input([1], "STRING"))
+    model = load_model(b.build())
+    assert model.invoke(["\xe9\udcff"])[0].tolist() == [b"\xc3\xa9\xff"]
+    for value in (1, "\ud800"):
+        with pytest.raises(InputError, match="STRING"):
+            model.invoke([value])
+
+
 def test_quantize_takes_and_gives_floats():
     model = load_model(difference(type="INT8", scale=0.5, zero_point=3))
     assert_same(model.invoke([[1.25, 900.0]], [[0.5, 0.0]], quantize=True)[0], floats([1, 62]))

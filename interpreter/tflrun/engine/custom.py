@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tflparse import ExecutionError, InputError
+from tflparse.dtypes import integer_range
 from tflrun.engine.budget import Budget
 from tflrun.engine.feeds import to_strings
 from tflrun.prepare import Array, Kernel, Op, Operand
@@ -78,9 +79,10 @@ def _converted(result: Any, output: Operand) -> Array:
         raise ExecutionError(
             f"your function returned {array.dtype} for tensor {output}, which is {output.type}"
         )
-    converted = array.astype(output.dtype)
-    if is_integer and (wrapped := converted != array).any():
-        raise ExecutionError(
-            f"your function returned {array[wrapped][0]} for tensor {output}, which is {output.type}"
-        )
-    return converted
+    if is_integer:
+        low, high = integer_range(output.type)
+        if (outside := (array < low) | (array > high)).any():
+            raise ExecutionError(
+                f"your function returned {array[outside][0]} for tensor {output}, which is {output.type}"
+            )
+    return array.astype(output.dtype)

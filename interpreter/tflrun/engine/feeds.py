@@ -47,7 +47,10 @@ def to_strings(value: Any) -> Array | None:
     items = [x.item() if isinstance(x, np.ndarray) and not x.ndim else x for x in array.ravel().tolist()]
     if not all(isinstance(item, bytes | str) for item in items):
         return None
-    encoded = [item.encode("utf-8", "surrogateescape") if isinstance(item, str) else item for item in items]
+    try:
+        encoded = [x.encode("utf-8", "surrogateescape") if isinstance(x, str) else x for x in items]
+    except UnicodeEncodeError:  # half of a surrogate pair
+        return None
     return np.array(encoded, object).reshape(array.shape)
 
 
