@@ -7,13 +7,16 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from tests.support.platforms import windows_has_no
-from tflparse import Builder
+from tflparse import Builder, Limits
 from tflrun import compare, load_model
+from tflrun.engine.budget import Budget
 
 SIZE, CALLS = 20_000, 400
 ONES = np.ones(SIZE, np.float32)
@@ -102,6 +105,16 @@ def test_a_comparison_undoes_only_its_own_calls():
     model, other = (load_model(with_tensor(), backend="numpy") for _ in range(2))
     on_threads(*[lambda: model.invoke(ONES)] * 3, lambda: compare(model, other, ONES))
     assert level(model.state["total"]) == CALLS * 3 / 4
+
+
+def test_memory_that_two_threads_claim_at_once_counts_once():
+    barrier, total, owner = threading.Barrier(2, timeout=60), [0], np.zeros(100, np.uint8)
+    budget = Budget(Limits(), 0, lambda: None, {}, total)
+    with mock.patch.object(Budget, "spend", lambda *_, **__: barrier.wait()):
+        on_threads(*[partial(budget.hold, owner, 100)] * 2)
+    assert total == [100]
+    del owner
+    assert total == [0]
 
 
 def test_a_model_without_state_makes_no_thread_wait():

@@ -85,8 +85,8 @@ class Budget(_local):
 
         if key not in held:
             self.spend(bytes=bytes)
-            held[key] = weakref.ref(owner, release)
-            total[0] += bytes
+            if held.setdefault(key, claim := weakref.ref(owner, release)) is claim:  # or another thread's
+                total[0] += bytes
 
     def keep(self, results: Sequence[object], operands: Sequence[Array | None]) -> None:
         """Hold the large arrays among the results, except those that are views of the operands."""

@@ -15,8 +15,8 @@ from tflrun.prepare import Array, Op, Operand
 from tflrun.prepare.node import Node
 from tflrun.prepare.operand import Constant
 
-# Folding up to this much work happens at once, so that bad constants fail at load. The rest waits for a run.
 _WIDE_COPIES = 40  # bytes for each element
+# Folding up to this much work happens at once, so that bad constants fail at load. The rest waits for a run.
 _EAGER_WORK = 1 << 14
 
 
