@@ -146,7 +146,7 @@ def load_model(
     if unmatched:
         warnings.warn(
             f"target {target!r} is not matched for {', '.join(unmatched)}: "
-            "the reference arithmetic is used there",
+            "the reference kernels are used there, and may give other integers",
             stacklevel=3,
         )
     return model

@@ -102,7 +102,7 @@ def test_an_update_in_place_touches_only_its_part_and_not_the_callers_array():
     assert not x.any()
 
 
-def test_indices_that_a_fault_must_report_are_not_updated_in_place():
+def test_a_fault_reports_its_indices_before_an_update_overwrites_them():
     b = Builder()
     indices = b.input([2], "INT32")
     found = b.add("GATHER", np.float32([5, 6]), indices, type="FLOAT32")
