@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from tflrun.entry import EntryPoint
 from tflrun.prepare.state import Checkpoint
 from tflrun.state import StateSnapshot, restore_state
 
+T = TypeVar("T")
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | ir.Model
 
 
@@ -139,7 +140,7 @@ def load_model(
         if isinstance(source, ir.Model):
             check_member(source, member)
             # Operators are prepared as shapes arrive, so later edits to a caller's IR must not reach them.
-            model = Model(_detached(source), options)
+            model = Model(detached(source), options)
         else:
             model = Model(tflparse.parse(source, format=format, limits=limits, member=member), options)
         unmatched = unmatched_operators(model.runtime) if target != "reference" else []
@@ -183,16 +184,25 @@ def _check_choice(option: str, value: str, choices: Sequence[str]) -> None:
         raise InputError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
 
 
-def _detached(model: ir.Model) -> ir.Model:
-    detached = copy.copy(model)
-    detached.buffers = list(model.buffers)
-    detached.signatures = copy.deepcopy(model.signatures)
-    detached.subgraphs = [copy.copy(subgraph) for subgraph in model.subgraphs]
-    for subgraph in detached.subgraphs:
-        subgraph.tensors = list(map(copy.copy, subgraph.tensors))
-        subgraph.operators = list(map(copy.copy, subgraph.operators))
+def detached(model: ir.Model) -> ir.Model:
+    """A copy that later edits do not reach, with tuples where an earlier one left lists or arrays."""
+    twin = copy.copy(model)
+    twin.buffers = list(model.buffers)
+    twin.signatures = copy.deepcopy(model.signatures)
+    twin.subgraphs = list(map(_own_fields, model.subgraphs))
+    for subgraph in twin.subgraphs:
+        subgraph.tensors = list(map(_own_fields, subgraph.tensors))
+        subgraph.operators = list(map(_own_fields, subgraph.operators))
         for tensor in subgraph.tensors:
-            tensor.quantization = copy.copy(tensor.quantization)
-        for operator in subgraph.operators:
-            operator.options = dict(operator.options)
-    return detached
+            tensor.quantization = tensor.quantization and _own_fields(tensor.quantization)
+    return twin
+
+
+def _own_fields(part: T) -> T:
+    part = copy.copy(part)
+    for name, value in vars(part).items():
+        if isinstance(value, dict):
+            setattr(part, name, dict(value))
+        elif isinstance(value, list | np.ndarray):
+            setattr(part, name, tuple(value if isinstance(value, list) else value.ravel().tolist()))
+    return part

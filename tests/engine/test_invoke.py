@@ -241,6 +241,17 @@ def test_editing_the_ir_does_not_reach_a_loaded_model():
         assert each.invoke(given)[0].tolist() == [[2, 2], [2, 2]]
 
 
+def test_an_edit_may_leave_lists_and_arrays_in_the_ir():
+    ir = difference(type="INT8", scale=1.0)
+    (graph,) = ir.subgraphs
+    graph.operators[0].inputs, graph.outputs = [1, 0], [2]
+    graph.tensors[0].shape = [1, 2]
+    graph.tensors[2].quantization.scale = np.float32([0.5])
+    model = load_model(ir, backend="numpy")
+    graph.outputs[0] = 0
+    assert model.invoke([[1, 2]] * 2, [[4, 4]])[0].tolist() == [[6, 4]] * 2
+
+
 @pytest.mark.parametrize(
     "option",
     [
