@@ -4,6 +4,7 @@ import argparse
 import math
 from collections.abc import Iterable
 
+from tflparse.listing import listed
 from tflparse.names import shortened
 from tflrun import Model
 from tflrun.cli import summary
@@ -89,9 +90,8 @@ def _print_verdict(comparison: Comparison, most: int) -> None:
     print_lines(*faults[:most])
     summary.print_rest(len(faults) - most)
     lines = []
-    if unpaired := comparison.unpaired:
-        more = f" and {len(unpaired) - 10} more" if unpaired[10:] else ""
-        lines.append(f"not compared: {', '.join(unpaired[:10])}{more}")
+    if comparison.unpaired:
+        lines.append(f"not compared: {listed(comparison.unpaired)}")
     if comparison.first:
         lines.append(f"first to differ: {_in_words(comparison.first)}")
     if comparison.worst:

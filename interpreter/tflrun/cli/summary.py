@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from tflparse import ir
+from tflparse.listing import listed
 from tflrun.cli.output import print_lines, print_message, print_table
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def print_problems(problems: Sequence["Problem"], indent: str = "", most: int = 
 
 def print_ending(args: argparse.Namespace, model: ir.Model) -> None:
     keys = [repr(signature.key) for signature in model.signatures]
-    choices = f", and --signature chooses among {', '.join(keys[:TOP])}" + ", ..." * (len(keys) > TOP)
+    choices = f", and --signature chooses among {listed(keys)}"
     print_lines(
         f"This is a summary: --all lists everything{choices * (len(keys) > 1 and not args.signature)}."
     )

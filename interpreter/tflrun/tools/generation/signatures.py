@@ -3,10 +3,11 @@
 import copy
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from tflparse import UnsupportedError, ValidationError, ir
+from tflparse.listing import listed
 
 ROLES = {
     **dict.fromkeys(("tokens", "token_ids"), "tokens"),
@@ -38,7 +39,7 @@ class Signatures:
         self._as_declared = as_declared
         decode = next((x for x in model.signatures if x.key == "decode"), None)
         if not decode:
-            found = _listed([x.key for x in model.signatures]) or "none"
+            found = _listed(x.key for x in model.signatures) or "none"
             raise _unknown(f"it needs a signature 'decode', and has {found}")
         self.caches = dict.fromkeys(x for x in decode.inputs if x in decode.outputs and x not in ROLES).keys()
         if problem := self._problem(decode):
@@ -61,16 +62,14 @@ class Signatures:
         if unknown := [name for name in signature.inputs if name not in ROLES and name not in self.caches]:
             return f"takes {_listed(unknown)}, for which it has no output of the same name"
         if not roles & {"tokens", "embeddings"} or "positions" not in roles:
-            return f"needs inputs 'tokens' and 'input_pos', and takes {_listed(list(signature.inputs))}"
+            return f"needs inputs 'tokens' and 'input_pos', and takes {_listed(signature.inputs)}"
         if lacking := self.caches - (signature.inputs.keys() & signature.outputs.keys()):
             return f"lacks {_listed(sorted(lacking))}"
         return None
 
     def _check_decode(self) -> None:
         if "logits" not in (outputs := self.decode.signature.outputs):
-            raise _unknown(
-                f"its signature 'decode' needs an output 'logits', and gives {_listed(list(outputs))}"
-            )
+            raise _unknown(f"its signature 'decode' needs an output 'logits', and gives {_listed(outputs)}")
         for name, shape in self.decode.shapes.items():
             if ROLES.get(name) in ("tokens", "positions") and math.prod(shape) != 1:
                 raise _unknown(f"its signature 'decode' takes {name!r} as {list(shape)}, not one at a time")
@@ -120,9 +119,8 @@ class Signatures:
         """The model with only these entry points, at fixed shapes. Loading prepares all that there are."""
         model = copy.copy(self.model)
         model.signatures, model.subgraphs = [step.signature for step in steps], list(model.subgraphs)
-        for number in {0, *(x.subgraph for x in self.model.signatures)} - {
-            x.subgraph for x in model.signatures
-        }:
+        entries = {0, *(x.subgraph for x in self.model.signatures)}
+        for number in entries.difference(x.subgraph for x in model.signatures):
             if 0 <= number < len(model.subgraphs):
                 model.subgraphs[number] = ir.Subgraph()
         for signature, _, shapes in steps:
@@ -136,8 +134,8 @@ class Signatures:
         return model
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:6])) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+def _listed(names: Iterable[str]) -> str:
+    return listed(map(repr, names))
 
 
 def _unknown(problem: str) -> UnsupportedError:

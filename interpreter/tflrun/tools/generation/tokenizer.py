@@ -35,9 +35,7 @@ def _blamed(name: str) -> Iterator[None]:
         yield
     except (KeyboardInterrupt, SystemExit, MemoryError):
         raise
-    except (
-        BaseException
-    ) as error:  # the libraries raise a bare Exception, and a panic in Rust is not even that
+    except BaseException as error:  # the libraries raise a bare Exception, and Rust's panic is not even that
         raise ParseError(f"{name} is not a usable tokenizer.json or SentencePiece model: {error}") from None
 
 
