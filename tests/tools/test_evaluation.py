@@ -59,6 +59,17 @@ def test_the_figures(tmp_path):
         assert archive["predictions"].tolist() == [0, 0, 0, 1]
 
 
+@pytest.mark.parametrize("row", [[0, 0, 0], [1, 0, 1], [np.nan, 1, 0]])
+def test_a_row_without_one_true_class_is_not_class_0(row):
+    result = evaluate(ECHO, SCORES[:2], np.array([row, [0.1, 0.8, 0.1]]))
+    assert (result.samples, result.top1, result.problems[0][0]) == (1, 0, "0")
+
+
+def test_true_classes_may_come_from_an_iterator_and_have_gaps():
+    result = evaluate(ECHO, SCORES, iter([0, None, 2, 1]))
+    assert (result.samples, result.top1) == (3, 2 / 3)
+
+
 def test_without_true_classes_there_is_no_accuracy():
     result = evaluate(ECHO, SCORES, against=ECHO)
     assert (result.top1, result.topk, result.agreement) == (None, None, 1)

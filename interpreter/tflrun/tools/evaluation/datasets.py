@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, ValuesView
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from tflparse import InputError, TflError
 from tflparse.files import read_file
+from tflparse.listing import listed
 from tflrun.prepare import Array
 from tflrun.tools.evaluation.stacks import Stack, array_stack, npy_stack, npz_stack
 from tflrun.tools.evaluation.truth_text import USUAL_NAMES, TruthText
@@ -65,21 +66,25 @@ class Classes:
             raise InputError(f"{name!r} is neither a class number nor one of the labels; see --labels")
         found = self._named.get(_plain(name)) or [int(name)]
         if len(found) > 1:
-            raise InputError(f"{name!r} may be any of the classes {found[:10]}; use the number instead")
+            raise InputError(
+                f"{name!r} may be any of the classes {listed(map(str, found))}; use the number instead"
+            )
         return self._checked(found[0])
 
     def of_row(self, row: Array) -> int:
         """A row of true classes holds a number, a name, or a weight for each class."""
         if row.size == self.count and row.dtype.kind in "biuf":
+            if np.count_nonzero(row == row.max()) != 1:
+                raise InputError("its row of true classes has no one highest weight")
             return int(np.argmax(row))
-        if row.size != 1 or row.dtype.kind in "cV":
+        value = row.item() if row.size == 1 and row.dtype.kind not in "VMm" else None
+        if not isinstance(value, bytes | str | int | float | np.number):
             raise InputError(f"a true class cannot be {row.dtype} {list(row.shape)}")
-        value = row.item()
         if isinstance(value, bytes | str):
             return self.of_name(value if isinstance(value, str) else value.decode(errors="replace"))
         return self._checked(value)
 
-    def _checked(self, number: float) -> int:
+    def _checked(self, number: Any) -> int:
         if not 0 <= number < self.count or number != int(number):
             raise InputError(f"the true class is {number}, and the model's are 0 to {self.count - 1}")
         return int(number)
@@ -143,9 +148,8 @@ def _stacks(data: Data, port: Port, inputs: Ports, is_alone: bool) -> tuple[dict
     if not pairs:
         key = archive.keys[0] if len(archive.keys) == 1 else _usual_key(archive, _SAMPLE_KEYS)
         if key is None:
-            raise InputError(
-                f"{source.path}: which of {archive.keys[:20]} holds the samples? Name it as FILE.npz:KEY"
-            )
+            keys = listed(map(repr, archive.keys)) or "no arrays"
+            raise InputError(f"{source.path}: which of {keys} holds the samples? Name it as FILE.npz:KEY")
         pairs = {key: port}
     # With x_train chosen, y_test would be the wrong guess.
     twins = [f"y{key[1:].lower()}" for key in pairs if key.lower().startswith("x_")]
@@ -156,7 +160,8 @@ def _stacks(data: Data, port: Port, inputs: Ports, is_alone: bool) -> tuple[dict
 
 def _truths(truth: Any, inputs: Ports, classes: Classes, samples: int) -> Stack:
     if not isinstance(truth, str | os.PathLike):
-        return array_stack(np.asarray(truth), "the list of true classes")
+        is_lazy = isinstance(truth, Iterator | ValuesView)
+        return array_stack(np.asarray(list(truth) if is_lazy else truth), "the list of true classes")
     source = FileArgument.parse(os.fspath(truth))
     if archive := _archive(source):
         fallback = archive.keys[0] if len(archive.keys) == 1 else "y"
