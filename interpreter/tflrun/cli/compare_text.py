@@ -51,7 +51,7 @@ def suggest(args: argparse.Namespace, model: Model) -> None:
     if not (args.input or args.random):
         raise InputError(f"{advice}; for one signature's tensors, --input FILE or --random")
     if args.signature is None:
-        warnings.warn(f"only the signature {model.signature.key!r} is compared; {advice}", stacklevel=2)
+        warnings.warn(advice, stacklevel=2)
 
 
 def main(args: argparse.Namespace) -> int:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tflparse import InputError
 from tflparse.arguments import checked
 from tflparse.names import TensorId
 from tflrun.engine.observers import Event
@@ -58,6 +59,8 @@ def benchmark(
 
     `inputs` makes the arrays from the loaded model; by default they are random.
     """
+    if runs is not None and runs < 0:
+        raise InputError(f"runs must be a whole number from 1, not {runs!r}")
     return measure(*timed_load(source, signature, options), inputs, seconds=seconds, runs=runs)
 
 

@@ -155,3 +155,39 @@ def test_a_layer_that_the_target_is_not_reproduced_for_fails_no_device(tmp_path,
     result = compare(model, tmp_path / "dump.npz")
     assert result.outcome == outcome
     assert "FULLY_CONNECTED (hybrid), so" in " ".join([*result.reasons, *result.warnings])
+
+
+@pytest.mark.parametrize("count", [None, 3], ids=["whole", "first values"])
+def test_a_mask_hides_no_error_of_a_device(tmp_path, count):
+    b = Builder()
+    b.output(b.add("ADD", b.input([4]), np.float32([-1e9, 0, 0, 0]), name="y"))
+    model, x = load(b.build()), np.float32([1, 2, 3, 4])
+    for error, outcome in (1e-6, "passed"), (1, "failed"):
+        np.savez(tmp_path / "dump.npz", y=np.float32([-1e9, 2 + error, 3, 4])[:count])
+        assert compare(model, tmp_path / "dump.npz", x).outcome == outcome
+
+
+def test_rounding_in_one_iteration_hides_no_fault_in_a_later_one():
+    model = load(doubling_loop())
+    trace = model.trace([1.0, 2.0])
+    trace.history("doubled")[0][0] += 1e-6
+    assert compare(model, trace).passed
+    trace.history("doubled")[1][0] += 0.5
+    assert compare(model, trace).first.iteration == 1
+    assert compare(model, trace, tolerance=0.5).passed
+
+
+def test_what_nothing_reads_is_no_evidence_for_a_device(tmp_path):
+    model = load(doubling_loop())
+    np.savez(tmp_path / "dump.npz", **{str(model.ir.subgraphs[0].operators[0].outputs[0]): np.int32([9])})
+    with pytest.raises(InputError, match="nothing to compare"):
+        compare(model, tmp_path / "dump.npz", [1.0, 2.0])
+
+
+def test_rounding_excuses_no_tensor_of_another_size(tmp_path):
+    model, x = load(FLOAT), np.load(DIGIT)
+    np.savez(
+        tmp_path / "dump.npz", conv=model.trace(x)["conv"] * np.float32(1 + 1e-6), scores=np.ones(20, "f")
+    )
+    result = compare(model, tmp_path / "dump.npz", x)
+    assert result.outcome == "undecided" and "another number of values" in result.reasons[0]

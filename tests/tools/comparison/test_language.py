@@ -186,4 +186,5 @@ def test_a_target_that_is_not_reproduced_gets_no_verdict_and_no_figures(model, t
 @pytest.mark.parametrize(("rest", "status"), [([], 1), (["--random", "--outputs-only"], 0)])
 def test_language_models_without_a_text_are_pointed_to_one(rest, status, capsys):
     assert command(TINY, TINY, *rest) == status
-    assert "give --text or --text-file" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "give --text or --text-file" in said and said.count(" is compared") == 1 - status

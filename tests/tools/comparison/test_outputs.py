@@ -255,3 +255,89 @@ def test_chance_is_not_blamed_on_a_model():
     b = tflparse.Builder()
     b.output(b.add("ADD", b.input([1, 16]), b.add("RANDOM_UNIFORM", [1, 16], type="FLOAT32")))
     assert both(load(b.build()), load(b.build()), X).outcome == "undecided"
+
+
+@pytest.mark.parametrize("size", [1e4, -1e4])
+@pytest.mark.parametrize("outputs_only", [False, True])
+def test_large_scores_are_no_mask(size, outputs_only):
+    weights = np.float32([[size], [2 * size]]) * X / np.vdot(X, X)
+    assert not both(classifier(weights), classifier(weights[::-1]), X, outputs_only=outputs_only).passed
+
+
+def shifted(offsets, *rest):
+    b = tflparse.Builder()
+    y = b.add("ADD", b.input([1, 16]), np.float32(offsets), name="shifted")
+    b.output(b.add(rest[0], y, *rest[1:], type="BOOL" if rest[0] == "LESS" else "FLOAT32") if rest else y)
+    return load(b.build())
+
+
+def test_large_values_before_a_maximum_are_no_mask():
+    offsets = np.linspace(1e4, 2e4, 16)
+    result = both(*(shifted(offsets * gain, "MAXIMUM", np.float32(0)) for gain in (1, 1.05)), X)
+    assert not result.passed and result.worst.name == "shifted"
+
+
+def test_a_low_result_hides_no_error_of_its_own():
+    result = both(shifted([-20000] + [0] * 15), shifted([-20150] + [0] * 15), X)
+    assert not result.passed and result.outputs[0].difference.max_error == pytest.approx(150, abs=0.01)
+
+
+def test_low_values_on_either_side_of_a_threshold_are_no_close_choice():
+    b = tflparse.Builder()
+    offsets = b.add("DEQUANTIZE", np.full(16, -40000, np.float16), type="FLOAT32")
+    b.output(b.add("LESS", b.add("ADD", b.input([1, 16]), offsets), np.float32(-15000), type="BOOL"))
+    reference = shifted([-10000] * 16, "LESS", np.float32(-15000))
+    assert not both(reference, load(b.build()), X, outputs_only=True).passed
+
+
+def test_a_class_is_not_near_the_one_with_the_next_number():
+    weights = np.random.default_rng(2).normal(size=(1000, 16)).astype("f") / 2
+    weights[500] = 14 * X[0] / np.vdot(X, X)
+    twin = classifier(np.roll(weights, 1, axis=0), "ARG_MAX", scale=1 / 127)
+    result = both(classifier(weights, "ARG_MAX"), twin, X, outputs_only=True)
+    assert not result.passed and result.reasons[0].endswith("differs in 100% of its choices")
+
+
+@pytest.mark.parametrize(
+    ("types", "scale"),
+    [(("INT32", "INT64"), {}), (("INT32", "INT32"), {"scale": 1e-3})],
+    ids=["mixed", "scaled"],
+)
+def test_wide_integers_must_be_equal(types, scale):
+    def plus(type, number):
+        b = tflparse.Builder()
+        b.output(b.add("ADD", b.input([1], type, **scale), b.constant([number], type, **scale)))
+        return load(b.build())
+
+    assert both(plus(types[0], 2**26), plus(types[1], 2**26), [0]).passed
+    assert not both(plus(types[0], 2**26), plus(types[1], 2**26 + 1), [0]).passed
+
+
+def test_a_constant_that_changes_a_size_fails():
+    def up_to(end):
+        b = tflparse.Builder()
+        x, start, y = b.input([1, 16]), b.input([2], "INT32"), b.tensor([1, 1])
+        b.operator("STRIDED_SLICE", [x, start, [1, end], [1, 1]], [y])
+        b.output(y)
+        return load(b.build())
+
+    assert both(up_to(4), up_to(5), X, [0, 1]).reasons[0].endswith("has shape [1, 4], and its twin [1, 3]")
+
+
+def test_a_ring_buffer_is_state_too():
+    def smoother(oldest):
+        b = tflparse.Builder()
+        x = b.input([1, 1, 1, 16], "INT8", scale=1 / 127)
+        past = b.add("CUSTOM:CIRCULAR_BUFFER", x, shape=(1, 2, 1, 16), cycles_max=1)
+        b.output(b.add("MUL", past, b.constant(np.reshape([oldest, 100], (1, 2, 1, 1)), "INT8", scale=0.01)))
+        return load(b.build())
+
+    x = X.reshape(1, 1, 1, 16)
+    assert both(smoother(100), smoother(100), x).passed
+    assert both(smoother(100), smoother(-100), x).reasons[0].startswith("after 3 earlier calls: ")
+
+
+@pytest.mark.parametrize("bound", ["tolerance", "min_snr"])
+def test_a_bound_that_nothing_exceeds_is_refused(bound):
+    with pytest.raises(tflparse.InputError, match=f"{bound} must be a number"):
+        compare(heads("NEG"), heads("ABS"), X, **{bound: np.nan})

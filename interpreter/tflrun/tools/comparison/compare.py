@@ -1,5 +1,6 @@
 """Compares a model with another, with itself under another target, or with a device."""
 
+import math
 import os
 import warnings
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from typing import Any
 
 from tflparse import InputError
 from tflparse.arguments import checked
+from tflparse.listing import listed
 from tflrun.model import Model, Source, loaded, loaded_pair
 from tflrun.tools.comparison.device import compare_with_dump
 from tflrun.tools.comparison.feeds import shared_feeds, twin_inputs
@@ -41,6 +43,9 @@ def compare(
     min_snr:      the lowest signal-to-noise ratio allowed in any tensor, in dB.
     outputs_only: of two models, neither keep nor judge the layers.
     """
+    for name, bound in ("tolerance", tolerance), ("min_snr", min_snr):
+        if bound is not None and math.isnan(bound):
+            raise InputError(f"{name} must be a number, not NaN")
     bounds, notes = Tolerance(tolerance, min_snr), list[str]()
     if isinstance(other, Trace) or (isinstance(other, str | os.PathLike) and is_dump(other)):
         if outputs_only:
@@ -69,6 +74,7 @@ def _default_signature(model: Model, other: Model) -> tuple[str | None, list[str
     """That of the first model's first subgraph, if the other keeps it elsewhere; and a note on the rest."""
     ours, theirs = ({x.key: x.subgraph for x in each.ir.signatures} for each in (model, other))
     key = next((key for key, subgraph in ours.items() if subgraph == 0), None)
-    rest = sorted({*ours, *theirs} - {key}) if max(len(ours), len(theirs)) > 1 else []
-    notes = [f"only one signature is compared, and not {', '.join(map(repr, rest))}"] if rest else []
+    twin = key if key in theirs else next((x for x, subgraph in theirs.items() if subgraph == 0), None)
+    rest = sorted({*ours, *theirs} - {key, twin}) if max(len(ours), len(theirs)) > 1 else []
+    notes = [f"only one signature is compared, and not {listed(map(repr, rest))}"] if rest else []
     return key if key is not None and theirs.get(key) else None, notes

@@ -8,8 +8,9 @@ import numpy as np
 
 from tflparse import InputError, TflError
 from tflparse.files import FilePath
+from tflparse.listing import listed
 from tflrun.tools.comparison.causes import Search
-from tflrun.tools.comparison.explanation import Explained, explain, listed, past_unmatched
+from tflrun.tools.comparison.explanation import Explained, explain, past_unmatched
 from tflrun.tools.comparison.midstream import with_stated_state
 from tflrun.tools.comparison.replay import Replay, in_shape
 from tflrun.tools.comparison.result import Comparison
@@ -48,9 +49,11 @@ def compare_with_dump(
     found: list[tuple[Comparison, list[str], int]] = []
     for number, call in enumerate(calls, 1):
         feed = _feed_from(call, reference) if given is None else given
-        replay = Replay(reference, feed, call.tensors, tolerance)
+        replay = with_stated_state(Replay(reference, feed, call.tensors, tolerance))
+        if unwritten := replay.differing & unread_results(replay):
+            replay = replay.without(unwritten)
         if any(layer.operator_index is not None for layer in replay.result.layers):
-            found.append((*_verdict(with_stated_state(replay), call.earlier, given is not None), number))
+            found.append((*_verdict(replay, call.earlier, given is not None), number))
         if number == len(calls) or (found and found[-1][0].outcome == "failed"):
             break
         # The next call may well start from the state that this one leaves.
@@ -84,8 +87,6 @@ def _feed_from(call: Call, reference: Runner) -> dict[int, Held]:
 def _verdict(plain: Replay, earlier: Mapping[int, Held], is_fed: bool) -> tuple[Comparison, list[str]]:
     """And what is to be said beside it."""
     notes, doubts, cause = [], [], None
-    if unwritten := plain.differing & unread_results(plain):
-        plain = plain.without(unwritten)
     if lost := overwritten(plain) if plain.differing else set():
         plain = plain.without(lost)
         labels = listed([plain.reference.entry.names.label(tensor) for tensor in sorted(lost)])
@@ -121,6 +122,10 @@ def _verdict(plain: Replay, earlier: Mapping[int, Held], is_fed: bool) -> tuple[
         doubts += explained.doubts
         if lost and not any(replay.held(index) for index in replay.graph.outputs):
             doubts.append(notes.pop(0))
+        if replay.resized:
+            doubts.append(
+                f"{listed(replay.resized)} cannot be compared: the dump has another number of values"
+            )
     else:
         notes += explained.doubts
     notes += _limits_of(replay, comparison, is_fed, has_cause=bool(cause or doubts))

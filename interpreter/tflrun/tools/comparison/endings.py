@@ -8,9 +8,9 @@ import numpy as np
 
 from tflparse import TflError, ir
 from tflrun.prepare import Array
-from tflrun.tools.comparison.masks import unmasked
+from tflrun.tools.comparison.masks import ABSORBERS, IGNORED_SCORE, unmasked
 from tflrun.tools.comparison.pairs import Pair, difference
-from tflrun.tools.comparison.side import CONVERSIONS, Side
+from tflrun.tools.comparison.side import CONVERSIONS, LAYERS, Side
 from tflrun.tools.comparison.verdict import QUANTIZED_SNR_DB, SOUND_SNR_DB, is_within_steps
 from tflrun.tools.differences import Difference, measure, real_values, shapes_fit
 from tflrun.tracing import Record
@@ -25,7 +25,6 @@ _DECISIONS = {
     *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "CUSTOM:TFLite_Detection_PostProcess"),
     *("ROUND", "FLOOR", "CEIL", "SIGN"),
 }
-LAYERS = {"CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"}
 
 
 class Endings:
@@ -43,10 +42,18 @@ class Endings:
 
     def squash(self, output: int) -> ir.Operator | None:
         """The SOFTMAX or LOGISTIC whose result this is."""
-        operator = self._writers.get(output)
-        while operator and operator.name in _REARRANGERS:
-            operator = self._writers.get(operator.inputs[0])
+        operator = self._writers.get(self._source(output))
         return operator if operator and operator.name in _SQUASHES else None
+
+    def is_ranking(self, output: int) -> bool:
+        """Whether it holds the positions that an ARG_MAX, ARG_MIN or TOPK_V2 chose."""
+        operator = self._writers.get(source := self._source(output))
+        return operator is not None and operator.name in _RANKINGS and source == operator.outputs[-1]
+
+    def _source(self, index: int) -> int:
+        while index in self._writers and self._writers[index].name in _REARRANGERS:
+            index = self._writers[index].inputs[0]
+        return index
 
     def decisions(self, output: int) -> list[ir.Operator]:
         """The hard choices between the last layer and this output, in order."""
@@ -64,6 +71,9 @@ class Behind:
     def __init__(self, subject: Side, reference: Side) -> None:
         self._sides = subject, reference
         self._endings = Endings(subject.graph), Endings(reference.graph)
+
+    def are_rankings(self, index: int, twin: int) -> bool:
+        return self._endings[0].is_ranking(index) and self._endings[1].is_ranking(twin)
 
     def scores(self, index: int, twin: int) -> Difference | None:
         """Of what two like squashes read."""
@@ -85,8 +95,8 @@ class Behind:
         if [operator.label for operator in choices[0]] != [operator.label for operator in choices[1]]:
             return None
         for ours, theirs in zip(*choices, strict=True):
-            if self._lowest_snr(self._pairs(ours.outputs, theirs.outputs)) < np.inf:
-                operands = self._pairs(ours.inputs, theirs.inputs)
+            if self._lowest_snr(self._pairs(ours, theirs, of_outputs=True)) < np.inf:
+                operands = self._pairs(ours, theirs)
                 is_close = self._lowest_snr(operands) >= QUANTIZED_SNR_DB
                 if is_close and ours.name in _RANKINGS:
                     got, want = (
@@ -103,14 +113,15 @@ class Behind:
         got, want = self._sides[0].records[ours.inputs[0]], self._sides[1].records[theirs.inputs[0]]
         return scores_of(got, ours, want, theirs)
 
-    def _pairs(self, ours: tuple[int, ...], theirs: tuple[int, ...]) -> list[Pair]:
-        """Of the tensors that the inputs affect."""
+    def _pairs(self, ours: ir.Operator, theirs: ir.Operator, of_outputs: bool = False) -> list[Pair]:
+        """Of those operands, or outputs, that the model's inputs affect."""
         subject, reference = self._sides
-        found = (
-            (subject.records.get(a), reference.records.get(b)) for a, b in zip(ours, theirs, strict=False)
-        )
+        indices = zip(*(x.outputs if of_outputs else x.inputs for x in (ours, theirs)), strict=False)
+        found = ((subject.records.get(a), reference.records.get(b)) for a, b in indices)
         return [
-            Pair(got, want, "", None, True) for got, want in found if got and want and not want.is_constant
+            Pair(got, want, "", carries_mask=ours.name in ABSORBERS or ours.name in _SQUASHES)
+            for got, want in found
+            if got and want and not want.is_constant
         ]
 
     @staticmethod
@@ -121,7 +132,7 @@ class Behind:
     def _reproduces(self, ours: ir.Operator, theirs: ir.Operator, index: int, twin: int) -> bool:
         """Whether the reference gives the other's output, once this operator is fed the other's operands."""
         subject, reference = self._sides
-        pairs, got = self._pairs(ours.inputs, theirs.inputs), subject.records[index]
+        pairs, got = self._pairs(ours, theirs), subject.records[index]
         try:
             want = reference.planted({x.want.tensor[1]: x.for_reference() for x in pairs}, [twin])[twin][-1]
         except (TflError, ValueError):  # the operands have other sizes
@@ -139,13 +150,15 @@ def scores_of(
     if not shapes_fit(got.value, want.value):
         return None
     scores, masks = [], unmasked(got, want, True)
+    left_out = masks.left_out if masks else np.False_
     for record, squash in (got, ours), (want, theirs):
         values = real_values(record.value, record.quantization).reshape(got.value.shape)
         if squash.name == "SOFTMAX" and values.size:
             with np.errstate(invalid="ignore"):
                 values = (values - values.max(-1, keepdims=True)) * squash.options.get("beta", 1.0)
-        scores.append(np.where(masks.left_out if masks else False, 0, np.clip(values, -_SQUASHED, _SQUASHED)))
-    return scores[0], scores[1]
+            left_out = left_out & ~(values > -IGNORED_SCORE)  # however far from zero, it counts in its row
+        scores.append(np.clip(values, -_SQUASHED, _SQUASHED))
+    return np.where(left_out, 0, scores[0]), np.where(left_out, 0, scores[1])
 
 
 def _are_close(got: Array, want: Array, least_db: float = SOUND_SNR_DB) -> bool:

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from tflparse.listing import listed
 from tflrun.engine.support import unmatched_kind, unmatched_operators
 from tflrun.tools.comparison.midstream import resume
 from tflrun.tools.comparison.replay import Replay
 from tflrun.tools.comparison.result import Layer
 from tflrun.tools.comparison.unknowns import Remainder, set_aside
 from tflrun.tools.io.traces.printed_values import Held
-
-_LISTED = 6
 
 
 class Explained(NamedTuple):
@@ -21,13 +20,8 @@ class Explained(NamedTuple):
     skips_layers: bool = False  # rather than only the reading of state
 
 
-def listed(labels: Sequence[str]) -> str:
-    more = f" and {len(labels) - _LISTED:,} more" if labels[_LISTED:] else ""
-    return ", ".join(labels[:_LISTED]) + more
-
-
 def _labels(layers: Sequence[Layer]) -> str:
-    return listed([layer.label for layer in layers])
+    return listed(layer.label for layer in layers)
 
 
 def explain(replay: Replay, earlier: Mapping[int, Held]) -> Explained:

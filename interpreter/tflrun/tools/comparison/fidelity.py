@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from typing import NamedTuple
 
+from tflparse.listing import listed
 from tflparse.names import shortened
 from tflrun.tools.comparison.grafts import Grafts
 from tflrun.tools.comparison.matching import Matching
@@ -15,6 +16,7 @@ from tflrun.tools.comparison.verdict import MARGIN_DB, QUANTIZED_SNR_DB, SOUND_S
 
 _MOST_TRIED = 8  # each takes two runs
 _SMALL_SHARE = 0.05
+_MOST_CHOICES = 0.5
 
 
 class Bars(NamedTuple):
@@ -33,8 +35,7 @@ def rule_on_fidelity(evidence: Evidence, bars: Bars) -> Ruling:
     criterion = f"the outputs keep {bars.noise:g} dB"
     outputs, reasons, notes, excused = [], [], [], set()
     for output in evidence.outputs:
-        if not output.difference or output.difference.snr_db < bars.noise:
-            text = describe(output, evidence.subject, evidence.reference)
+        if text := _complaint(output, evidence, bars):
             if excuse := _excuse(output, evidence):
                 notes.append(f"{text}, but {excuse}")
                 excused.add(output.reference_index)
@@ -51,8 +52,7 @@ def rule_on_fidelity(evidence: Evidence, bars: Bars) -> Ruling:
     faulty = [layer for layer in matching.layers if layer.fault]
     for found, words in (faulty, "a scale is contradicted"), (broken, "a layer is broken on its own"):
         if found:
-            more = f", and at {len(found) - 1:,} more" if found[1:] else ""
-            reasons.append(f"{words} at {found[0].label}{more}")
+            reasons.append(f"{words} at {listed(layer.label for layer in found)}")
     if noisy and not reasons:
         notes.append(f"{noisy[0]} keeps {noisy[0].own_snr_db:.1f} dB, but costs the outputs little")
     blamed = None if faulty else _where_lost(outputs, broken, grafts, bars)
@@ -60,6 +60,16 @@ def rule_on_fidelity(evidence: Evidence, bars: Bars) -> Ruling:
     layers = [layer._replace(differs=layer.label in marked) for layer in matching.layers]
     criterion += ", no layer is broken, and no scale is contradicted"
     return Ruling(criterion, outputs, layers, reasons, notes, blamed)
+
+
+def _complaint(output: Output, evidence: Evidence, bars: Bars) -> str | None:
+    found = output.difference
+    if not found or found.snr_db < bars.noise:
+        return describe(output, evidence.subject, evidence.reference)
+    # Class 600 is no nearer to class 500 than any other, although its number keeps 14 dB.
+    if found.differing > _MOST_CHOICES and evidence.behind.are_rankings(*output.indices):
+        return f"output {shortened(output.name)!r} differs in {found.differing:.0%} of its choices"
+    return None
 
 
 def _excuse(output: Output, evidence: Evidence) -> str | None:
@@ -118,7 +128,7 @@ def _where_lost(
     outputs: list[Output], broken: list[Layer], grafts: Grafts, bars: Bars
 ) -> tuple[Layer, str] | None:
     lost = [(x.difference.snr_db, x.name, x.indices[1]) for x in outputs if x.differs and x.difference]
-    if not lost or not grafts.layers:
+    if not lost or min(lost)[0] >= bars.noise or not grafts.layers:
         return None
     _, name, end = min(lost)
     counts = range(1, len(grafts.layers))

@@ -10,14 +10,15 @@ import numpy as np
 
 from tflparse import ir
 from tflrun.prepare import Array
+from tflrun.tools.comparison.side import LAYERS
 from tflrun.tools.differences import real_values
 from tflrun.tracing import Record
 
 _MASK = 9e3  # BERT's is -10,000, which rounding may raise
 _EXTREME = 1e30
 _MASK_SLACK = 0.01  # for the scores that a mask is added to
-_IGNORED = 8.0  # a score this far below the highest gets less than a thousandth of its weight
-_ABSORBERS = {"SOFTMAX", "LOG_SOFTMAX", "MAX_POOL_2D", "MAXIMUM", "REDUCE_MAX", "EXP", "ARG_MAX", "TOPK_V2"}
+IGNORED_SCORE = 8.0  # a score this far below the highest gets less than a thousandth of its weight
+ABSORBERS = {"SOFTMAX", "LOG_SOFTMAX", "MAX_POOL_2D", "MAXIMUM", "REDUCE_MAX", "EXP", "ARG_MAX", "TOPK_V2"}
 _CARRIERS = {
     *("ADD", "SUB", "MUL", "DIV", "SELECT", "SELECT_V2", "PAD", "PADV2", "QUANTIZE", "DEQUANTIZE", "CAST"),
     *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "BROADCAST_TO", "TILE", "CONCATENATION"),
@@ -26,11 +27,13 @@ _CARRIERS = {
 
 
 def mask_carriers(graph: ir.Subgraph) -> set[int]:
-    """The tensors on their way to an operator that ignores low values."""
+    """The tensors on their way to an operator that ignores low values. What a layer computes is no mask."""
     found: set[int] = set()
     for operator in reversed(graph.operators):
-        if operator.name in _ABSORBERS or (operator.name in _CARRIERS and found & {*operator.outputs}):
+        if operator.name in ABSORBERS or (operator.name in _CARRIERS and found & {*operator.outputs}):
             found.update(operator.inputs)
+        elif operator.name in LAYERS:
+            found.difference_update(operator.outputs)
     return found
 
 
@@ -42,27 +45,34 @@ class Unmasked(NamedTuple):
     left_out: Array
 
 
-def unmasked(got: Record, want: Record, carries_mask: bool) -> Unmasked | None:
-    """In `got`'s shape; None if there are no masks."""
+def unmasked(got: Record, want: Record, carries_mask: bool, by_gap: bool = True) -> Unmasked | None:
+    """In `got`'s shape; None if there are no masks.
+
+    With `by_gap`, low values that agree count in any tensor, if a gap parts them from the rest.
+    """
     records = got, want
     if not any(map(_may_hold_a_mask, records)) or not all(map(is_real, records)):
         return None
     values = [real_values(each.value, each.quantization).reshape(got.value.shape) for each in records]
     with np.errstate(invalid="ignore"):
-        # Anywhere, low values that agree are masks if a gap parts them from the rest.
         left_out = (values[1] <= -_MASK) & np.isclose(values[0], values[1], rtol=_MASK_SLACK)
-    left_out &= not ((values[1] > -_MASK) & (values[1] < -_MASK / 10)).any() and (values[1] > -_MASK).any()
+    rest = values[1][values[1] > -_MASK]
+    left_out &= by_gap and rest.size > 0 and rest.min() >= -_MASK / 10
+    # A mask that is yet to be subtracted is one high number; many different ones are a signal.
+    is_subtracted = carries_mask and all(np.unique(x[x >= _MASK]).size <= 1 for x in values)
+    bounds = {-1: _MASK if carries_mask else _EXTREME, 1: _MASK if is_subtracted else np.inf}
+    is_weak = False
     for one, other in (0, 1), (1, 0):
-        for sign, least in (-1, _MASK if carries_mask else _EXTREME), (1, _MASK if carries_mask else np.inf):
-            is_as_far = _saturated(records[other], sign).reshape(left_out.shape) | (
-                sign * values[other] >= least
-            )
-            left_out |= (sign * values[one] >= least) & is_as_far
+        for sign, least in bounds.items():
+            is_saturated = _saturated(records[other], sign).reshape(left_out.shape)
+            left_out |= (sign * values[one] >= least) & (is_saturated | (sign * values[other] >= least))
         if carries_mask and left_out.ndim and ((mask := values[one] <= -_MASK) & ~left_out).any():
             # A weaker mask errs only by as much as it falls short.
             enough = _low_enough(values[other], mask)
             left_out |= mask & (values[other] <= enough)
-            values[one] = np.where(mask, enough, values[one])
+            values[one], is_weak = np.where(mask, enough, values[one]), True
+    if not (is_weak or left_out.any()):
+        return None
     return Unmasked(np.where(left_out, 0, values[0]), np.where(left_out, 0, values[1]), left_out)
 
 
@@ -74,7 +84,7 @@ def without_huge(values: Array) -> Array:
 def _low_enough(values: Array, mask: Array) -> Array:
     """What a softmax would ignore beside the rest of its row; in a row of padding, what a maximum would."""
     highest = values.max(-1, keepdims=True, where=~mask, initial=-np.inf)
-    return np.where(highest > -np.inf, highest - _IGNORED, values.min(where=~mask, initial=0))
+    return np.where(highest > -np.inf, highest - IGNORED_SCORE, values.min(where=~mask, initial=0))
 
 
 def is_real(record: Record) -> bool:

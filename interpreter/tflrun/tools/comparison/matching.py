@@ -14,13 +14,21 @@ from tflrun.tools.comparison.pairs import Pair, isolate
 from tflrun.tools.comparison.result import Layer, Output
 from tflrun.tools.comparison.scales import scale_faults
 from tflrun.tools.comparison.side import Side
+from tflrun.tools.comparison.verdict import Tolerance
 from tflrun.tools.io.traces.dumps import dump_of
 
 
 class Matching:
     """`rows` are the layers of the entry subgraph, by index."""
 
-    def __init__(self, subject: Side, reference: Side, outputs: Iterable[Output], same_inputs: bool) -> None:
+    def __init__(
+        self,
+        subject: Side,
+        reference: Side,
+        outputs: Iterable[Output],
+        same_inputs: bool,
+        tolerance: Tolerance,
+    ) -> None:
         self.subject, self.reference = subject, reference
         self._inputs = {
             one.index: other.index
@@ -30,7 +38,10 @@ class Matching:
         # Inputs that are scaled differently have no twins, nor do the weights that make up for it.
         self._unlike = set() if same_inputs else set(self._inputs.values())
         if subject.runner.model.ir.subgraphs == reference.runner.model.ir.subgraphs:
-            pairs, self.unpaired = pair_by_index(reference.runner, reference.trace, dump_of(subject.trace))
+            values = dump_of(subject.trace)
+            pairs, self.unpaired, _ = pair_by_index(
+                reference.runner, reference.trace, values, tolerance, is_one_model=False
+            )
         else:
             pairs, self.unpaired = self._pair(outputs)
         carriers, entry = mask_carriers(subject.graph), subject.runner.subgraph

@@ -104,11 +104,8 @@ def _with_hidden_state(replay: Replay) -> list[ir.Operator]:
         if operator.name == "READ_VARIABLE" and operator.inputs:
             name = names.get((id(graph), operator.inputs[0]))
             return bool(assigned if name is None else assigned & {name, None})
-        if operator.name == "CUSTOM":  # a plug-in counts as stateful only so that it is never folded
-            is_ours = {operator.label, operator.custom_code}.isdisjoint(model.options["custom_ops"])
-            return (
-                is_ours and (found := model.runtime.definition(operator.label)) is not None and found.stateful
-            )
+        if operator.name == "CUSTOM":
+            return replay.reference.has_own_memory(operator)
         is_inner = graph is not replay.graph
         return operator.name in RANDOM_OPERATORS or (
             is_inner

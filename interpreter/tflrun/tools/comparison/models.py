@@ -65,7 +65,8 @@ def _prefixed(found: Comparison, words: str) -> Comparison:
 def _compare(subject: Side, reference: Side, terms: Terms) -> Comparison:
     models = subject.runner.model, reference.runner.model
     outputs, is_reordered = pair_outputs(subject, reference)
-    matching = None if terms.outputs_only else Matching(subject, reference, outputs, terms.same_inputs)
+    tolerance, same_inputs, outputs_only = terms
+    matching = None if outputs_only else Matching(subject, reference, outputs, same_inputs, tolerance)
     if not outputs and not (matching and any(pair.got.operator for pair in matching.pairs)):
         raise InputError("there is nothing to compare: no operator's output is on both sides")
     is_same = is_one_model(*models)
@@ -74,8 +75,8 @@ def _compare(subject: Side, reference: Side, terms: Terms) -> Comparison:
         matching.unpair(seeming_twins(matching, lossy))
         matching.find_faults()
     evidence = Evidence(subject, reference, outputs, Behind(subject, reference), matching)
-    if terms.tolerance.is_given or is_same:
-        ruling = _rule_on_each(evidence, terms.tolerance)
+    if tolerance.is_given or is_same:
+        ruling = _rule_on_each(evidence, tolerance)
     elif lossy:
         ruling = rule_on_fidelity(evidence, HALF_FLOAT_BARS if only_halves_floats(*models) else INTEGER_BARS)
     else:

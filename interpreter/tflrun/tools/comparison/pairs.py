@@ -6,7 +6,7 @@ import numpy as np
 
 from tflparse.names import TensorId
 from tflrun.prepare import Array
-from tflrun.tools.comparison.masks import unmasked
+from tflrun.tools.comparison.masks import Unmasked, is_real, unmasked
 from tflrun.tools.comparison.result import Layer
 from tflrun.tools.comparison.side import CONVERSIONS, Side
 from tflrun.tools.differences import Difference, measure, nearest_values, real_values, scaling
@@ -74,10 +74,19 @@ def isolate(reference: Side, pairs: list[Pair]) -> dict[TensorId, Difference]:
 
 def difference(got: Record, want: Record, carries_mask: bool = False) -> Difference:
     """Of two values of one size, whatever their formats."""
-    value, is_alike = got.value, _is_alike(got, want)
-    if found := unmasked(got, want, carries_mask):
-        value = nearest_values(found.got, value.dtype, got.quantization)
-        wanted = nearest_values(found.want, value.dtype, got.quantization) if is_alike else found.want
+    found = _measured(got, want, unmasked(got, want, carries_mask, by_gap=carries_mask))
+    # Here a low value may be a mask or a result: it hides neither an error of its own nor one beside it.
+    if found.max_error and not carries_mask and (masks := unmasked(got, want, False)):
+        return found._replace(snr_db=min(found.snr_db, _measured(got, want, masks).snr_db))
+    return found
+
+
+def _measured(got: Record, want: Record, masks: Unmasked | None) -> Difference:
+    value = got.value
+    is_alike = _is_alike(got, want) or not (is_real(got) or is_real(want))
+    if masks:
+        value = nearest_values(masks.got, value.dtype, got.quantization)
+        wanted = nearest_values(masks.want, value.dtype, got.quantization) if is_alike else masks.want
     else:
         wanted = want.value if is_alike else real_values(want.value, want.quantization)
     return measure(value, wanted.reshape(value.shape), got.quantization)

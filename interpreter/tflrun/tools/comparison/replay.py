@@ -12,8 +12,8 @@ from tflparse.names import TensorId
 from tflparse.references import callees, reachable
 from tflrun.engine.calls import needed_subgraphs
 from tflrun.prepare import Array
-from tflrun.tools.comparison.by_index import pair_by_index
-from tflrun.tools.comparison.pairs import Pair
+from tflrun.tools.comparison.by_index import Paired, pair_by_index
+from tflrun.tools.comparison.pairs import Pair, difference
 from tflrun.tools.comparison.result import Comparison
 from tflrun.tools.comparison.runner import Runner
 from tflrun.tools.comparison.verdict import Tolerance, judge
@@ -102,7 +102,7 @@ class Replay:
         return record
 
     @cached_property
-    def _paired(self) -> tuple[list[Pair], list[str]]:
+    def _paired(self) -> Paired:
         trace = Trace(self.trace.names, list(map(self._updates_variable, self.trace.records)))
         ours: dict[TensorId, list[Array]] = {}
         for record in trace.records:
@@ -119,7 +119,7 @@ class Replay:
             )
             if values[-1].value.size or not wanted[-1].size or not values[-1].may_be_cut:
                 completed[tensor] = [_completed(*each, self._spread.get(tensor, 0)) for each in rounds]
-        return pair_by_index(self.reference, trace, completed)
+        return pair_by_index(self.reference, trace, completed, self.tolerance)
 
     def seen(self, pair: Pair) -> int:
         """How many of the tensor's values the dump has."""
@@ -128,13 +128,18 @@ class Replay:
 
     @property
     def pairs(self) -> list[Pair]:
-        return self._paired[0]
+        return self._paired.pairs
+
+    @property
+    def resized(self) -> list[str]:
+        """The labels of the tensors that the dump has in another size, after one that differs."""
+        return self._paired.resized
 
     @cached_property
     def result(self) -> Comparison:
         """Without figures in isolation."""
         layers = [pair.layer(_difference(pair, self.seen(pair))) for pair in self.pairs]
-        return judge(layers, self._paired[1], self.tolerance)
+        return judge(layers, self._paired.unpaired, self.tolerance)
 
     @cached_property
     def differing(self) -> set[TensorId]:
@@ -231,11 +236,16 @@ def _nearest(held: Held, ours: Array, spread: float) -> Array:
 
 
 def _difference(pair: Pair, count: int) -> Difference:
-    got, want, quantization = pair.got.value, pair.want.value, pair.want.quantization
-    whole = measure(got, want, quantization)
-    if count >= want.size:
+    """Of the first `count` values. A device's integers must be ours even in a mask."""
+
+    def measured(got: Record, want: Record) -> Difference:
+        is_exact = got.value.dtype.kind in "iu"
+        return measure(got.value, want.value, want.quantization) if is_exact else difference(got, want)
+
+    whole, size, quantization = measured(pair.got, pair.want), pair.want.value.size, pair.want.quantization
+    if not 0 < count < size:
         return whole
     quantization = quantization if quantization and quantization.scale.size == 1 else None
-    part = measure(got.reshape(-1)[:count], want.reshape(-1)[:count], quantization)
+    part = measured(*(x._replace(value=x.value.flat[:count], quantization=quantization) for x in pair[:2]))
     # The first values may happen to be tiny, so the whole tensor says how strong the signal is.
-    return part._replace(snr_db=max(part.snr_db, whole.snr_db - 10 * math.log10(want.size / count)))
+    return part._replace(snr_db=max(part.snr_db, whole.snr_db - 10 * math.log10(size / count)))

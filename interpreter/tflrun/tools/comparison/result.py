@@ -15,7 +15,7 @@ class Layer(NamedTuple):
     name: str
     operator: str  # "input" for the model's inputs
     operator_index: int | None
-    iteration: int | None  # in a loop: the first that differs, or else the last
+    iteration: int | None  # in a loop: the first past the tolerance or that differs, or else the last
     reference_index: int
     paired_by: str  # "index", "name", "structure" or "values"
     accumulated: Difference  # each side ran on its own
@@ -74,7 +74,7 @@ class _Summary(NamedTuple):
 class Comparison(WithAttributes, _Summary):
     """Unpacks into six fields, as programs count on. The others are attributes."""
 
-    outcome: str = "passed"  # or "failed"; or "undecided", for a target that is not reproduced
+    outcome: str = "passed"  # or "failed"; or "undecided", if the evidence allows neither
     reasons: Sequence[str] = ()  # why it did not pass
     blame: str | None = None  # the worst layer's figure, and why it is the worst
     cause: str | None = None  # the usual mistake that would explain a dump

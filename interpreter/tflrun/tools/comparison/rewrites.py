@@ -4,10 +4,10 @@ import math
 
 from tflparse import ir
 from tflrun.engine.support import is_quantized
-from tflrun.tools.comparison.endings import LAYERS
 from tflrun.tools.comparison.matching import Matching
 from tflrun.tools.comparison.pairing import WEIGHT_SAMPLE
 from tflrun.tools.comparison.result import Layer
+from tflrun.tools.comparison.side import LAYERS
 from tflrun.tools.comparison.verdict import FLOAT_SNR_DB, MARGIN_DB, QUANTIZED_SNR_DB, SOUND_SNR_DB
 from tflrun.tools.differences import Difference, measure
 

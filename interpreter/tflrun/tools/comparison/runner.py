@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from tflparse import ir
 from tflrun.engine.calls import needed_subgraphs
 from tflrun.model import Model
 from tflrun.prepare import Array
@@ -45,11 +46,20 @@ class Runner:
     @property
     def has_state(self) -> bool:
         graphs = [self.model.ir.subgraphs[at] for at in needed_subgraphs(self.model.ir, [self.subgraph])]
-        if self.model.options.get("carry"):
-            return True
-        return any(tensor.is_variable for graph in graphs for tensor in graph.tensors) or any(
-            operator.name == "ASSIGN_VARIABLE" for graph in graphs for operator in graph.operators
+        operators = (operator for graph in graphs for operator in graph.operators)
+        return (
+            bool(self.model.options.get("carry"))
+            or any(tensor.is_variable for graph in graphs for tensor in graph.tensors)
+            or any(x.name == "ASSIGN_VARIABLE" or self.has_own_memory(x) for x in operators)
         )
+
+    def has_own_memory(self, operator: ir.Operator) -> bool:
+        """As a ring buffer has. A plug-in counts as stateful only so that it is never folded."""
+        plugged_in = self.model.options["custom_ops"]
+        if operator.name != "CUSTOM" or operator.label in plugged_in or operator.custom_code in plugged_in:
+            return False
+        definition = self.model.runtime.definition(operator.label)
+        return definition is not None and definition.stateful
 
     def after(self, feed: Feed, calls: int) -> "Runner":
         """One that starts from the state which those calls leave."""

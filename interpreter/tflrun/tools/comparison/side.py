@@ -14,6 +14,7 @@ from tflrun.tools.differences import real_values
 from tflrun.tracing import Record
 
 CONVERSIONS = frozenset({"QUANTIZE", "DEQUANTIZE"})
+LAYERS = {"CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"}
 
 
 class Side:
