@@ -124,6 +124,33 @@ def test_several_inputs(tmp_path):
         evaluate(model, SCORES)
 
 
+def test_the_second_model_may_take_its_inputs_in_another_order():
+    def difference(*names):
+        builder = tflparse.Builder()
+        inputs = {name: builder.input([1, 3], name=name) for name in names}
+        builder.output(builder.add("SUB", inputs["a"], inputs["b"]))
+        return loaded(builder.build())
+
+    data = {"a": SCORES, "b": 0 * SCORES}
+    assert evaluate(difference("a", "b"), data, against=difference("b", "a")).agreement == 1
+
+
+def test_whole_numbers_for_a_float_model_are_quantised_for_the_second():
+    def above_five(type, five, **scale):
+        builder = tflparse.Builder()
+        builder.output(
+            builder.add(
+                "ADD", builder.input([1, 2], type, **scale), builder.constant([0, five], type, **scale)
+            )
+        )
+        return loaded(builder.build())
+
+    result = evaluate(
+        above_five("FLOAT32", 5), [[4, 0], [8, 0]], [1, 0], against=above_five("INT8", 10, scale=0.5)
+    )
+    assert (result.top1, result.other_top1) == (1, 1)
+
+
 def write_folders(root, names, count=40):
     for number, (pixels, truth) in enumerate(zip(PIXELS[:count], Y, strict=False)):
         (root / names[truth]).mkdir(parents=True, exist_ok=True)

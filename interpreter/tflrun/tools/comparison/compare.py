@@ -11,12 +11,13 @@ from tflparse.arguments import checked
 from tflparse.listing import listed
 from tflrun.model import Model, Source, loaded, loaded_pair
 from tflrun.tools.comparison.device import compare_with_dump
-from tflrun.tools.comparison.feeds import shared_feeds, twin_inputs
+from tflrun.tools.comparison.feeds import shared_feeds
 from tflrun.tools.comparison.models import Terms, compare_models
 from tflrun.tools.comparison.result import Comparison
 from tflrun.tools.comparison.runner import Runner
 from tflrun.tools.comparison.verdict import Tolerance
 from tflrun.tools.io.traces.dumps import is_dump
+from tflrun.tools.twins import twin_inputs
 from tflrun.tracing import Trace
 
 
@@ -56,7 +57,7 @@ def compare(
         if signature is None:
             signature, notes = _default_signature(*models)
         first, second = (Runner(each, signature) for each in models)
-        twins = twin_inputs(first, second)
+        twins = twin_inputs(first.entry.inputs, second.entry.inputs)
         if other_inputs is None:
             feeds, clipped = shared_feeds(first.feed(inputs), twins)
             notes += clipped

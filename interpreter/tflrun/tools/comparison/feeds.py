@@ -1,31 +1,13 @@
 """Gives two models the same real values."""
 
-import re
-from collections.abc import Callable
-
 import numpy as np
 
-from tflparse import InputError
 from tflrun.prepare import Array
 from tflrun.tensors import TensorInfo
-from tflrun.tools.comparison.runner import Feed, Runner
+from tflrun.tools.comparison.runner import Feed
 from tflrun.tools.differences import nearest_values, real_values, scaling
 
 _CLIPPED_SHARE = 0.05
-_ADDED = re.compile(r"^serving_default_|:0$")  # to a name, by TensorFlow's converter
-
-
-def twin_inputs(one: Runner, other: Runner) -> list[tuple[TensorInfo, TensorInfo]]:
-    """Converters reorder inputs, so names count if all agree, then shapes if they tell, then positions."""
-    ours, theirs = one.entry.inputs, other.entry.inputs
-    if len(ours) != len(theirs):
-        raise InputError(f"one model takes {len(ours)} inputs, and the other {len(theirs)}")
-    keys: list[Callable[[TensorInfo], object]] = [lambda x: _ADDED.sub("", x.name), lambda x: x.shape]
-    for key in keys:
-        found = {key(info): info for info in theirs}
-        if len(found) == len(theirs) and found.keys() == set(map(key, ours)):
-            return [(info, found[key(info)]) for info in ours]
-    return list(zip(ours, theirs, strict=True))
 
 
 def shared_feeds(

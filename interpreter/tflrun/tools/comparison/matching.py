@@ -7,7 +7,6 @@ from tflparse import ExecutionError, InputError, ValidationError, ir
 from tflparse.references import reachable
 from tflrun.tools.comparison.by_index import pair_by_index
 from tflrun.tools.comparison.by_values import twins_by_values
-from tflrun.tools.comparison.feeds import twin_inputs
 from tflrun.tools.comparison.masks import mask_carriers
 from tflrun.tools.comparison.pairing import Pairing
 from tflrun.tools.comparison.pairs import Pair, isolate
@@ -16,6 +15,7 @@ from tflrun.tools.comparison.scales import scale_faults
 from tflrun.tools.comparison.side import Side
 from tflrun.tools.comparison.verdict import Tolerance
 from tflrun.tools.io.traces.dumps import dump_of
+from tflrun.tools.twins import twin_inputs
 
 
 class Matching:
@@ -32,7 +32,7 @@ class Matching:
         self.subject, self.reference = subject, reference
         self._inputs = {
             one.index: other.index
-            for one, other in twin_inputs(subject.runner, reference.runner)
+            for one, other in twin_inputs(subject.runner.entry.inputs, reference.runner.entry.inputs)
             if one.index in subject.feed and other.index in reference.feed
         }
         # Inputs that are scaled differently have no twins, nor do the weights that make up for it.

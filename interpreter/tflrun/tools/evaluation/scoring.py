@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from tflrun.tools.io.inputs.reading import read_value
 from tflrun.tools.io.labels import best_classes, class_count
 from tflrun.tools.io.ports import Port, Ports
 from tflrun.tools.io.scores import calibration_for
+from tflrun.tools.twins import twin_inputs
 
 _worker = threading.local()  # each thread needs models of its own, since they may have state
 
@@ -75,12 +77,17 @@ class Scorer:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._classifiers = [Classifier(Model(*model), job.signature, job.output) for model in job.models]
+        self._leads = leads = self._classifiers[0].fed
+        # For each model's inputs, where their twins are among the first's, which the rows follow.
+        self._places = [
+            [leads.index(x) for _, x in twin_inputs(each.fed, leads)] for each in self._classifiers
+        ]
 
     def predict(self, sample: Sample) -> Prediction:
         if sample.problem is not None:
             return Prediction(sample.name, sample.truth, problem=sample.problem)
         try:
-            readings = [self._readings(sample, classifier) for classifier in self._classifiers]
+            readings = list(map(partial(self._readings, sample), self._classifiers, self._places))
             scores, *others = (
                 classifier.scores([reading.array for reading in own])
                 for classifier, own in zip(self._classifiers, readings, strict=True)
@@ -93,11 +100,12 @@ class Scorer:
             sample.name, sample.truth, best, float(scores[best[0]]), other, None, readings[0][0].steps
         )
 
-    def _readings(self, sample: Sample, classifier: Classifier) -> list[Reading]:
-        readings = [Reading(row) for row in sample.rows]
-        if sample.content is not None:
+    def _readings(self, sample: Sample, classifier: Classifier, places: list[int]) -> list[Reading]:
+        if sample.content is None:
+            readings = [Reading(sample.rows[at]) for at in places]
+        else:
             readings = [read_value(sample.name, classifier.fed[0], self._job.how, memoryview(sample.content))]
-        return list(map(self._fitted, readings, classifier.fed, self._classifiers[0].fed))
+        return list(map(self._fitted, readings, classifier.fed, (self._leads[at] for at in places)))
 
     def _fitted(self, reading: Reading, port: Port, lead: Port) -> Reading:
         """An array is meant for the first model's input, `lead`; here it comes to suit `port`."""
@@ -109,7 +117,8 @@ class Scorer:
                 return normalized(array, port, how)
             takes_reals = tensor.quantization or tensor.dtype.kind == "f"
             if port is not lead and array.dtype.kind != "f" and takes_reals:
-                array = dequantized(array, lead.tensor)
+                is_real = lead.tensor.dtype.kind == "f" and not array.dtype == tensor.dtype == np.uint8
+                array = array.astype(np.float64) if is_real else dequantized(array, lead.tensor)
         return Reading(as_input(array, port, quantize=True), reading.steps)
 
 
