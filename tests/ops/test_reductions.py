@@ -30,5 +30,9 @@ def test_reductions_of_nothing(name, want):
     assert_same(run_with_litert(name, np.zeros((2, 0), np.float32), [1]), np.float32([want, want]))
 
 
+def test_a_mean_of_uint64_is_not_signed():
+    assert Case("MEAN", Fed(ints([2**63 + 2, 0], np.uint64)), [0]).values() == 2**62 + 1
+
+
 def test_segment_sum_leaves_a_skipped_id_zero():
     assert Case("SEGMENT_SUM", Fed(ints([1, 2, 3])), [0, 0, 2]).values() == [3, 0, 3]

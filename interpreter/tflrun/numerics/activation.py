@@ -47,7 +47,7 @@ def quantized_bounds(name: str, type: str, scale: np.float32, zero_point: int) -
 
     def quantized(bound: float) -> int:
         steps = float(np.float32(bound) / scale)
-        rounded = int(math.copysign(min(abs(steps), 2.0**31) + 0.5, steps))  # exact, as steps is a float32
+        rounded = int(math.copysign(min(abs(steps), 2.0**64) + 0.5, steps))  # exact, as steps is a float32
         return min(max(rounded + zero_point, type_low), type_high)
 
     low, high = BOUNDS[name]

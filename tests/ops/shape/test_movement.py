@@ -58,6 +58,10 @@ RESULTS = {
         Case("CONCATENATION", Fed(floats([-1])), Fed(floats([7])), fused_activation_function="RELU6"),
         [0, 6],
     ),
+    "a fused RELU has no upper bound": (
+        Case("CONCATENATION", Fed(ints([-1, 2**63 - 1], np.int64)), fused_activation_function="RELU"),
+        [0, 2**63 - 1],
+    ),
     "concatenation of scalars is a vector": (Case("CONCATENATION", Fed(ints(1)), Fed(ints(2))), [1, 2]),
     # https://github.com/uTensor/utensor_cgen/pull/130, https://github.com/apache/tvm/pull/4320
     "reshape needs no options": (Case("RESHAPE", ROW, [2, 2]), [[1, 2], [3, 4]]),

@@ -29,11 +29,11 @@ def relu(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
     if is_quantized(x):
         return quantized_relu(op, x, scale_ratio(x, op.output))
-    low, high = BOUNDS[op.name]
     if x.dtype.kind == "f":
+        low, high = BOUNDS[op.name]
         return mapped(op, lambda x: x.clip(low, high), x.shape, FloatMap("IDENTITY", low, high))
-    bottom, top = quantized_bounds(op.name, x.type, np.float32(1), 0)
-    return op.result(lambda x: x.clip(bottom, top if high < np.inf else None), x.shape)
+    bounds = quantized_bounds(op.name, x.type, np.float32(1), 0)
+    return op.result(lambda x: x.clip(*bounds), x.shape)
 
 
 @overridable

@@ -44,9 +44,9 @@ class Reduction:
 
 
 def summation(x: Operand, over: Reduction) -> Callable[[Array], Array]:
-    """Sums in the output's shape: floats in their own type, integers in int64."""
+    """Sums in the output's shape: narrow integers in int64, and all else in its own type."""
     axes, shape, terms = over.axes, over.shape, over.terms
-    dtype = np.dtype(np.int64) if x.dtype.kind in "iu" else x.dtype
+    dtype = np.dtype(np.int64) if x.dtype.kind in "iu" and x.dtype.itemsize < 8 else x.dtype
     fits_float32 = x.type == "FLOAT32" or (x.dtype.itemsize == 1 and terms <= 1 << 16)
     are_adjacent = bool(axes) and axes[-1] - axes[0] == len(axes) - 1
     if not (fits_float32 and are_adjacent and 0 < terms <= 1 << 16 and x.size > terms):
