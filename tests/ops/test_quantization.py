@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.oracle import assert_same
 from tests.support.pointwise import run_operator, run_with_litert
-from tflparse import Builder, ir
+from tflparse import Builder, ir, serialize
 from tflrun import load_model
 
 
@@ -55,19 +55,17 @@ def test_narrow_floats_convert_both_ways(dtype):
     ("kind", "details", "want"),
     [
         ("BlockwiseQuantization", {"block_size": 2}, [[1, 2, 4, 6], [-3, -6, -8, -12]]),
-        (
-            "MultiAxisQuantization",
-            {"block_size": 0, "quantized_dimensions": (1,)},
-            [[1, 2, 9, 20], [-1, -6, -9, -12]],
-        ),
+        ("MultiAxisQuantization", {"quantized_dimensions": (1,)}, [[1, 2, 9, 20], [-1, -6, -9, -12]]),
     ],
 )
 def test_dequantize_with_a_tensor_of_scales(kind, details, want):
     builder = Builder()
+    builder.constant([1, 2, 3, 4], "FLOAT16")  # the scales: a field that is left out is 0
+    zero_points = builder.constant([0, 1, 0, -1], "INT8")
     weights = builder.constant([[1, 2, 3, 4], [-1, -2, -3, -4]], "INT4")
-    scales, zero_points = builder.constant([1, 2, 3, 4], "FLOAT16"), builder.constant([0, 1, 0, -1], "INT8")
     builder.output(builder.add("DEQUANTIZE", weights, type="FLOAT32"))
     model = builder.build()
-    details = {"scales": scales, "zero_points": zero_points, **details}
+    details = {"zero_points": zero_points, **details}
     model.subgraphs[0].tensors[weights].quantization = ir.Quantization(details_type=kind, details=details)
-    assert load_model(model, backend="numpy").invoke()[0].tolist() == want
+    for source in (model, serialize(model)):
+        assert load_model(source, backend="numpy").invoke()[0].tolist() == want

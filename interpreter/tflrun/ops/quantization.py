@@ -10,7 +10,7 @@ from tflrun.forms.control import Widened
 from tflrun.forms.pointwise import Cast, Dequantize, Quantize
 from tflrun.numerics import affine
 from tflrun.numerics.fixed_point import round_half_away
-from tflrun.ops.common.quantization import block_size, channel_parameters, tabled_dequantizer
+from tflrun.ops.common.quantization import block_size, channel_parameters, is_blockwise, tabled_dequantizer
 from tflrun.ops.common.quantized_kernels import saturated, scale_ratio, tabulated, wide_cost
 from tflrun.ops.common.stored import stored_form
 from tflrun.prepare import Array, Form, Kernel, Op, Operand, Shape, operator
@@ -58,7 +58,7 @@ def dequantize(op: Op, x: Operand) -> Kernel:
     dtype, stored = op.output.dtype, x.tensor.quantization
     if x.type in (*FLOATS, *FLOAT8):
         return _dequantizing(op, x, lambda x: x.astype(dtype), Cast())
-    if stored and "scales" in stored.details:
+    if stored and stored.details_type in ("BlockwiseQuantization", "MultiAxisQuantization"):
         restore = _by_scale_tensor(op, x, stored.details)
         return _dequantizing(op, x, lambda x: restore(x).astype(dtype, copy=False))
     return to_floats(op, x)
@@ -86,11 +86,11 @@ def _by_scale_tensor(op: Op, x: Operand, details: dict[str, Any]) -> Callable[[A
     """Scales kept in a tensor: one for each block of the last axis, or for each index along several axes."""
     grouped: Shape
     layout: Shape
-    if details["block_size"] or "quantized_dimensions" not in details:
+    if is_blockwise(x) or details.get("block_size"):
         size = block_size(x, math.prod(x.shape[-1:]))
         grouped, layout = (x.size // size, size), (x.size // size, 1)
     else:
-        axes = {normalize_axis(axis, x.rank) for axis in details["quantized_dimensions"] or ()}
+        axes = {normalize_axis(axis, x.rank) for axis in details.get("quantized_dimensions") or ()}
         grouped, layout = x.shape, tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
     real, shape = tabled_dequantizer(op, x, layout), x.shape
     return lambda x: real(x.reshape(grouped)).reshape(shape)
