@@ -162,6 +162,18 @@ def test_circle_dequantises_weights_and_leaves_the_input_alone():
     assert run(b, np.float32([[1024, 0.25]])).tolist() == [[-4095.125, 0.5]]
 
 
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("type", ["INT8", "UINT8", "INT4", "UINT4"])
+def test_a_float_dense_layer_subtracts_the_zero_points_that_litert_refuses(type, backend):
+    b = Builder()
+    weights = b.constant([[0, 7], [3, 4]], type, scale=[0.5, 2], zero_point=[0, 3])
+    b.output(b.add("FULLY_CONNECTED", b.input([1, 2]), weights))
+    x = np.float32([[1024, 0.25]])
+    with pytest.raises(RuntimeError):
+        run_litert(b.build(), x)
+    assert load_model(b.build(), backend=backend).invoke(x)[0].tolist() == [[0.875, 0.5]]
+
+
 def test_circle_weights_have_a_zero_point_for_each_channel():
     b = Builder("circle")
     x = b.input([1, 1, 1, 2], "UINT8", scale=1, zero_point=10)

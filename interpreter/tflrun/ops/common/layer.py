@@ -135,8 +135,12 @@ def _arithmetic(layer: WeightedLayer) -> LayerArithmetic:
         return _float(layer)
     x.require_type("FLOAT32")
     weights.require_type("FLOAT32", *BYTES, *PACKED)
-    # Circle dequantises the weights and leaves the input alone.
-    return _float(layer) if op.runtime.format == "circle" else _hybrid(layer)
+    # Circle dequantises the weights and leaves the input alone. That also serves a dense layer whose weights
+    # have zero points, which LiteRT refuses.
+    has_zero_points = weights.quantization and weights.quantization.zero_point.any()
+    if op.runtime.format == "circle" or (op.name == "FULLY_CONNECTED" and has_zero_points):
+        return _float(layer)
+    return _hybrid(layer)
 
 
 def _bias_and_activation(layer: WeightedLayer) -> Callable[[Array | None], Epilogue]:
