@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 
-from tests.support.cases import Case, fed
+from tests.support.cases import Case, Fed, fed
 from tests.support.corpus import MLPERF, case
 from tests.support.layers import pick, random_layer
 from tests.support.narrow import narrow_layer
@@ -20,8 +20,8 @@ from tests.support.oracle import (
     tflite_bytes,
 )
 from tests.support.platforms import require_optimized_kernels
-from tests.support.pointwise import random_model
-from tflparse import Builder, UnsupportedError, ir
+from tests.support.pointwise import one_operator, random_model
+from tflparse import Builder, UnsupportedError, ValidationError, ir
 from tflrun import Interpreter, load_model
 from tflrun.targets import TARGETS
 
@@ -124,6 +124,35 @@ def test_xnnpack_declines_a_resize_to_a_size_that_is_fed():
     for rng in rounds("fed size"):
         model, inputs = _random_resize(rng, feed_size=True)
         assert_matches_litert(model, *inputs, target="xnnpack")
+
+
+@pytest.mark.parametrize("type", ["INT8", "UINT8"])
+def test_xnnpack_declines_a_resize_of_bytes_without_a_scale(type):
+    image = Fed(random_values(np.random.default_rng(0), [1, 9, 9, 3], type))
+    Case("RESIZE_BILINEAR", image, [23, 31]).with_declared_shapes().assert_matches_litert(target="xnnpack")
+
+
+def test_only_xnnpack_lets_a_logistic_have_any_output_scale():
+    x = np.arange(-128, 128, dtype=np.int8)
+    model, _ = one_operator(
+        "LOGISTIC", x, inputs=[{"scale": 0.05}], output={"scale": 0.005, "zero_point": -99}
+    )
+    assert_matches_litert(model, x, target="xnnpack")
+    for target in set(TARGETS) - {"xnnpack"}:
+        with pytest.raises(ValidationError, match="scale 1/256"):
+            load_model(model, backend="numpy", target=target)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize(
+    ("name", "format"), [("CONV_2D", "int8"), *((name, "int16") for name in LAYERS if "CONV" in name)]
+)
+def test_micro_ignores_the_zero_points_of_filters_and_of_int16(name, format, backend):
+    model, inputs = random_layer(np.random.default_rng(0), name, format)
+    for tensor in model.subgraphs[0].tensors:
+        if tensor.type in ("INT8", "INT16"):
+            tensor.quantization.zero_point = (5,) * len(tensor.quantization.scale)
+    assert_matches_litert(model, *inputs, target="micro", backend=backend)
 
 
 def test_micro_ignores_the_activation_of_an_int32_sum():

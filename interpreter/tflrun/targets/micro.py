@@ -3,6 +3,7 @@
 import numpy as np
 
 from tflparse import UnsupportedError
+from tflrun.forms.linear import IntegerMath
 from tflrun.numerics import float_functions, transcendental
 from tflrun.numerics.activation import quantized_bounds
 from tflrun.numerics.fixed_point import quantize_multiplier, rounding_shift
@@ -38,6 +39,19 @@ TARGET = Target(
         (*QUANTIZED, "INT32", "FLOAT32"): "QUANTIZE",
     },
 )
+
+
+@TARGET.overrides(layer_formats.integer_math, "INT8", "INT16")
+def convolution_math(
+    op: Op, x: Operand, weights: Operand, bias: Operand | None, axis: int, activation: str
+) -> IntegerMath | None:
+    """Convolutions ignore the zero points of their weights, and of int16 tensors."""
+    if op.name not in ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"):
+        return None
+    math = layer_formats.integer_math.reference(op, x, weights, bias, axis, activation)
+    if x.type == "INT16":
+        math = math.replace(input_zero_point=0, requantization=math.requantization._replace(zero_point=0))
+    return math.replace(weight_zero_point=np.zeros(1, np.int64))
 
 
 @TARGET.overrides(layer_formats.layer_rounding, "INT8", "INT16", only="FULLY_CONNECTED")
@@ -94,6 +108,7 @@ def relu6(op: Op, x: Operand, ratio: float) -> Kernel:
 @TARGET.overrides(sigmoids.quantized_sigmoid, "INT8")
 def sigmoid(op: Op, x: Operand) -> Kernel:
     """int8 LOGISTIC and TANH by gemmlowp's functions on Q4.27, whatever the output's scale says."""
+    sigmoids.check_output(op, x)
     multiplier, shift = map(int, quantize_multiplier(float(x.scale) * 2**27))
     radius, multiply = 15 * 2.0 ** (27 - shift) // 1, multiplication(op).multiply
 

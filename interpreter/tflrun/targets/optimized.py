@@ -215,6 +215,7 @@ def _log_from_one(x: Array) -> Array:
 @TARGET.overrides(sigmoids.quantized_sigmoid, "INT16")
 def sigmoid_int16(op: Op, x: Operand) -> Kernel | None:
     """LOGISTIC and TANH by gemmlowp's functions, where the input is Q3.12 or, for TANH, Q4.11."""
+    sigmoids.check_output(op, x)
     exponent = power_of_two(x.scale)
     if exponent == -12:
         function = transcendental.logistic if op.name == "LOGISTIC" else transcendental.tanh

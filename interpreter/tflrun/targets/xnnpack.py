@@ -53,6 +53,7 @@ def _is_delegated(op: Op, *inputs: Operand) -> bool:
     parameters = [x.quantization for x in (*inputs, op.output) if x.quantization]
     return (
         all(x.rank <= _HIGHEST_RANK for x in inputs)
+        and all(x.quantization or x.type not in BYTES for x in (*inputs, op.output))
         and all(each.scale.size == 1 and each.axis == 0 for each in parameters)
         and getattr(op.options, "fused_activation_function", "NONE") in BOUNDS
     )

@@ -17,18 +17,22 @@ from tflrun.prepare.types import BYTES, FLOATS, QUANTIZED
 @operator("LOGISTIC", "TANH", types=(*FLOATS, *QUANTIZED), widens=True)
 def sigmoid(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
-    is_tanh = op.name == "TANH"
-    if x.dtype.kind == "f":
-        return mapped(op, np.tanh if is_tanh else in_blocks(float_functions.logistic, x.shape), x.shape)
+    if x.dtype.kind != "f":
+        return quantized_sigmoid(op, x)
+    return mapped(op, np.tanh if op.name == "TANH" else in_blocks(float_functions.logistic, x.shape), x.shape)
+
+
+def check_output(op: Op, x: Operand) -> None:
+    """The ranges that all kernels but XNNPACK's fix."""
     if x.type == "INT16":
-        require_quantization(op.output, 1 / 32768, 0, tolerance=7e-4 if is_tanh else 0)
-    elif not is_tanh:
+        require_quantization(op.output, 1 / 32768, 0, tolerance=7e-4 if op.name == "TANH" else 0)
+    elif op.name == "LOGISTIC":
         require_quantization(op.output, 1 / 256, op.output.zero_point)
-    return quantized_sigmoid(op, x)
 
 
 @overridable
 def quantized_sigmoid(op: Op, x: Operand) -> Kernel:
+    check_output(op, x)
     is_tanh = op.name == "TANH"
     if x.type in BYTES:
         return sampled(op, x, correctly_rounded(np.tanh) if is_tanh else _logistic_in_float32)

@@ -27,6 +27,7 @@ def dequantizer(op: Op, weights: Operand, axis: int, rounds_scales: bool = False
     return lambda values: ((values.T.astype(np.float32) - zero_point.astype(np.float32)) * scale).T
 
 
+@overridable
 def integer_math(
     op: Op, x: Operand, weights: Operand, bias: Operand | None, axis: int, activation: str
 ) -> IntegerMath:
