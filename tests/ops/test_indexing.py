@@ -80,7 +80,7 @@ ROW = Fed(floats([1, 2, 3]))
         (Case("BUCKETIZE", ROW, outputs=[{"type": "INT32"}], boundaries=[2.0, 1.0]), "ascending"),
         (Case("SEGMENT_SUM", ROW, [1, 0, 1]), "ascending"),
         (Case("UNSORTED_SEGMENT_SUM", ROW, [0, 0], 1), r"must have shape \[3\]"),
-        (Case("EMBEDDING_LOOKUP", [0], ROW), "two axes"),
+        (Case("EMBEDDING_LOOKUP", [0], ROW), "rank 2 or more"),
         (Case("CONCAT_EMBEDDINGS", IDS[0], *TABLES, outputs=FLOAT, **CHANNELS), "each of 2 channels"),
     ],
     ids=lambda value: getattr(value, "name", ""),

@@ -8,6 +8,7 @@ from tflrun.forms.linear import Dense, MatrixProduct
 from tflrun.ops.common import contractions
 from tflrun.ops.common.layer import LAYER_TYPES, DynamicRange, WeightedLayer
 from tflrun.ops.common.quantization import is_blockwise
+from tflrun.ops.common.views import require_axes
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import broadcast_shape, require, same_type
 from tflrun.prepare.types import INDICES
@@ -70,7 +71,8 @@ def _shuffled(layer: WeightedLayer, type: str, tile: tuple[int, int]) -> Kernel:
 @operator("BATCH_MATMUL", types=(*LAYER_TYPES, *INDICES), widens=True)
 def batch_matmul(op: Op, left: Operand, right: Operand) -> Kernel:
     flip_left, flip_right = op.options.adj_x, op.options.adj_y
-    require(min(left.rank, right.rank) >= 2, "both operands must have rank 2 or more")
+    require_axes(left, 2)
+    require_axes(right, 2)
     rows, depth = left.shape[-2:][:: -1 if flip_left else 1]
     right_depth, columns = right.shape[-2:][:: -1 if flip_right else 1]
     require(depth == right_depth, f"rows of {depth} elements cannot multiply columns of {right_depth}")

@@ -10,6 +10,7 @@ from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import INT32_MAX
 from tflrun.numerics.transcendental import inverse_sqrt_multiplier
 from tflrun.ops.common.quantized_kernels import require_quantization, through_floats, wide_cost
+from tflrun.ops.common.views import require_axes
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.target import multiplication
@@ -22,7 +23,7 @@ _EPSILON = 1e-6
 def local_response_normalization(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
     options = op.options
-    require(x.rank >= 1, "a scalar has no axis to normalise")
+    require_axes(x)
     require(options.radius >= 0, f"the radius {options.radius} is negative")
     depth = x.shape[-1]
     radius = min(options.radius, depth - 1) if x.size else 0
@@ -69,7 +70,7 @@ def instance_norm(op: Op, x: Operand, gamma: Operand, beta: Operand) -> Kernel:
 @operator("RMS_NORM", types=(*FLOATS, *QUANTIZED), widens=True)
 def rms_norm(op: Op, x: Operand, gamma: Operand) -> Kernel:
     same_type(x, op.output)
-    require(x.rank >= 1, "a scalar has no axis to normalise")
+    require_axes(x)
     depth, epsilon = x.shape[-1], op.options.epsilon or 1e-6  # onert reads 0 as "not given"
     _check_factors(x, depth, gamma)
 
@@ -91,7 +92,7 @@ def _mean(x: Array, axes: tuple[int, ...]) -> Array:
 @operator("L2_NORMALIZATION", types=(*FLOATS, *QUANTIZED), widens=True)
 def l2_normalization(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
-    require(x.rank >= 1, "a scalar has no axis to normalise")
+    require_axes(x)
     activation = op.options.fused_activation_function
     require(activation == "NONE", f"it takes no fused activation, but has {activation}")
     if x.type == "FLOAT32":

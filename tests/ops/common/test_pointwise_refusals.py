@@ -22,7 +22,7 @@ INVALID = {
     "digits cut short": ("LOGISTIC", [BYTES], {**SCALED, "output": {"scale": 0.003906}}),
     "zero point -128": ("SOFTMAX", [BYTES], {**SCALED, "output": {"scale": 1 / 256}, "beta": 1.0}),
     "beta is -1": ("SOFTMAX", [BYTES], {**SCALED, "beta": -1.0}),
-    "scalar has no axis": ("LOG_SOFTMAX", [np.zeros((), np.float32)], {}),
+    "rank 1 or more": ("LOG_SOFTMAX", [np.zeros((), np.float32)], {}),
     "scale 1/128": ("L2_NORMALIZATION", [BYTES], SCALED),
     "axis 2 is out of range": ("MEAN", [FLOATS, [2]], {}),
     "axis 1 is empty": ("ARG_MAX", [FLOATS[:, :0], 1], {"output": {"type": "INT32"}, "output_type": "INT32"}),

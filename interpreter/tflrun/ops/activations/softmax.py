@@ -21,6 +21,7 @@ from tflrun.numerics.fixed_point import (
 )
 from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.ops.common.quantized_kernels import require_quantization, through_floats, wide_cost
+from tflrun.ops.common.views import require_axes
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.target import multiplication, overridable
@@ -33,7 +34,7 @@ _DIFFERENCE_BITS, _SUM_BITS = 5, 12
 @operator("SOFTMAX", types=(*FLOATS, *QUANTIZED), widens=True)
 def softmax(op: Op, x: Operand) -> Kernel:
     output, beta = op.output, op.options.beta
-    require(x.rank >= 1, "a scalar has no axis to normalise")
+    require_axes(x)
     if x.type not in BYTES or output.type != "INT16":
         same_type(x, output)
     if x.dtype.kind == "f":
@@ -153,7 +154,7 @@ def interpolated_softmax(op: Op, x: Operand, precision: type[np.floating]) -> Ke
 @operator("LOG_SOFTMAX", types=(*FLOATS, *QUANTIZED), widens=True)
 def log_softmax(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
-    require(x.rank >= 1, "a scalar has no axis to normalise")
+    require_axes(x)
     if x.type == "FLOAT32":
         return op.result(_float_log_softmax, x.shape, form=LogSoftmax())
     if x.type not in BYTES:

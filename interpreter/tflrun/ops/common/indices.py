@@ -5,6 +5,7 @@ from types import EllipsisType
 import numpy as np
 
 from tflparse import ExecutionError
+from tflrun.ops.common.views import require_axes
 from tflrun.prepare import Array, Operand, Shape
 from tflrun.prepare.checks import require
 from tflrun.prepare.types import INTEGERS
@@ -32,7 +33,7 @@ def flat_positions(coordinates: Array, shape: Shape) -> Array:
 def addressed_axes(shape: Shape, indices: Operand) -> tuple[Shape, Shape]:
     """The axes that the last axis of `indices` has coordinates for, and the rest."""
     indices.require_type(*INTEGERS)
-    require(indices.rank >= 1, f"tensor {indices} must have at least one axis")
+    require_axes(indices)
     width = indices.shape[-1]
     require(width <= len(shape), f"tensor {indices} has {width} coordinates, for only {len(shape)} axes")
     return shape[:width], shape[width:]

@@ -32,6 +32,12 @@ def sizes_in(operand: Operand) -> Shape:
     return tuple(sizes)
 
 
+def declared_shape(output: Operand) -> Shape:
+    """For an output whose shape no operand or option gives."""
+    require(min(output.shape, default=0) >= 0, f"tensor {output} must declare its shape")
+    return output.shape
+
+
 def zero_of(operand: Operand) -> int | bytes:
     """The stored value that means nothing: the zero point, if there is one."""
     if operand.type == "STRING":
@@ -88,6 +94,11 @@ def sliced(op: Op, x: Operand, box: Box, shape: Sequence[int]) -> Kernel:
 def broadcast_view(shape: Shape, target: Shape) -> View:
     """`shape`, of the same rank as `target`, repeated along its axes of size 1."""
     return View(0, target, broadcast_strides(shape, target))
+
+
+def require_axes(operand: Operand, count: int = 1) -> None:
+    if operand.rank < count:
+        raise ValidationError(f"tensor {operand} must have rank {count} or more, not {operand.rank}")
 
 
 def require_single(*operands: Operand | None) -> None:

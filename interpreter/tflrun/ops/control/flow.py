@@ -7,6 +7,7 @@ from typing import Any
 from tflparse import ExecutionError, ValidationError
 from tflparse.limits import enforce
 from tflrun.forms.control import Branch, Call, Loop
+from tflrun.ops.common.views import require_single
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator, registry
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.kernel import Callee
@@ -92,7 +93,7 @@ def case(op: Op, index: Operand, *operands: Operand) -> Kernel:
 
 def _branch(op: Op, selector: Operand, operands: Sequence[Operand], indices: Sequence[int]) -> Kernel:
     """A selector that is out of range takes the last."""
-    require(selector.size == 1, f"tensor {selector} must hold one value, not shape {list(selector.shape)}")
+    require_single(selector)
     branches = [_callee(op, index, operands, op.outputs, _handles(operands)) for index in indices]
     shapes = [each[0] if len(set(each)) == 1 else None for each in zip(*map(_shapes, branches), strict=True)]
 
@@ -104,7 +105,7 @@ def _branch(op: Op, selector: Operand, operands: Sequence[Operand], indices: Seq
 
 
 def _counters(op: Op, body: int, operands: Sequence[Operand]) -> frozenset[int]:
-    """The body's inputs that start from a constant and gain one in each round, neither of them negative."""
+    """The body's inputs whose start and whose step in each round are constants, and not negative."""
     listed = op.runtime.subgraph(body)
     producers = {index: each for each in listed.operators for index in each.outputs}
     is_plain_sum = op.runtime.definition("ADD") is registry.find("ADD")  # not the user's own

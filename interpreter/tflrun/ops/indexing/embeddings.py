@@ -9,7 +9,7 @@ from tflparse import UnsupportedError
 from tflrun.forms.movement import Gather
 from tflrun.ops.common.indices import checked_indices, flat_positions
 from tflrun.ops.common.quantization import block_size, channel_quantization, is_blockwise, tabled_dequantizer
-from tflrun.ops.common.views import sizes_in
+from tflrun.ops.common.views import require_axes, sizes_in
 from tflrun.ops.indexing._stored_rows import stored_rows, stored_table
 from tflrun.ops.indexing.gather import GGML
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
@@ -22,7 +22,7 @@ _RowDequantizer = Callable[[Array, Array], Array]  # from some rows of a table a
 @operator("EMBEDDING_LOOKUP", types=(*ANY, *GGML), typed=1)
 def embedding_lookup(op: Op, ids: Operand, table: Operand) -> Kernel:
     ids.require_type(*INDICES)
-    require(table.rank >= 2, f"the table {table} must have at least two axes")
+    require_axes(table, 2)
     shape = (*ids.shape, *table.shape[1:])
     dequantize: _RowDequantizer | None = None
     if op.output.type not in FLOATS:
@@ -30,10 +30,8 @@ def embedding_lookup(op: Op, ids: Operand, table: Operand) -> Kernel:
     elif table.type not in (*FLOATS, *GGML):
         table.require_type(*BYTES, *PACKED, "INT16")
         dequantize = _dequantizer(op, table)
-    dtype, form = (
-        op.output.dtype,
-        Gather(1, table.shape[:1], ids.size, math.prod(table.shape[1:]), position=1),
-    )
+    dtype = op.output.dtype
+    form = Gather(1, table.shape[:1], ids.size, math.prod(table.shape[1:]), position=1)
     if stored := stored_table(op, table):
         is_signed = dequantize and _is_mislabelled(op, table)
         return stored_rows(op, stored.replace(type="INT8") if is_signed else stored, form, shape)
@@ -79,7 +77,7 @@ def embedding_lookup_sparse(
     op: Op, ids: Operand, indices: Operand, dense_shape: Operand, weights: Operand, table: Operand
 ) -> Kernel:
     same_type(table, weights, op.output)
-    require(table.rank >= 2, f"the table {table} must have at least two axes")
+    require_axes(table, 2)
     ids.require_type(*INDICES)
     indices.require_type(*INDICES)
     ids.require_rank(1)

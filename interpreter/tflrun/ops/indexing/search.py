@@ -6,6 +6,7 @@ import numpy as np
 
 from tflrun.forms.pointwise import TopK
 from tflrun.ops.common.indices import sort_work
+from tflrun.ops.common.views import require_axes
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
 from tflrun.prepare.types import COMPLEX, INDICES, NUMBERS
@@ -45,7 +46,7 @@ def top_k(op: Op, x: Operand, k: Operand) -> Kernel:
     values, indices = op.outputs
     same_type(x, values)
     indices.require_type("INT16", *INDICES)
-    require(x.rank >= 1, f"tensor {x} must have at least one axis")
+    require_axes(x)
     length, count = x.shape[-1], max(k.integer(), 0)
     require(count <= length, f"k is {count}, but the last axis has only {length} elements")
     require(length <= np.iinfo(indices.dtype).max, f"{indices.type} cannot index {length:,} elements")

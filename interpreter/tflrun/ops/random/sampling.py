@@ -6,7 +6,7 @@ import os
 import numpy as np
 
 from tflrun.numerics.fixed_point import wrap_int32
-from tflrun.ops.common.views import sizes_in
+from tflrun.ops.common.views import declared_shape, sizes_in
 from tflrun.ops.random._generators import philox, threefry
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require
@@ -85,7 +85,7 @@ def rng_bit_generator(op: Op, state: Operand) -> Kernel:
     is_threefry = op.options.algorithm == "THREEFRY"
     if is_threefry or state.shape != (3,):
         state.require_shape(2)
-    require(min(output.shape, default=0) >= 0, f"tensor {output} must declare its shape")
+    shape = declared_shape(output)
     words = -(-output.size * output.dtype.itemsize // 4)
     blocks = -(-words // (2 if is_threefry else 4))
 
@@ -94,6 +94,6 @@ def rng_bit_generator(op: Op, state: Operand) -> Kernel:
         stream = rest[0] if rest else key
         bits = threefry(key, counter, blocks) if is_threefry else philox(key, counter, stream, blocks)
         advanced = np.array([key, (counter + blocks) % 2**64, *rest], np.uint64)
-        return advanced, bits.view(output.dtype)[: output.size].reshape(output.shape)
+        return advanced, bits.view(output.dtype)[: output.size].reshape(shape)
 
-    return op.results(run, [state.shape, output.shape], **_cost(words))
+    return op.results(run, [state.shape, shape], **_cost(words))

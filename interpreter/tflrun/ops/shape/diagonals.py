@@ -2,15 +2,16 @@
 
 import numpy as np
 
+from tflrun.ops.common.views import require_axes
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
-from tflrun.prepare.checks import require, same_type
+from tflrun.prepare.checks import same_type
 from tflrun.prepare.types import ANY
 
 
 @operator("MATRIX_DIAG", types=ANY)
 def matrix_diag(op: Op, diagonal: Operand) -> Kernel:
     same_type(diagonal, op.output)
-    require(diagonal.rank >= 1, f"tensor {diagonal} must have at least one axis")
+    require_axes(diagonal)
     shape = (*diagonal.shape, diagonal.shape[-1])
     # LiteRT writes a raw 0, whatever the zero point.
     zero = b"" if diagonal.type == "STRING" else 0
@@ -20,7 +21,7 @@ def matrix_diag(op: Op, diagonal: Operand) -> Kernel:
 @operator("MATRIX_SET_DIAG", types=ANY)
 def matrix_set_diag(op: Op, x: Operand, diagonal: Operand) -> Kernel:
     same_type(x, diagonal, op.output)
-    require(x.rank >= 2, f"tensor {x} must have at least two axes")
+    require_axes(x, 2)
     diagonal.require_shape(*x.shape[:-2], min(x.shape[-2:]))
     return op.result(lambda x, diagonal: _with_diagonal(x.copy(), diagonal), x.shape)
 

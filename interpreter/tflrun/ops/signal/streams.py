@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tflparse import UnsupportedError
 from tflrun.ops.common.custom_options import flag_option, integer_option
+from tflrun.ops.common.views import require_axes
 from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
 from tflrun.prepare.checks import require, same_type
 
@@ -137,7 +138,7 @@ def circular_buffer(op: Op, x: Operand) -> Kernel:
 
 def _check_stream(op: Op, x: Operand, rank: int) -> None:
     same_type(x, op.output)
-    require(x.rank >= rank, f"the input needs rank {rank} or more, not {x.rank}")
+    require_axes(x, rank)
 
 
 def _cost(past: StreamMemory) -> dict[str, int]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tflparse import UnsupportedError
 from tflrun.ops.common.custom_options import integer_option
+from tflrun.ops.common.views import require_axes
 from tflrun.ops.signal import _kiss_fft
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import require, same_type
@@ -22,7 +23,7 @@ def _fft_cost(count: int, length: int) -> dict[str, int]:
 
 @operator("RFFT2D", types=("FLOAT32", *HALVES), widens=True)
 def rfft2d(op: Op, x: Operand, fft_length: Operand) -> Kernel:
-    require(x.rank >= 2, f"the input needs rank 2 or more, not {x.rank}")
+    require_axes(x, 2)
     fft_length.require_shape(2)
     op.output.require_type("COMPLEX64")
     height, width = lengths = fft_length.integers()
@@ -74,7 +75,7 @@ def signal_irfft(op: Op, x: Operand) -> Kernel:
 def _fft_size(op: Op, x: Operand) -> tuple[int, int]:
     """The length of each transform, and how many there are."""
     same_type(x, op.output)
-    require(x.rank > 0, "the input must not be a scalar")
+    require_axes(x)
     length = integer_option(op, "fft_length", 2)
     require(length % 2 == 0, f"fft_length {length} must be even")
     if x.type != "FLOAT32" and _kiss_fft.factorize(length // 2)[1] != 1:

@@ -6,22 +6,17 @@ import numpy as np
 
 from tflrun.ops.common.indices import check_window, clamped_window
 from tflrun.ops.common.margins import Spread
-from tflrun.ops.common.views import require_single, reshaped, sliced, transposed
+from tflrun.ops.common.views import declared_shape, require_single, reshaped, sliced, transposed
 from tflrun.ops.shape.joins import concatenated
 from tflrun.ops.stablehlo._shared import option_axes, option_list, other_axes
-from tflrun.prepare import Array, Kernel, Op, Operand, Shape, operator
+from tflrun.prepare import Array, Kernel, Op, Operand, operator
 from tflrun.prepare.checks import normalize_axis, require, same_type
 from tflrun.prepare.types import ANY, COMPLEX, NUMBERS
 
 
-def _declared_shape(op: Op) -> Shape:
-    require(min(op.output.shape, default=0) >= 0, f"tensor {op.output} must declare its shape")
-    return op.output.shape
-
-
 @operator("STABLEHLO_RESHAPE", types=ANY)
 def reshape(op: Op, x: Operand) -> Kernel:
-    shape = _declared_shape(op)
+    shape = declared_shape(op.output)
     require(math.prod(shape) == x.size, f"{list(x.shape)} does not fit the declared shape {list(shape)}")
     return reshaped(op, x, shape)
 
@@ -39,7 +34,7 @@ def concatenate(op: Op, first: Operand, *others: Operand) -> Kernel:
 @operator("STABLEHLO_BROADCAST_IN_DIM", types=ANY)
 def broadcast_in_dim(op: Op, x: Operand) -> Kernel:
     same_type(x, op.output)
-    shape = _declared_shape(op)
+    shape = declared_shape(op.output)
     axes = option_axes(op, "broadcast_dimensions", len(shape))
     fits = len(axes) == x.rank and all(size in (1, shape[at]) for size, at in zip(x.shape, axes, strict=True))
     require(fits, f"{list(x.shape)} does not broadcast to axes {list(axes)} of {list(shape)}")
@@ -50,7 +45,7 @@ def broadcast_in_dim(op: Op, x: Operand) -> Kernel:
 @operator("STABLEHLO_IOTA")
 def iota(op: Op) -> Kernel:
     op.output.require_type(*NUMBERS, *COMPLEX)
-    shape = _declared_shape(op)
+    shape = declared_shape(op.output)
     axis = normalize_axis(op.options.iota_dimension, len(shape))
 
     def run() -> Array:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tflrun.ops.common.margins import Spread
+from tflrun.ops.common.views import require_axes
 from tflrun.ops.stablehlo._shared import (
     Sliding,
     distinct_axes,
@@ -68,7 +69,7 @@ def dot_general(op: Op, left: Operand, right: Operand) -> Kernel:
 def convolution(op: Op, x: Operand, kernel: Operand) -> Kernel:
     dtype = _sum_type(op, x, kernel)
     kernel.require_rank(x.rank)
-    require(x.rank >= 2, f"tensor {x} must have at least two axes")
+    require_axes(x, 2)
     spatial = x.rank - 2
 
     def layout(owner: str, first: str, last: str) -> Shape:
