@@ -58,6 +58,8 @@ CALLS = {
     tflrun.compare: [MODEL, MODEL, IMAGE],
     tflrun.compare_text: [*[FIXTURES / "tiny_lm.litertlm"] * 2, "Hello!"],
     tflrun.evaluate: [MODEL, IMAGE, [6]],
+    tflrun.stream: [MODEL, IMAGE],
+    tflrun.run_folder: [MODEL, FIXTURES],
     tflrun.benchmark: [IR],
     tflrun.generate: [FIXTURES / "tiny_lm.litertlm", "Hello!"],
     tflrun.save_trace: [MODEL.trace(IMAGE), "t.npz"],

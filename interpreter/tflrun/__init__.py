@@ -22,7 +22,9 @@ __all__ = [
     "load_trace",
     "random_inputs",
     "read_input",
+    "run_folder",
     "save_trace",
+    "stream",
 ]
 
 # What running a model does not need is imported on first use. List each name in __all__ too.
@@ -30,6 +32,8 @@ _MODULE_OF = {
     "benchmark": "tools.bench",
     "evaluate": "tools.evaluation.evaluate",
     "generate": "tools.generation.generate",
+    "run_folder": "tools.running.folder",
+    "stream": "tools.running.stream",
     "random_inputs": "tools.io.inputs.generated",
     "read_input": "tools.io.inputs.reading",
     "check_model": "tools.checking.check",

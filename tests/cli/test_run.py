@@ -77,7 +77,6 @@ def test_inputs_go_by_position_or_name(run, files):
         ("-i a=a.npy -i #0=b.npy", "given twice"),
         ("-i z=a.npy", "there is no tensor 'z' here; choose from #0 'a'"),
         ("-i a=absent.npy", "absent.npy: cannot read the file: No such file"),
-        ("-i .", "Is a directory"),
         ("--random -o out.npy", "the model has 2 outputs; use .npz"),
         ("--random -o absent/out.npz", "absent/out.npz: No such file"),
         ("--random -o out.csv", "saved as .npz"),

@@ -3,15 +3,13 @@
 import argparse
 import sys
 
-from tflparse import InputError
 from tflrun.cli import paths
 from tflrun.cli.output import print_lines
 from tflrun.entry import EntryPoint
 from tflrun.prepare import Array
-from tflrun.tools.io.files import naming
-from tflrun.tools.io.inputs.generated import random_inputs
+from tflrun.tools.io.inputs.feeding import other_values, reading_notes, values_of
 from tflrun.tools.io.inputs.matching import FileArgument, Match, match_files
-from tflrun.tools.io.inputs.preparation import LAYOUTS, RESIZES, Preparation, as_input
+from tflrun.tools.io.inputs.preparation import LAYOUTS, RESIZES, Preparation
 from tflrun.tools.io.ports import Ports
 
 
@@ -19,7 +17,7 @@ def numbers(text: str) -> tuple[float, ...]:
     return tuple(map(float, text.split(",")))
 
 
-def add_inputs(parser: argparse.ArgumentParser) -> None:
+def add_inputs(parser: argparse.ArgumentParser, also: str = "") -> None:
     group = parser.add_argument_group("inputs")
     group.add_argument(
         "--input",
@@ -28,7 +26,8 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="[NAME=]FILE",
-        help=".npy, .npz, picture, .wav, .csv or raw .bin; one for each input, in order, by name or '#12'",
+        help=".npy, .npz, picture, .wav, .csv or raw .bin; one for each input, in order, by name or '#12'"
+        + also,
     )
     group.add_argument("--random", action="store_true", help="fill the other inputs with random values")
     group.add_argument("--seed", type=int, default=0, metavar="N", help="for --random (default: 0)")
@@ -73,16 +72,7 @@ def read_files(entry_point: EntryPoint, args: argparse.Namespace) -> tuple[dict[
     """That mapping, and where its values came from."""
     ports, how = Ports(entry_point, "input"), preparation(args)
     files = match_files(map(FileArgument.parse, args.input), ports, how)
-    if how.normalizes and not any(file.reading.is_picture for file in files):
-        note("--mean and --std apply to pictures only, and no input is one")
-    arrays = {}
-    for port, path, reading, _ in files:
-        with naming(path):
-            arrays[port.index] = as_input(reading.array, port, args.quantize)
-        if reading.steps:
-            note(f"{path} -> {port}: {'; '.join(reading.steps)}")
-    if args.random:
-        arrays |= random_inputs(entry_point, args.seed, given=arrays)
-    if missing := [port for port in ports.required if port.index not in arrays]:
-        raise InputError(f"no value is given for {ports.listing(missing)}; use --input FILE or --random")
-    return arrays, files
+    arrays = values_of(files, how)
+    for text in reading_notes(files, how):
+        note(text)
+    return arrays | other_values(entry_point, ports, arrays, args.seed if args.random else None), files

@@ -18,6 +18,11 @@ def print_lines(*lines: object, file: TextIO | None = None) -> None:
         print(printable(line), file=file)
 
 
+def print_now(line: str) -> None:
+    """For a reader who waits at the other end of a pipe."""
+    print(printable(line), flush=True)
+
+
 def print_message(message: object, indent: str = "", file: TextIO | None = None) -> None:
     """An error or problem. Its indented details get a margin, so that none can pass for a report's line."""
     headline, *details = str(message).split("\n  ")
@@ -45,15 +50,20 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: 
 
 
 def print_json(data: Any) -> None:
+    print(json_text(data))
+
+
+def json_text(data: Any) -> str:
     import json
 
-    print(json.dumps(plain(data), allow_nan=False))
+    return json.dumps(plain(data), allow_nan=False)
 
 
 def plain(data: Any) -> Any:
     """Data as strict JSON holds it. NaN and infinities become the strings "nan", "inf" and "-inf"."""
     if isinstance(data, np.ndarray | np.generic):
-        return data.tolist() if data.dtype.kind in "iub" else plain(data.tolist())
+        is_plain = data.dtype.kind in "iub" or (data.dtype.kind == "f" and np.isfinite(data).all())
+        return data.tolist() if is_plain else plain(data.tolist())
     if hasattr(data, "_asdict"):
         return plain(data._asdict())
     if hasattr(data, "__dataclass_fields__"):

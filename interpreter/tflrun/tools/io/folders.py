@@ -1,11 +1,19 @@
-"""Which files of a data set's folder are its samples."""
+"""Which files of a folder are samples."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
 PREDICTION_COLUMNS = ("sample", "truth", "prediction", "label", "score", "top", "other", "problem")
+# How the files start that `eval` and a folder's run write, which may lie among the samples.
+_RESULTS = ",".join(PREDICTION_COLUMNS).encode() + rb'|file,(time,)?problem\b|\{"rows": \[\s*\{"file"'
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
+
+
+def is_folder_of_files(path: str) -> bool:
+    """A saved trace is one input."""
+    return os.path.isdir(path)
 
 
 def class_folders(root: str) -> list[str]:
@@ -17,8 +25,8 @@ def sample_files(root: str, folder: str) -> Iterator[str]:
     for name in _listed(os.path.join(root, folder)):
         path = f"{folder}/{name}".lstrip("/")
         whole = os.path.join(root, path)
-        if not os.path.isdir(whole):
-            if not _holds_predictions(whole):
+        if not (os.path.isdir(whole) and os.access(whole, os.R_OK)):  # a locked folder is one bad sample
+            if not _holds_results(whole):
                 yield path
         elif not _is_link(whole):
             yield from sample_files(root, path)
@@ -35,8 +43,8 @@ def _listed(folder: str) -> list[str]:
     return sorted(name for name in os.listdir(folder) if name[0] != "." and name.lower() not in _SYSTEM_FILES)
 
 
-def _holds_predictions(path: str) -> bool:
-    if path.lower().endswith(".csv") and os.path.isfile(path):
+def _holds_results(path: str) -> bool:
+    if path.lower().endswith((".csv", ".json")) and os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
-            return ",".join(PREDICTION_COLUMNS).encode() in file.readline(100)
+            return bool(re.search(_RESULTS, file.read(100)))
     return False

@@ -4,19 +4,19 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from tflparse import InputError, TflError
-from tflparse.files import read_file
+from tflparse.files import FilePath, read_file
 from tflparse.metadata import packed_files, read_packed_file
 from tflrun.engine.feeds import dequantized
 from tflrun.prepare import Array, Shape
 from tflrun.tools.io.files import decode, naming
 from tflrun.tools.io.ports import Port
-from tflrun.tools.io.scores import calibration_for, least_score
+from tflrun.tools.io.scores import Calibration, calibration_for, least_score
 
 Labels = dict[int, str]
 _NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;]\s*|\s+)(\S.*)")
@@ -88,37 +88,31 @@ def best_classes(scores: Array, count: int) -> Array:
     return np.argsort(-scores.astype(np.float64), axis=-1, kind="stable")[..., :count]
 
 
-def _ranked(row: Array, count: int, least: float, labels: Labels) -> list[Ranked]:
-    best = (Ranked(at, labels.get(at), float(row[at])) for at in best_classes(row, count).tolist())
-    return [item for item in best if not item.score < least]  # NaN is shown
+class Ranker:
+    """Finds the best classes in each row of an output. It reads the labels and the metadata once."""
 
+    def __init__(
+        self, port: Port, classes: int, count: int, path: FilePath | None, threshold: float | None
+    ) -> None:
+        self.port, self.classes, self.count = port, classes, min(count, classes)
+        self._labels = labels_for(port, classes, path)
+        self._least = least_score(port, threshold)
 
-def rank_outputs(
-    ports: Sequence[Port],
-    arrays: Sequence[Array],
-    count: int,
-    path: str | None = None,
-    threshold: float | None = None,
-) -> dict[int, list[list[Ranked]]]:
-    """The best classes in each row of each output that scores classes, by the output's position."""
-    rankings, misfits = {}, []
-    for port, array in zip(ports, arrays, strict=True):
-        classes = class_count(array.shape)
-        if classes is None or array.dtype.kind in "Oc":
-            continue
-        try:
-            labels = labels_for(port, classes, path)
-        except InputError as error:  # they may be meant for another output
-            misfits.append(error)
-            continue
-        rows = dequantized(array, port.tensor).reshape(-1, classes)
-        if calibration := calibration_for(port, classes):
-            rows = calibration.apply(rows)
-        least = least_score(port, threshold)
-        rankings[port.position] = [_ranked(row, count, least, labels) for row in rows]
-    if rankings:
-        return rankings
-    if misfits:
-        raise misfits[0]
-    shapes = ", ".join(dict.fromkeys(str(list(array.shape)) for array in arrays))
-    raise InputError(f"no output is a row of class scores: their shapes are {shapes}")
+    @cached_property
+    def _calibration(self) -> Calibration | None:
+        return calibration_for(self.port, self.classes)
+
+    def rank(self, array: Array) -> list[list[Ranked]]:
+        if array.size % self.classes:
+            raise InputError(
+                f"{self.port} has {array.size:,} values, and had {self.classes:,} classes before"
+            )
+        rows = dequantized(array, self.port.tensor).reshape(-1, self.classes)
+        if self._calibration:
+            rows = self._calibration.apply(rows)
+        return [self._ranked(row) for row in rows]
+
+    def _ranked(self, row: Array) -> list[Ranked]:
+        best = best_classes(row, self.count).tolist()
+        ranked = (Ranked(at, self._labels.get(at), float(row[at])) for at in best)
+        return [item for item in ranked if not item.score < self._least]  # NaN is shown

@@ -34,6 +34,10 @@ def _data_files(path: str) -> Iterable[str]:
     return (os.path.join(path, name) for folder in folders for name in sample_files(path, folder))
 
 
+def _every_file(path: str) -> Iterable[str]:
+    return [os.path.join(path, name) for name in sample_files(path, "")] if os.path.isdir(path) else [path]
+
+
 class Kind(NamedTuple):
     """What a path holds."""
 
@@ -53,6 +57,7 @@ C_ARRAY = Kind(spares=MODEL.spares)
 # Inputs and outputs, so that a state can be carried in one file.
 TENSORS = Kind(holds=lambda file: _starts(file, MAGIC + b"|PK"))
 DATA_SET = Kind(_data_files)
+EVERY_FILE = Kind(_every_file)
 PAGE = Kind(spares=_all_but_pages)
 OTHER = Kind()
 

@@ -1,1 +1,1 @@
-"""`run`: shows, saves and checks a model's outputs."""
+"""`run`: one call, a stream of calls or a folder of files, and what is shown, saved and checked of them."""

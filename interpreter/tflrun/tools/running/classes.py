@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tflparse import InputError
+from tflparse.files import FilePath
 from tflrun.engine.feeds import dequantized
 from tflrun.prepare import Array, Shape
 from tflrun.tools.io.inputs.picture import Frame, frame_of
@@ -31,7 +32,7 @@ _PIXELS_MEAN, _PIXELS_PEAK = 24, 80  # logits stay below these
 class Classes:
     """Judges a model's outputs. `shapes` are theirs, and `labels` is the user's file of names."""
 
-    def __init__(self, inputs: Sequence[Port], shapes: Sequence[Shape], labels: str | None) -> None:
+    def __init__(self, inputs: Sequence[Port], shapes: Sequence[Shape], labels: FilePath | None) -> None:
         self._shapes, self._labels = shapes, labels
         self._batches = {port.shape[0] for port in inputs if len(port.shape) > 1}
         self._input_sizes = {abs(math.prod(port.shape)) for port in inputs if not port.is_plain_integer}
@@ -61,7 +62,7 @@ class Classes:
     def scores_among(self, ports: Sequence[Port], arrays: Sequence[Array]) -> list[Port]:
         """At least one of them."""
         causes = {port: cause for port in ports if (cause := self.objection(port))}
-        unsure = [port for port in ports if port not in causes and not self._is_declared(port)]
+        unsure = [port for port in ports if port not in causes and not self.is_declared(port)]
         in_pixels = [
             port for port in unsure if self._are_pixels(dequantized(arrays[port.position], port.tensor))
         ]
@@ -85,14 +86,14 @@ class Classes:
 
     def doubt(self, port: Port) -> str | None:
         """Logits may look no different from coordinates or an embedding."""
-        if source_of(port) in ("LOGISTIC", None) or self._is_declared(port):
+        if source_of(port) in ("LOGISTIC", None) or self.is_declared(port):
             return None
         return (
             f"{port} has no softmax and no labels: its largest values are classes only if it holds logits, "
             "not coordinates or an embedding"
         )
 
-    def _is_declared(self, port: Port) -> bool:
+    def is_declared(self, port: Port) -> bool:
         """Whether the model or the user says that it scores classes."""
         if source_of(port) in ("SOFTMAX", "LOG_SOFTMAX") or "logit" in port.name.lower():
             return True

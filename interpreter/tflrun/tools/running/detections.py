@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflparse import InputError
+from tflparse import InputError, Limits
 from tflparse.extras import require
 from tflparse.files import atomic_write, read_file
 from tflrun.engine.feeds import dequantized
 from tflrun.prepare import Array
 from tflrun.tools.io.inputs import picture
-from tflrun.tools.io.inputs.preparation import Preparation
-from tflrun.tools.io.labels import labels_for
+from tflrun.tools.io.inputs.preparation import View
+from tflrun.tools.io.labels import Labels
 from tflrun.tools.io.ports import Port
 from tflrun.tools.io.scores import calibration_for, is_calibrated
 
@@ -30,6 +30,7 @@ class Detection(NamedTuple):
     label: str | None
     score: float
     box: tuple[float, ...]  # left, top, right and bottom, as shares of the model's input
+    pixels: tuple[float, ...] | None = None  # the same on the upright picture, and within it
 
 
 class Detector(NamedTuple):
@@ -63,14 +64,13 @@ class Detector(NamedTuple):
         return None
 
     def detections(
-        self, arrays: Sequence[Array], image: Port, threshold: float, labels_path: str | None = None
+        self, arrays: Sequence[Array], image: Port, view: View | None, threshold: float, labels: Labels
     ) -> list[Detection]:
         """Those whose calibrated score reaches `threshold`, best first. `image` is the model's input."""
 
         def values(port: Port) -> Array:
             return dequantized(arrays[port.position], port.tensor)[0].astype(np.float64)
 
-        labels = labels_for(self.classes, None, labels_path)
         boxes = self._corners(values(self.boxes), image)
         classes, scores = np.rint(values(self.classes)), values(self.scores)
         count = values(self.found) if self.found else np.inf
@@ -82,7 +82,11 @@ class Detector(NamedTuple):
         for at in np.argsort(-scores, kind="stable"):
             if scores[at] >= threshold:
                 index, box = int(classes[at]), tuple(boxes[at].tolist())
-                found.append(Detection(index, labels.get(index), float(scores[at]), box))
+                found.append(
+                    Detection(
+                        index, labels.get(index), float(scores[at]), box, view and _in_pixels(box, view)
+                    )
+                )
         return found
 
     def _corners(self, boxes: Array, image: Port) -> Array:
@@ -100,22 +104,23 @@ class Detector(NamedTuple):
         return np.hstack([start / size, end / size])
 
 
-def draw_detections(
-    detections: Sequence[Detection], source: str, image: Port, how: Preparation, destination: str
-) -> None:
+def _in_pixels(box: Sequence[float], view: View) -> tuple[float, ...]:
+    start, end = np.reshape(view.region, (2, 2))
+    corners = np.sort(np.reshape(box, (2, 2)), axis=0) * (end - start) + start
+    return tuple(corners.clip(0, view.size).round(2).ravel().tolist())
+
+
+def draw_detections(detections: Sequence[Detection], source: str, limits: Limits, destination: str) -> None:
     """Save the picture at `source`, upright and at its own size, with the boxes on it."""
     format = _DRAWN_FORMATS.get(os.path.splitext(destination)[1].lower())
     if format is None:
         raise InputError(f"{destination}: a picture's name must end in one of {', '.join(_DRAWN_FORMATS)}")
-    canvas = picture.in_mode(picture.open_picture(read_file(source), image.limits)[0], "RGB")
-    frame = picture.frame_of(image, canvas.size, how.layout)
-    left, top, right, bottom = picture.region(canvas.size, frame, how.resize)
+    canvas = picture.in_mode(picture.open_picture(read_file(source), limits)[0], "RGB")
     pen = require("PIL.ImageDraw", extra="images").Draw(canvas)
     stroke = max(max(canvas.size) // 300, 2)
     font = require("PIL.ImageFont", extra="images").load_default(max(7 * stroke, 12))
     for detection in reversed(detections):  # the best on top
-        corners = np.reshape(detection.box, (2, 2)) * (right - left, bottom - top) + (left, top)
-        x0, y0, x1, y1 = np.sort(corners, axis=0).clip(0, np.subtract(canvas.size, 1)).ravel().tolist()
+        x0, y0, x1, y1 = np.minimum(detection.pixels or (), np.tile(canvas.size, 2) - 1).tolist()
         colour = _COLOURS[detection.index % len(_COLOURS)]
         pen.rectangle((x0, y0, x1, y1), outline=colour, width=stroke)
         caption = f" {(detection.label or str(detection.index))[:60]} {detection.score:.2f} "

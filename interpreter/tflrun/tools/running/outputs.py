@@ -33,6 +33,12 @@ def summarize(array: Array) -> list[str]:
     return [*lines, _statistics(flat)] if flat.size > 1 and flat.dtype.kind in "biuf" else lines
 
 
+def in_one_line(array: Array) -> str:
+    if array.size <= _SHOWN_WHOLE:
+        return f"[{_row(widened(array).reshape(-1))}]"
+    return " ".join(summarize(array))
+
+
 def _row(values: Array) -> str:
     return " ".join(map(_text, values.tolist()))
 
@@ -78,7 +84,7 @@ def spare_unread_arrays(path: str, ports: Sequence[Port], inputs: Sequence[Match
         from tflrun.tools.io.npz import Npz
 
         held = set(Npz(target).keys)
-        if held not in (read, set(_keys(ports))):
+        if held not in (read, set(array_keys(ports))):
             raise InputError(
                 f"{path}: the outputs (--output) would replace the arrays {sorted(held - read)[:20]}, "
                 "which are not read as an input (--input); choose another name"
@@ -92,10 +98,10 @@ def save_outputs(path: str, ports: Sequence[Port], arrays: Sequence[Array]) -> N
             return
         from tflrun.tools.io.npz import write_npz
 
-        write_npz(file, dict(zip(_keys(ports), arrays, strict=True)))
+        write_npz(file, dict(zip(array_keys(ports), arrays, strict=True)))
 
 
-def _keys(ports: Sequence[Port]) -> list[str]:
+def array_keys(ports: Sequence[Port]) -> list[str]:
     """In a .npz archive an output goes by its name, or by "#index" if that is missing, shared or unsafe."""
     uses = Counter({port.index: port.name for port in ports}.values())
     return [

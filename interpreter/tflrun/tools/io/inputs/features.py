@@ -7,11 +7,22 @@ from tflrun.tools.io.neighbours import readers_of, subgraph_of
 from tflrun.tools.io.ports import Port
 
 _FRONT_END = r"RFFT2D|CUSTOM:(Audio|Signal|Mfcc|Flex.*FFT)"
+_SPECTRUM = r"RFFT2D|CUSTOM:(AudioSpectrogram|SignalRfft|Flex.*FFT)"
 _NAMES = r"spectr|mfcc|fbank|fingerprint|feature|(?<![a-z])(log)?mels?(?![a-z])"
 _DENSE = ("FULLY_CONNECTED", "SVDF")
 _LAYERS = (*_DENSE, "CONV_2D", "DEPTHWISE_CONV_2D", "UNIDIRECTIONAL_SEQUENCE_LSTM", "TRANSPOSE")
 _FEWEST_SAMPLES = 128  # 8 ms at 16 kHz
 _LOUDEST = 8  # times full scale
+FRAME_MILLISECONDS = range(20, 41)  # the usual lengths of sound that one spectrum is taken of
+
+
+def takes_a_frame(port: Port) -> bool:
+    """Whether the model takes one spectrum of all that it is given, and so does not cut frames itself."""
+    subgraph = subgraph_of(port)
+    spectra = [op for op in subgraph.operators if re.match(_SPECTRUM, op.label) and op.outputs]
+    if not spectra or any(op.label == "CUSTOM:SignalFramer" for op in subgraph.operators):
+        return False
+    return sum(size > 1 for size in subgraph.tensors[spectra[0].outputs[0]].shape) <= 1
 
 
 def sign_of_features(port: Port, size: int) -> str | None:

@@ -12,7 +12,7 @@ from tflparse.extras import require
 from tflparse.limits import enforce
 from tflrun.prepare import Array
 from tflrun.tools.io.inputs.depth import on_byte_scale
-from tflrun.tools.io.inputs.preparation import LAYOUTS, RESIZES, Preparation, Reading, as_input
+from tflrun.tools.io.inputs.preparation import LAYOUTS, RESIZES, Preparation, Reading, View, as_input
 from tflrun.tools.io.ports import Port
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM")  # none that starts another program
@@ -95,30 +95,27 @@ def frame_of(port: Port, size: tuple[int, int], layout: str | None) -> Frame:
     raise InputError(f"this is a picture, and {port} is not shaped like one of 1, 3 or 4 channels")
 
 
-def region(size: tuple[int, int], frame: Frame, resize: str) -> tuple[float, float, float, float]:
-    """What the input shows of a picture: left, top, right and bottom, in pixels. Padding lies outside it."""
+def _resized(image: Any, frame: Frame, resize: str) -> tuple[Array, View]:
+    """Band by band, or Pillow would blacken the transparent pixels."""
     if resize not in RESIZES:
         raise InputError(f"resize must be one of {', '.join(RESIZES)}, not {resize!r}")
-    width, height = size
-    if resize.startswith("stretch"):
-        return 0, 0, width, height
-    zoom = (min if resize.startswith("crop") else max)(width / frame.width, height / frame.height)
-    left, top = (width - zoom * frame.width) / 2, (height - zoom * frame.height) / 2
-    return left, top, width - left, height - top
-
-
-def _resized(image: Any, frame: Frame, resize: str) -> Array:
-    """Band by band, or Pillow would blacken the transparent pixels."""
-    left, top, right, bottom = region(image.size, frame, resize)
-    box = max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height)
     width, height = frame[:2]
-    if resize.startswith("pad"):
-        box = 0, 0, image.width, image.height
-        width, height = (max(round(side * frame.width / (right - left)), 1) for side in image.size)
+    left = top = 0.0
+    if resize.startswith("crop"):
+        zoom = min(image.width / width, image.height / height)
+        left, top = max((image.width - zoom * width) / 2, 0), max((image.height - zoom * height) / 2, 0)
+    elif resize.startswith("pad"):
+        zoom = max(image.width / width, image.height / height)
+        width, height = (max(round(side / zoom), 1) for side in image.size)
+    box = left, top, image.width - left, image.height - top
     resample = _interpolated if resize.endswith("-plain") else _averaged
     pixels = np.dstack([np.asarray(resample(band, (width, height), box)) for band in image.split()])
-    margins = [(spare // 2, spare - spare // 2) for spare in (frame.height - height, frame.width - width, 0)]
-    return np.pad(pixels, margins)
+    down, across = (
+        (spare // 2, spare - spare // 2) for spare in (frame.height - height, frame.width - width)
+    )
+    margins = np.array([-across[0], -down[0], across[1], down[1]])
+    region = box + margins * (*image.size, *image.size) / (width, height, width, height)
+    return np.pad(pixels, [down, across, (0, 0)]), View(image.size, tuple(region.tolist()))
 
 
 def _averaged(band: Any, size: tuple[int, int], box: tuple[float, ...]) -> Any:
@@ -144,7 +141,7 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
         steps.append(f"converted to {colours}{', ignoring transparency' * drops_alpha}")
     if image.mode != "F" or mode == "RGBA":  # a deep grey keeps its fractions
         image = in_mode(image, mode)
-    pixels = _resized(image, frame, how.resize)
+    pixels, view = _resized(image, frame, how.resize)
     if image.size != frame[:2]:
         smoothing = "plain" if how.resize.endswith("-plain") else "antialiased"
         fit = how.resize.removesuffix("-plain")
@@ -163,7 +160,7 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
     elif len(port.shape) < 4 and frame.channels == 1 and port.shape[-1] != 1:
         values = values.reshape(frame.height, frame.width)
     shape = (1,) * (len(port.shape) - values.ndim) + values.shape
-    return Reading(values.reshape(shape), steps, is_picture=True)
+    return Reading(values.reshape(shape), steps, view)
 
 
 def normalized(pixels: Array, port: Port, how: Preparation) -> Reading:

@@ -47,10 +47,21 @@ def _require_numbers(mean: Sequence[float] | float | None, std: Sequence[float] 
         np.asarray(given, np.float32)
 
 
+class View(NamedTuple):
+    """What an input shows of an upright picture."""
+
+    size: tuple[int, int]  # the picture's width and height
+    region: tuple[float, float, float, float]  # left, top, right and bottom; padding lies outside the picture
+
+
 class Reading(NamedTuple):
     array: Array
     steps: Sequence[str] = ()  # what was done to the file's content, in words
-    is_picture: bool = False
+    view: View | None = None
+
+    @property
+    def is_picture(self) -> bool:
+        return self.view is not None
 
 
 def as_input(array: Array, port: Port, quantize: bool) -> Array:

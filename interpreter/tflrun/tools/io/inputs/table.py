@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from tflrun.tools.io.ports import Port
 COMMENT = re.compile(r"\s*#(\s|$)")  # as `np.savetxt` writes them; "#N/A" is a spreadsheet's missing value
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)|true|false", re.I | re.A)
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_TIME = re.compile(r"(time|time ?stamp|seconds)([\W_].{0,12})?", re.I)  # a column's name, with its unit
 _WORDS = {"true": 1, "false": 0}
 
 
@@ -28,17 +30,54 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
     text = decode(data, "a table")
     if port.tensor.type == "STRING":
         return Reading(shaped(np.array(text.removesuffix("\n").split("\n"), object), port))
-    rows, steps = _without_headings(_rows(text))
-    takes_integers = port.tensor.dtype.kind in "iub" and not (how.quantize and port.tensor.quantization)
-    table = _numbers(rows, whole=takes_integers)
+    lines = _without_comments(text.split("\n"))
+    rows = _rows(lines, _separator(lines))
+    first, skipped, steps = _headings(rows)
+    table = _numbers(_from_column(skipped, rows[first:]), _takes_integers(port, how))
     return Reading(_fitted(table, port), [f"{table.shape[0]:,} x {table.shape[1]:,} numbers", *steps])
 
 
-def _rows(text: str) -> list[_Row]:
-    """The lines that hold anything. The last with a number shows the separator, as a title above may not."""
-    lines = ["" if COMMENT.match(line) else line for line in text.replace("\u2212", "-").split("\n")]
+def read_in_blocks(
+    blocks: Iterator[list[str]], port: Port, how: Preparation, steps: list[str]
+) -> Iterator[Array]:
+    """The rows of a long table, from blocks of its lines. The first block shows how it is laid out."""
+    lines = _without_comments(next(blocks, []))
+    separator, lines_read = _separator(lines), len(lines)
+    rows = _rows(lines, separator)
+    first, skipped, said = _headings(rows)
+    steps += said
+    names = rows[first - 1].cells[skipped:] if first else []
+    widths = (1, abs(math.prod(port.shape)), *[size for size in port.shape if size > 1][-1:])
+    if names and _TIME.fullmatch(names[0]) and len(names) not in widths:  # or the model takes the time too
+        steps.append(f"column {names[0]!r} skipped")
+        skipped += 1
+    rows = _from_column(skipped, rows[first:])
+    yield _numbers(rows, _takes_integers(port, how))
+    # Every later block is read with the rows that settle the width and the decimal mark.
+    marked = next((row for row in rows if any(map(_shows_decimal_mark, row.cells))), rows[0])
+    examples = [rows[0], marked]
+    for block in blocks:
+        rows = _from_column(skipped, _rows(_without_comments(block), separator, lines_read))
+        lines_read += len(block)
+        yield _numbers(examples + rows, _takes_integers(port, how))[len(examples) :]
+
+
+def _takes_integers(port: Port, how: Preparation) -> bool:
+    return port.tensor.dtype.kind in "iub" and not (how.quantize and port.tensor.quantization)
+
+
+def _without_comments(lines: list[str]) -> list[str]:
+    return ["" if COMMENT.match(line) else line.replace("\u2212", "-") for line in lines]
+
+
+def _separator(lines: list[str]) -> str:
+    """The last line with a number shows it, as a title above may not."""
     last = next((line for line in reversed(lines) if re.search(r"\d|nan|inf|true|false", line, re.I)), "")
-    separator = next((mark for mark in ";\t|," if mark in re.sub(r'"[^"]*"', "", last).strip()), " ")
+    return next((mark for mark in ";\t|," if mark in re.sub(r'"[^"]*"', "", last).strip()), " ")
+
+
+def _rows(lines: list[str], separator: str, lines_before: int = 0) -> list[_Row]:
+    """The lines that hold anything."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows = []
     try:
@@ -47,14 +86,14 @@ def _rows(text: str) -> list[_Row]:
             while cells and not cells[-1]:
                 cells.pop()
             if "".join(cells).strip(",;"):
-                rows.append(_Row(reader.line_num, cells))
+                rows.append(_Row(lines_before + reader.line_num, cells))
     except csv.Error as error:
-        raise InputError(f"line {reader.line_num}: {error}") from None
+        raise InputError(f"line {lines_before + reader.line_num}: {error}") from None
     return rows
 
 
-def _without_headings(rows: list[_Row]) -> tuple[list[_Row], list[str]]:
-    """Titles and column names go, and so does a first column without a name: pandas' index."""
+def _headings(rows: list[_Row]) -> tuple[int, int, list[str]]:
+    """How many rows are titles and column names, and 1 if the first column has no name: pandas' index."""
     steps = []
     last = next((row for row in reversed(rows) if any(map(_NUMBER.fullmatch, row.cells))), None)
     if last is None:
@@ -63,10 +102,13 @@ def _without_headings(rows: list[_Row]) -> tuple[list[_Row], list[str]]:
     headings, rows = rows[:first], rows[first:]
     if headings:
         steps.append(f"headings up to line {headings[-1].line} skipped")
-    if not any(row.cells[0] for row in headings[-1:] or rows):
+    if has_index := not any(row.cells[0] for row in headings[-1:] or rows):
         steps.append("unnamed first column skipped")
-        rows = [_Row(row.line, row.cells[1:]) for row in rows]
-    return rows, steps
+    return first, int(has_index), steps
+
+
+def _from_column(first: int, rows: list[_Row]) -> list[_Row]:
+    return [_Row(row.line, row.cells[first:]) for row in rows] if first else rows
 
 
 def _is_heading(row: _Row, last: _Row) -> bool:
@@ -98,6 +140,10 @@ def _number(cell: str) -> int | float:
     if cell.lower() in _WORDS:
         return _WORDS[cell.lower()]
     return int(cell) if cell.lstrip("+-").isdecimal() and len(cell) < 21 else float(cell.replace(",", "."))
+
+
+def _shows_decimal_mark(cell: str) -> bool:
+    return "." in cell or ("," in cell and not _MAY_BE_THOUSANDS.fullmatch(cell))
 
 
 def _check_decimal_commas(rows: list[_Row]) -> None:

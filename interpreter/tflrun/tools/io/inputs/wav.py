@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,19 +13,30 @@ from tflrun.prepare import Array
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 _WIDTHS = {_PCM: (1, 2, 3, 4), _FLOAT: (4, 8)}
 _COMPRESSIONS = {2: "ADPCM", 6: "A-law", 7: "mu-law", 0x11: "ADPCM", 0x31: "GSM", 0x55: "MP3"}
+_LONGEST_FORM = 64
 _UNKNOWN_LENGTH = 0x7FFF_0000  # about what a recorder that writes to a pipe declares, or more
 _MOST_CHUNKS = 1000
 _LOUDEST = 2.0**31  # floats may pass 1, and some programs store them on the scale of integers
 
+Reader = Callable[[int, int], bytes | memoryview]  # so many of a file's bytes, from there on
+
 
 class Recording(NamedTuple):
-    stored: Array  # bytes, by moment and channel
+    start: int  # where its samples lie in the file
+    length: int  # in moments
+    channels: int
+    width: int  # of a sample, in bytes
     rate: int
     is_float: bool
 
-    def samples(self, count: int) -> Array:
-        """The first moments, a row for each. Full scale is 1."""
-        stored, width = self.stored[:count], self.stored.shape[2]
+    @property
+    def moment_bytes(self) -> int:
+        return self.channels * self.width
+
+    def samples(self, data: bytes | memoryview) -> Array:
+        """The moments in these bytes, a row for each. Full scale is 1."""
+        width = self.width
+        stored = np.frombuffer(data, np.uint8).reshape(-1, self.channels, width)
         if self.is_float:
             floats = stored.view(f"<f{width}")[..., 0]
             if not (np.abs(floats) <= _LOUDEST).all():
@@ -37,10 +49,11 @@ class Recording(NamedTuple):
         return widened.view("<i4")[..., 0] / 2**31
 
 
-def open_wav(data: memoryview) -> Recording:
+def open_wav(read: Reader, file_bytes: int) -> Recording:
     """Decodes nothing, so the caller can first see what that would cost."""
-    form, _ = _chunk(data, b"fmt ")
-    body, declared = _chunk(data, b"data")
+    start, present, _ = _chunk(read, file_bytes, b"fmt ")
+    form = read(start, min(present, _LONGEST_FORM))
+    start, present, declared = _chunk(read, file_bytes, b"data")
     try:
         encoding, channels, rate, _, moment_bytes, bits = struct.unpack_from("<HHIIHH", form)
         if encoding == _EXTENSIBLE:  # the real one begins a GUID; valid bits are the high ones, so all count
@@ -54,29 +67,30 @@ def open_wav(data: memoryview) -> Recording:
     if (width, moment_bytes) == (3, 4 * channels) and channels:
         raise InputError("the WAV file does not say which 24 of each 32 bits count; save it as 16-bit PCM")
     size = channels * width
-    count = len(body) // size if channels else 0
+    count = present // size if channels else 0
     if not rate or not count:
         raise InputError(f"the recording has {count} samples of {bits} bits at {rate} Hz, which is no sound")
     if count < declared // size and declared < _UNKNOWN_LENGTH:
         raise InputError(f"the recording is truncated: it has {count:,} of {declared // size:,} samples")
-    stored = np.frombuffer(body, np.uint8, count * size).reshape(count, channels, width)
-    return Recording(stored, rate, encoding == _FLOAT)
+    return Recording(start, count, channels, width, rate, encoding == _FLOAT)
 
 
-def _chunk(data: memoryview, wanted: bytes) -> tuple[memoryview, int]:
-    """As much of the first such chunk as the file has, and the size that it declares."""
+def _chunk(read: Reader, file_bytes: int, wanted: bytes) -> tuple[int, int, int]:
+    """Where the first such chunk's content starts, how much of it the file has, and the declared size."""
     start = 12
     for _ in range(_MOST_CHUNKS):
-        if start + 8 > len(data):
+        if len(header := read(start, 8)) < 8:
             break
-        name, size = struct.unpack_from("<4sI", data, start)
+        name, size = struct.unpack("<4sI", header)
+        start += 8
         if name == wanted:
-            rest = data[start + 8 :]
-            is_piped = not size and not _starts_with_chunk(rest)  # its writer could not go back for the size
-            return rest if is_piped else rest[:size], size
-        start += 8 + size + size % 2
+            rest = file_bytes - start
+            # A writer into a pipe cannot go back for the size.
+            is_piped = not size and not _is_chunk(read(start, 8), rest)
+            return start, rest if is_piped else min(rest, size), size
+        start += size + size % 2
     raise InputError(f"the WAV file is truncated or damaged: it has no {wanted.decode()!r} chunk")
 
 
-def _starts_with_chunk(data: memoryview) -> bool:
-    return bool(re.match(rb"[ -~]{4}", data)) and 8 + int.from_bytes(data[4:8], "little") <= len(data)
+def _is_chunk(header: bytes | memoryview, room: int) -> bool:
+    return bool(re.match(rb"[ -~]{4}", header)) and 8 + int.from_bytes(header[4:8], "little") <= room

@@ -1,0 +1,1 @@
+"""Long files, read a piece at a time: recordings, and stacks of rows."""
