@@ -21,6 +21,10 @@ def test_only_the_second_operand_of_an_extremum_passes_nan_on(name):
     )
 
 
+def test_the_sign_of_nan_is_nan():
+    assert_same(run_with_litert("SIGN", np.float32([np.nan, -3, -0.0, 2])), np.float32([np.nan, -1, 0, 1]))
+
+
 def test_a_scalar_constant_without_a_shape_broadcasts():
     model, x = one_operator("MUL", np.float32([1, 2]), 3.0)
     model.subgraphs[0].tensors[1].has_rank = False

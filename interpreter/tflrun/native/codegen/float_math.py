@@ -186,7 +186,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Value], int]] = {
     "MINIMUM": (lambda a, b: b.min(a), 1),
     "NEG": (_negate, 1),
     "ABS": (_abs, 1),
-    "SIGN": (lambda x: _where(x.compare("ogt", 0), 1, x.compare("olt", 0).select(x.like(-1), 0)), 2),
+    "SIGN": (lambda x: _where(x.compare("ogt", 0), 1, _where(x.compare("olt", 0), -1, _abs(x))), 2),
     "SQUARE": (_square, 1),
     "POW_2": (lambda x, _: x * x, 1),
     "POW_3": (lambda x, _: x * x * x, 1),

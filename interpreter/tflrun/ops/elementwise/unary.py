@@ -22,7 +22,7 @@ _EXACT_FUNCTIONS: dict[str, Function] = {
     "FLOOR": np.floor,
     "CEIL": np.ceil,
     "ROUND": np.rint,  # halves to even, unlike every other rounding in LiteRT
-    "SIGN": lambda x: (x > 0).astype(x.dtype) - (x < 0),  # `np.sign` would pass a NaN on
+    "SIGN": np.sign,
 }
 
 
