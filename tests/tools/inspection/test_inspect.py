@@ -64,6 +64,14 @@ def test_bad_shapes(shapes):
         inspect_model(FIXTURES / "digits_float.tflite", shapes=shapes)
 
 
+def test_an_edit_may_leave_lists_and_arrays():
+    model = tflparse.parse(FIXTURES / "digits_int8.tflite")
+    want, graph = inspect_model(model), model.subgraphs[0]
+    graph.operators[0].inputs, graph.tensors[0].shape = list(graph.operators[0].inputs), [1, 8, 8, 1]
+    graph.tensors[1].quantization.scale = np.float32(graph.tensors[1].quantization.scale)
+    assert inspect_model(model) == want and check_model(model).ok
+
+
 def test_liveness_keeps_skips_and_outputs_and_leaves_out_weights():
     b = Builder()
     x = b.input([100])

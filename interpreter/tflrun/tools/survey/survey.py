@@ -14,7 +14,7 @@ from tflrun.engine.costs import MAX_RANK
 from tflrun.engine.feeds import declared_shape, open_shape
 from tflrun.engine.loading import analyze
 from tflrun.engine.runtime import Runtime
-from tflrun.model import Model, Source, check_member
+from tflrun.model import Model, Source, check_member, detached
 from tflrun.prepare import Operand, Shape
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.op import decode_custom_options
@@ -50,7 +50,7 @@ def read_model(
         return tflparse.parse(source, format=format, limits=limits, member=member)
     model = source.ir if isinstance(source, Model) else source
     check_member(model, member)
-    return model
+    return model if isinstance(source, Model) else detached(model)
 
 
 def read_extras(
