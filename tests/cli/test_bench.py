@@ -1,8 +1,12 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
 from tests.support.corpus import FIXTURES
+from tflparse import InputError
+from tflrun import benchmark
 from tflrun.cli import main
 
 DIGITS = str(FIXTURES / "digits_int8.tflite")
@@ -23,3 +27,17 @@ def test_it_prints_a_table_and_the_totals(capsys):
     assert main(["bench", DIGITS, "--runs", "2", "--input", str(FIXTURES / "digit_int8.npy")]) == 0
     text = capsys.readouterr().out
     assert all(word in text for word in ("DEPTHWISE_CONV_2D", "first run", "median of 2", "peak memory"))
+
+
+def test_the_peak_memory_is_not_that_of_the_program_that_starts_it():
+    held = b"x" * (200 << 20)
+    command = [sys.executable, "-m", "tflrun", "bench", DIGITS, "--runs=1", "--backend=numpy", "--json"]
+    assert 1 << 20 < json.loads(subprocess.check_output(command))["peak_memory"] < len(held)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"), [({"runs": -1}, "runs must be"), ({"second": 1}, "did you mean 'seconds'")]
+)
+def test_bad_keywords(keywords, message):
+    with pytest.raises(InputError, match=message):
+        benchmark(DIGITS, **keywords)

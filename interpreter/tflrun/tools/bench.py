@@ -4,6 +4,7 @@ import struct
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from tflrun.model import Source, load_model
 from tflrun.prepare import Array
 from tflrun.tools.generation.decoder import half_full
 from tflrun.tools.io.inputs.generated import random_inputs
+from tflrun.tools.keywords import check_load_options
 
 _FEWEST_RUNS = 5
 _PROFILED_RUNS = 10
@@ -59,6 +61,7 @@ def benchmark(
 
     `inputs` makes the arrays from the loaded model; by default they are random.
     """
+    check_load_options(options, benchmark)
     if runs is not None and runs < 0:
         raise InputError(f"runs must be a whole number from 1, not {runs!r}")
     return measure(*timed_load(source, signature, options), inputs, seconds=seconds, runs=runs)
@@ -110,6 +113,9 @@ def _peak_memory() -> int | None:
         counters = ctypes.create_string_buffer(struct.calcsize("2I8N"))
         ctypes.WinDLL("kernel32").K32GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, len(counters))
         return struct.unpack_from("2IN", counters)[2] or None
+    if sys.platform == "linux":  # its ru_maxrss starts from that of the program which started this one
+        with suppress(OSError), open("/proc/self/status", "rb") as status:
+            return next((int(line.split()[1]) * 1024 for line in status if line.startswith(b"VmHWM:")), None)
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

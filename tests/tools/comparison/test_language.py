@@ -129,6 +129,7 @@ def test_a_text_is_cut_to_the_smaller_cache():
         ({"max_kl": math.nan}, "max_kl must be a number from 0"),
         ({"targets": ["micro"]}, "targets must be two names"),
         ({"tokenizer": None}, "no tokenizer"),
+        ({"maxkl": 1}, "no argument 'maxkl'; did you mean 'max_kl'"),
     ],
 )
 def test_bad_arguments(options, message):

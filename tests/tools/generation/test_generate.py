@@ -251,6 +251,7 @@ def test_logits_that_are_not_numbers():
         (TINY, {"prompt": "a\udcff"}, InputError, "not valid Unicode at character 1"),
         (TINY, {"temperature": -1}, InputError, "temperature must be"),
         (TINY, {"temperature": np.nan}, InputError, "temperature must be"),
+        (TINY, {"max_token": 1}, InputError, "no argument 'max_token'; did you mean 'max_tokens'"),
         (TINY, {"top_k": 0}, InputError, "top_k must be"),
         (TINY, {"max_tokens": -1}, InputError, "max_tokens must be"),
         (TINY, {"tokenizer": "absent.json"}, ParseError, "absent.json: cannot read"),

@@ -21,6 +21,7 @@ from tflrun.tools.generation.assets import Assets
 from tflrun.tools.generation.decoder import Decoder
 from tflrun.tools.generation.signatures import Signatures
 from tflrun.tools.generation.tokenizer import LONGEST_TOKEN, Tokenizer, check_unicode
+from tflrun.tools.keywords import check_load_options
 
 # The mean KL divergence that is allowed by default, by the narrowest type in either model.
 _BOUNDS = (
@@ -85,6 +86,7 @@ def compare_text(
 
     Other keywords are `load_model`'s.
     """
+    check_load_options(options, compare_text)
     if max_kl is not None and not max_kl >= 0:
         raise InputError(f"max_kl must be a number from 0, not {max_kl!r}")
     if targets is not None and (isinstance(targets, str) or len(targets) != 2):

@@ -25,6 +25,7 @@ from tflrun.tools.generation.signatures import Signatures
 from tflrun.tools.generation.streaming import decoded, until
 from tflrun.tools.generation.template import Render, started_template
 from tflrun.tools.generation.tokenizer import LONGEST_TOKEN, Tokenizer, check_unicode
+from tflrun.tools.keywords import check_load_options
 
 
 @dataclass
@@ -147,6 +148,7 @@ def generate(
 
     Other keywords are `load_model`'s; the caches are always carried.
     """
+    check_load_options(options, generate)
     for name, value, least in (("max_tokens", max_tokens, 0), ("top_k", top_k, 1), ("seed", seed, 0)):
         if value is not None and value < least:
             raise InputError(f"{name} must be a whole number from {least}, not {value!r}")
