@@ -98,6 +98,10 @@ def test_a_stream_lists_classes_past_the_threshold(run):
 def test_a_recording_that_is_cut_points_to_the_stream(run):
     Path("x.wav").write_bytes(wav(bytes(4000)))
     assert "--stream" in run(saved(identity([500]), "i.tflite"), "-i", "x.wav").err
+    os.mkdir("set")
+    for name, length in {"a": 500, "b": 600, "c": 1700}.items():
+        Path(f"set/{name}.wav").write_bytes(wav(bytes(2 * length)))
+    assert run("i.tflite", "-i", "set").err.count("--stream") == 1
 
 
 @pytest.mark.parametrize("name", ["y.csv", "y.json", "y.npz"])

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -67,10 +68,10 @@ class Folder(NamedTuple):
     def calls(
         self, run: Callable[[FileArgument, list[str]], Calls], models: Sequence[Model], notes: list[str]
     ) -> Calls:
-        """What `run` gives for each file. Its notes are kept for the first good file of each kind."""
-        kinds = set()
+        """What `run` gives for each file. Of notes that differ only in the file and in numbers, one is kept."""
+        told = set()
         for name in self.files:
-            path, kind = os.path.join(self.source.path, name), os.path.splitext(name)[1].lower()
+            path = os.path.join(self.source.path, name)
             said: list[str] = []
             for model in models:
                 if model.runtime.state.has_lock:
@@ -79,9 +80,11 @@ class Folder(NamedTuple):
                 if not os.path.isfile(path):  # a pipe would hold up all the others
                     raise InputError("this is not a regular file that can be read")
                 for row, picture in run(self.source._replace(path=path), said):
-                    if kind not in kinds:
-                        kinds.add(kind)
-                        notes += said
+                    while said:
+                        if (gist := re.sub(r"[\d,.]", "", said[0].replace(path, ""))) not in told:
+                            told.add(gist)
+                            notes.append(said[0])
+                        del said[0]
                     yield row._replace(file=name), picture
             except (TflError, OSError) as error:
                 yield Row(name, problem=str(error).removeprefix(f"{printable(path)}: ")), None

@@ -89,7 +89,8 @@ class Feed(Iterable[Array]):
     def opening_note(self, cut: str | None = None) -> str:
         """What is done to the file, and how it is cut."""
         cut = cut or f"{self._span(self.fit.size)} a call, with a hop of {self._span(self.hop)}"
-        return f"{self.steps.source} -> {self.port}: {'; '.join([*self.steps.done, cut])}"
+        done = self.steps.done + ["transposed, as time seems to be its last axis"] * self.fit.is_time_last
+        return f"{self.steps.source} -> {self.port}: {'; '.join([*done, cut])}"
 
     def closing_notes(self) -> list[str]:
         """Of the steps that only a last, incomplete window would have had."""

@@ -46,7 +46,7 @@ def fortran_blocks(
     for start in range(0, count, most):
         rows, data = min(most, count - start), bytearray()
         for column in range(row_bytes // width):
-            file.raw.seek(header.length + (column * count + start) * width)
+            file.raw.seek(header.length + (column * count + start) * width, io.SEEK_SET)
             data += file.raw.read(rows * width)
         yield npy.native(np.frombuffer(data, header.dtype).reshape(rows, *shape[1:], order="F"))
 
