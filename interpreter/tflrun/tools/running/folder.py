@@ -68,7 +68,7 @@ class Folder(NamedTuple):
     def calls(
         self, run: Callable[[FileArgument, list[str]], Calls], models: Sequence[Model], notes: list[str]
     ) -> Calls:
-        """What `run` gives for each file. Of notes that differ only in the file and in numbers, one is kept."""
+        """What `run` gives for each file. Of notes that differ only in file and numbers, one is kept."""
         told = set()
         for name in self.files:
             path = os.path.join(self.source.path, name)
