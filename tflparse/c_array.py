@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from tflparse.arguments import checked
-from tflparse.errors import UnsupportedError
+from tflparse.errors import InputError, UnsupportedError
 
 _ALIGNMENT = 16
 _PER_LINE = 16
@@ -46,20 +46,36 @@ _CLOSING = """
 
 def identifier(name: str) -> str:
     """A C name that resembles `name`. Nothing else of a model's text is ever written into the source."""
-    safe = "_".join(re.findall(r"[A-Za-z0-9]+", name))[:48].rstrip("_") or "array"
+    safe = _words(name)[:48].rstrip("_") or "array"
     return f"g_{safe}" if safe[0].isdigit() or _RESERVED.fullmatch(safe) else safe
 
 
+def _words(name: str) -> str:
+    return "_".join(re.findall(r"[A-Za-z0-9]+", name))
+
+
+def name_prefix(name: str | None) -> str:
+    """What starts every name of a file. It is never shortened, since it tells files apart."""
+    if name is None:
+        return ""
+    if not (words := _words(name)):
+        raise InputError(f"the name {name!r} has no letter or digit that C takes")
+    return f"g_{words}_" if words[0].isdigit() else f"{words}_"
+
+
 @checked
-def c_source(arrays: Iterable[tuple[str, np.ndarray | bytes | memoryview]]) -> Iterator[str]:
+def c_source(
+    arrays: Iterable[tuple[str, np.ndarray | bytes | memoryview]], *, prefix: str | None = None
+) -> Iterator[str]:
     """The pieces of a file that defines, for each array, `NAME[]`, aligned to 16 bytes, and `NAME_len`.
 
-    Arrays are flattened, and `NAME_len` counts elements. Bytes become `uint8_t`.
+    Arrays are flattened, and `NAME_len` counts elements. Bytes become `uint8_t`. A `prefix` starts each name.
     """
+    start = name_prefix(prefix)
     yield _PREAMBLE
     taken: set[str] = set()
     for position, (name, array) in enumerate(arrays):
-        symbol = identifier(name)
+        symbol = start + identifier(name)
         while {symbol, f"{symbol}_len"} & taken:
             symbol += f"_{position}"
         taken |= {symbol, f"{symbol}_len"}

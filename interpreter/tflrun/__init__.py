@@ -15,6 +15,7 @@ __all__ = [
     "compare",
     "compare_text",
     "evaluate",
+    "extract_case",
     "generate",
     "inspect_model",
     "load_delegate",
@@ -31,6 +32,7 @@ __all__ = [
 _MODULE_OF = {
     "benchmark": "tools.bench",
     "evaluate": "tools.evaluation.evaluate",
+    "extract_case": "tools.cases",
     "generate": "tools.generation.generate",
     "run_folder": "tools.running.folder",
     "stream": "tools.running.stream",

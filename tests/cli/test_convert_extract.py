@@ -90,3 +90,34 @@ def test_extract_takes_the_tensors_of_any_subgraph(tmp_path, capsys):
     assert_same(run_litert(part, np.float32([-3, 4])), [np.float32([3, 4])])
     call("extract", model, part, "--from", "#0", "--to", "#1:2", status=1)
     assert "must be in one subgraph, not in 0 and 1" in capsys.readouterr().err
+
+
+def test_the_size_is_the_arrays_and_labels_can_be_left_out(tmp_path, capsys):
+    sizes = []
+    for flags in ([], ["--no-packed-files"]):
+        call("convert", DIGITS, path := tmp_path / "model.cc", "--json", *flags)
+        report = json.loads(capsys.readouterr().out)
+        sizes.append(int(re.search(r"model_len = (\d+)", path.read_text())[1]))
+        assert (report["array_bytes"], report["bytes"]) == (sizes[-1], path.stat().st_size)
+        assert bool(report["packed_bytes"]) == bool(tflparse.parse(path).packed_files) == (not flags)
+        call("convert", DIGITS, path, *flags)
+        assert f" {sizes[-1]:,} bytes" in capsys.readouterr().out
+    assert sizes[1] < sizes[0]
+    call(path, "--input", FIXTURES / "digit.png", "--top", 1)
+    output = capsys.readouterr()
+    assert output.out.startswith("class 6") and "warning" not in output.err
+
+
+def test_stripping_tells_the_new_scales_and_what_is_left(tmp_path, capsys):
+    b = tflparse.Builder()
+    b.output(b.add("QUANTIZE", b.input([2], name="x"), type="INT8", scale=0.1, zero_point=-3))
+    b.output(b.add("NEG", b.input([2], name="real"), name="negated"))
+    tflparse.save(b.build(), path := tmp_path / "model.tflite")
+    call("convert", path, path, "--strip-float-io")
+    output = capsys.readouterr()
+    assert "input 'x': int8 [2], scale 0.1, zero point -3" in output.out
+    assert "floats remain at 'real', 'negated'" in output.err
+    call("convert", path, path, "--strip-float-io", "--json")
+    output = capsys.readouterr()
+    assert "nothing to strip" in output.err
+    assert [end["stripped"] for end in json.loads(output.out)["ends"]] == [False] * 4

@@ -1,29 +1,32 @@
 """Cutting a runnable model out of a larger one."""
 
 import copy
-import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
-from tflparse.arguments import checked
+from tflparse.arguments import checked, whole
 from tflparse.edit import indices
 from tflparse.edit.indices import describe, present
+from tflparse.edit.resources import Resource, StateFlow
 from tflparse.edit.tensors import require_shape
 from tflparse.errors import InputError
 from tflparse.ir import Model, Operator, Subgraph
 from tflparse.names import TensorKey, find_signature
 from tflparse.references import callees, reachable
 
-# A resource variable or a hash table, which every subgraph knows by the same options.
-_Resource = tuple[object, ...]
-
-_HANDLE_OPTIONS = {"VAR_HANDLE": ("container", "shared_name"), "HASHTABLE": ("table_id",)}
-_ONLY_READ = {*_HANDLE_OPTIONS, "READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_SIZE"}
+_HANDLE_TYPES = ("RESOURCE", "VARIANT")
 # Other entries describe the old inputs and outputs, or hold indices of tensors and operators.
 _LASTING_METADATA = ("min_runtime_version", "reduced_precision_support")
 
 Keys = TensorKey | Iterable[TensorKey] | None  # a tuple lists tensors; a (subgraph, index) goes in a list
+
+
+class Cut(NamedTuple):
+    part: Model
+    subgraph: int  # the one that it is from
+    origins: list[int]  # for each tensor of the part's first subgraph, its index there
 
 
 @checked
@@ -34,46 +37,57 @@ def extract(
     *,
     subgraph: int = 0,
     signature: str | None = None,
+    operators: int | Iterable[int] | None = None,
 ) -> Model:
     """The part of a model that computes `outputs` from `inputs`, with only the weights and state it needs.
 
     By default the outputs are the model's own, and the inputs those of the model's that they depend on.
-    A `signature` names the subgraph to cut from.
+    In their place, `operators` lists the indices of those to keep: the inputs are then what flows into them,
+    and the outputs what flows out. A `signature` names the subgraph to cut from.
     """
     if signature is not None:
         named = find_signature(model, signature).subgraph
         if subgraph not in (0, named):
             raise InputError(f"signature {signature!r} is for subgraph {named}, not {subgraph}")
         subgraph = named
+    part, subgraph, origins = cut(model, inputs, outputs, subgraph, operators)
+    source = model.subgraphs[subgraph]
+    for index in sorted({origins[index] for index in part.subgraphs[0].inputs} - set(source.inputs)):
+        if not len(model.data(source.tensors[index])):
+            require_shape(source, index)
+    return part
+
+
+def cut(
+    model: Model, inputs: Keys, outputs: Keys, subgraph: int, operators: int | Iterable[int] | None
+) -> Cut:
+    """As `extract`, but a new input may still lack its shape."""
+    is_by_tensor = inputs is not None or outputs is not None
+    if is_by_tensor and operators is not None:
+        raise InputError("a cut is given by its operators or by its tensors, not by both")
     part = indices.tidy_copy(model)
     starts, ends = (indices.find_tensors(model, subgraph, _listed(keys)) for keys in (inputs, outputs))
     subgraph, *others = sorted({number for number, _ in starts + ends}) or [subgraph]
     if others:
         raise InputError(f"the tensors must be in one subgraph, not in {subgraph} and {others[0]}")
-    graph = indices.find_subgraph(part, subgraph)
-    fed = graph.inputs if inputs is None else tuple(index for _, index in starts)
-    if len(set(fed)) < len(fed) and inputs is not None:
-        raise InputError("the same tensor is given twice as an input")
-    if outputs is not None:
-        graph.outputs = tuple(index for _, index in ends)
-    if not graph.outputs:
-        raise InputError("the extracted model needs at least one output")
-
-    state = _StateFlow(model)
-    graph.operators, resources = state.needed_operators(graph, graph.outputs, set(fed), set())
-    read = {*graph.outputs, *(index for operator in graph.operators for index in present(operator.inputs))}
-    _check_fed(part, graph, read, set(fed))
-    if inputs is None:
-        graph.inputs = tuple(index for index in fed if index in read)
+    graph, state = indices.find_subgraph(part, subgraph), StateFlow(model)
+    if operators is not None:
+        fed, resources = _keep_operators(part, graph, state, _chosen(graph, operators))
     else:
-        _make_inputs(part, graph, fed)
+        if outputs is not None:
+            graph.outputs = tuple(index for _, index in ends)
+        given = None if inputs is None else tuple(index for _, index in starts)
+        fed, resources = _keep_needed(part, graph, state, given)
+    _make_inputs(graph, fed)
+    if is_by_tensor or operators is not None:
+        _mark_nameless(part, subgraph, and_namesakes=operators is not None)
+    origins = _divert_writers(graph, set(fed) - set(model.subgraphs[subgraph].inputs))
     _trim_initializers(part, graph, state, resources)
     _drop_descriptions(part, subgraph)
     indices.drop_unused_subgraphs(part, subgraph)
-    for number in range(len(part.subgraphs)):
-        indices.drop_unused_tensors(part, number)
+    kept, *_ = [indices.drop_unused_tensors(part, number) for number in range(len(part.subgraphs))]
     indices.drop_unused_buffers(part)
-    return part
+    return Cut(part, subgraph, [origins[index] for index in kept])
 
 
 def _listed(keys: Keys) -> Iterable[TensorKey]:
@@ -82,57 +96,66 @@ def _listed(keys: Keys) -> Iterable[TensorKey]:
     return keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
 
 
-def _handle(operator: Operator) -> _Resource:
-    return operator.name, *(operator.options.get(name) or None for name in _HANDLE_OPTIONS[operator.name])
+def _keep_needed(
+    model: Model, graph: Subgraph, state: StateFlow, given: tuple[int, ...] | None
+) -> tuple[tuple[int, ...], set[Resource]]:
+    """Keep the operators that the outputs depend on. Gives the inputs, and the resources that are used."""
+    if given and len(set(given)) < len(given):
+        raise InputError("the same tensor is given twice as an input")
+    if not graph.outputs:
+        raise InputError("the extracted model needs at least one output")
+    fed = graph.inputs if given is None else given
+    graph.operators, resources = state.needed_operators(graph, graph.outputs, set(fed), set())
+    read = {*graph.outputs, *_read_by(graph.operators)}
+    _check_fed(model, graph, read, set(fed))
+    return tuple(index for index in fed if given or index in read), resources
 
 
-class _StateFlow:
-    """Finds dependencies that pass through resources, which the graph's edges do not show."""
+def _read_by(operators: Iterable[Operator]) -> list[int]:
+    return [index for operator in operators for index in present(operator.inputs)]
 
-    def __init__(self, model: Model) -> None:
-        operators = [graph.operators for graph in model.subgraphs]
-        self._handles = [{_handle(op) for op in each if op.name in _HANDLE_OPTIONS} for each in operators]
-        self._callees = [{callee for op in each for callee in callees(op)} for each in operators]
 
-    def _resources_used(self, graph: Subgraph) -> list[set[_Resource]]:
-        """For each operator: the handles it makes or is given, and those of the subgraphs that it calls."""
-        held: dict[int, set[_Resource]] = {}
-        used = []
-        for operator in graph.operators:
-            resources = {_handle(operator)} if operator.name in _HANDLE_OPTIONS else set()
-            for index in present(operator.inputs):
-                resources |= held.get(index, set())
-            for callee in reachable(callees(operator), self._callees.__getitem__):
-                resources |= self._handles[callee]
-            held |= {i: resources for i in present(operator.outputs) if graph.tensors[i].type == "RESOURCE"}
-            used.append(resources)
-        return used
+def _chosen(graph: Subgraph, operators: int | Iterable[int]) -> set[int]:
+    chosen = set()
+    for number in operators if isinstance(operators, Iterable) else [operators]:
+        if not 0 <= whole("each of operators", number) < len(graph.operators):
+            raise InputError(
+                f"there is no operator {number}: the subgraph has {len(graph.operators)}, from 0"
+            )
+        chosen.add(int(number))
+    if not chosen:
+        raise InputError("the extracted model needs at least one operator")
+    return chosen
 
-    def needed_operators(
-        self, graph: Subgraph, outputs: Iterable[int], fed: set[int], resources: set[_Resource]
-    ) -> tuple[list[Operator], set[_Resource]]:
-        """Those that `outputs` and `resources` depend on, in their order; and all resources that they use."""
-        used = self._resources_used(graph)
-        sources: defaultdict[object, list[int]] = defaultdict(list)  # by tensor index, or by resource
-        for number, operator in enumerate(graph.operators):
-            for index in set(present(operator.outputs)) - fed:
-                sources[index].append(number)
-            for resource in () if operator.name in _ONLY_READ else used[number]:
-                sources[resource].append(number)
-        needed = set(resources)
 
-        def take_sources(wanted: Iterable[object]) -> list[int]:
-            return [number for each in wanted for number in sources.pop(each, ())]
+def _keep_operators(
+    model: Model, graph: Subgraph, state: StateFlow, chosen: set[int]
+) -> tuple[tuple[int, ...], set[Resource]]:
+    """Keep those, and what opens their resources. Gives the inputs, and those resources."""
+    kept, resources = state.with_openers(graph, chosen)
+    inside = [graph.operators[number] for number in sorted(kept)]
+    wanted = {*graph.outputs, *_read_by(op for at, op in enumerate(graph.operators) if at not in kept)}
+    read = dict.fromkeys(_read_by(inside))
+    made, outputs = set(), []
+    for operator in inside:
+        results = present(operator.outputs)
+        made.update(results)
+        is_dead_end = not any(index in wanted or index in read for index in results)
+        outputs += [index for index in results if index in wanted or is_dead_end]
+    outputs = [index for index in outputs if graph.tensors[index].type not in _HANDLE_TYPES]
+    if not outputs:
+        labels = ", ".join(f"{number} ({graph.operators[number].label})" for number in sorted(chosen)[:8])
+        raise InputError(f"no value flows out of operator {labels}, and a model needs an output")
+    computed = {*graph.inputs, *(index for operator in graph.operators for index in operator.outputs)}
+    fed = [i for i in read if i not in made and (i in computed or not _supplies_itself(model, graph, i))]
+    graph.operators, graph.outputs = inside, _ordered(outputs, graph.outputs)
+    return _ordered(fed, graph.inputs), resources
 
-        def upstream(number: int) -> list[int]:
-            operator = graph.operators[number]
-            if operator.name == "CALL_ONCE":  # it is trimmed to fit the rest, and so asks for nothing
-                return []
-            needed.update(used[number])
-            return take_sources((*operator.inputs, *used[number]))
 
-        kept = reachable(take_sources((*outputs, *resources)), upstream)
-        return [graph.operators[number] for number in sorted(kept)], needed
+def _ordered(ends: list[int], former: tuple[int, ...]) -> tuple[int, ...]:
+    """Those that the model had already come first, in its order."""
+    kept = set(ends)
+    return tuple(dict.fromkeys([*(index for index in former if index in kept), *ends]))
 
 
 def _check_fed(model: Model, graph: Subgraph, read: set[int], fed: set[int]) -> None:
@@ -156,35 +179,50 @@ def _check_fed(model: Model, graph: Subgraph, read: set[int], fed: set[int]) -> 
 
 def _supplies_itself(model: Model, graph: Subgraph, index: int) -> bool:
     tensor = graph.tensors[index]
-    is_constant = len(model.data(tensor)) or tensor.sparsity or "external_buffer" in tensor.extra
-    return bool(
-        is_constant or tensor.is_variable or (math.prod(tensor.shape) == 0 and index not in graph.inputs)
-    )
+    is_empty = 0 in tensor.shape and index not in graph.inputs
+    return indices.is_stored(model, tensor) or tensor.is_variable or is_empty
 
 
-def _make_inputs(model: Model, graph: Subgraph, inputs: tuple[int, ...]) -> None:
-    fresh = set(inputs) - set(graph.inputs)
-    for index in sorted(fresh):
+def _make_inputs(graph: Subgraph, inputs: tuple[int, ...]) -> None:
+    for index in sorted(set(inputs) - set(graph.inputs)):
         tensor = graph.tensors[index]
-        if tensor.type in ("RESOURCE", "VARIANT") or tensor.sparsity:
+        if tensor.type in _HANDLE_TYPES or tensor.sparsity:
             raise InputError(f"{describe(graph, index)} is a handle or is sparse, so it cannot be an input")
-        if not len(model.data(tensor)):
-            require_shape(graph, index)
         tensor.buffer = 0
+        tensor.extra.pop("external_buffer", None)
     graph.inputs = inputs
 
+
+def _mark_nameless(model: Model, subgraph: int, and_namesakes: bool) -> None:
+    """Indices change, so a tensor that its name does not identify gets the old one there: "@12", "x@1:12"."""
+    uses = Counter(tensor.name for graph in model.subgraphs for tensor in graph.tensors)
+    graph = model.subgraphs[subgraph]
+    for index in {*graph.inputs, *graph.outputs, *(i for op in graph.operators for i in present(op.outputs))}:
+        tensor = graph.tensors[index]
+        if not tensor.name or (and_namesakes and uses[tensor.name] > 1):
+            tensor.name += f"@{subgraph}:{index}" if subgraph else f"@{index}"
+
+
+def _divert_writers(graph: Subgraph, inputs: set[int]) -> list[int]:
+    """An operator that is kept for another of its outputs must write to a copy of one that is an input now.
+
+    Gives each tensor's own index, or its original's.
+    """
+    origins = list(range(len(graph.tensors)))
+
     def diverted(index: int) -> int:
-        """An operator that is kept for another of its outputs must not overwrite an input."""
-        if index not in fresh:
+        if index not in inputs:
             return index
+        origins.append(index)
         graph.tensors.append(replace(copy.deepcopy(graph.tensors[index]), name=""))
         return len(graph.tensors) - 1
 
     for operator in graph.operators:
         operator.outputs = tuple(map(diverted, operator.outputs))
+    return origins
 
 
-def _trim_initializers(model: Model, graph: Subgraph, state: _StateFlow, resources: set[_Resource]) -> None:
+def _trim_initializers(model: Model, graph: Subgraph, state: StateFlow, resources: set[Resource]) -> None:
     for operator in graph.operators:
         for callee in callees(operator) if operator.name == "CALL_ONCE" else ():
             initializer = model.subgraphs[callee]

@@ -30,6 +30,10 @@ def store(model: Model, tensor: Tensor, data: bytes) -> None:
     model.buffers.append(data)
 
 
+def is_stored(model: Model, tensor: Tensor) -> bool:
+    return bool(len(model.data(tensor)) or tensor.sparsity or "external_buffer" in tensor.extra)
+
+
 def describe(graph: Subgraph, index: int) -> str:
     return f"#{index} {graph.tensors[index].name!r}"
 
@@ -90,7 +94,8 @@ def _companions(tensor: Tensor) -> dict[str, int]:
     return {name: details[name] for name in _TENSOR_DETAILS if details.get(name, -1) != -1}
 
 
-def drop_unused_tensors(model: Model, subgraph: int) -> None:
+def drop_unused_tensors(model: Model, subgraph: int) -> list[int]:
+    """Gives the index that each remaining tensor had."""
     graph = model.subgraphs[subgraph]
     used = [*graph.inputs, *graph.outputs, *(i for operator in graph.operators for i in tensors_of(operator))]
     kept = reachable(used, lambda index: _companions(graph.tensors[index]).values())
@@ -111,6 +116,7 @@ def drop_unused_tensors(model: Model, subgraph: int) -> None:
     for signature in (each for each in model.signatures if each.subgraph == subgraph):
         signature.inputs = {name: numbers[i] for name, i in signature.inputs.items() if i in numbers}
         signature.outputs = {name: numbers[i] for name, i in signature.outputs.items() if i in numbers}
+    return list(numbers)
 
 
 def drop_unused_subgraphs(model: Model, entry: int) -> None:

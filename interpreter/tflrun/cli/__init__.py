@@ -24,7 +24,7 @@ COMMANDS = {
     "inspect": "show a model's inputs, operators, sizes and metadata",
     "check": "list a model's problems, or whether it runs on LiteRT, a GPU, TFLite Micro or NNAPI",
     "convert": "convert among .tflite, .circle, .json and a C array",
-    "extract": "cut out the model between named tensors",
+    "extract": "cut out some operators or the model between tensors, with data to test it on",
     "trace": "run a model and keep its intermediate tensors",
     "compare": "find the layer where two models, two targets or a device disagree",
     "eval": "measure accuracy on a data set",

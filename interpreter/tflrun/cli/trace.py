@@ -25,7 +25,7 @@ from tflrun.tracing import Record, Trace
 EXAMPLES = """
   tflrun trace model.tflite --input x.npy
   tflrun trace model.tflite --input x.npy --match '*/Relu*' --output trace.npz
-  tflrun trace model.tflite --input x.npy --internals --no-constants --output golden.c
+  tflrun trace model.tflite --input x.npy --internals --no-constants --output golden.c --name kws
   tflrun trace model.tflite --input x.npy --override '#12=zeros.npy' --stop-at '#20' --output dump/
   tflrun trace model.tflite --random --check-finite
 """
@@ -47,6 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=paths.written("the trace (--output)", TRACE),
         metavar="PATH",
         help="a .npz file, C arrays (.c, .cc, .h), or a folder of raw files",
+    )
+    group.add_argument(
+        "--name", type=str, help="starts the name of each C array, so that several files can be linked"
     )
     group.add_argument(
         "--match",
@@ -83,7 +86,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     if args.output:
-        check_destination(args.output)
+        check_destination(args.output, args.name)
+    elif args.name is not None:
+        args.usage_error("--name is for the C arrays that --output writes")
     entry = load_entry(args)
     trace = entry.trace(
         read_inputs(entry, args),
@@ -96,7 +101,7 @@ def main(args: argparse.Namespace) -> int:
         check_finite=args.check_finite,
     )
     if args.output:
-        save_trace(trace, args.output)
+        save_trace(trace, args.output, name=args.name)
     latest = {record.tensor: record for record in trace.records}
     rows = [_describe(record, trace) for record in latest.values()]
     if args.json:

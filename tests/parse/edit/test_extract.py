@@ -181,3 +181,39 @@ def test_blockwise_scales_follow_their_weights():
     tensors = extract(model).subgraphs[0].tensors
     assert tensors[0].name == "scales"
     assert tensors[1].quantization.details == details | {"scales": 0}
+
+
+@pytest.mark.parametrize(
+    ("chosen", "inputs", "outputs"),
+    [
+        (0, ["x"], ["a"]),
+        ([2], ["a", "b"], ["y"]),
+        (range(2), ["x"], ["a", "b"]),
+        ([2, 0], ["x", "b"], ["y", "a"]),
+    ],
+)
+def test_operators_keep_what_flows_in_and_out(chosen, inputs, outputs):
+    part = extract(residual(), operators=chosen)
+    assert (names(part, "inputs"), names(part, "outputs")) == (inputs, outputs)
+    assert operators(part) == [operators(residual())[at] for at in sorted(np.ravel(chosen))]
+
+
+def test_an_operator_keeps_its_handle_and_initializer_but_no_other_writer():
+    part = extract(two_running_sums(), operators=[6, 7])
+    assert operators(part) == ["CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ADD"]
+    assert_same(run_litert(part, X), [X + 20])
+
+
+@pytest.mark.parametrize(
+    ("chosen", "message"),
+    [
+        (range(10**12), "no operator 10:"),
+        (-1, "no operator -1"),
+        ([], "at least one operator"),
+        ([1.5], "whole number"),
+        (4, r"no value flows out of operator 4 \(ASSIGN_VARIABLE\)"),
+    ],
+)
+def test_bad_operators(chosen, message):
+    with pytest.raises(InputError, match=message):
+        extract(two_running_sums(), operators=chosen)

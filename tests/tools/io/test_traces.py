@@ -96,6 +96,29 @@ def test_c_arrays_compile_whatever_the_names(tmp_path):
     subprocess.run([tmp_path / "main"], check=True)
 
 
+@pytest.mark.parametrize("sources", ["main.c", "-Dlinked main.c one.c two.c"])
+def test_two_named_traces_share_a_program(tmp_path, sources):
+    model, stem = load_model(with_hostile_names()), "a long name " * 5
+    save_trace(model.trace([1.0, 2.0]), tmp_path / "one.c", name=f"{stem}1")
+    save_trace(model.trace([3.0, 4.0]), tmp_path / "two.c", name="2nd")
+    if not (compiler := shutil.which("cc")):
+        pytest.skip("no C compiler")
+    one, two = f"{stem.replace(' ', '_')}1_tensor_1", "g_2nd_tensor_1"
+    (tmp_path / "main.c").write_text(
+        f'#ifdef linked\nextern const float {one}[], {two}[];\n#else\n#include "one.c"\n#include "two.c"\n'
+        f"#endif\nint main(void) {{ return !({one}[0] == -1 && {two}[0] == -3); }}"
+    )
+    subprocess.run([compiler, "-Werror", *sources.split(), "-o", "main"], cwd=tmp_path, check=True)
+    subprocess.run([tmp_path / "main"], check=True)
+
+
+@pytest.mark.parametrize(("path", "name", "message"), [("t.npz", "a", "C arrays"), ("t.c", "é", "no letter")])
+def test_a_name_that_cannot_be_used(tmp_path, digits, path, name, message):
+    with pytest.raises(InputError, match=message):
+        save_trace(digits, tmp_path / path, name=name)
+    assert not os.listdir(tmp_path)
+
+
 def test_names_stay_in_the_manifest(tmp_path):
     save_trace(load_model(with_hostile_names()).trace([1.0, 2.0]), tmp_path / "out")
     assert sorted(path.name for path in tmp_path.rglob("*")) == [

@@ -13,7 +13,11 @@ _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
 def is_folder_of_files(path: str) -> bool:
     """A saved trace is one input."""
-    return os.path.isdir(path)
+    if not os.path.isdir(path):
+        return False
+    from tflrun.tools.io.traces.loading import is_trace_folder
+
+    return not is_trace_folder(path)
 
 
 def class_folders(root: str) -> list[str]:

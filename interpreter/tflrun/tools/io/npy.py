@@ -90,8 +90,12 @@ def widened(array: Array) -> Array:
     return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)
 
 
+def storable(array: Array) -> Array:
+    """Strings and the types that NumPy lacks, in a form that loads without pickle or plug-ins."""
+    return array.astype(bytes) if array.dtype == object else widened(array)
+
+
 def npy_bytes(array: Array) -> memoryview:
-    """Strings and the types that NumPy lacks are saved in a form that loads without pickle or plug-ins."""
     file = io.BytesIO()
-    np.save(file, array.astype(bytes) if array.dtype == object else widened(array), allow_pickle=False)
+    np.save(file, storable(array), allow_pickle=False)
     return file.getbuffer()

@@ -55,7 +55,7 @@ MODEL = Kind(
 )
 C_ARRAY = Kind(spares=MODEL.spares)
 # Inputs and outputs, so that a state can be carried in one file.
-TENSORS = Kind(holds=lambda file: _starts(file, MAGIC + b"|PK"))
+TENSORS = Kind(_every_file, holds=lambda file: _starts(file, MAGIC + b"|PK"))
 DATA_SET = Kind(_data_files)
 EVERY_FILE = Kind(_every_file)
 PAGE = Kind(spares=_all_but_pages)

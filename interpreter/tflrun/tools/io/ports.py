@@ -16,8 +16,8 @@ from tflrun.grouping import listing
 
 class Port:
     def __init__(self, ports: Ports, position: int) -> None:
-        self._side, self._described = ports.side, ports.described  # not `ports`, which would be a cycle
-        self.position = position
+        self.side, self._described = ports.side, ports.described  # not `ports`, which would be a cycle
+        self.subgraph, self.position = ports.subgraph, position
         self.tensor = ports.tensors[position]
         self.index = self.tensor.index
         self._listed_at = ports.listed_at[position]
@@ -28,7 +28,7 @@ class Port:
         self.is_optional = self.tensor.is_constant or self.tensor.is_variable
 
     def __str__(self) -> str:
-        return f"{self._side} #{self.index} {self.name!r} ({self.type_text})"
+        return f"{self.side} #{self.index} {self.name!r} ({self.type_text})"
 
     @property
     def type_text(self) -> str:
@@ -67,11 +67,11 @@ class Ports:
         self.model, self.limits = entry.ir, entry.limits
         self.tensors = getattr(entry, f"{side}_operands")
         self.aliases: dict[str, int] = getattr(entry.signature, f"{side}s")
-        self._subgraph = entry.signature.subgraph
-        self._names = TensorNames(entry.names.by_id, self._subgraph, self.aliases)
-        self.described = cache(partial(_described, self.model, self.limits, self._subgraph, side))
+        self.subgraph = entry.signature.subgraph
+        self._names = TensorNames(entry.names.by_id, self.subgraph, self.aliases)
+        self.described = cache(partial(_described, self.model, self.limits, self.subgraph, side))
         listed, kept = (
-            getattr(self.model.subgraphs[self._subgraph], f"{side}s"),
+            getattr(self.model.subgraphs[self.subgraph], f"{side}s"),
             {x.index for x in self.tensors},
         )
         self.listed_at = [
@@ -84,7 +84,7 @@ class Ports:
         return listing(((port.index, port.name, port.type_text) for port in ports), self.side)
 
     def find(self, key: TensorKey) -> Port:
-        _, index = self._names.resolve(key, [(self._subgraph, port.index) for port in self.all])
+        _, index = self._names.resolve(key, [(self.subgraph, port.index) for port in self.all])
         return next(port for port in self.all if port.index == index)
 
 

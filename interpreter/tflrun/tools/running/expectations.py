@@ -37,17 +37,19 @@ def check_outputs(
     verdicts = {}
     for port, path, reading, _ in match_files(sources, ports, Preparation()):
         with naming(f"{path}, for {port}"):
-            verdicts[port.position] = _judge(arrays[port.position], reading.array, port, atol, rtol)
+            verdicts[port.position] = judge(arrays[port.position], reading.array, port, atol, rtol)
     return verdicts
 
 
-def _judge(got: Array, want: Array, port: Port, atol: float | None, rtol: float | None) -> Verdict:
+def judge(got: Array, want: Array, port: Port, atol: float | None, rtol: float | None) -> Verdict:
     """Tolerances apply to the stored integers if both sides have them, and else to real values."""
     if (1, *want.shape) == got.shape:
         want = want[None]
     if want.dtype.kind == "V" and want.itemsize == got.itemsize and got.dtype != object:
         want = want.view(got.dtype)
     if want.dtype.kind in "SU":
+        if got.dtype == object:  # a .npy file keeps no zero bytes at a string's end
+            got = got.astype(bytes).astype(object)
         want = np.asarray(to_strings(want))
     quantization = port.tensor.quantization
     difference = measure(got, want, quantization)

@@ -17,7 +17,7 @@ from tflrun.tools.io.streams.opening import Opener
 from tflrun.tools.io.streams.pieces import PIECE_BYTES
 from tflrun.tools.io.streams.placing import Given, parsed, placed
 from tflrun.tools.io.streams.windows import windows
-from tflrun.tools.running.expectations import _judge as judge
+from tflrun.tools.running.expectations import judge
 from tflrun.tools.running.rows import Row, as_stored
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tflparse import InputError
 from tflparse.files import read_file
@@ -14,6 +14,10 @@ from tflrun.tools.io.files import naming
 from tflrun.tools.io.inputs.preparation import Preparation, Reading
 from tflrun.tools.io.inputs.reading import kind_of, read_value
 from tflrun.tools.io.ports import Port, Ports
+
+if TYPE_CHECKING:
+    from tflrun.tools.io.npz import Npz
+    from tflrun.tools.io.traces.ends import TracedEnds
 
 
 class FileArgument(NamedTuple):
@@ -55,8 +59,6 @@ def match_files(sources: Iterable[FileArgument], ports: Ports, how: Preparation)
         if source.name is not None:
             receivers = [ports.find(source.name)]
         with naming(source.path):
-            if not receivers:
-                raise InputError(f"no {ports.side} is left for this file: the model has {len(ports.all)}")
             for match in _read(source, receivers, free, ports, how):
                 if (earlier := matches.setdefault(match.port.index, match)) is not match:
                     raise InputError(f"{match.port} is given twice; {earlier.path} has it too")
@@ -72,13 +74,55 @@ def _receivers(free: list[Port], count: int) -> list[Port]:
 def _read(
     source: FileArgument, receivers: list[Port], free: list[Port], ports: Ports, how: Preparation
 ) -> Iterator[Match]:
-    data, first = read_file(source.path), receivers[0]
-    if kind_of(source.path, data) != "npz":
-        yield Match(first, source.path, read_value(source.path, first, how, data))
-        return
-    from tflrun.tools.io.npz import Npz
+    archive = None
+    if not os.path.isdir(source.path):
+        data = read_file(source.path)
+        if kind_of(source.path, data) != "npz":
+            first = _first(receivers, ports)
+            yield Match(first, source.path, read_value(source.path, first, how, data))
+            return
+        from tflrun.tools.io.npz import Npz
 
-    archive = Npz(bytes(data))
+        archive = Npz(bytes(data))
+    from tflrun.tools.io.traces.ends import traced_ends
+
+    is_chosen = source.name is not None or source.key is not None
+    chosen = _first(receivers, ports) if is_chosen else None
+    is_array = archive and source.key in archive.keys
+    if not is_array and (ends := traced_ends(source.path, archive, ports.model, ports.limits)):
+        yield from _from_trace(source, ends, chosen, free, ports)
+    elif archive:
+        yield from _from_archive(source, archive, chosen, free, ports)
+    else:
+        raise InputError("this is a folder, and holds no saved trace")
+
+
+def _first(receivers: list[Port], ports: Ports) -> Port:
+    if not receivers:
+        raise InputError(f"no {ports.side} is left for this file: the model has {len(ports.all)}")
+    return receivers[0]
+
+
+def _from_trace(
+    source: FileArgument, ends: TracedEnds, chosen: Port | None, free: list[Port], ports: Ports
+) -> Iterator[Match]:
+    """A trace holds more than is wanted, so it gives way to the files before it."""
+    if chosen:
+        tensors = {chosen: ends.require(chosen, source.key)}
+    else:
+        tensors = {port: tensor for port in free if (tensor := ends.find(port))}
+        if free and not tensors:
+            raise InputError(f"the trace has no value for {ports.listing(free)}")
+    for port, tensor in tensors.items():
+        yield Match(port, source.path, ends.read(tensor, port), str(tensor[1]))
+
+
+def _from_archive(
+    source: FileArgument, archive: Npz, chosen: Port | None, free: list[Port], ports: Ports
+) -> Iterator[Match]:
+    if ports.side == "input" and not ports.all:  # the test data of a model that needs no input
+        return
+    first = chosen or _first(free, ports)
     if source.key is not None:
         pairs = {source.key: first}
     elif source.name is not None:

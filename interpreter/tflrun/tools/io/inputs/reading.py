@@ -3,7 +3,7 @@
 import importlib
 import os
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tflparse import InputError
 from tflparse.arguments import checked
@@ -15,6 +15,9 @@ from tflrun.tools.io import npy
 from tflrun.tools.io.files import naming, refuse_other_kind
 from tflrun.tools.io.inputs.preparation import Preparation, Reading, as_input, preparation_of
 from tflrun.tools.io.ports import Port, Ports
+
+if TYPE_CHECKING:
+    from tflrun.tools.io.npz import Npz
 
 _WANTED = "an array, picture, WAV recording, .csv table or raw .bin file"
 
@@ -56,6 +59,8 @@ def kind_of(path: str, data: bytes | memoryview) -> str | None:
 
 def read_value(path: str, port: Port, how: Preparation, data: memoryview | None = None) -> Reading:
     """What a file holds, for a tensor. An array keeps its own shape and dtype."""
+    if data is None and os.path.isdir(path) and (traced := _traced(path, None, port)):
+        return traced
     data = read_file(path) if data is None else data
     kind = kind_of(path, data)
     if kind == "npy":
@@ -65,8 +70,15 @@ def read_value(path: str, port: Port, how: Preparation, data: memoryview | None 
 
         archive = Npz(bytes(data))
         key = archive.keys[0] if len(archive.keys) == 1 else port.name
-        return Reading(archive.array(key, port.limits))
+        return _traced(path, archive, port) or Reading(archive.array(key, port.limits))
     if kind is None:
         refuse_other_kind(data, _WANTED)
         raise InputError(f"this is not {_WANTED}: it starts with {bytes(data[:16])!r}")
     return importlib.import_module(f"tflrun.tools.io.inputs.{kind}").read(data, port, how)
+
+
+def _traced(path: str, archive: "Npz | None", port: Port) -> Reading | None:
+    from tflrun.tools.io.traces.ends import traced_ends
+
+    ends = traced_ends(path, archive, port.model, port.limits)
+    return ends.read(ends.require(port), port) if ends else None

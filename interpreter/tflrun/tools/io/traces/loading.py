@@ -16,7 +16,7 @@ from tflrun.prepare import Array, Shape
 from tflrun.tools.io.files import naming
 from tflrun.tools.io.npy import read_npy
 from tflrun.tools.io.npz import Npz
-from tflrun.tools.io.traces.manifest import FOLDER_NAME, NPZ_KEY, ArrayReader, decode_manifest
+from tflrun.tools.io.traces.manifest import FOLDER_NAME, NPZ_KEY, ArrayReader, decode_manifest, is_manifest
 from tflrun.tracing import RECORD_BYTES, Trace
 
 
@@ -29,6 +29,15 @@ def load_trace(path: FilePath, *, limits: Limits = DEFAULT_LIMITS) -> Trace:
         return trace
 
 
+def is_trace_folder(path: FilePath) -> bool:
+    manifest = Path(path, FOLDER_NAME)
+    return os.path.isfile(manifest) and is_manifest(bytes(read_file(manifest)))
+
+
+def is_trace_archive(archive: Npz, limits: Limits) -> bool:
+    return NPZ_KEY in archive.keys and is_manifest(archive.read(archive.member(NPZ_KEY), limits))
+
+
 def is_plain(dtype: np.dtype) -> bool:
     """Whether a .npy file holds it without pickle or plug-ins. Other arrays are stored as their bytes."""
     return dtype.kind != "O" and dtype.type.__module__ == "numpy"
@@ -37,11 +46,12 @@ def is_plain(dtype: np.dtype) -> bool:
 class ArrayStore:
     """What is read adds up to `Limits.total_bytes` at most, however often a manifest lists a file."""
 
-    def __init__(self, path: FilePath, limits: Limits) -> None:
+    def __init__(self, path: FilePath, limits: Limits, archive: Npz | None = None) -> None:
+        """`archive` is the file, if it is open already."""
         self._folder = Path(path).resolve()
         self._limits = limits
         self._bytes = 0
-        self._npz = None if self._folder.is_dir() else Npz(bytes(read_file(path)))
+        self._npz = None if self._folder.is_dir() else archive or Npz(bytes(read_file(path)))
         self.suffix = "" if self._npz else ".bin"
         self.names = self._npz.keys if self._npz else sorted(os.listdir(path))
 

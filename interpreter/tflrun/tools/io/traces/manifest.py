@@ -60,6 +60,11 @@ def encode_manifest(trace: Trace, suffix: str) -> tuple[bytes, dict[str, Array]]
     return f'{json.dumps(head)[:-1]}, "tensors": [\n{tensors}\n]}}\n'.encode(), arrays
 
 
+def is_manifest(data: bytes) -> bool:
+    """A trace's, sound or not, rather than something else of that name."""
+    return f'"{_FORMAT}"'.encode() in data
+
+
 def decode_manifest(data: bytes, suffix: str, read: ArrayReader) -> Trace:
     try:
         document = json.loads(data)

@@ -12,7 +12,7 @@ import numpy as np
 
 from tflparse import InputError
 from tflparse.arguments import checked
-from tflparse.c_array import c_source
+from tflparse.c_array import c_source, name_prefix
 from tflparse.files import FilePath, atomic_write, move, temporary_path, write_text
 from tflparse.limits import DEFAULT_LIMITS
 from tflparse.termination import ending_with
@@ -36,13 +36,14 @@ TRACE = Kind(lambda folder: [os.path.join(folder, name) for name in _earlier_fil
 
 
 @checked
-def save_trace(trace: Trace, path: FilePath) -> None:
+def save_trace(trace: Trace, path: FilePath, *, name: str | None = None) -> None:
     """Write a trace, whole or not at all: as .npz, as C arrays (.c, .cc, .cpp, .h, .hpp), or as a folder.
 
-    A folder's earlier trace is replaced, and its other files are left alone.
+    A folder's earlier trace is replaced, and its other files are left alone. `name` starts the name of each
+    C array, so that one program can hold several traces.
     """
     refuse_losses([Use("the trace", path, TRACE, is_written=True)])
-    check_destination(path)
+    check_destination(path, name)
     suffix = os.path.splitext(path)[1].lower()
     manifest, arrays = encode_manifest(trace, "" if suffix == ".npz" else ".bin")
     if suffix == ".npz":
@@ -51,13 +52,15 @@ def save_trace(trace: Trace, path: FilePath) -> None:
             write_npz(file, stored | {NPZ_KEY: np.frombuffer(manifest, np.uint8)})
     elif suffix in _C_SUFFIXES:
         named = ((f"tensor_{stem}", _as_bytes(x) if x.dtype == object else x) for stem, x in arrays.items())
-        write_text(path, c_source(named))
+        write_text(path, c_source(named, prefix=name))
     else:
         _write_folder(path, manifest, arrays)
 
 
-def check_destination(path: FilePath) -> None:
+def check_destination(path: FilePath, name: str | None) -> None:
     suffix = os.path.splitext(path)[1].lower()
+    if name_prefix(name) and suffix not in _C_SUFFIXES:
+        raise InputError(f"{os.fspath(path)}: a name is for C arrays (.c, .h) only")
     if suffix in (".npz", *_C_SUFFIXES) or os.path.isdir(path):
         return
     forms = f"{os.fspath(path)}: a trace is saved as .npz, as C arrays (.c, .h) or as a folder"

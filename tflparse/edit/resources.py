@@ -1,0 +1,77 @@
+"""Dependencies that pass through resources, which a graph's edges do not show."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from tflparse.edit.indices import present
+from tflparse.ir import Model, Operator, Subgraph
+from tflparse.references import callees, reachable
+
+# A resource variable or a hash table, which every subgraph knows by the same options.
+Resource = tuple[object, ...]
+
+_HANDLE_OPTIONS = {"VAR_HANDLE": ("container", "shared_name"), "HASHTABLE": ("table_id",)}
+_ONLY_READ = {*_HANDLE_OPTIONS, "READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_SIZE"}
+
+
+def _handle(operator: Operator) -> Resource:
+    return operator.name, *(operator.options.get(name) or None for name in _HANDLE_OPTIONS[operator.name])
+
+
+class StateFlow:
+    def __init__(self, model: Model) -> None:
+        operators = [graph.operators for graph in model.subgraphs]
+        self._handles = [{_handle(op) for op in each if op.name in _HANDLE_OPTIONS} for each in operators]
+        self._callees = [{callee for op in each for callee in callees(op)} for each in operators]
+
+    def _resources_used(self, graph: Subgraph) -> list[set[Resource]]:
+        """For each operator: the handles it makes or is given, and those of the subgraphs that it calls."""
+        held: dict[int, set[Resource]] = {}
+        used = []
+        for operator in graph.operators:
+            resources = {_handle(operator)} if operator.name in _HANDLE_OPTIONS else set()
+            for index in present(operator.inputs):
+                resources |= held.get(index, set())
+            for callee in reachable(callees(operator), self._callees.__getitem__):
+                resources |= self._handles[callee]
+            held |= {i: resources for i in present(operator.outputs) if graph.tensors[i].type == "RESOURCE"}
+            used.append(resources)
+        return used
+
+    def needed_operators(
+        self, graph: Subgraph, outputs: Iterable[int], fed: set[int], resources: set[Resource]
+    ) -> tuple[list[Operator], set[Resource]]:
+        """Those that `outputs` and `resources` depend on, in their order; and all resources that they use."""
+        used = self._resources_used(graph)
+        sources: defaultdict[object, list[int]] = defaultdict(list)  # by tensor index, or by resource
+        for number, operator in enumerate(graph.operators):
+            for index in set(present(operator.outputs)) - fed:
+                sources[index].append(number)
+            for resource in () if operator.name in _ONLY_READ else used[number]:
+                sources[resource].append(number)
+        needed = set(resources)
+
+        def take_sources(wanted: Iterable[object]) -> list[int]:
+            return [number for each in wanted for number in sources.pop(each, ())]
+
+        def upstream(number: int) -> list[int]:
+            operator = graph.operators[number]
+            if operator.name == "CALL_ONCE":  # it is trimmed to fit the rest, and so asks for nothing
+                return []
+            needed.update(used[number])
+            return take_sources((*operator.inputs, *used[number]))
+
+        kept = reachable(take_sources((*outputs, *resources)), upstream)
+        return [graph.operators[number] for number in sorted(kept)], needed
+
+    def with_openers(self, graph: Subgraph, chosen: set[int]) -> tuple[set[int], set[Resource]]:
+        """Those operators, and the ones that make their handles and initialise them; and their resources.
+
+        No caller can feed a handle, so these belong to any part that uses one.
+        """
+        used, operators = self._resources_used(graph), list(enumerate(graph.operators))
+        resources = {x for at in chosen if graph.operators[at].name != "CALL_ONCE" for x in used[at]}
+        read = {index for at in chosen for index in graph.operators[at].inputs}
+        makers = {at for at, op in operators if op.name in _HANDLE_OPTIONS and read.intersection(op.outputs)}
+        initializers = {at for at, op in operators if op.name == "CALL_ONCE" and used[at] & resources}
+        return chosen | makers | initializers, resources
