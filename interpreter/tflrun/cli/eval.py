@@ -1,13 +1,11 @@
 """Measure a classifier's accuracy on a data set, or its agreement with a second model."""
 
 import argparse
-import sys
-from importlib.util import find_spec
 from typing import Any
 
 from tflparse import InputError
 from tflrun import load_model
-from tflrun.cli import inputs, options, paths
+from tflrun.cli import inputs, options, paths, progress
 from tflrun.cli.output import print_json, print_lines, print_table
 from tflrun.entry import EntryPoint
 from tflrun.tools.evaluation.evaluate import Evaluation, evaluate
@@ -81,9 +79,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--scores", type=str, metavar="OUTPUT", help="the output that scores the classes (default: the first)"
     )
     parser.add_argument("--quantize", action="store_true", help="whole numbers in tables are real values too")
-    parser.add_argument(
-        "--progress", action=argparse.BooleanOptionalAction, help="show a bar (default: on a terminal)"
-    )
+    progress.add_progress(parser)
     workers = parser.add_mutually_exclusive_group()
     workers.add_argument(
         "--jobs", "-j", type=options.positive, default=1, metavar="N", help="local processes"
@@ -108,7 +104,7 @@ def main(args: argparse.Namespace) -> int:
         truth,
         labels=labels,
         against=args.against and load_model(args.against, **loading),
-        progress=_shows_progress(args),
+        progress=progress.shows_progress(args),
         **{name: getattr(args, name) for name in passed_on},
     )
     for note in result.notes:
@@ -140,14 +136,6 @@ def _data(args: argparse.Namespace) -> str | dict[str | None, str]:
     if not names or None in names or len(set(names)) < len(names):
         args.usage_error("give one DATA, or --input NAME=FILE for each input")
     return {name: text.removeprefix(f"{name}=") for name, text in zip(names, given, strict=True)}
-
-
-def _shows_progress(args: argparse.Namespace) -> bool:
-    if args.progress is not None or not sys.stderr.isatty():
-        return bool(args.progress)
-    if not (is_installed := bool(find_spec("tqdm"))):
-        inputs.note("the progress bar needs tqdm, which comes with the `eval` extra")
-    return is_installed
 
 
 def _describe(result: Evaluation) -> dict[str, Any]:

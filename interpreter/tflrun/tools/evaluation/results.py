@@ -1,11 +1,7 @@
 """Counts predictions, and writes them to a file, as they arrive."""
 
-import codecs
-import csv
 import os
-import shutil
 import tempfile
-import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +13,9 @@ from tflparse import InputError
 from tflparse.files import atomic_write
 from tflrun.prepare import Array
 from tflrun.tools.evaluation.scoring import Prediction
+from tflrun.tools.io.cells import as_text, csv_writer
 from tflrun.tools.io.folders import PREDICTION_COLUMNS
+from tflrun.tools.io.growing import GrowingArray, save_npz
 from tflrun.tools.io.labels import Labels
 
 _KEPT_PROBLEMS = 1000
@@ -100,49 +98,30 @@ def prediction_writer(path: str | os.PathLike[str] | None, labels: Labels) -> It
     if suffix not in (".csv", ".npy", ".npz", ""):
         raise InputError(f"{os.fspath(path)}: predictions are saved as .csv, .npy or .npz")
     with atomic_write(path) as file:
-        if suffix == ".npz":
-            yield from _npz_writer(file)
+        is_table = suffix not in (".npy", ".npz")
+        yield from _csv_writer(file, labels) if is_table else _array_writer(file, suffix == ".npz")
+
+
+def _array_writer(file: IO[bytes], is_archive: bool) -> Iterator[Writer]:
+    """Each sample's class, or -1."""
+    with tempfile.TemporaryFile() as spool:
+        array = GrowingArray(spool)
+        yield lambda prediction: array.append(np.array((prediction.best or [-1])[0], np.int64))
+        if is_archive:
+            save_npz(file, {"predictions": array})
         else:
-            yield from _npy_writer(file) if suffix == ".npy" else _csv_writer(file, labels)
-
-
-def _npz_writer(file: IO[bytes]) -> Iterator[Writer]:
-    """A zip's member cannot be rewound, so the array is finished in a temporary file."""
-    with tempfile.TemporaryFile() as array, zipfile.ZipFile(file, "w") as archive:
-        yield from _npy_writer(array)
-        array.seek(0)
-        with archive.open(zipfile.ZipInfo("predictions.npy"), "w", force_zip64=True) as member:
-            shutil.copyfileobj(array, member)
-
-
-def _npy_writer(file: IO[bytes]) -> Iterator[Writer]:
-    """Each sample's class, or -1. NumPy pads a header so that the length can be filled in later."""
-    header = {"descr": "<i8", "fortran_order": False, "shape": (0,)}
-    np.lib.format.write_array_header_1_0(file, header)
-    start = file.tell()
-    yield lambda prediction: file.write((prediction.best or [-1])[0].to_bytes(8, "little", signed=True))
-    header["shape"] = ((file.tell() - start) // 8,)
-    file.seek(0)
-    np.lib.format.write_array_header_1_0(file, header)
+            array.save(file)
 
 
 def _csv_writer(file: IO[bytes], labels: Labels) -> Iterator[Writer]:
-    writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
-    writer.writerow(PREDICTION_COLUMNS)
+    write_line = csv_writer(file)
+    write_line(PREDICTION_COLUMNS)
 
     def write(prediction: Prediction) -> None:
         result: list[object] = [None] * 5
         if best := prediction.best:
-            label, top = _as_text(labels.get(best[0], "")), " ".join(map(str, best))
+            label, top = as_text(labels.get(best[0], "")), " ".join(map(str, best))
             result = [best[0], label, f"{prediction.score:.9g}", top, prediction.other]
-        writer.writerow(
-            [_as_text(prediction.sample), prediction.truth, *result, _as_text(prediction.problem or "")]
-        )
+        write_line([as_text(prediction.sample), prediction.truth, *result, as_text(prediction.problem or "")])
 
     yield write
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r"))
-    return f"'{cell}" if is_formula else cell

@@ -1,23 +1,18 @@
 """Arrays of one sample a row, read from their files a little at a time."""
 
-import io
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import IO, NamedTuple
 
-import numpy as np
-
 from tflparse import InputError, Limits
 from tflparse.files import read_file
-from tflparse.limits import enforce
 from tflrun.prepare import Array, Shape
 from tflrun.tools.io import npy
 from tflrun.tools.io.files import naming
 from tflrun.tools.io.npz import Npz
-
-_BLOCK_BYTES = 1 << 16
+from tflrun.tools.io.streams.stacks import npy_blocks, row_bytes_of
 
 
 class Stack(NamedTuple):
@@ -60,25 +55,13 @@ def _streamed(
     with opened() as file:
         header = npy.read_header(file)
     _require_rows(header.shape)
-    count, *row_shape = header.shape
-    row_bytes = header.data_bytes // count
-    enforce("tensor_bytes", row_bytes, limits.tensor_bytes, f"bytes for one sample of {header}")
+    row_bytes_of(header, header.shape, limits)  # which must be within the limits
     if header.is_fortran:  # each sample is spread over the whole file
         return array_stack(npy.view(whole()), source)
 
     def rows() -> Iterator[Array]:
         with naming(source), opened() as file:
-            file.seek(header.length, io.SEEK_SET)
-            per_block = max(_BLOCK_BYTES // row_bytes, 1)
-            for start in range(0, count, per_block):
-                wanted = min(per_block, count - start)
-                data = file.read(wanted * row_bytes)
-                present = len(data) // row_bytes
-                block = np.frombuffer(data[: present * row_bytes], header.dtype).reshape(present, *row_shape)
-                yield from (npy.native(block[at, ...]) for at in range(present))
-                if present < wanted:
-                    raise InputError(
-                        f"the file is truncated: it has {start + present:,} of {count:,} samples"
-                    )
+            for block in npy_blocks(file, header, header.shape, limits):
+                yield from (block[at, ...].copy() for at in range(len(block)))
 
-    return Stack(source, count, rows)
+    return Stack(source, header.shape[0], rows)

@@ -24,7 +24,7 @@ def array_blocks(array: Array, shape: Shape) -> Iterator[Array]:
 
 def npy_blocks(file: IO[bytes], header: npy.Header, shape: Shape, limits: Limits) -> Iterator[Array]:
     """Of a file in C order."""
-    count, row_bytes = shape[0], _row_bytes(header, shape, limits)
+    count, row_bytes = shape[0], row_bytes_of(header, shape, limits)
     file.seek(header.length)
     present = 0
     for data in pieces(file, row_bytes, count):
@@ -39,7 +39,7 @@ def fortran_blocks(
     file: io.BufferedReader, header: npy.Header, shape: Shape, limits: Limits
 ) -> Iterator[Array]:
     """Each row is spread over the whole file, so a block takes a read for each column."""
-    count, row_bytes, width = shape[0], _row_bytes(header, shape, limits), header.dtype.itemsize
+    count, row_bytes, width = shape[0], row_bytes_of(header, shape, limits), header.dtype.itemsize
     if (size_of(file) or 0) < header.length + header.data_bytes:
         raise InputError(f"the file is truncated: {header} needs {header.data_bytes:,} bytes")
     most = min(max(_COLUMN_BYTES // width, 1), max(_FORTRAN_BYTES // row_bytes, 1))
@@ -51,7 +51,7 @@ def fortran_blocks(
         yield npy.native(np.frombuffer(data, header.dtype).reshape(rows, *shape[1:], order="F"))
 
 
-def _row_bytes(header: npy.Header, shape: Shape, limits: Limits) -> int:
+def row_bytes_of(header: npy.Header, shape: Shape, limits: Limits) -> int:
     size = header.data_bytes // shape[0]
     enforce("tensor_bytes", size, limits.tensor_bytes, f"bytes for one row of {header}")
     return size
