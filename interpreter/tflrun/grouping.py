@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
+from tflparse.listing import listed
 from tflparse.names import shortened
 
 T = TypeVar("T")
@@ -49,5 +50,4 @@ def listing(tensors: Iterable[tuple[int, str, str]], side: str) -> str:
         else f"{len(members)} {side}s {shortened(name)!r} ({members[0][2]})"
         for name, members in grouped(list(tensors), lambda each: each[1], lambda each: each[2])
     ]
-    more = len(texts) - _LONGEST_UNGROUPED
-    return ", ".join(texts[:_LONGEST_UNGROUPED]) + f" and {more:,} more" * (more > 0)
+    return listed(texts, _LONGEST_UNGROUPED)

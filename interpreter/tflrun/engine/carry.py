@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tflparse import InputError
+from tflparse.listing import listed
 from tflparse.names import TensorKey, suggestion
 from tflrun.engine.calls import entry_points
 from tflrun.engine.feeds import open_shape
@@ -15,7 +16,6 @@ from tflrun.prepare.kernel import Carry
 from tflrun.prepare.op import Services
 
 _Ends = dict[str, dict[int, Operand]]  # by name, and then by subgraph
-_LISTED = 8
 
 
 def find_carried(
@@ -98,7 +98,7 @@ def _name(ends: _Ends, key: TensorKey, side: str) -> str:
 
 
 def _listed(ends: _Ends) -> str:
-    return ", ".join(map(repr, list(ends)[:_LISTED])) + ", ..." * (len(ends) > _LISTED)
+    return listed(map(repr, ends))
 
 
 def _comes_back(inputs: Mapping[int, Operand], outputs: Mapping[int, Operand]) -> bool:

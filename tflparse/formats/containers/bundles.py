@@ -14,6 +14,7 @@ from tflparse.formats import foreign
 from tflparse.formats.containers.members import Member, named_apart
 from tflparse.formats.schema import binary_format, container_format
 from tflparse.limits import DEFAULT_LIMITS, Limits, enforce_unpacking
+from tflparse.listing import listed
 
 _MOST_LISTED = 20
 _WEIGHTS_SECTION = "tflite_weights"  # what a model in a .litertlm calls the file that its section stands for
@@ -129,6 +130,4 @@ def _matches(name: str, members: list[Member]) -> list[Member]:
 
 
 def _listed(members: list[Member]) -> str:
-    names = [repr(member.name[:200]) for member in members[:_MOST_LISTED]]
-    more = len(members) - len(names)
-    return (", ".join(names) or "none") + (f" and {more:,} more" if more else "")
+    return listed((repr(member.name[:200]) for member in members), _MOST_LISTED) or "none"
