@@ -109,6 +109,8 @@ MISTAKES = {
     "mean must be .*, not 'grey'": partial(tflrun.evaluate, MODEL, IMAGE, mean="grey"),
     "data must be bytes, not .*int64": partial(tflparse.Builder().tensor, [2], data=np.int64(2)),
     "no argument 'rezise'; did you mean 'resize'": partial(tflrun.read_input, MODEL, PATH, rezise="crop"),
+    "no argument 'scales'; did you mean 'scale'": partial(Builder().input, [1], scales=1),
+    "no argument 'thread'; did you mean 'threads'": partial(tflrun.benchmark, IR, thread=1),
     "tensors must be a whole number, not 'x'": partial(Builder().output, 0, "x"),
     "scale must be an array": partial(Builder().input, [1], scale="one"),
     "options of CUSTOM:X cannot be stored": partial(Builder().add, "CUSTOM:X", factor=object()),
@@ -152,3 +154,10 @@ def test_the_drop_in_takes_literts_own_resolver_type():
         PATH, experimental_op_resolver_type=RESOLVERS["xnnpack"], experimental_delegates={}
     )
     assert made.num_subgraphs() == 1
+
+
+@pytest.mark.parametrize(("package", "name"), [(tflrun, "interpreter"), (tflparse, "metadata")])
+def test_a_public_module_needs_no_import_of_its_own(package, name, monkeypatch):
+    module = getattr(package, name)
+    monkeypatch.delattr(package, name)
+    assert getattr(package, name) is module

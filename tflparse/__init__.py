@@ -41,8 +41,8 @@ _MODULE_OF = {"Builder": "builder", "save": "formats.writing", "serialize": "for
 
 
 def __getattr__(name: str) -> Any:
-    if name == "edit":
-        return importlib.import_module("tflparse.edit")
+    if name in ("c_array", "edit", "metadata", "values"):
+        return importlib.import_module(f"tflparse.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'tflparse' has no attribute {name!r}")
     return getattr(importlib.import_module(f"tflparse.{_MODULE_OF[name]}"), name)

@@ -15,12 +15,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tflparse.errors import InputError, TflError
+from tflparse.names import suggestion
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class WrongType(InputError, TypeError, ValueError):
-    """An argument is not of a type that the function takes."""
+    """An argument has a name or a type that the function does not take."""
 
 
 def _number(x: Any) -> float:
@@ -95,6 +96,7 @@ def checked(function: Function) -> Function:
         except (TypeError, ValueError, AttributeError, LookupError) as error:
             # An inner function's WrongType has that function's name for the argument.
             if isinstance(error, WrongType) or not isinstance(error, TflError):
+                _check_keywords(function, keywords)
                 _check(function, arguments, keywords, lenient=False)
             raise
 
@@ -107,6 +109,19 @@ def _check(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any],
     for name, value in (*zip(names, arguments, strict=False), *keywords.items()):
         if name in hints and not _fits(value, hints[name], lenient):
             raise _wrong(name, value, hints[name]) from None
+
+
+def _check_keywords(function: Any, keywords: Iterable[str]) -> None:
+    known = inspect.signature(function).parameters
+    if all(x.kind != x.VAR_KEYWORD for x in known.values()):
+        for name in keywords:
+            if name not in known:
+                raise WrongType(f"there is no argument {name!r}{suggestion(name, known)}") from None
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
 def whole(name: str, value: Any) -> int:

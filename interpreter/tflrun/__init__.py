@@ -51,6 +51,9 @@ _MODULE_OF = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "interpreter":
+        with forks_postponed():
+            return importlib.import_module("tflrun.interpreter")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'tflrun' has no attribute {name!r}")
     with forks_postponed():

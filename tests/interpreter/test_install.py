@@ -8,7 +8,7 @@ import pytest
 
 import tflparse
 import tflrun
-from tflrun.interpreter.__main__ import main
+from tflrun.interpreter import __main__ as launcher
 
 HALVED = {"xnnpack": [0, 2, 2], "reference": [1, 2, 3]}
 HELPER = """
@@ -32,6 +32,12 @@ if __name__ == "__main__":
     print(halved(experimental_op_resolver_type=OpResolverType.BUILTIN_REF), halved(tflrun.Interpreter))
     print(sys.argv[1:], [name for name in sys.modules if "pywrap" in name])
     sys.exit(7)
+"""
+SURROUNDINGS = """
+import atexit, os, sys
+print(__name__, __package__, __spec__ and __spec__.name, __builtins__, sys.argv)
+print(os.path.abspath(__file__), os.path.abspath(sys.path[0]))
+atexit.register(lambda: print(vars(sys.modules["__main__"]) is globals()))
 """
 
 
@@ -67,18 +73,29 @@ def test_a_script_its_imports_and_its_workers_get_litert_s_arithmetic(tmp_path):
     ]
 
 
-def test_a_module_is_run_as_python_runs_it(tmp_path):
-    (tmp_path / "app.py").write_text("import sys, tflite_runtime; print(__name__, sys.argv[1:])")
-    assert python(tmp_path, "-m", "tflrun.interpreter", "-m", "app", "-x").stdout == "__main__ ['-x']\n"
+@pytest.mark.parametrize("program", ["app/__main__.py", "-m app", "app"])
+def test_a_program_is_run_as_python_runs_it(program, tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/__main__.py").write_text(SURROUNDINGS)
+    ours, plain = (python(tmp_path, *x, *program.split(), "-x") for x in (["-m", "tflrun.interpreter"], []))
+    assert (ours.stdout, ours.stderr) == (plain.stdout, "")
+    assert ours.stdout.endswith("True\n")
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"), [([], "SCRIPT"), (["a.py"], "no file a.py"), (["-m", "a.b"], "no module a.b")]
+    "program", ["a.py", "json", "-m a.b", "-m .a", "-m email", "-m email.a", "-m csv.py"]
 )
-def test_a_missing_program_is_named(arguments, message, capsys):
+def test_a_missing_program_is_named(program, capsys, monkeypatch, tmp_path):
+    (tmp_path / "json").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(launcher, "install", lambda: None)
     with pytest.raises(SystemExit, match="2"):
-        main(arguments)
-    assert message in capsys.readouterr().err
+        launcher.main(program.split())
+    assert (
+        f"there is no {'module' if '-m' in program else 'file'} {program.split()[-1]} "
+        in capsys.readouterr().err
+    )
 
 
 def test_an_installed_package_keeps_its_other_modules_and_a_late_call_warns(tmp_path):
@@ -87,13 +104,15 @@ def test_an_installed_package_keeps_its_other_modules_and_a_late_call_warns(tmp_
         for module in "__init__", "interpreter", "schema":
             (tmp_path / package / f"{module}.py").write_text("Interpreter = 'theirs'")
     script = (
-        "import tflite_runtime.interpreter, tflrun.interpreter as ours; ours.install(); ours.install();"
+        "import tflite_runtime.interpreter, tflrun; ours = tflrun.interpreter;"
+        "ours.install(); ours.install();"
         "from ai_edge_litert import interpreter, schema; from tflite_runtime.interpreter import Interpreter;"
         "assert Interpreter is interpreter.Interpreter and issubclass(Interpreter, ours.Interpreter);"
-        "print(schema.Interpreter)"
+        "import ai_edge_litert as real, importlib.resources as r;"
+        "print(schema.Interpreter, real.__file__[-11:], r.files(real).joinpath('schema.py').is_file())"
     )
     done = python(tmp_path, "-c", script)
-    assert done.stdout == "theirs\n"
+    assert done.stdout == "theirs __init__.py True\n"
     assert done.stderr.count("Warning") == done.stderr.count("tflite_runtime.interpreter was imported") == 1
 
 
@@ -105,9 +124,10 @@ def test_a_target_takes_the_place_of_the_resolver(target, resolver):
     assert called(interpreter, np.int8([[1], [3], [5]])) == HALVED[target]
 
 
-def test_an_unknown_target_is_refused_at_once():
-    with pytest.raises(ValueError, match=r"target must be one of reference, .*'mikro'"):
-        tflrun.Interpreter(model_content=halving(), target="mikro")
+@pytest.mark.parametrize("option", ["target", "backend"])
+def test_an_unknown_choice_is_refused_at_once(option):
+    with pytest.raises(ValueError, match=rf"{option} must be one of .*'mikro'"):
+        tflrun.Interpreter(model_content=halving(), **{option: "mikro"})
 
 
 def test_the_advice_for_a_custom_operator_works():

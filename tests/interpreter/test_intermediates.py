@@ -1,6 +1,7 @@
 """What the drop-in `Interpreter` does beyond LiteRT's."""
 
 import pickle
+import traceback
 
 import numpy as np
 import pytest
@@ -227,3 +228,24 @@ def test_errors_cross_processes():
     error = pickle.loads(pickle.dumps(caught.value))
     assert (type(error), str(error)) == (caught.type, str(caught.value))
     assert isinstance(error, InputError)
+
+
+def test_errors_give_their_place_and_cause():
+    b = Builder()
+    b.output(b.add("CUSTOM:Fail", b.add("NEG", b.input([1])), shape=[1]))
+    with pytest.raises(RuntimeError) as caught:
+        allocated(b, custom_ops={"Fail": lambda x: 1 / 0}).invoke()
+    for error in caught.value, pickle.loads(pickle.dumps(caught.value)):
+        assert (error.subgraph, error.operator) == (0, 1)
+    assert "1 / 0" in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_function_with_state_is_called_once_if_tensors_are_preserved():
+    b, calls = Builder(), iter(range(9))
+    b.output(b.add("NEG", counted := b.add("CUSTOM:Count", b.input([1]), shape=[1])))
+    custom_ops = {"Count": lambda x: x + next(calls)}
+    interpreter = allocated(b, custom_ops=custom_ops, experimental_preserve_all_tensors=True)
+    for step in range(3):
+        interpreter.invoke()
+        interpreter.get_tensor_details()
+        assert interpreter.get_tensor(counted) == step

@@ -14,7 +14,7 @@ class DelegateError(UnsupportedError, ValueError, OSError):
 @cache
 def _joined(kind: type, builtin: type) -> type:
     def reduce(error: TflError) -> tuple[object, ...]:
-        return error_as, (builtin, str(error), kind)
+        return error_as, (builtin, str(error), kind), vars(error)
 
     if issubclass(kind, builtin):
         return kind
@@ -25,9 +25,15 @@ def error_as(builtin: type, message: str, kind: type = InputError) -> TflError:
     return _joined(kind, builtin)(message)
 
 
+def also_as(builtin: type, error: TflError) -> TflError:
+    joined = error_as(builtin, str(error), type(error))
+    vars(joined).update(vars(error))
+    return joined
+
+
 @contextmanager
 def raised_as(builtin: type[Exception]) -> Iterator[None]:
     try:
         yield
     except TflError as error:
-        raise error_as(builtin, str(error), type(error)) from None
+        raise also_as(builtin, error) from error.__cause__

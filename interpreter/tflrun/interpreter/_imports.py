@@ -33,10 +33,9 @@ def install() -> None:
 
 
 def _package(name: str) -> ModuleType:
-    """If the real one is installed, its other modules, such as the schema, stay in reach."""
+    """A real one keeps its other modules and its files. Its `__init__` is not run: that loads LiteRT."""
     real = PathFinder.find_spec(name, [folder for folder in sys.path if folder != _FOR_WORKERS])
-    spec = ModuleSpec(name, None)
-    spec.submodule_search_locations = list((real and real.submodule_search_locations) or ())
-    package = module_from_spec(spec)
+    is_installed = real and real.submodule_search_locations
+    package = module_from_spec(real if real and is_installed else ModuleSpec(name, None, is_package=True))
     vars(package)["__version__"] = _VERSIONS[name]
     return package

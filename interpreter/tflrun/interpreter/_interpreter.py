@@ -13,8 +13,9 @@ import numpy as np
 
 import tflparse
 from tflparse import Limits, ir
-from tflparse.arguments import checked, whole
+from tflparse.arguments import check_choice, checked, whole
 from tflparse.limits import DEFAULT_LIMITS
+from tflrun.engine.backend import BACKENDS
 from tflrun.interpreter._calls import Caller
 from tflrun.interpreter._details import Details, integers, shown_type, tensor_details
 from tflrun.interpreter._errors import DelegateError, error_as, raised_as
@@ -72,7 +73,11 @@ class Interpreter:
         target: str | None = None,
         custom_ops: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
-        target = self._chosen_target(experimental_op_resolver_type, target)
+        resolvers_target = self._target_of(experimental_op_resolver_type)
+        target = resolvers_target if target is None else target
+        with raised_as(ValueError):
+            check_choice("backend", backend, BACKENDS)
+            check_choice("target", target, TARGETS)
         threads = 1 if num_threads is None else num_threads
         if not isinstance(threads, int) or threads < 1:
             raise error_as(ValueError, f"num_threads should be an int >= 1, not {num_threads!r}")
@@ -86,17 +91,13 @@ class Interpreter:
         self._signatures = {signature.key: signature for signature in self._ir.signatures}
         self.experimental_compress_quantization_zero_points = experimental_compress_quantization_zero_points
 
-    def _chosen_target(self, resolver: enum.Enum, given: str | None) -> str:
+    def _target_of(self, resolver: enum.Enum) -> str:
         # By name, so that LiteRT's own enum works too.
         target = (_RESOLVERS | {"AUTO": self._default_target}).get(getattr(resolver, "name", ""))
         if target is None:
             raise error_as(ValueError, f"Unrecognized op resolver type: {resolver!r}")
-        if given is None:
-            is_arm = platform.machine().lower() in ("aarch64", "arm64")
-            return "optimized_arm64" if target == "optimized" and is_arm else target
-        if given not in TARGETS:
-            raise error_as(ValueError, f"target must be one of {', '.join(TARGETS)}, not {given!r}")
-        return given
+        is_arm = platform.machine().lower() in ("aarch64", "arm64")
+        return "optimized_arm64" if target == "optimized" and is_arm else target
 
     def _subgraph(self, index: int) -> SubgraphMemory:
         if not 0 <= whole("subgraph_index", index) < len(self._subgraphs):

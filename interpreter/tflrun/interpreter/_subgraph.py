@@ -15,7 +15,7 @@ from tflparse.values import read_constant
 from tflrun.engine.feeds import to_strings
 from tflrun.entry import EntryPoint
 from tflrun.interpreter._calls import Caller
-from tflrun.interpreter._errors import error_as, raised_as
+from tflrun.interpreter._errors import also_as, error_as, raised_as
 from tflrun.prepare import Array, Shape
 from tflrun.prepare.types import FLOAT8
 
@@ -143,7 +143,7 @@ class SubgraphMemory:
         try:
             self._outputs = self._caller.call(self._number, self._entry, arguments, self._input_bytes)
         except TflError as error:
-            raise error_as(RuntimeError, str(error), type(error)) from None
+            raise also_as(RuntimeError, error) from error.__cause__
         if self._written:
             self._written = {}
 
