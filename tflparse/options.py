@@ -4,8 +4,9 @@ from functools import cache
 from typing import Any
 
 from tflparse.errors import ValidationError
-from tflparse.formats.schema import Schema, load_schema
+from tflparse.formats.schema import MODEL_FORMATS, Field, Schema, load_schema
 from tflparse.ir import Operator
+from tflparse.names import suggestion
 
 # The IR uses TFLite's field names. These are Circle's for the same fields.
 CIRCLE_FIELD_NAMES = {"BatchMatMulOptions": {"adj_x": "adjoint_lhs", "adj_y": "adjoint_rhs"}}
@@ -40,6 +41,11 @@ def options_type(operator_name: str) -> str:
     return _tables_by_operator(format).get(operator_name, "")
 
 
+def stated_type(operator: Operator) -> str:
+    """The table that its options are of. Those given in Python need not name it."""
+    return operator.options_type or (options_type(operator.name) if operator.options else "")
+
+
 def _schema_with(table: str) -> Schema:
     tflite = load_schema("tflite")
     return tflite if not table or table in tflite.tables else load_schema("circle")
@@ -54,14 +60,23 @@ def options_of(operator: Operator) -> dict[str, Any]:
     """Every field of the operator's proper table: defaults, if the file has none or another kind."""
     table = options_type(operator.name)
     options = default_options(table)
-    if operator.options_type != table:
+    if not table or stated_type(operator) != table:
         return options
     fields = _schema_with(table).fields(table)
-    for name in options.keys() & operator.options.keys():
-        options[name] = operator.options[name]
-    for name, value in options.items():
-        field = fields[name]
-        for item in ((value or ()) if field.vector else (value,)) if field.names else ():
-            if not isinstance(item, str):
-                raise ValidationError(f"option {name} is {item}, which is not a known {field.type}")
+    for name, value in operator.options.items():
+        if name not in fields:
+            raise ValidationError(f"there is no option {name!r}{suggestion(name, options)}")
+        if (field := fields[name]).names:
+            for item in (value or ()) if field.vector else (value,):
+                _check_enum(field, item)
+        if not field.deprecated:
+            options[name] = value
     return options
+
+
+def _check_enum(field: Field, value: Any) -> None:
+    for schema in map(load_schema, MODEL_FORMATS) if isinstance(value, str) else ():
+        if field.type in schema.enums and value in schema.numbers(field.type):
+            return
+    hint = suggestion(str(value), field.names.values())
+    raise ValidationError(f"option {field.name} is {value!r}, which is not a known {field.type}{hint}")

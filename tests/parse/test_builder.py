@@ -74,6 +74,12 @@ def test_options_named_like_keywords_are_options():
     assert only_operator(b).options["name"] == "odml.rms_norm"
 
 
+def test_text_may_be_given_as_bytes():
+    b = Builder()
+    b.add("VAR_HANDLE", shared_name=b"total")
+    assert only_operator(b).options["shared_name"] == "total"
+
+
 def test_custom_options():
     b = Builder()
     b.operator("CUSTOM:Foo", [], [], size=np.int32(3), mode="fast")
@@ -91,6 +97,8 @@ def test_custom_options():
         ("CONV_2D", {"padding": "same"}, "did you mean 'SAME'"),
         ("CONV_2D", {"padding": "FULL"}, "there are: SAME, VALID"),
         ("CONV_2D", {"stride_w": 1.5}, "stride_w of CONV_2D cannot be 1.5"),
+        ("STABLEHLO_COMPOSITE", {"composite_attributes": 3}, "cannot be 3"),
+        ("CUSTOM:Foo", {"custom_options": 3}, "cannot be stored"),
         ("RELU", {"alpha": 1}, "no option 'alpha'"),
         ("RELU", {"type": "FLOAT"}, "did you mean 'FLOAT"),
     ],

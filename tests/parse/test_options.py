@@ -3,10 +3,10 @@ import random
 import pytest
 from flatbuffers import flexbuffers
 
-from tflparse import ParseError, ValidationError
+from tflparse import ParseError, ValidationError, parse, serialize
 from tflparse.formats.flexbuffer import decode_flexbuffer
 from tflparse.formats.schema import MODEL_FORMATS, load_schema
-from tflparse.ir import Operator
+from tflparse.ir import Model, Operator, Subgraph
 from tflparse.options import OPTIONS_UNIONS, default_options, options_of, options_type
 
 
@@ -30,9 +30,23 @@ def test_tables_and_defaults():
     assert options_of(partial) == {"axis": 2, "batch_dims": 0}
 
 
-def test_a_number_outside_its_enum_is_named():
-    with pytest.raises(ValidationError, match="padding is 7"):
-        options_of(Operator("CONV_2D", options_type="Conv2DOptions", options={"padding": 7}))
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"padding": 7}, "padding is 7"),
+        ({"padding": "same"}, "did you mean 'SAME'"),
+        ({"stride_width": 2}, "did you mean 'stride_w'"),
+    ],
+)
+def test_an_unknown_option_or_value_is_named(options, message):
+    with pytest.raises(ValidationError, match=message):
+        options_of(Operator("CONV_2D", options_type="Conv2DOptions", options=options))
+
+
+def test_options_given_in_python_need_not_name_their_table():
+    made = Operator("GATHER", options={"axis": 2})
+    saved = parse(serialize(Model(subgraphs=[Subgraph(operators=[made])]))).subgraphs[0].operators[0]
+    assert options_of(made) == saved.options == {"axis": 2, "batch_dims": 0}
 
 
 VALUE = {"n": None, "b": True, "i": -(1 << 40), "f": 0.5, "s": "é", "blob": b"\0", "deep": [{"k": [1, 2.5]}]}

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tflparse import dtypes, ir
-from tflparse.arguments import WrongType, checked
-from tflparse.builder.operators import check_enum, make_operator
-from tflparse.errors import InputError
+from tflparse.arguments import checked
+from tflparse.builder.operators import as_bytes, check_enum, make_operator
 from tflparse.formats.lowering import VERSIONS
+from tflparse.formats.schema import check_format
 from tflparse.options import default_options, options_type
 from tflparse.values import encode_constant
 from tflparse.versions import required_version
@@ -39,8 +39,7 @@ class Builder:
 
     @checked
     def __init__(self, format: str = "tflite") -> None:
-        if format not in VERSIONS:
-            raise InputError(f"the format must be 'tflite' or 'circle', not {format!r}")
+        check_format(format)
         self.index = 0
         self._graph = ir.Subgraph(name="main")
         self._model = ir.Model(format, VERSIONS[format], [self._graph], buffers=[b""])
@@ -69,7 +68,7 @@ class Builder:
             name=f"t{index}" if name is None else name,
             type=_schema_type(type),
             shape=tuple(1 if size == -1 else size for size in sizes),
-            buffer=self._buffer(stored) if (stored := _bytes(data)) else 0,
+            buffer=self._buffer(stored) if (stored := as_bytes(data)) else 0,
             quantization=_quantization(scale, zero_point, axis),
             shape_signature=sizes if -1 in sizes else None,
             has_rank=shape is not None,
@@ -175,19 +174,13 @@ class Builder:
         return model
 
     def _buffer(self, data: bytes) -> int:
-        self._model.buffers.append(_bytes(data))
+        self._model.buffers.append(as_bytes(data))
         return len(self._model.buffers) - 1
 
     def _operand(self, operand: Operand) -> int:
         if operand is None:
             return -1
         return int(operand) if isinstance(operand, int | np.integer) else self.constant(operand)
-
-
-def _bytes(data: bytes | None) -> bytes:
-    if isinstance(data, int | np.integer):  # which `bytes` would take for a length
-        raise WrongType(f"data must be bytes, not {data}")
-    return b"" if data is None else bytes(data)
 
 
 @checked

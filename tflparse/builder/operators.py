@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tflparse.arguments import WrongType
 from tflparse.errors import InputError
 from tflparse.formats.schema import MODEL_FORMATS, Field, comparable, load_schema
 from tflparse.ir import Operator
@@ -22,6 +23,12 @@ def check_enum(enum: str, name: str, what: str) -> str:
         known = dict.fromkeys(known for schema in schemas for known in schema.numbers(enum))
         raise InputError(f"unknown {what} {name!r}" + (suggestion(name, known) or _choices(known)))
     return name
+
+
+def as_bytes(data: bytes | None) -> bytes:
+    if isinstance(data, int | np.integer):  # which `bytes` would take for a length
+        raise WrongType(f"data must be bytes, not {data}")
+    return b"" if data is None else bytes(data)
 
 
 def make_operator(name: str, options: Mapping[str, Any], format: str) -> Operator:
@@ -54,13 +61,13 @@ def _field_value(field: Field, value: Any) -> Any:
     if value is None:
         return field.default
     if field.holds_bytes:
-        return bytes(value)
+        return as_bytes(value)
     return tuple(_element(field, item) for item in value) if field.vector else _element(field, value)
 
 
 def _element(field: Field, value: Any) -> Any:
     if field.kind == "string":
-        return str(value)
+        return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
     if field.names and isinstance(value, str):
         return check_enum(field.type, value, field.name)
     if field.code == "f":
@@ -75,7 +82,7 @@ def _custom_options(name: str, options: Mapping[str, Any]) -> bytes:
     if "custom_options" in options:
         if len(options) > 1:
             raise InputError(f"{name} takes its options as keywords or as custom_options, not as both")
-        return bytes(options["custom_options"])
+        return as_bytes(options["custom_options"])
     if not options:
         return b""
     from flatbuffers import flexbuffers

@@ -7,7 +7,7 @@ from tflparse.formats.fields import FORMAT_TITLES
 from tflparse.formats.lifting import GREATER_OPCODE, UNKNOWN_PREFIX
 from tflparse.formats.schema import Document, Schema
 from tflparse.ir import Model, Operator, Quantization, Signature, SparseDimension, Sparsity, Subgraph, Tensor
-from tflparse.options import CIRCLE_FIELD_NAMES, OPTIONS_UNIONS
+from tflparse.options import CIRCLE_FIELD_NAMES, OPTIONS_UNIONS, stated_type
 
 VERSIONS = {"tflite": 3, "circle": 0}
 
@@ -141,7 +141,7 @@ def _operator(schema: Schema, operator: Operator, opcode_index: int) -> Document
 
 
 def _options(schema: Schema, operator: Operator) -> Document:
-    table = operator.options_type
+    table = stated_type(operator)
     if not table:
         return {}
     renamed = CIRCLE_FIELD_NAMES.get(table, {}) if schema.name == "circle" else {}
