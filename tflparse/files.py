@@ -107,7 +107,7 @@ def atomic_write(path: FilePath, durable: bool = True) -> Iterator[BinaryIO]:
     Unless `durable`, it does not wait for the disk, and a power cut may damage the file.
     """
     try:
-        if target := replaced_file(path):
+        if os.path.basename(path) and (target := replaced_file(path)):  # `out/` is no name for a file
             yield from _replace(target, durable)
         else:
             with _Stream(io.FileIO(os.fspath(path), "w")) as file:

@@ -70,6 +70,13 @@ def test_a_folder_is_called_one(tmp_path):
         pass
 
 
+@pytest.mark.parametrize("name", ["file", "absent"])
+def test_a_path_that_ends_as_a_folder_s_makes_no_file(existing, name):
+    with pytest.raises(OSError), atomic_write(f"{existing.with_name(name)}/"):
+        pass
+    assert [path.read_bytes() for path in existing.parent.iterdir()] == [b"old"]
+
+
 def test_a_drive_is_no_bundle(existing, monkeypatch):
     monkeypatch.chdir(existing.parent)
     for path in (str(existing), f"{existing.drive}file"):
