@@ -1,14 +1,13 @@
 """nnpackages, metadata and packed files."""
 
 import dataclasses
-import io
 import json
 import zipfile
 
 import pytest
 
 import tflparse
-from tests.support import corpus
+from tests.support import corpus, documents
 from tests.support.corpus import FIXTURES
 from tests.support.oracle import rounds
 from tests.support.platforms import needs_links
@@ -27,11 +26,7 @@ def read_package(source, limits=DEFAULT_LIMITS):
 
 
 def zipped(files, compression=zipfile.ZIP_DEFLATED):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", compression) as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
+    return documents.zipped(files, compression)
 
 
 def write_folder(folder, files):

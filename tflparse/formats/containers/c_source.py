@@ -19,7 +19,8 @@ _PIECE_BYTES = 1 << 18
 _COMMENT = rb"//[^\r\n]*|/\*.*?(?:\*/|\Z)"
 _STRING = rb'"[^\n]*?(?<!\\)(?:\\\\)*(?:"|\\?$)'
 _CHARACTER = rb"'(?:\\[^\n]\w{0,2}|[^\\\n])'"
-_TEXT = re.compile(b"|".join((_COMMENT, _STRING, _CHARACTER)), re.DOTALL | re.MULTILINE)
+_CONTINUATION = rb"\\\n"  # as in a macro that holds the whole list
+_TEXT = re.compile(b"|".join((_COMMENT, _STRING, _CHARACTER, _CONTINUATION)), re.DOTALL | re.MULTILINE)
 _GAP = re.compile(rb"\s+|" + _COMMENT, re.DOTALL)
 _ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]+)|([0-7]{1,3})|(.))")
 _CONTROLS = dict(zip(b"abtnvfr", range(7, 14), strict=True))
@@ -78,7 +79,7 @@ def _is_json(source: memoryview) -> bool:
 def _simplified(match: re.Match[bytes]) -> bytes:
     """A comment becomes space, a character its number, and a string hexadecimal. Lines keep their numbers."""
     text = match[0]
-    if text.startswith(b"/"):
+    if text.startswith((b"/", b"\\")):
         return b" " + b"\n" * text.count(b"\n")
     content = _ESCAPE.sub(_unescaped, text[1:-1])
     return b'"%s"' % content.hex().encode() if text.startswith(b'"') else b"%d" % content[0]
