@@ -25,7 +25,9 @@ _RESERVED = re.compile(
     |sizeof|static|static_assert|std|struct|switch|template|this|thread_local|throw|true|try|typedef|typeid
     |typename|typeof\w*|union|unix|unsigned|using|virtual|void|volatile|while|xor|xor_eq|\w+_t|[A-Z0-9_]+
     |(a?(sin|cos|tan)h?|atan2|abs|fabs|ceil|floor|round|trunc|rint|exp|exp2|expm1|log|log2|log10|log1p|pow|sqrt
-      |cbrt|erfc?|[lt]?gamma|fm(a|ax|in|od)|hypot|nan|remainder|scalbn?|signbit|is(nan|inf|finite)|[jy][01n])[fl]?""",
+      |cbrt|erfc?|[lt]?gamma|fm(a|ax|in|od)|hypot|nan|remainder|scalbn?|signbit|is(nan|inf|finite)|[jy][01n]
+      |copysign|fdim|(fr|ld)exp|i?logb|ll?r(int|ound)|modf|nearbyint|next(after|toward)|remquo|scalbln
+      |drem|exp10|finite|signgam|significand|sincos)[fl]?""",
     re.VERBOSE,
 )
 _PREAMBLE = """\

@@ -25,6 +25,7 @@ int main(void) {{ {writes} return 0; }}
         ("1st", "g_1st"),
         ("int", "g_int"),
         ("log", "g_log"),
+        ("finite", "g_finite"),
         ("NAN", "g_NAN"),
         ("__x", "x"),
         ("", "array"),

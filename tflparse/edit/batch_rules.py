@@ -108,6 +108,16 @@ def _broadcast(walk: BatchWalk) -> None:
             _require(not reaches_batch or shape[0] == 1, f"{describe(walk.graph, index)} has a fixed batch")
 
 
+def _same_shapes(walk: BatchWalk, first: int = 0) -> None:
+    """From `first` on, the operands are never broadcast."""
+    _broadcast(walk)
+    for index in present(walk.operator.inputs[first:]):
+        _require(
+            not walk.is_constant(walk.graph.tensors[index]),
+            f"{describe(walk.graph, index)} has a fixed batch",
+        )
+
+
 def _matmul(walk: BatchWalk) -> None:
     if len(walk.output.shape) > 2:
         _broadcast(walk)
@@ -186,10 +196,10 @@ def _recurrent(walk: BatchWalk) -> None:
 
 
 _ELEMENTWISE = """
-    ABS ADD ADD_N ATAN2 BITWISE_XOR CAST CEIL COMPLEX_ABS COS DEQUANTIZE DIV ELU EQUAL EXP FAKE_QUANT FLOOR
+    ABS ADD BITWISE_XOR CAST CEIL COMPLEX_ABS COS DEQUANTIZE DIV ELU EQUAL EXP FAKE_QUANT FLOOR
     FLOOR_DIV FLOOR_MOD GELU GREATER GREATER_EQUAL HARD_SWISH IMAG LEAKY_RELU LESS LESS_EQUAL LOG
     LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOGISTIC MAXIMUM MINIMUM MUL NEG NOT_EQUAL POW PRELU QUANTIZE REAL
-    RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 RIGHT_SHIFT ROUND RSQRT SELECT SELECT_V2 SIGN SIN SQRT SQUARE
+    RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 RIGHT_SHIFT ROUND RSQRT SELECT_V2 SIGN SIN SQRT SQUARE
     SQUARED_DIFFERENCE SUB TANH ZEROS_LIKE
 """
 _PER_SAMPLE = """
@@ -207,6 +217,7 @@ _GROUPS: dict[str, _Rule] = {
     _ELEMENTWISE: (None, _broadcast),
     _PER_SAMPLE: ((0,), _same_rows),
     _ALONG_AXES: ((0,), lambda walk: walk.spares_batch(walk.constant(1))),
+    "ADD_N ATAN2": (None, _same_shapes),
     "BATCH_MATMUL": (None, _matmul),
     "BATCH_TO_SPACE_ND FULLY_CONNECTED SPACE_TO_BATCH_ND": (
         (0,),
@@ -218,6 +229,7 @@ _GROUPS: dict[str, _Rule] = {
     "LSTM RNN SVDF UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN": ((0,), _recurrent),
     "MIRROR_PAD PAD PADV2": ((0,), lambda walk: _require(walk.constant(1)[:2] == [0, 0])),
     "RESHAPE": ((0,), _reshape),
+    "SELECT": (None, lambda walk: _same_shapes(walk, 1)),
     "SLICE": ((0,), _slice),
     "SPLIT": ((1,), lambda walk: walk.spares_batch(walk.constant(0), walk.output.shape)),
     "SPLIT_V": ((0,), lambda walk: walk.spares_batch(walk.constant(2))),

@@ -1,6 +1,7 @@
 """Cutting a runnable model out of a larger one."""
 
 import copy
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -70,7 +71,7 @@ def cut(
     subgraph, *others = sorted({number for number, _ in starts + ends}) or [subgraph]
     if others:
         raise InputError(f"the tensors must be in one subgraph, not in {subgraph} and {others[0]}")
-    graph, state = indices.find_subgraph(part, subgraph), StateFlow(model)
+    graph, state = indices.find_subgraph(part, subgraph), StateFlow(part)
     if operators is not None:
         fed, resources = _keep_operators(part, graph, state, _chosen(graph, operators))
     else:
@@ -241,6 +242,9 @@ def _drop_descriptions(model: Model, entry: int) -> None:
         names_all = set(inputs.values()) == set(graph.inputs) and set(outputs.values()) == set(graph.outputs)
         if signature.subgraph == entry and names_all:
             model.signatures.append(replace(signature, inputs=inputs, outputs=outputs))
+    is_planned = any(found.name == "OfflineMemoryAllocation" for found in model.metadata)
+    if is_planned and any(operator.custom_code == "ethos-u" for operator in graph.operators):
+        warnings.warn("the part loses Vela's memory plan; cut the original, and compile that", stacklevel=5)
     model.metadata = [found for found in model.metadata if found.name in _LASTING_METADATA]
     model.packed_files = b""
     if all(operator.custom_code != "DISPATCH_OP" for operator in graph.operators):

@@ -14,22 +14,32 @@ _HANDLE_OPTIONS = {"VAR_HANDLE": ("container", "shared_name"), "HASHTABLE": ("ta
 _ONLY_READ = {*_HANDLE_OPTIONS, "READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_SIZE"}
 
 
-def _handle(operator: Operator) -> Resource:
-    return operator.name, *(operator.options.get(name) or None for name in _HANDLE_OPTIONS[operator.name])
+def _handles(model: Model, graph: Subgraph, operator: Operator) -> set[Resource]:
+    """Those that the operator names itself. Early converters gave a variable a constant number."""
+    if operator.name in _HANDLE_OPTIONS:
+        return {(operator.name, *(operator.options.get(x) or None for x in _HANDLE_OPTIONS[operator.name]))}
+    first = present(operator.inputs[:1]) if operator.name in ("READ_VARIABLE", "ASSIGN_VARIABLE") else ()
+    return {(bytes(number),) for index in first if (number := model.data(graph.tensors[index]))}
+
+
+def _updated(graph: Subgraph, operator: Operator) -> list[int]:
+    """The variable tensors that it writes, though they are listed as its inputs."""
+    is_recurrent = operator.name.endswith(("LSTM", "RNN", "SVDF"))
+    return [index for index in present(operator.inputs) if is_recurrent and graph.tensors[index].is_variable]
 
 
 class StateFlow:
     def __init__(self, model: Model) -> None:
-        operators = [graph.operators for graph in model.subgraphs]
-        self._handles = [{_handle(op) for op in each if op.name in _HANDLE_OPTIONS} for each in operators]
-        self._callees = [{callee for op in each for callee in callees(op)} for each in operators]
+        self._model, graphs = model, model.subgraphs
+        self._handles = [{x for op in each.operators for x in _handles(model, each, op)} for each in graphs]
+        self._callees = [{callee for op in each.operators for callee in callees(op)} for each in graphs]
 
     def _resources_used(self, graph: Subgraph) -> list[set[Resource]]:
         """For each operator: the handles it makes or is given, and those of the subgraphs that it calls."""
         held: dict[int, set[Resource]] = {}
         used = []
         for operator in graph.operators:
-            resources = {_handle(operator)} if operator.name in _HANDLE_OPTIONS else set()
+            resources = _handles(self._model, graph, operator)
             for index in present(operator.inputs):
                 resources |= held.get(index, set())
             for callee in reachable(callees(operator), self._callees.__getitem__):
@@ -45,7 +55,7 @@ class StateFlow:
         used = self._resources_used(graph)
         sources: defaultdict[object, list[int]] = defaultdict(list)  # by tensor index, or by resource
         for number, operator in enumerate(graph.operators):
-            for index in set(present(operator.outputs)) - fed:
+            for index in {*present(operator.outputs), *_updated(graph, operator)} - fed:
                 sources[index].append(number)
             for resource in () if operator.name in _ONLY_READ else used[number]:
                 sources[resource].append(number)

@@ -40,6 +40,8 @@ def declare_shapes(model: Model, shapes: Mapping[TensorKey, Iterable[int]], *, s
     for (number, index), shape in zip(find_tensors(model, subgraph, shapes), shapes.values(), strict=True):
         tensor = edited.subgraphs[number].tensors[index]
         sizes = tuple(map(int, shape))
+        if not all(-1 <= size < 2**31 for size in sizes):
+            raise InputError(f"{list(sizes)} is no shape: a size is from 0 and under 2**31, or -1 if dynamic")
         if len(model.data(tensor)) and sizes != tensor.shape:
             raise InputError(f"{describe(model.subgraphs[number], index)} is a constant: its shape is fixed")
         if sizes != tensor.shape:
@@ -93,7 +95,8 @@ def _quantize(real: np.ndarray, tensor: Tensor) -> np.ndarray:
     """Halves round away from zero, as in the converter. Nothing is clipped: what does not fit is refused."""
     assert tensor.quantization
     scales, axis = tensor.quantization.scale, tensor.quantization.quantized_dimension
-    zero_points = (tensor.quantization.zero_point + (0,) * len(scales))[: len(scales)]
+    given = tensor.quantization.zero_point  # a lone one serves every channel; other missing ones are 0
+    zero_points = (given + (given if len(given) == 1 else (0,)) * len(scales))[: len(scales)]
     axis = axis if real.ndim > 1 else 0  # old converters give a bias its filter's axis
     if len(scales) != 1 and not (scales and axis >= 0 and real.shape[axis : axis + 1] == (len(scales),)):
         raise UnsupportedError("it has neither one scale, nor one for each channel")

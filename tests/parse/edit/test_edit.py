@@ -6,7 +6,7 @@ from tests.support import corpus
 from tests.support.corpus import FIXTURES
 from tests.support.oracle import assert_same, random_values, rounds, run_litert
 from tflparse import Builder, InputError, UnsupportedError
-from tflparse.edit import rename_tensor, replace_weight, set_batch_size
+from tflparse.edit import declare_shapes, rename_tensor, replace_weight, set_batch_size
 from tflparse.values import read_constant
 
 
@@ -66,6 +66,20 @@ def test_bad_replacements(digits, name, values, quantize, message):
         replace_weight(digits, name, values, quantize=quantize)
 
 
+def test_a_lone_zero_point_serves_every_channel():
+    b = Builder()
+    b.output(b.constant([0, 0], "INT8", scale=[0.5, 0.25], name="w"))
+    model = b.build()
+    model.subgraphs[0].tensors[0].quantization.zero_point = (3,)
+    assert weight(replace_weight(model, "w", [1.0, 1.0], quantize=True), "w")[0].tolist() == [5, 7]
+
+
+@pytest.mark.parametrize("size", [-2, 2**31])
+def test_a_size_that_no_file_holds(digits, size):
+    with pytest.raises(InputError, match="is no shape"):
+        declare_shapes(digits, {"pool": [size]})
+
+
 def assert_batches(model, samples, tolerance=1e-5):
     """LiteRT, given all samples at once and resizing nothing, gives what it gave for each."""
     batched = set_batch_size(model, len(samples))
@@ -107,6 +121,7 @@ UPSAMPLE = {"padding": "SAME", "stride_h": 2, "stride_w": 2}
         ("TRANSPOSE", ["x", [0, 3, 1, 2]], [1, 1, 2, 3], {}),
         ("MEAN", ["x", [1, -2]], [1, 1], {}),
         ("MUL", ["x", [[1.0], [2.0], [3.0]]], [1, 2, 3, 1], {}),
+        ("ADD_N", ["x", "x"], [1, 2, 3, 1], {}),
         ("CONCATENATION", ["x", "x"], [1, 2, 3, 2], {"axis": -1}),
         ("GATHER", ["x", [2, 0]], [1, 2, 2, 1], {"axis": 2}),
         ("SQUEEZE", ["x"], [1, 2, 3], {"squeeze_dims": [3]}),
@@ -127,6 +142,9 @@ def test_operators_that_keep_samples_apart(name, operands, shape, options):
         ("CONCATENATION", ["x", "x"], [2, 2, 3, 1], {"axis": 0}),
         ("CONCATENATION", ["x", np.ones((1, 2, 3, 1), "f").tolist()], [1, 2, 3, 2], {"axis": 3}),
         ("ADD", ["x", np.ones((2, 1, 1, 1), "f").tolist()], [2, 2, 3, 1], {}),
+        ("ADD_N", ["x", np.ones((1, 2, 3, 1), "f").tolist()], [1, 2, 3, 1], {}),
+        ("ATAN2", ["x", np.ones((1, 2, 3, 1), "f").tolist()], [1, 2, 3, 1], {}),
+        ("SELECT", [[True], "x", np.ones((1, 2, 3, 1), "f").tolist()], [1, 2, 3, 1], {}),
         ("PAD", ["x", [[1, 0], [0, 0], [0, 0], [0, 0]]], [2, 2, 3, 1], {}),
         ("EXPAND_DIMS", ["x", [0]], [1, 1, 2, 3, 1], {}),
         ("GATHER", ["x", [0]], [1, 2, 3, 1], {}),

@@ -217,3 +217,23 @@ def test_an_operator_keeps_its_handle_and_initializer_but_no_other_writer():
 def test_bad_operators(chosen, message):
     with pytest.raises(InputError, match=message):
         extract(two_running_sums(), operators=chosen)
+
+
+def test_writers_that_no_handle_shows_are_kept():
+    b = Builder()
+    x, state, same = b.input([1, 2]), b.variable([1, 2]), np.eye(2, dtype="f")
+    b.add("RNN", x, same, same, X, state)
+    b.operator("ASSIGN_VARIABLE", [[3], state], [])
+    b.operator("ASSIGN_VARIABLE", [[4], x], [])
+    b.output(b.add("READ_VARIABLE", [3], like=x))
+    part = extract(b.build())
+    assert operators(part) == ["RNN", "ASSIGN_VARIABLE", "READ_VARIABLE"]
+    assert_same(run_ours(part, X), [2 * X[None]])
+
+
+def test_the_loss_of_velas_plan_is_told():
+    b = Builder()
+    b.output(b.add("CUSTOM:ethos-u", b.input([2])))
+    b.metadata("OfflineMemoryAllocation", np.int32([0, 0, 2, 0, 16]).tobytes())
+    with pytest.warns(UserWarning, match="memory plan"):
+        extract(b.build(), operators=0)

@@ -48,6 +48,16 @@ def test_the_forms_of_a_dump(tmp_path):
         compare(model, partial)
 
 
+@pytest.mark.parametrize("change", [0, 64])
+def test_files_named_as_inputs_and_outputs(tmp_path, change):
+    model, x = load(INT8), np.load(DIGIT_INT8)
+    x.tofile(tmp_path / "input_0.bin")
+    with open(tmp_path / "Output0.NPY", "wb") as file:
+        np.save(file, model.invoke(x)[0] ^ change)
+    assert compare(model, tmp_path).passed == (not change)
+    assert compare(model, write_dump(tmp_path / "all", model.trace(x), "output_{}.bin")).passed
+
+
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [

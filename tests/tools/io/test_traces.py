@@ -119,6 +119,16 @@ def test_a_name_that_cannot_be_used(tmp_path, digits, path, name, message):
     assert not os.listdir(tmp_path)
 
 
+def test_an_earlier_value_is_not_named_like_another_subgraphs_tensor(tmp_path):
+    b = tflparse.Builder()
+    callee = b.subgraph("callee")
+    callee.output(callee.input([1]))
+    b.output(b.add("CALL", b.add("NEG", b.input([1])), subgraph=callee.index))
+    save_trace(load_model(b.build(), backend="numpy").trace([1.0], overrides={1: [5.0]}), tmp_path / "t.c")
+    text = (tmp_path / "t.c").read_text()
+    assert "tensor_1_0[] = {\n  5.0f" in text and "tensor_1_value0[] = {\n  -1.0f" in text
+
+
 def test_names_stay_in_the_manifest(tmp_path):
     save_trace(load_model(with_hostile_names()).trace([1.0, 2.0]), tmp_path / "out")
     assert sorted(path.name for path in tmp_path.rglob("*")) == [

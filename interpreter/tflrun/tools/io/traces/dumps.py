@@ -5,7 +5,7 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -36,6 +36,7 @@ _FILE = re.compile(
     rf"(?:\.(?:bin|raw|dat|npy)|{'|'.join(map(re.escape, _TEXT + _SOURCE))})?",
     re.ASCII | re.IGNORECASE,
 )
+_TEXT_OF_A_TENSOR = re.compile(r"(t|tensor|out|output|layer)?[-_#]?\d", re.IGNORECASE)
 _SCRATCH_TENSORS = 16  # the most that LiteRT adds for an operator, numbered after the file's own
 _BYTES_FOR_A_CHARACTER = 32  # what text takes once it is split into words
 
@@ -112,16 +113,14 @@ class _Place(NamedTuple):
 
 def _read_files(store: ArrayStore, entry: EntryPoint) -> dict[TensorId, list[Held]]:
     files: dict[_Place, str] = {}
-    notes = []
+    notes, ends = [], _ends_by_position(store.names, entry)
     for name in store.names:
         # Beside the tensors may lie notes, such as run2.txt.
-        if name.lower().endswith(_TEXT + _SOURCE) and not re.match(
-            r"(?i)(t|tensor|out|output|layer)?[-_#]?\d", name
-        ):
+        if name.lower().endswith(_TEXT + _SOURCE) and not (name in ends or _TEXT_OF_A_TENSOR.match(name)):
             notes.append(name)
-        elif (place := _place(name, entry, by_name=not store.suffix)) and files.setdefault(
-            place, name
-        ) != name:
+            continue
+        place = ends.get(name) or _place(name, entry, by_name=not store.suffix)
+        if place and files.setdefault(place, name) != name:
             raise InputError(f"{files[place]} and {name} are both tensor {entry.names.label(place.tensor)}")
     if not files:
         raise InputError(
@@ -147,6 +146,21 @@ def _read_files(store: ArrayStore, entry: EntryPoint) -> dict[TensorId, list[Hel
     for place in sorted(held):
         dump.setdefault(place.tensor, []).append(held[place])
     return dump
+
+
+def _ends_by_position(names: Sequence[str], entry: EntryPoint) -> dict[str, _Place]:
+    """output_0.bin is the first output, as in a log, unless the numbers of such files may be tensors'."""
+    subgraph = entry.names.entry
+    places: dict[str, _Place] = {}
+    written = {index for operator in entry.ir.subgraphs[subgraph].operators for index in operator.outputs}
+    named = {*entry.names.by_id.values(), *dict(entry.names.aliases)}
+    for side, operands in ("input", entry.input_operands), ("output", entry.output_operands):
+        ends = [operand.index for operand in operands]
+        alike = (name for name in names if re.fullmatch(rf"(?i){side}[-_]?\d+(\.[a-z]+)?", name))
+        numbers = {x: int(found["index"]) for x in alike if x not in named and (found := _FILE.fullmatch(x))}
+        if all(at < len(ends) and (at == ends[at] or at not in {*ends, *written}) for at in numbers.values()):
+            places |= {name: _Place((subgraph, ends[at]), math.inf) for name, at in numbers.items()}
+    return places
 
 
 def _place(name: str, entry: EntryPoint, by_name: bool) -> _Place | None:

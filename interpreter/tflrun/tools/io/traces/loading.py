@@ -43,6 +43,10 @@ def is_plain(dtype: np.dtype) -> bool:
     return dtype.kind != "O" and dtype.type.__module__ == "numpy"
 
 
+def _is_npy(name: str) -> bool:
+    return name.lower().endswith(".npy")
+
+
 class ArrayStore:
     """What is read adds up to `Limits.total_bytes` at most, however often a manifest lists a file."""
 
@@ -66,7 +70,7 @@ class ArrayStore:
         """Without a shape, raw bytes give a flat array, and a .npy file what it holds."""
         with naming(name):
             dtype, content = numpy_dtype(type), self.content(name)
-            if (self._npz or name.endswith(".npy")) and is_plain(dtype):
+            if (self._npz or _is_npy(name)) and is_plain(dtype):
                 if content.dtype != dtype or (shape is not None and shape != content.shape):
                     wanted = f"{dtype}" + ("" if shape is None else f" {list(shape)}")
                     raise InputError(f"it holds {content.dtype} {list(content.shape)}, not {wanted}")
@@ -84,7 +88,7 @@ class ArrayStore:
             raise InputError("it is not a file" if os.path.lexists(path) else "the file is missing")
         self._reserve(path.stat().st_size)
         data = read_file(path)
-        return read_npy(data, self._limits) if name.endswith(".npy") else np.frombuffer(data, np.uint8)
+        return read_npy(data, self._limits) if _is_npy(name) else np.frombuffer(data, np.uint8)
 
     def _reserve(self, size: int) -> None:
         self._bytes += RECORD_BYTES + size

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tflparse import InputError, ir
+from tflparse.dtypes import numpy_dtype
 from tflparse.names import TensorId, UnknownTensor
 from tflrun.entry import EntryPoint
 from tflrun.tools.io.files import naming
@@ -86,13 +87,13 @@ class Print:
 
     def _complete_counts(self) -> tuple[int, int]:
         """Of values, and of bytes."""
-        return self.size, self.size * int(re.sub(r"\D", "", self.declared.type) or 8) // 8
+        return self.size, self.size * numpy_dtype(self.declared.type).itemsize
 
     def _refuse_empty_cells(self) -> None:
         """They would shift all that follows. One at a row's end shows only by the count."""
         cells = sum(len(re.split("[,;]", row.text)) for row in self.rows)
         is_short = self.count < cells == self.size and len(self.rows[0].words) > 1
-        if is_short or any(_EMPTY_CELL.search(row.text) for row in self.rows):
+        if is_short or any(_EMPTY_CELL.search(row.text.rstrip(' ",;')) for row in self.rows):
             raise InputError(f"{self.place}: a cell is empty; give every value, or only the first ones")
 
     def _refuse_decimal_commas(self) -> None:

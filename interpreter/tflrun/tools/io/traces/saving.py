@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -51,7 +51,9 @@ def save_trace(trace: Trace, path: FilePath, *, name: str | None = None) -> None
         with atomic_write(path) as file:
             write_npz(file, stored | {NPZ_KEY: np.frombuffer(manifest, np.uint8)})
     elif suffix in _C_SUFFIXES:
-        named = ((f"tensor_{stem}", _as_bytes(x) if x.dtype == object else x) for stem, x in arrays.items())
+        named = (
+            (_c_name(stem, arrays), _as_bytes(x) if x.dtype == object else x) for stem, x in arrays.items()
+        )
         write_text(path, c_source(named, prefix=name))
     else:
         _write_folder(path, manifest, arrays)
@@ -68,6 +70,12 @@ def check_destination(path: FilePath, name: str | None) -> None:
         raise InputError(f"{forms}, and this is a file")
     if _FILE_SUFFIX.fullmatch(suffix):
         raise InputError(f"{forms}, not as {suffix}; for a folder of this name, end it with a slash")
+
+
+def _c_name(stem: str, stems: Container[str]) -> str:
+    """C spells 1.0, tensor 1's first value, as it does 1_0, which is of subgraph 1."""
+    is_taken = "." in stem and stem.replace(".", "_", 1) in stems
+    return f"tensor_{stem.replace('.', '_value', 1) if is_taken else stem}"
 
 
 def _as_bytes(array: Array) -> Array:
