@@ -72,8 +72,12 @@ def run_litert(content: bytes, inputs: Arrays, delegate: bool) -> list[np.ndarra
     return [_try(peer.get_tensor, graph.Outputs(position)) for position in range(graph.OutputsLength())]
 
 
+def allocate_micro(content: bytes, arena_size: int = _ARENA_BYTES) -> runtime.Interpreter:
+    return runtime.Interpreter.from_bytes(content, arena_size=arena_size)
+
+
 def run_micro(content: bytes, inputs: Arrays) -> list[np.ndarray | None]:
-    peer, graph = runtime.Interpreter.from_bytes(content, arena_size=_ARENA_BYTES), _main_graph(content)
+    peer, graph = allocate_micro(content), _main_graph(content)
     for position in range(graph.InputsLength()):
         with suppress(*_WRAPPER_ERRORS):
             peer.set_input(fitted_input(peer.get_input_details(position), inputs, position), position)

@@ -2,8 +2,9 @@
 
 import argparse
 
-from tflrun.cli import gpu_report, options, summary
+from tflrun.cli import arena_report, gpu_report, options, summary
 from tflrun.cli.output import print_json, print_lines, print_message, print_table
+from tflrun.tools.checking.arena.layout import POINTER
 from tflrun.tools.checking.check import RUNTIMES, CheckReport, check_model
 from tflrun.tools.survey.survey import read_model
 
@@ -24,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--for", dest="runtime", choices=RUNTIMES, help="the runtime that must take the model"
     )
+    parser.add_argument(
+        "--pointer-bytes", type=int, choices=POINTER, default=4, help="for TFLite Micro's arena (default: 4)"
+    )
     options.add_signature(parser, "only this entry point, and what it calls")
     summary.add_all(parser)
 
@@ -31,12 +35,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     limits = options.limits_of(args)
     model = read_model(args.model, args.format, limits)
-    report = check_model(model, args.runtime, limits=limits, signature=args.signature)
+    report = check_model(
+        model, args.runtime, limits=limits, signature=args.signature, pointer_bytes=args.pointer_bytes
+    )
     listed = len(report.problems) + len(report.operators) * (report.runtime == "nnapi")
     if args.json:
         print_json(report)
         return int(not report.ok)
     gpu_report.print_pieces(report, args.all)
+    arena_report.print_arena(report, args.all)
     if summary.is_due(args, listed, model):
         (_print_levels if report.runtime == "nnapi" else _print_needs)(report)
         summary.print_problems(report.problems)

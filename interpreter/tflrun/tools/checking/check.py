@@ -4,13 +4,15 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from tflparse import InputError, Limits, ir, metadata
+from tflparse import InputError, Limits, ir
 from tflparse.arguments import checked
 from tflparse.limits import DEFAULT_LIMITS
 from tflrun.engine.calls import entry_points, needed_subgraphs
 from tflrun.model import Model, Source
 from tflrun.tools.attributes import WithAttributes
 from tflrun.tools.checking import structure
+from tflrun.tools.checking.arena.allocation import Arena, micro_arena
+from tflrun.tools.checking.arena.layout import POINTER, NoArena
 from tflrun.tools.checking.quantization import quantization_problems
 from tflrun.tools.checking.runtimes import (
     gpu,
@@ -54,6 +56,8 @@ class CheckReport(WithAttributes, _Summary):
 
     pieces: list[gpu_pieces.Piece] | None = None  # for "gpu": what runs where, in order
     setup: list[str] | None = None  # for "micro": C++ lines for what else the firmware needs
+    arena: Arena | None = None  # for "micro"
+    no_arena: str | None = None  # for "micro": why the arena's size cannot be told
 
 
 @checked
@@ -65,16 +69,24 @@ def check_model(
     limits: Limits = DEFAULT_LIMITS,
     signature: str | None = None,
     member: str | None = None,
+    pointer_bytes: int = 4,
 ) -> CheckReport:
     """List a model's problems, without running it or reading its weights.
 
     With a `runtime`, "nnapi", "micro", "litert" or "gpu", errors are what keeps it from running there.
     With a `signature`, only the subgraphs that it needs are checked.
+    For "micro" it also sizes the arena, on a processor whose pointers have `pointer_bytes`, 4 or 8.
     """
     if runtime is not None and runtime not in RUNTIMES:
         raise InputError(f"runtime must be one of {', '.join(RUNTIMES)}, not {runtime!r}")
+    if pointer_bytes not in POINTER:
+        raise InputError(f"pointer_bytes must be 4 or 8, not {pointer_bytes!r}")
     found = survey(read_model(source, format, limits, member), limits, signature=signature)
-    return check_survey(found, read_extras(found.model, limits)[2], runtime)
+    report = check_survey(found, read_extras(found.model, limits)[2], runtime)
+    try:
+        return report._replace(arena=micro_arena(found, int(pointer_bytes))) if runtime == "micro" else report
+    except NoArena as reason:
+        return report._replace(no_arena=str(reason))
 
 
 def check_survey(found: Survey, damage: list[Problem], runtime: str | None = None) -> CheckReport:
@@ -163,11 +175,11 @@ def _for_micro(found: Survey) -> CheckReport:
 
 
 def _stale_plan(found: Survey) -> Iterator[Problem]:
-    plan = metadata.entry(found.model, "OfflineMemoryAllocation")
+    plan = micro.offline_plan(found.model)
     count = sum(len(subgraph.tensors) for subgraph in found.model.subgraphs)
-    if plan is not None and (planned := int.from_bytes(plan[8:12], "little")) != count:
+    if plan is not None and len(plan) != count:
         yield problem(
-            "error", "micro", f"its offline memory plan is for {planned} tensors, and it has {count}"
+            "error", "micro", f"its offline memory plan is for {len(plan)} tensors, and it has {count}"
         )
 
 

@@ -137,6 +137,7 @@ def overview(inspection: ModelSummary) -> Iterator[tuple[str, str]]:
     for subgraph in inspection.subgraphs[:1]:
         yield "peak activation memory", memory_text(subgraph.memory)
         yield "that leaves out", subgraph.memory.leaves_out
+        yield "TFLite Micro's arena", "is not this peak: `tflrun check --for micro` gives it"
 
 
 def members(inspection: ModelSummary) -> list[tuple[str, str]]:

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
+from tflparse import ir, metadata
 from tflrun.prepare.types import QUANTIZED
 from tflrun.tools.checking.quantization import FIXED_OUTPUTS, describe, fixed_output, is_misread
 from tflrun.tools.checking.runtimes import kernel_rules as rules
@@ -77,6 +80,15 @@ _SYMMETRIC = ("ABS", "BATCH_MATMUL", "LOGISTIC", "MUL", "RELU", "RSQRT", "SOFTMA
 _COPYING = by_name({"AVERAGE_POOL_2D MAX_POOL_2D": 1e-6, "REDUCE_MAX REDUCE_MIN": 0})
 _LSTM_GATES = (*range(1, 9), *range(12, 16))
 _LSTM_EXTRAS = (9, 10, 11, 16, 17, *range(20, 24))
+
+
+def offline_plan(model: ir.Model) -> list[int] | None:
+    """Each tensor's offset in the arena, through all subgraphs, or -1 where the planner is to choose."""
+    plan = metadata.entry(model, "OfflineMemoryAllocation")
+    if plan is None:
+        return None
+    count = int.from_bytes(plan[8:12], "little")  # after a version and a subgraph
+    return np.frombuffer(plan, "<i4", len(plan) // 4)[3 : 3 + count].tolist()
 
 
 def refusals(op: OperatorView) -> Iterator[Refusal]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from tflparse import ir
 from tflrun.tools.checking.runtimes.micro import METHODS, TYPES
 from tflrun.tools.checking.structure import is_compressed
 from tflrun.tools.survey.survey import Survey
@@ -30,10 +31,18 @@ def resolver_lines(found: Survey) -> list[str]:
     ]
 
 
+def variable_name(handle: ir.Operator) -> tuple[str, str]:
+    return handle.options.get("container") or "", handle.options.get("shared_name") or ""
+
+
+def resource_variables(model: ir.Model) -> set[tuple[str, str]]:
+    operators = (op for subgraph in model.subgraphs for op in subgraph.operators)
+    return {variable_name(op) for op in operators if op.name == "VAR_HANDLE"}
+
+
 def setup_lines(found: Survey) -> Iterator[str]:
     """What it takes beyond a resolver, an arena and an interpreter."""
-    handles = [op.options for op in found.operators if op.name == "VAR_HANDLE"]
-    variables = {(each.get("container") or "", each.get("shared_name")) for each in handles}
+    variables = resource_variables(found.model)
     if variables:
         yield "auto* allocator = tflite::MicroAllocator::Create(arena, arena_size);"
         yield f"auto* variables = tflite::MicroResourceVariables::Create(allocator, {len(variables)});"

@@ -1,0 +1,1 @@
+"""The size of TFLite Micro's arena."""
