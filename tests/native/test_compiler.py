@@ -21,18 +21,7 @@ from tflrun.prepare import Form
 
 
 def test_every_form_has_a_lowering_in_the_folder_named_after_its_file():
-    parts = {
-        "FloatMath",
-        "IntegerMath",
-        "HybridMath",
-        "Elementwise",
-        "Link",
-        "RowStep",
-        "Stored",
-        "Layout",
-        "Reading",
-        "Scan",
-    }
+    parts = "FloatMath IntegerMath HybridMath Elementwise Link RowStep Layout Reading Scan".split()
     families = {module.name for module in pkgutil.iter_modules(forms.__path__)}
     for family in families - {"control"}:  # those forms are for the engine
         for name, form in vars(importlib.import_module(f"tflrun.forms.{family}")).items():
@@ -92,13 +81,7 @@ def test_an_update_in_place_touches_only_its_part_and_not_the_callers_array():
     x = np.zeros(100, np.float32)
     with fenced():
         for start in (7, 50):
-            assert updating.call(
-                (
-                    x,
-                    [1, 2],
-                    [start],
-                )
-            )[0].nonzero()[0].tolist() == [start, start + 1]
+            assert updating.call((x, [1, 2], [start]))[0].nonzero()[0].tolist() == [start, start + 1]
     assert not x.any()
 
 
@@ -108,9 +91,4 @@ def test_a_fault_reports_its_indices_before_an_update_overwrites_them():
     found = b.add("GATHER", np.float32([5, 6]), indices, type="FLOAT32")
     graph = prepared(b, found, b.add("DYNAMIC_UPDATE_SLICE", indices, [0], b.input([1], "INT32")))
     with pytest.raises(ExecutionError, match=r"GATHER.*index 9 is out of range"):
-        compiler().compile(in_place(graph)).call(
-            (
-                [1, 9],
-                [1],
-            )
-        )
+        compiler().compile(in_place(graph)).call(([1, 9], [1]))

@@ -48,12 +48,15 @@ class Buffer:
         """A constant: a copy of the array in C order. Pass a transposed view to pack weights in one pass."""
         data = aligned_zeros(array.shape, array.dtype)
         data[...] = array
-        return Buffer(data.nbytes, data)
+        return Buffer.over(data)
+
+    @staticmethod
+    def over(array: Array) -> Buffer:
+        """A constant that is copied only if it is not in C order. So it has only the array's own slack."""
+        return Buffer(array.nbytes, np.ascontiguousarray(array))
 
 
 Argument = Buffer | Operand | np.ndarray  # a tensor stands for its buffer, and an array for a constant
-
-
 Viewer = Callable[[Buffer, Operand], Array]  # of the memory in which a run has stopped
 
 
@@ -98,11 +101,8 @@ class Program:
     def lower(self, graph: Graph, inputs: Sequence[Buffer]) -> list[Buffer]:
         """Add the calls that run the graph on these buffers, and give those of its outputs."""
         outer = self.buffers, self.derived, self._origin
-        self.buffers, self.derived = (
-            {x.id: buffer for x, buffer in zip(graph.inputs, inputs, strict=True)},
-            {},
-        )
-        around = self._origin.nodes
+        self.buffers = {x.id: buffer for x, buffer in zip(graph.inputs, inputs, strict=True)}
+        self.derived, around = {}, self._origin.nodes
         for node in graph.nodes:
             self._origin = Origin((node, *around))
             lowering_of(node).lower(self, node, node.form)

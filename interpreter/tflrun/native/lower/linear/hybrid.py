@@ -1,10 +1,9 @@
 """`numerics.hybrid`, which turns a dynamic-range layer's input to int8."""
 
-from collections.abc import Callable
-
 from tflrun.forms.linear import HybridMath
 from tflrun.native.codegen.emit import Function, Pointer, Value
 from tflrun.native.codegen.loops import covering, fitting_lanes
+from tflrun.native.codegen.reducer import Reducer
 from tflrun.native.codegen.requantize import round_half_away
 from tflrun.native.lower import Buffer, Program
 from tflrun.numerics.hybrid import LEAST_RANGE, LEAST_REACH, LEAST_SCALE
@@ -41,7 +40,7 @@ def quantize_row(x: Pointer, q: Pointer, length: int, asymmetric: bool) -> tuple
     A row of zeros that has a zero point gets the scale 0, so that no rounding error is left of it.
     """
     f = x.f
-    lanes = min(4 * f.cpu.lanes, 1 << length.bit_length() - 1)
+    lanes = fitting_lanes(length, 4 * f.cpu.lanes)
     scale, inverse, zero_point = (_affine if asymmetric else _symmetric)(*_range(x, length, lanes))
     with f.loop(0, length, lanes) as start:
         at = start.min(length - lanes)
@@ -62,7 +61,7 @@ def _to_even(x: Pointer, q: Pointer, length: int) -> tuple[Value, Value]:
     lanes = fitting_lanes(length, 4 * x.f.cpu.lanes)
     low, high = _range(x, length, lanes)
     varied = low.compare("une", high)
-    inverse = varied.select(255 / _at_least(high - low, LEAST_RANGE), 1)
+    inverse = varied.select(255 / (high - low).max(LEAST_RANGE), 1)
     below, above = low * inverse, high * inverse
     zero_point = _nearest_byte(
         ((below - 128) + (above + 127)).compare("ogt", 0).select(-128 - below, 127 - above)
@@ -83,30 +82,20 @@ def _range(x: Pointer, length: int, lanes: int) -> tuple[Value, Value]:
     with x.f.loop(0, length, lanes, ends) as start:
         values = (x + start.min(length - lanes)).load(lanes)
         ends[:] = ends[0].min(values), ends[1].max(values), values.multiply_add(0, ends[2])
-    zero_or_nan = _fold(ends[2], Value.__add__)
-    return _fold(ends[0], Value.min) + zero_or_nan, _fold(ends[1], Value.max) + zero_or_nan
-
-
-def _fold(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    while half := x.lanes // 2:
-        x = combine(x.first(half), x.shuffle(range(half, x.lanes)))
-    return x
-
-
-def _at_least(x: Value, floor: float) -> Value:
-    """A NaN stays one."""
-    return x.compare("olt", floor).select(x.like(floor), x)
+    least, greatest, total = (Reducer.of(function, "FLOAT32").across for function in ("min", "max", "sum"))
+    zero_or_nan = total([ends[2]])
+    return least([ends[0]]) + zero_or_nan, greatest([ends[1]]) + zero_or_nan
 
 
 def _symmetric(low: Value, high: Value) -> tuple[Value, Value, Value]:
     reach = high.max(0 - low)
-    reach = reach.compare("une", 0).select(_at_least(reach, LEAST_REACH), 127)
+    reach = reach.compare("une", 0).select(reach.max(LEAST_REACH), 127)
     return reach / 127, 127 / reach, reach.f.constant("i32", 0)
 
 
 def _affine(low: Value, high: Value) -> tuple[Value, Value, Value]:
     varied = low.compare("une", high)
-    scale = varied.select(_at_least((high - low).to("double") / 255, LEAST_SCALE), 1)
+    scale = varied.select(((high - low).to("double") / 255).max(LEAST_SCALE), 1)
     below, above = low.to("double") / scale, high.to("double") / scale
     zero_point = round_half_away((128 - below).compare("olt", 127 + above).select(-128 - below, 127 - above))
     zero_point = varied.select(scale.like(127).min(scale.like(-128).max(zero_point)), 0)

@@ -186,8 +186,7 @@ class LayerLowering:
             buffers.insert(0, outliers)
         if matrix and words.depth == 1:
             # As a rule the model's own, which are read without slack.
-            plain = np.ascontiguousarray(weights.array)
-            buffers.insert(0, program.shared(lambda: Buffer(plain.nbytes, plain), "filters", weights.key))
+            buffers.insert(0, program.shared(lambda: Buffer.over(weights.array), "filters", weights.key))
         kernel = self.gemm(GemmSpec(shape, tiling, epilogue), packed, *buffers)
         if matrix:
             spec = WinogradSpec(GemmSpec(shape, tiling, epilogue), rows, columns)

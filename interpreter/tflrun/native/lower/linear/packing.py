@@ -10,13 +10,12 @@ from tflrun.native.codegen.emit import Function, Pointer, Value
 from tflrun.native.codegen.loops import ceil_div
 from tflrun.native.lower import Buffer, Program
 from tflrun.native.lower.linear.gemm import GemmShape, Tiling
-from tflrun.native.lower.linear.strips import Strips
+from tflrun.native.lower.linear.strips import WORD_TYPES, Strips
 from tflrun.native.lower.linear.words import Words
 from tflrun.prepare import Array
 from tflrun.prepare.memory import aligned_zeros
 
 _CACHED_BYTES = 128 << 10
-DTYPES = {"float": np.float32, "i16": np.int16, "i8": np.int8}
 
 
 def middle_of(dtype: np.dtype[Any]) -> int:
@@ -62,7 +61,7 @@ def pack_constant(
     if shape.sums_input:
         ones = as_words(np.ones_like(weights[:1], dtype))
         room(packed[:1], 0, ones).reshape(-1, lanes)[:] = ones.T
-    return Buffer(packed.nbytes, packed)
+    return Buffer.over(packed)
 
 
 def _transpose(source: Array, target: Array) -> None:
@@ -103,8 +102,8 @@ def pack_depthwise(weights: Array, zero_point: Array, words: Words) -> Buffer:
     """From [channel, row, column, 1] to [row of words, column, channel, element of the word]."""
     (channels, height, width, _), weights = weights.shape, centred(weights, zero_point, words.element)
     shape = ceil_div(height, words.depth), width, channels, words.depth
-    packed = aligned_zeros(shape, DTYPES[words.element])
+    packed = aligned_zeros(shape, numpy_dtype(WORD_TYPES[words.element]))
     for element in range(words.depth):
         rows = weights[:, element :: words.depth, :, 0].transpose(1, 2, 0)
         packed[: len(rows), ..., element] = rows
-    return Buffer(packed.nbytes, packed)
+    return Buffer.over(packed)

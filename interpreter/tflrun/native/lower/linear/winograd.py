@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tflrun.native.codegen.emit import Function, Pointer, Value
-from tflrun.native.codegen.loops import ceil_div
+from tflrun.native.codegen.loops import ceil_div, fitting_lanes
 from tflrun.native.lower.linear.epilogue import EpilogueWriter, writing
 from tflrun.native.lower.linear.filters import Filter
 from tflrun.native.lower.linear.gemm import GemmShape, GemmSpec, Panel, panel_at, prefetch_start, sum_tile
@@ -128,7 +128,7 @@ def _transform_inputs(spec: WinogradSpec, source: Pointer, square: Value, target
     image, row, column = _locate(spec, square)
     top, left = row - rows.before, column - columns.before
     origin = source + ((image * rows.input + top) * columns.input + left) * channels
-    lanes = min(f.cpu.lanes * words.depth, 1 << channels.bit_length() - 1)
+    lanes = fitting_lanes(channels, f.cpu.lanes * words.depth)
 
     def transform(pixels: list[Pointer]) -> None:
         energy = [f.constant("float", 0, lanes)] if words.depth == 1 else []

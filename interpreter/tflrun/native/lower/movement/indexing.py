@@ -3,14 +3,12 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from tflrun.forms.movement import Gather, OneHot, Overwrite, Unpool, plain_strides
 from tflrun.native.codegen.emit import Function, Pointer, Value
 from tflrun.native.codegen.loops import copy_run, fill_run, indices
 from tflrun.native.lower import Buffer, Program, lowers, moves_numbers, raw_element
 from tflrun.native.lower.movement.copying import BYTES_PER_CYCLE, Strided, add_copy, copy_all
-from tflrun.prepare import Operand, Shape
+from tflrun.prepare import Shape
 from tflrun.prepare.node import Node
 
 _FURTHEST_PLACE = 2.0**62
@@ -31,17 +29,12 @@ def _require(holds: Value, fault: Pointer) -> None:
 @lowers(Gather, accepts=moves_numbers)
 def lower_gather(program: Program, node: Node, form: Gather) -> None:
     x, coordinates, output = node.operands[form.position], node.operands[1 - form.position], node.outputs[0]
-    source = program.shared(lambda: _where_it_lies(x), "unaligned", x.constant) if x.is_constant else x
+    # A table may be most of the model, and needs neither alignment nor slack.
+    source = program.shared(lambda: Buffer.over(x.value), "unaligned", x.constant) if x.is_constant else x
     rows, fault = output.size // form.width, program.fault_flag(node, coordinates)
     spec = GatherSpec(form, raw_element(x), raw_element(coordinates), coordinates.dtype.kind == "i")
     cycles = 4 * rows + output.size * x.dtype.itemsize // BYTES_PER_CYCLE
     program.call(gather, spec, source, coordinates, output, fault, parts=rows, cycles=cycles)
-
-
-def _where_it_lies(table: Operand) -> Buffer:
-    """A table may be most of the model, and needs neither alignment nor slack."""
-    data = np.ascontiguousarray(table.value)
-    return Buffer(data.nbytes, data)
 
 
 def gathered_row(spec: GatherSpec, row: Value, coordinates: Pointer, fault: Pointer) -> Value:

@@ -64,7 +64,7 @@ def _where_it_lies(program: Program, array: Array) -> Buffer:
         (count - 1) * step for count, step in zip(array.shape, array.strides, strict=True)
     )
     span = as_strided(first, (size,), (1,), writeable=False)
-    return program.shared(lambda: Buffer(size, span), "in place", span.ctypes.data, size)
+    return program.shared(lambda: Buffer.over(span), "in place", span.ctypes.data, size)
 
 
 def stored_rows(f: Function, spec: RowsSpec) -> None:

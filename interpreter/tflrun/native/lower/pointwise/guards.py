@@ -36,11 +36,8 @@ def lower_guarded(program: Program, node: Node, form: Guarded) -> None:
 
 
 def guard(f: Function, spec: GuardSpec) -> None:
-    source, fault, lanes = (
-        f.argument(spec.element),
-        f.argument("i8"),
-        fitting_lanes(spec.size, 2 * f.cpu.lanes),
-    )
+    source, fault = f.argument(spec.element), f.argument("i8")
+    lanes = fitting_lanes(spec.size, 2 * f.cpu.lanes)
     for start in covering(f, spec.size, lanes):
         with f.when(((source + start).load(lanes) - spec.low).compare("ule", spec.high - spec.low).any()):
             fault.store(f.constant("i8", 1))

@@ -1,11 +1,11 @@
-"""Operators that scale each row by its total: softmax and normalisations."""
+"""float32 operators that scale each row by its total: softmax and normalisations."""
 
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tflrun.forms.pointwise import L2Normalize, LogSoftmax, RmsNormalize, Softmax
-from tflrun.native.codegen.emit import ELEMENTS, Function, Generator, Pointer, Value
+from tflrun.native.codegen.emit import Function, Generator, Pointer, Value
 from tflrun.native.codegen.float_math import exp_of_negative, log
 from tflrun.native.codegen.loops import disjoint_vectors
 from tflrun.native.codegen.reducer import Reducer
@@ -13,11 +13,11 @@ from tflrun.native.lower import Program, lowers
 from tflrun.native.lower.program import Argument
 from tflrun.prepare.node import Node
 
+_SUM, _MAX = Reducer.of("sum", "FLOAT32"), Reducer.of("max", "FLOAT32")
+
 
 class RowSpec(NamedTuple):
     width: int
-    type: str
-    output_type: str
     parameter: float  # beta or epsilon
 
 
@@ -30,13 +30,13 @@ def _call(
     *tables: Argument,
 ) -> None:
     x, output = node.operands[0], node.outputs[0]
-    rows, spec = x.size // x.shape[-1], RowSpec(x.shape[-1], x.type, output.type, parameter)
+    rows, spec = x.size // x.shape[-1], RowSpec(x.shape[-1], parameter)
     total = int(cycles * x.size) + 20 * rows
     program.call(generator, spec, *tables, x, output, parts=rows, cycles=total)
 
 
 def _rows(f: Function, spec: RowSpec) -> Iterator[tuple[Pointer, Pointer]]:
-    source, target = f.argument(ELEMENTS[spec.type]), f.argument(ELEMENTS[spec.output_type])
+    source, target = f.argument("float"), f.argument("float")
     with f.parts() as row:
         yield source + row * spec.width, target + row * spec.width
 
@@ -51,7 +51,7 @@ def _sum_of_squares(row: Pointer, width: int) -> Value:
         x = (row + start).load(lanes)
         return x * x
 
-    return Reducer.of("sum", "FLOAT32").along(row.f, width, squares)
+    return _SUM.along(row.f, width, squares)
 
 
 def l2_normalize(f: Function, spec: RowSpec) -> None:
@@ -84,8 +84,8 @@ def log_softmax(f: Function, spec: RowSpec) -> None:
         return (source + start).load(lanes) - greatest
 
     for source, target in _rows(f, spec):
-        greatest = Reducer.of("max", spec.type).of_row(source, spec.width)
-        total = Reducer.of("sum", spec.type).along(f, spec.width, lambda *at: exp_of_negative(below(*at)))
+        greatest = _MAX.of_row(source, spec.width)
+        total = _SUM.along(f, spec.width, lambda *at: exp_of_negative(below(*at)))
         logarithm = log(total)
         for start, lanes in disjoint_vectors(f, spec.width, 4 * f.cpu.lanes):
             (target + start).store(below(start, lanes) - logarithm)
@@ -105,7 +105,7 @@ def softmax(f: Function, spec: RowSpec) -> None:
         return result
 
     for source, target in _rows(f, spec):
-        greatest = Reducer.of("max", spec.type).of_row(source, spec.width)
-        inverse = 1 / Reducer.of("sum", spec.type).along(f, spec.width, exponentials)
+        greatest = _MAX.of_row(source, spec.width)
+        inverse = 1 / _SUM.along(f, spec.width, exponentials)
         for start, lanes in disjoint_vectors(f, spec.width, 4 * f.cpu.lanes):
             (target + start).store((target + start).load(lanes) * inverse)
