@@ -21,12 +21,12 @@ from tflrun.prepare import Form
 
 
 def test_every_form_has_a_lowering_in_the_folder_named_after_its_file():
-    parts = "FloatMath IntegerMath HybridMath Elementwise Link RowStep Layout Reading Scan".split()
+    parts = "FloatMath IntegerMath HybridMath Elementwise Link RowStep Layout Reading Scan"
     families = {module.name for module in pkgutil.iter_modules(forms.__path__)}
     for family in families - {"control"}:  # those forms are for the engine
         for name, form in vars(importlib.import_module(f"tflrun.forms.{family}")).items():
             is_own = isinstance(form, type) and form.__module__.endswith(family)
-            if is_own and issubclass(form, Form) and name not in parts:
+            if is_own and issubclass(form, Form) and name not in parts.split():
                 lowering = lowering_of(SimpleNamespace(form=object.__new__(form)))
                 assert lowering.lower.__module__.startswith(f"tflrun.native.lower.{family}.")
 
