@@ -136,6 +136,11 @@ def test_a_model_compiles_without_a_child(folder, monkeypatch, executable):
     assert toolchain.__name__ in sys.modules
 
 
+def test_a_child_that_cannot_be_timed_is_given_up():
+    with mock.patch.object(CHILD.Channel, "send", side_effect=RuntimeError("can't start new thread")):
+        assert answers() == [None] * 3
+
+
 def test_the_answer_to_an_interrupted_request_serves_no_other():
     with offload.child_compiler() as compile_text:
         with (

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import tflrun
 from tests.support.native import assert_native_matches_numpy, compiled_runs, fenced
 from tests.support.oracle import assert_same, random_values
 from tflparse import Builder
-from tflrun.native.runtime import loaded, workspace
+from tflrun.native.runtime import loaded, workers, workspace
 
 
 class SharedCall:
@@ -69,6 +70,20 @@ def test_kernels_that_multiply_no_matrices(type, shared_calls, monkeypatch):
     )
     assert_same(together, alone)
     assert len(shared_calls) >= 10 and all(len(call.threads) > 1 for call in shared_calls)
+
+
+def test_a_run_needs_no_thread_that_the_system_refuses(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(loaded, "_SHARED_CALL", 0)
+    monkeypatch.setattr(loaded, "_SHARED_RUN", 0)
+    monkeypatch.setattr(workers, "offer", (pool := workers._Workers()).offer)
+    b = Builder()
+    b.output(b.add("NEG", b.input([99])))
+    model = tflrun.load_model(b.build(), backend="native", threads=2)
+    with mock.patch("threading.Thread.start", side_effect=RuntimeError("can't start new thread")) as start:
+        assert [model.invoke(np.ones(99))[0].sum() for _ in range(2)] == [-99, -99]
+    assert start.call_count >= 2, "each call asks again"
+    assert pool._jobs.empty()
 
 
 def test_layers(shared_calls):

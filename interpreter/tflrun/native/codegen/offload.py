@@ -51,7 +51,7 @@ def child_compiler() -> Iterator[Callable[[str, Cpu], bytes | None]]:
     def compile_text(text: str, cpu: Cpu) -> bytes | None:
         nonlocal channel
         if channel:
-            with suppress(OSError, EOFError):
+            with suppress(OSError, EOFError, RuntimeError):  # the last, if Windows has no thread for a timer
                 channel.send(request := marshal.dumps((text, tuple(cpu))))
                 receipt, code = channel.receive(), channel.receive()
                 if receipt == _receipt(request, code):

@@ -18,10 +18,13 @@ class _Workers:
 
     def offer(self, jobs: Sequence[Callable[[], object]]) -> None:
         """Start the jobs soon. The caller must be able to finish without them."""
-        while self._count < len(jobs):
-            self._count += 1
-            threading.Thread(target=self._serve, name="tflrun worker", daemon=True).start()
-        for job in jobs:
+        try:
+            while self._count < len(jobs):
+                self._count += 1  # first, since other callers run while the thread starts
+                threading.Thread(target=self._serve, name="tflrun worker", daemon=True).start()
+        except RuntimeError:  # the system allows no more threads, or Python is exiting
+            self._count -= 1
+        for job in jobs[: self._count]:
             self._jobs.put(job)
 
     def _serve(self) -> None:
