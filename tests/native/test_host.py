@@ -119,6 +119,22 @@ def test_the_cache_lies_where_the_system_keeps_them(tmp_path, monkeypatch):
     assert Path(cache.CodeCache().folder) == home / "tflrun"
 
 
+def test_a_tilde_that_no_shell_has_expanded_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("USERPROFILE" if WINDOWS else "HOME", str(tmp_path))
+    monkeypatch.setenv("TFLRUN_CACHE", "~/code")
+    assert Path(cache.CodeCache().folder) == tmp_path / "code"
+
+
+def test_a_user_without_a_home_folder_has_no_cache(tmp_path, monkeypatch):
+    for name in ("TFLRUN_CACHE", "XDG_CACHE_HOME", "LOCALAPPDATA", "HOME", "USERPROFILE", "HOMEPATH"):
+        monkeypatch.delenv(name, raising=False)
+    if not WINDOWS:
+        monkeypatch.setattr("pwd.getpwuid", mock.Mock(side_effect=KeyError))
+    monkeypatch.chdir(tmp_path)
+    cache.CodeCache().put("key", b"code")
+    assert (cache.CodeCache().get("key"), os.listdir()) == (None, [])
+
+
 def test_only_trusted_entries_are_read(folder, monkeypatch):
     cache.CodeCache().put("key", b"code")
     assert cache.CodeCache().get("key") == b"code"

@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import tflparse
 import tflrun
@@ -44,6 +45,14 @@ def test_the_cache_is_keyed_by_the_generators_and_the_cpu(folder, monkeypatch):
     if host_cpu().name != "portable":
         monkeypatch.setenv("TFLRUN_ISA", "portable")
         assert compilations() > 0
+
+
+@pytest.mark.parametrize("name", ["ALIGNMENT", "SLACK"])
+def test_the_cache_is_keyed_by_the_layout_of_memory(name, monkeypatch):
+    """Packed weights and scratch memory are laid out by these, which lie outside the generators' sources."""
+    before = cache.generator_version.__wrapped__()
+    monkeypatch.setattr(cache, name, 512)
+    assert cache.generator_version.__wrapped__() != before
 
 
 def test_without_sources_the_cache_is_keyed_by_the_program(tmp_path, monkeypatch):

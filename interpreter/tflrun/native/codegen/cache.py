@@ -9,22 +9,23 @@ from functools import cache
 
 from tflparse.files import atomic_write
 from tflrun.native.host import cache_home, is_trusted
+from tflrun.prepare.memory import ALIGNMENT, SLACK
 
 FOLDER_SETTING = "TFLRUN_CACHE"
 CAPACITY = 64 << 20
 _BLOCK = 4096  # the least that a file takes on disk
 _SUFFIX = ".code"
-_FORMAT = b"2"  # entries without it may hold code that answers another request
 
 
 @cache
 def generator_version() -> bytes:
-    """Changes with LLVM, and with any source that generators draw on."""
+    """Changes with LLVM, and with any source or layout of memory that generators draw on."""
     import llvmlite
 
     sources = b"".join(_sources(os.path.dirname(os.path.dirname(os.path.dirname(__file__)))))
     sources = sources or _program_stamp()
-    return f"{llvmlite.__version__} {sys.version_info[:2]} {len(sources)} ".encode() + _checksum(sources)
+    facts = llvmlite.__version__, sys.version_info[:2], ALIGNMENT, SLACK, len(sources)
+    return repr(facts).encode() + _checksum(sources)
 
 
 def _sources(package: str) -> Iterator[bytes]:
@@ -58,28 +59,32 @@ class CodeCache:
     _room = 0  # bytes that this process may write before it checks the folder's size again
 
     def __init__(self) -> None:
-        self.folder = os.environ.get(FOLDER_SETTING) or os.path.join(cache_home(), "tflrun")
+        named = os.environ.get(FOLDER_SETTING) or os.path.join(cache_home(), "tflrun")
+        self.folder = os.path.expanduser(named)
 
     def _locate(self, key: str) -> tuple[str, bytes]:
         """The entry's file, and the header that it must have."""
-        header = b"%s %s %s\0" % (_FORMAT, generator_version(), key.encode())
+        if self.folder.startswith("~"):
+            raise FileNotFoundError("the user has no home folder")
+        header = b"%s %s\0" % (generator_version(), key.encode())
         return os.path.join(self.folder, _checksum(header).decode() + _SUFFIX), header
 
     def get(self, key: str) -> bytes | None:
-        path, header = self._locate(key)
-        with suppress(OSError), open(path, "rb", buffering=0) as file:
-            # Only our own files: another user's would be their code in our process.
-            if is_trusted(file.fileno()) and os.fstat(file.fileno()).st_size <= CAPACITY:
-                entry = file.read()
-                code = entry[len(header) + len(_checksum(b"")) :]
-                if entry.startswith(header + _checksum(code)):
-                    return code
+        with suppress(OSError):
+            path, header = self._locate(key)
+            with open(path, "rb", buffering=0) as file:
+                # Only our own files: another user's would be their code in our process.
+                if is_trusted(file.fileno()) and os.fstat(file.fileno()).st_size <= CAPACITY:
+                    entry = file.read()
+                    code = entry[len(header) + len(_checksum(b"")) :]
+                    if entry.startswith(header + _checksum(code)):
+                        return code
         return None
 
     def put(self, key: str, code: bytes) -> None:
-        path, header = self._locate(key)
-        entry = header + _checksum(code) + code
         with suppress(OSError):
+            path, header = self._locate(key)
+            entry = header + _checksum(code) + code
             os.makedirs(self.folder, 0o700, exist_ok=True)
             CodeCache._room -= max(len(entry), _BLOCK)
             if CodeCache._room < 0:

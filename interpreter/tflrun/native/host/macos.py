@@ -1,7 +1,6 @@
 """macOS, where it differs from other Unix-like systems. This has never run on a Mac."""
 
 import mmap
-import os
 import sys
 
 import numpy as np
@@ -34,4 +33,4 @@ class CodePages:
 
 
 def cache_home() -> str:
-    return os.path.expanduser("~/Library/Caches")
+    return "~/Library/Caches"

@@ -37,7 +37,8 @@ def give_way_address() -> int:
 
 
 def cache_home() -> str:
-    return os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    """Where the system keeps this user's caches. It may begin with `~`."""
+    return os.environ.get("XDG_CACHE_HOME") or "~/.cache"
 
 
 def is_trusted(descriptor: int) -> bool:

@@ -58,7 +58,7 @@ def give_way_address() -> int:
 
 
 def cache_home() -> str:
-    return os.environ.get("LOCALAPPDATA") or os.path.expanduser(r"~\AppData\Local")
+    return os.environ.get("LOCALAPPDATA") or r"~\AppData\Local"
 
 
 def is_trusted(descriptor: int) -> bool:
