@@ -8,6 +8,7 @@ from typing import Any
 from tflparse.errors import InputError, ValidationError
 from tflparse.ir import Model, Signature
 from tflparse.lazy import cached_property
+from tflparse.listing import listed
 
 TensorId = tuple[int, int]  # subgraph, index
 TensorKey = int | str | TensorId
@@ -68,7 +69,7 @@ class TensorNames:
         found = [x for x in self._candidates(key) if x in self.by_id and (among is None or x in among)]
         found = [tensor for tensor in found if tensor[0] == self.entry] or found
         if len(found) > 1:
-            choices = ", ".join(map(self.label, found[:9]))
+            choices = listed(map(self.label, found))
             raise UnknownTensor(f"{len(found)} tensors are named {key!r}; take one of {choices}")
         if not found:
             raise UnknownTensor(f"there is no tensor {key!r}{self._hint(key, among)}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ import numpy as np
 
 import tflparse
 from tflparse import InputError, Limits, ir
-from tflparse.arguments import checked
+from tflparse.arguments import check_choice, checked
 from tflparse.errors import NoSingleModel
 from tflparse.limits import DEFAULT_LIMITS, check_limits
 from tflparse.names import TensorKey, UnknownSignature
@@ -117,11 +117,11 @@ def load_model(
     member:     which model of a bundle (.litertlm or .task), if it has several.
     carry:      keep what is fed back as state: outputs by the inputs that they go to, or True for namesakes.
     """
-    _check_choice("backend", backend, BACKENDS)
+    check_choice("backend", backend, BACKENDS)
     if target != "reference":
         from tflrun.targets import TARGETS
 
-        _check_choice("target", target, TARGETS)
+        check_choice("target", target, TARGETS)
     if not isinstance(threads, int | np.integer) or threads < 1:
         raise InputError(f"threads must be a whole number from 1, not {threads!r}")
     check_limits(limits)
@@ -177,11 +177,6 @@ def loaded_pair(first: Model | Source, second: Model | Source, member: str | Non
         with suppress(NoSingleModel):
             return loaded(first), other
     return loaded(first, member), other
-
-
-def _check_choice(option: str, value: str, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise InputError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
 
 
 def detached(model: ir.Model) -> ir.Model:

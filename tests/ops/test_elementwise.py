@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tflparse
 from tests.support.oracle import assert_matches_litert, assert_same
 from tests.support.pointwise import one_operator, run_operator, run_with_litert
 
@@ -23,6 +24,16 @@ def test_only_the_second_operand_of_an_extremum_passes_nan_on(name):
 
 def test_the_sign_of_nan_is_nan():
     assert_same(run_with_litert("SIGN", np.float32([np.nan, -3, -0.0, 2])), np.float32([np.nan, -1, 0, 1]))
+
+
+def test_options_count_without_the_name_of_their_table():
+    b = tflparse.Builder()
+    x, y = (b.input([1], "INT16", scale=scale) for scale in (1.0, 0.5))
+    b.output(b.add("ADD", x, y, pot_scale_int16=True))
+    model = b.build()
+    model.subgraphs[0].operators[0].options_type = ""
+    # 2 - 0.5 is 1 where the half is rounded first.
+    assert assert_matches_litert(model, np.int16([2]), np.int16([-1]))[0].tolist() == [1]
 
 
 def test_a_scalar_constant_without_a_shape_broadcasts():

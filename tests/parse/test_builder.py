@@ -109,6 +109,11 @@ def test_unknown_names_are_refused(name, keywords, message):
         b.add(name, b.input([1]), **keywords)
 
 
+def test_a_zero_point_must_fit_the_file():
+    with pytest.raises(InputError, match="zero_point must fit in 64 bits"):
+        Builder().tensor([1], "INT8", zero_point=2**70)
+
+
 def test_invalid_graphs_are_built_without_complaint():
     b = Builder()
     b.operator("CONV_2D", [99, None], [], stride_w=-1, padding=7)

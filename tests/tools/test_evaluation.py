@@ -197,9 +197,7 @@ def test_bad_rows_do_not_lose_the_rest(tmp_path):
     (tmp_path / "x.npy").write_bytes(npy(scores)[:-1])
     result = evaluate(ECHO, tmp_path / "x.npy", [0, 7, 0, 0])
     assert (result.samples, result.skipped, result.top1) == (1, 3, 1)
-    for (_, cause), words in zip(
-        result.problems, ["NaN", "true class is 7", "has 3 of 4 rows"], strict=True
-    ):
+    for (_, cause), words in zip(result.problems, ["NaN", "true class is 7", "has 3 of 4 rows"], strict=True):
         assert words in cause
 
 

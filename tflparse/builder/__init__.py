@@ -11,6 +11,7 @@ import numpy as np
 from tflparse import dtypes, ir
 from tflparse.arguments import checked
 from tflparse.builder.operators import as_bytes, check_enum, make_operator
+from tflparse.errors import InputError
 from tflparse.formats.lowering import VERSIONS
 from tflparse.formats.schema import check_format
 from tflparse.options import default_options, options_type
@@ -194,7 +195,10 @@ def _quantization(scale: ArrayLike | None, zero_point: ArrayLike | None, axis: i
     if scale is None and zero_point is None:
         return None
     scales = np.ravel(np.asarray(1.0 if scale is None else scale, np.float32))
-    zero_points = np.ravel(np.asarray(0 if zero_point is None else zero_point, np.int64))
+    try:
+        zero_points = np.ravel(np.asarray(0 if zero_point is None else zero_point, np.int64))
+    except OverflowError:
+        raise InputError("zero_point must fit in 64 bits") from None
     if zero_points.size == 1:
         zero_points = zero_points.repeat(scales.size)
     return ir.Quantization(tuple(scales.tolist()), tuple(zero_points.tolist()), int(axis))

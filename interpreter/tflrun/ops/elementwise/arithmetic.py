@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tflparse import ExecutionError
+from tflparse.options import stated_type
 from tflrun.forms.pointwise import FloatMap, Formula, IntegerMap, QuantizedSum
 from tflrun.numerics import transcendental
 from tflrun.numerics.fixed_point import (
@@ -83,7 +84,7 @@ def rescaled_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel:
 def shifted_sum(op: Op, a: Operand, b: Operand, shape: Shape) -> Kernel | None:
     """Where int16 operands need only a right shift of one of them, LiteRT does that, and so rounds sooner."""
     # The option's default is true, but LiteRT reads it as false when the whole table is missing.
-    if not (a.type == "INT16" and op.operator.options_type and op.options.pot_scale_int16):
+    if not (a.type == "INT16" and stated_type(op.operator) and op.options.pot_scale_int16):
         return None
     left, right, output = (power_of_two(x.scale) for x in (a, b, op.output))
     if left is None or right is None or output != max(left, right):
