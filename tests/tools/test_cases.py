@@ -108,6 +108,15 @@ def test_names_that_tell_nothing(call, passes, model):
         assert_same([tflrun.read_input(tflrun.load_model("p.tflite"), trace)], [2 * X])
 
 
+def test_an_output_that_is_listed_twice(call, passes):
+    model = chain("x", "y")
+    model.subgraphs[0].outputs *= 2
+    assert_same(cut(call, model, "-i x.npy"), [X, 2 * X])
+    call("trace m.tflite -i x.npy -o trace.npz")
+    for data in ("t.npz", "trace.npz"):
+        passes(data)
+
+
 def test_names_that_no_archive_takes(call, passes):
     assert_same(cut(call, with_hostile_names(), "-i x.npy"), [X, X])
     passes("t.npz")

@@ -37,8 +37,8 @@ def check_outputs(
     verdicts = {}
     for port, path, reading, _ in match_files(sources, ports, Preparation()):
         with naming(f"{path}, for {port}"):
-            verdicts[port.position] = judge(arrays[port.position], reading.array, port, atol, rtol)
-    return verdicts
+            verdicts[port.index] = judge(arrays[port.position], reading.array, port, atol, rtol)
+    return {port.position: verdicts[port.index] for port in ports.all if port.index in verdicts}
 
 
 def judge(got: Array, want: Array, port: Port, atol: float | None, rtol: float | None) -> Verdict:

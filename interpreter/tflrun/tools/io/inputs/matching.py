@@ -110,7 +110,8 @@ def _from_trace(
     if chosen:
         tensors = {chosen: ends.require(chosen, source.key)}
     else:
-        tensors = {port: tensor for port in free if (tensor := ends.find(port))}
+        distinct = {port.index: port for port in free}.values()  # a model may list a tensor twice
+        tensors = {port: tensor for port in distinct if (tensor := ends.find(port))}
         if free and not tensors:
             raise InputError(f"the trace has no value for {ports.listing(free)}")
     for port, tensor in tensors.items():
