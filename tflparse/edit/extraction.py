@@ -14,6 +14,7 @@ from tflparse.edit.resources import Resource, StateFlow
 from tflparse.edit.tensors import require_shape
 from tflparse.errors import InputError
 from tflparse.ir import Model, Operator, Subgraph
+from tflparse.listing import listed
 from tflparse.names import TensorKey, find_signature
 from tflparse.references import callees, reachable
 
@@ -67,7 +68,7 @@ def cut(
     if is_by_tensor and operators is not None:
         raise InputError("a cut is given by its operators or by its tensors, not by both")
     part = indices.tidy_copy(model)
-    starts, ends = (indices.find_tensors(model, subgraph, _listed(keys)) for keys in (inputs, outputs))
+    starts, ends = (indices.find_tensors(model, subgraph, _each(keys)) for keys in (inputs, outputs))
     subgraph, *others = sorted({number for number, _ in starts + ends}) or [subgraph]
     if others:
         raise InputError(f"the tensors must be in one subgraph, not in {subgraph} and {others[0]}")
@@ -91,7 +92,7 @@ def cut(
     return Cut(part, subgraph, [origins[index] for index in kept])
 
 
-def _listed(keys: Keys) -> Iterable[TensorKey]:
+def _each(keys: Keys) -> Iterable[TensorKey]:
     if keys is None:
         return []
     return keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
@@ -145,7 +146,7 @@ def _keep_operators(
         outputs += [index for index in results if index in wanted or is_dead_end]
     outputs = [index for index in outputs if graph.tensors[index].type not in _HANDLE_TYPES]
     if not outputs:
-        labels = ", ".join(f"{number} ({graph.operators[number].label})" for number in sorted(chosen)[:8])
+        labels = listed([f"{number} ({graph.operators[number].label})" for number in sorted(chosen)])
         raise InputError(f"no value flows out of operator {labels}, and a model needs an output")
     computed = {*graph.inputs, *(index for operator in graph.operators for index in operator.outputs)}
     fed = [i for i in read if i not in made and (i in computed or not _supplies_itself(model, graph, i))]
@@ -172,7 +173,7 @@ def _check_fed(model: Model, graph: Subgraph, read: set[int], fed: set[int]) -> 
     below_cut = reachable(fed, consumers.__getitem__)
     starved = reachable(unfed, lambda index: set(consumers[index]) - below_cut)
     crossing = {index for index in starved if below_cut.intersection(consumers[index])}
-    names = ", ".join(describe(graph, index) for index in sorted(crossing or unfed)[:8])
+    names = listed([describe(graph, index) for index in sorted(crossing or unfed)])
     raise InputError(
         f"the outputs also depend on {names}, which nothing feeds: add to the inputs, or cut elsewhere"
     )

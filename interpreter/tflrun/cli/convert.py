@@ -11,6 +11,7 @@ from tflparse import edit, ir
 from tflparse.c_array import c_source, identifier
 from tflparse.files import write_text
 from tflparse.formats.schema import MODEL_FORMATS
+from tflparse.listing import listed
 from tflparse.names import shortened
 from tflrun.cli import options, paths
 from tflrun.cli.output import print_json, print_lines
@@ -70,8 +71,7 @@ def _changed_ends(stripped: ir.Model, model: ir.Model) -> list[dict[str, Any]]:
         )
     elif floats := [repr(shortened(end["name"])) for end in ends if "float" in end["type"]]:
         warnings.warn(
-            f"floats remain at {', '.join(floats[:8])}{' and others' * (len(floats) > 8)}, "
-            "where the model does more than convert them at one scale",
+            f"floats remain at {listed(floats)}, where the model does more than convert them at one scale",
             stacklevel=1,
         )
     return ends
