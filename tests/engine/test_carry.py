@@ -161,3 +161,15 @@ def test_unlike_tensors_are_refused(operator, message):
     b.output(operator(b, b.input([2], "INT8", scale=1.0)))
     with pytest.raises(InputError, match=message):
         load_model(b.build(), carry={0: 1})
+
+
+@backends
+@pytest.mark.parametrize("carry", [True, {"a": "#2", "c": "c"}])
+def test_an_output_with_two_names_goes_to_both_inputs(backend, carry):
+    b = Builder()
+    a, c = b.input([1]), b.input([1])
+    b.output(y := b.add("ADD", a, c), z := b.add("NEG", y))
+    b.signature("main", {"a": a, "c": c}, {"a": y, "c": y, "z": z})
+    model = load_model(b.build(), backend=backend, carry=carry)
+    model.state["a"] = [1.0]
+    assert [model.invoke()["z"].item() for _ in range(3)] == [-1, -2, -4]

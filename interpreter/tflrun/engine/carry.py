@@ -58,21 +58,23 @@ def check_results(graph: Graph, variables: Mapping[str, Operand]) -> None:
 
 
 def _named_ends(runtime: Services, side: str) -> _Ends:
-    """Each has its signature's name for it, or else its own. One that is not unique gives way to an index."""
-    aliases = {
-        (signature.subgraph, index): name
-        for signature in reversed(runtime.model.signatures)
-        for name, index in reversed(getattr(signature, side).items())
-    }
+    """Each has its signature's names for it, or else its own. One that is not unique gives way to an index.
+
+    An output may go to several inputs, but an input is one variable, with one name.
+    """
+    aliases: dict[tuple[int, int], list[str]] = {}
+    for signature in runtime.model.signatures:
+        for name, index in getattr(signature, side).items():
+            aliases.setdefault((signature.subgraph, index), []).append(name)
     ends: _Ends = {}
+    most = 1 if side == "inputs" else None
     for at in entry_points(runtime.model):
-        tensors = {index: runtime.tensor(at, index) for index in getattr(runtime.subgraph(at), side)}
-        names = {index: aliases.get((at, index), x.tensor.name) for index, x in tensors.items()}
-        uses = Counter(names.values())
-        for index, x in tensors.items():
+        tensors = [runtime.tensor(at, index) for index in getattr(runtime.subgraph(at), side)]
+        named = {(y, x.index): x for x in tensors for y in aliases.get((at, x.index), [x.tensor.name])[:most]}
+        uses = Counter(name for name, _ in named)
+        for (name, _), x in named.items():
             if side == "outputs" or not (x.is_constant or x.is_variable):
-                name = names[index] if names[index] and uses[names[index]] == 1 else _label(at, x)
-                ends.setdefault(name, {})[at] = x
+                ends.setdefault(name if name and uses[name] == 1 else _label(at, x), {})[at] = x
     return ends
 
 
@@ -89,7 +91,7 @@ def _name(ends: _Ends, key: TensorKey, side: str) -> str:
         for at, x in tensors.items()
         if key in (x.tensor.name, _label(at, x), (at, x.index)) or (key, at) == (x.index, 0)
     }
-    if len(found) > 1:
+    if len(set(found.values())) > 1:
         raise InputError(f"several {side}s are named {key!r}; take one of {', '.join(found.values())}")
     if not found:
         hint = suggestion(str(key), ends) or f"; choose from {_listed(ends)}"
