@@ -60,6 +60,7 @@ CALLS = {
     tflrun.check_model: [IR],
     tflrun.compare: [MODEL, MODEL, IMAGE],
     tflrun.compare_text: [*[FIXTURES / "tiny_lm.litertlm"] * 2, "Hello!"],
+    tflrun.diff_models: [IR, IR],
     tflrun.evaluate: [MODEL, IMAGE, [6]],
     tflrun.stream: [MODEL, IMAGE],
     tflrun.run_folder: [MODEL, FIXTURES],

@@ -2,6 +2,7 @@
 
 Operators, tensor types and enum values are known by their schema names, since their numbers differ
 between the formats. Nothing here is checked: an index may be out of range until the model is run.
+docs/ir.md describes every field.
 """
 
 import copy

@@ -89,6 +89,8 @@ ON_ANY_MODEL = [
     "trace --random",
     "trace --random --check-finite",
     "compare m.tflite --random",
+    "diff m.tflite",
+    "diff custom.tflite --all",
     "eval set",
     "bench --runs 1",
     "generate --prompt x",

@@ -27,6 +27,7 @@ COMMANDS = {
     "extract": "cut out some operators or the model between tensors, with data to test it on",
     "trace": "run a model and keep its intermediate tensors",
     "compare": "find the layer where two models, two targets or a device disagree",
+    "diff": "list what changed between two models",
     "eval": "measure accuracy on a data set",
     "bench": "time a model, operator by operator",
     "generate": "stream a language model's answer to a prompt",
