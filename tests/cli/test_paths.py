@@ -101,7 +101,7 @@ MODELS += " model.cc xxd.h m.task llm.bin m.litertlm onnx n.circle/ n.circle/. t
         ("m.tflite -i x.npz -o x.npz --labels missing.txt", "missing.txt: cannot read"),
         ("m.tflite -i new.npz -o new.npz", "new.npz: cannot read"),
         *(
-            (f"m.tflite -i {x} -o set.npz", r"\['y'\].* not read")
+            (f"m.tflite -i {x} -o set.npz", r"arrays 'y', .* not read")
             for x in ("set.npz", "set.npz:x", "x=set.npz")
         ),
         ("m.tflite --random -o bare", "--output.* a model"),

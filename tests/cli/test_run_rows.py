@@ -14,7 +14,7 @@ from PIL import Image
 
 import tflparse
 from tests.support.corpus import FIXTURES
-from tests.support.feeding import FLOAT_DIGITS, INT8_DIGITS, identity, saved, wav
+from tests.support.feeding import FLOAT_DIGITS, INT8_DIGITS, content, describe, identity, saved, wav
 from tflrun import load_model, run_folder
 from tflrun.cli import main
 
@@ -102,6 +102,15 @@ def test_a_recording_that_is_cut_points_to_the_stream(run):
     for name, length in {"a": 500, "b": 600, "c": 1700}.items():
         Path(f"set/{name}.wav").write_bytes(wav(bytes(2 * length)))
     assert run("i.tflite", "-i", "set").err.count("--stream") == 1
+    assert run("i.tflite", "-i", "set", "--stream").err.count("too few for a call") == 1
+
+
+def test_the_advice_for_an_output_without_classes_has_its_own_line(run):
+    np.save("x.npy", np.zeros((1, 4, 4), np.float32))
+    assert (
+        "\n  | Leave out --top"
+        in run(saved(identity([1, 4, 4]), "i.tflite"), *STREAM[1:], "--top", 1, status=1).err
+    )
 
 
 @pytest.mark.parametrize("name", ["y.csv", "y.json", "y.npz"])
@@ -224,6 +233,16 @@ def locator():
     box = b.add("CONCATENATION", *starts, *(reach(places, shape) for shape in axes), axis=3)
     b.output(b.add("RESHAPE", box, np.int32([1, 1, 4])), *(b.constant(np.float32([[x]])) for x in (3, 0.75)))
     return saved(b.build(), "d.tflite")
+
+
+def test_boxes_in_pixels_of_a_dynamic_input_are_the_pictures_own(run):
+    b = tflparse.Builder()
+    b.input([1, -1, -1, 3])
+    b.output(*(b.constant(np.float32([[x]])) for x in ([10, 5, 30, 15], 3, 0.75)))
+    describe(b, outputs=[content("BoundingBoxProperties", type="BOUNDARIES", coordinate_type="PIXEL")])
+    Image.new("RGB", (40, 20)).save("x.png")
+    printed = run(saved(b.build(), "d.tflite"), "-i", "x.png", "--top", 1).out
+    assert printed.endswith("box 0.250 0.250 0.750 0.750  pixels 10 5 30 15\n")
 
 
 @pytest.mark.parametrize("resize", ["stretch", "crop", "pad", "stretch-plain", "crop-plain", "pad-plain"])

@@ -1,6 +1,8 @@
 """A stream equals a loop of calls."""
 
 import os
+import shutil
+import subprocess
 import threading
 import tracemalloc
 from pathlib import Path
@@ -15,6 +17,8 @@ from tests.support.platforms import windows_has_no
 from tflparse import InputError, LimitError
 from tflrun import load_model, read_input, stream
 from tflrun.cli import main
+from tflrun.tools.io.growing import GrowingArray
+from tflrun.tools.io.overwriting import TENSORS, Use, refuse_losses
 from tflrun.tools.io.streams.windows import windows
 
 ROWS = np.random.default_rng(0).integers(-99, 99, (1500, 3)).astype(np.float32) / 4  # more than one piece
@@ -36,6 +40,13 @@ def summing(shape):
     total = b.add("ADD", b.input(shape, name="x"), b.input(shape, name="before"), name="after")
     b.output(total, b.add("NEG", b.add("NEG", total), name="y"))
     return load(b.build(), carry={"before": "after"})
+
+
+def spectrum():
+    b = tflparse.Builder()
+    bins = b.add("RFFT2D", b.input([1, 480]), np.int32([1, 512]), type="COMPLEX64")
+    b.output(b.add("COMPLEX_ABS", bins, type="FLOAT32"))
+    return load(b.build())
 
 
 def values(rows):
@@ -108,6 +119,12 @@ def test_the_input_decides_the_window(shape, hop, second):
     assert np.array_equal(values(stream(load(identity(shape)), ROWS[:12], hop=hop))[1], second)
 
 
+@pytest.mark.parametrize(("shape", "row"), [([-1, 3], (4, 3)), ([-1, -1, 3], (2, 2, 3)), ([-1, 12], (1, 12))])
+def test_a_row_may_be_a_batch(shape, row):
+    got = values(stream(load(identity(shape)), ROWS[:8].reshape(2, *([4, 3] if 12 in shape else row))))
+    assert np.array_equal(got, ROWS[:8].reshape(2, *row))
+
+
 def test_a_column_of_times_is_kept_for_a_model_that_takes_it():
     written("x.csv", b"time,x\n1,2\n3,4\n")
     assert values(stream(load(identity([2])), "x.csv")).tolist() == [[1, 2], [3, 4]]
@@ -116,6 +133,31 @@ def test_a_column_of_times_is_kept_for_a_model_that_takes_it():
 def test_strings_come_a_line_a_call():
     rows = stream(load(identity([1], "STRING")), written("x.txt", "é\r\n\r\nb".encode("utf-8-sig")))
     assert values(rows).ravel().tolist() == ["é".encode(), b"", b"b"]
+
+
+@pytest.mark.parametrize("data", [b"caf\xe9", "a\nb".encode("utf-16")[:-1]])
+def test_strings_must_be_text(data):
+    with pytest.raises(InputError, match=r"x.txt: this is not UTF-.* text"):
+        list(stream(load(identity([1], "STRING")), written("x.txt", data)))
+
+
+def test_ragged_rows_and_an_endless_hop_are_refused():
+    with pytest.raises(InputError, match="the rows are not an array"):
+        stream(load(identity([1])), [[1], [1, 2]])
+    with pytest.raises(InputError, match="hop must be"):
+        stream(load(identity([3])), ROWS, hop=10**400, rate=5)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "advice"), [((2, 4), "--carry in0=out0 --carry in1=out1 for"), ((2, 2), "--carry IN=OUT for")]
+)
+def test_a_missing_state_is_named_with_its_output_unless_that_is_a_guess(sizes, advice):
+    b = tflparse.Builder()
+    x = b.input([3], name="x")
+    states = [b.add("NEG", b.input([size], name=f"in{at}"), name=f"out{at}") for at, size in enumerate(sizes)]
+    b.output(b.add("NEG", x, name="y"), *reversed(states))
+    with pytest.raises(InputError, match=advice):
+        next(stream(load(b.build()), ROWS))
 
 
 @pytest.mark.parametrize(
@@ -244,14 +286,44 @@ def test_a_model_with_state_gets_each_frame_once():
     ],
 )
 def test_frames_for_a_spectrum_overlap_and_the_guess_is_told(model, rate, count, step):
-    b = tflparse.Builder()
-    spectrum = b.add("RFFT2D", b.input([1, 480]), np.int32([1, 512]), type="COMPLEX64")
-    b.output(b.add("COMPLEX_ABS", spectrum, type="FLOAT32"))
-    run = stream(model(), written("x.wav", wav(SOUND, rate)), front_end=load(b.build()))
+    run = stream(model(), written("x.wav", wav(SOUND, rate)), front_end=spectrum())
     times = [row.time for row in run]
     assert len(times) == count and times[1:2] == [step] * (count > 1)
     assert "the hop is a guess" in run.notes[0]
     assert ("resampled to 16000 Hz, a guess" in run.notes[0]) == (rate != 16000)
+
+
+def test_samples_give_the_same_frames_in_any_file():
+    model, samples = load(identity([49, 257])), np.float32(SOUND / 2**15)
+    recorded = values(stream(model, written("x.wav", wav(SOUND)), front_end=spectrum()))
+    for source, rate in (samples, None), (samples, 16000), (written("x.raw", samples.tobytes()), None):
+        assert np.array_equal(values(run := stream(model, source, front_end=spectrum(), rate=rate)), recorded)
+        assert "a guess for sound at 16000 Hz" in run.notes[0]
+    sensed = stream(load(identity([257])), samples[:1000], front_end=spectrum(), rate=100)
+    assert [row.time for row in sensed] == [0, 4.8]
+
+
+@pytest.mark.parametrize("suffix", ["npy", "npz", "json", "csv"])
+def test_an_earlier_output_is_replaced_without_being_read(suffix):
+    np.save("x.npy", np.ones((100, 1000), np.float32))
+    arguments = [saved(identity([1000]), "m.tflite"), "-i", "x.npy", "--stream", "-o", f"y.{suffix}"]
+    assert not main([*map(str, arguments), "--backend", "numpy"])
+    tracemalloc.start()
+    try:
+        refuse_losses([Use("the outputs", f"y.{suffix}", TENSORS, is_written=True)])
+        assert tracemalloc.get_traced_memory()[1] < os.path.getsize(f"y.{suffix}") / 2
+    finally:
+        tracemalloc.stop()
+
+
+def test_saved_text_waits_on_disk_and_gets_the_longest_width():
+    with open("spool", "w+b") as spool, open("y.npy", "wb") as file:
+        array, rows = GrowingArray(spool), [[b"", b""], [b"a", b"longest"], [b"bc", b""]]
+        for row in rows:
+            array.append(np.array(row, object))
+        assert spool.tell() > len(b"longest")
+        array.save(file)
+    assert np.load("y.npy").tolist() == rows
 
 
 @pytest.mark.parametrize(
@@ -294,3 +366,19 @@ def test_keyword_spotters_run_behind_their_preprocessor(name, frames, stride, ho
     shape, starts = model.inputs[0].shape, range(0, len(features) - frames + 1, stride)
     looped = [model.invoke(np.reshape(features[at : at + frames], shape))[0] for at in starts]
     assert np.array_equal(values(stream(paths[0], written("x.wav", wav(SOUND)), front_end=paths[1])), looped)
+
+
+@windows_has_no("espeak-ng")
+@pytest.mark.parametrize("word", ["yes", "no"])
+def test_micro_speech_hears_a_spoken_word(word, capsys):
+    model, front_end = (
+        str(corpus_dir() / "models" / f"tflm_{name}_int8.tflite")
+        for name in ("micro_speech", "audio_preprocessor")
+    )
+    if not shutil.which("espeak-ng"):
+        pytest.skip("there is no espeak-ng on PATH")
+    subprocess.run(["espeak-ng", "-v", "en-us", "-w", "x.wav", word], check=True)
+    labels = written("words.txt", b"silence\nunknown\nyes\nno\n")
+    assert not main([model, "-i", "x.wav", "--stream", "--front-end", front_end, "--labels", labels])
+    time, _, best, score = capsys.readouterr().out.split(",")[0].split()
+    assert (time, best) == ("0.000", word) and float(score) > 0.5

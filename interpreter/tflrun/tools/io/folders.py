@@ -7,7 +7,8 @@ from contextlib import suppress
 
 PREDICTION_COLUMNS = ("sample", "truth", "prediction", "label", "score", "top", "other", "problem")
 # How the files start that `eval` and a folder's run write, which may lie among the samples.
-_RESULTS = ",".join(PREDICTION_COLUMNS).encode() + rb'|file,(time,)?problem\b|\{"rows": \[\s*\{"file"'
+FOLDER_RESULTS = ",".join(PREDICTION_COLUMNS).encode() + rb'|file,(time,)?problem\b|\{"rows": \[\s*\{"file"'
+STREAM_RESULTS = rb'time,|\{"rows": \[\{"time"'  # as a sensor's log may start too
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
 
@@ -50,5 +51,5 @@ def _listed(folder: str) -> list[str]:
 def _holds_results(path: str) -> bool:
     if path.lower().endswith((".csv", ".json")) and os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
-            return bool(re.search(_RESULTS, file.read(100)))
+            return bool(re.search(FOLDER_RESULTS, file.read(100)))
     return False

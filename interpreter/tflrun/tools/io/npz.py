@@ -6,6 +6,7 @@ from typing import IO
 
 from tflparse import InputError, Limits
 from tflparse.formats.containers.archive import Archive
+from tflparse.listing import listed
 from tflrun.prepare import Array
 from tflrun.tools.io.files import naming, refuse_other_kind
 from tflrun.tools.io.npy import npy_bytes, read_npy
@@ -24,7 +25,7 @@ class Npz(Archive):
 
     def member(self, key: str) -> str:
         if f"{key}.npy" not in self.sizes:
-            raise InputError(f"there is no array {key!r}; the file has {self.keys[:20]}")
+            raise InputError(f"there is no array {key!r}; the file has {listed(map(repr, self.keys), 20)}")
         return f"{key}.npy"
 
     def array(self, key: str, limits: Limits) -> Array:

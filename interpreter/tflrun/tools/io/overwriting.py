@@ -3,18 +3,30 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from tflparse import InputError
+from tflparse import InputError, TflError
 from tflparse.files import FilePath, replaced_file, split_member
 from tflparse.footprint import is_bundle, is_model, model_files
-from tflrun.tools.io.folders import class_folders, sample_files
+from tflrun.tools.io.folders import FOLDER_RESULTS, STREAM_RESULTS, class_folders, sample_files
 from tflrun.tools.io.inputs.matching import FileArgument
 from tflrun.tools.io.npy import MAGIC
 
 
 def _a_model(file: str) -> str | None:
-    return "a model" if is_model(file) else None
+    return "a model" if not _holds_saved_values(file) and is_model(file) else None
+
+
+def _holds_saved_values(file: str) -> bool:
+    """An earlier output may be long, and a search for a model in it would read all of it into memory."""
+    with suppress(OSError, TflError):
+        if not _starts(file, b"PK"):
+            return _starts(file, b"|".join((MAGIC, FOLDER_RESULTS, STREAM_RESULTS)))
+        from tflrun.tools.io.npz import Npz
+
+        return len((archive := Npz(file)).keys) == len(archive.sizes)
+    return False
 
 
 def _all_but_pages(file: str) -> str | None:

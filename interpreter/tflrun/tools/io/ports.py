@@ -70,13 +70,9 @@ class Ports:
         self.subgraph = entry.signature.subgraph
         self._names = TensorNames(entry.names.by_id, self.subgraph, self.aliases)
         self.described = cache(partial(_described, self.model, self.limits, self.subgraph, side))
-        listed, kept = (
-            getattr(self.model.subgraphs[self.subgraph], f"{side}s"),
-            {x.index for x in self.tensors},
-        )
-        self.listed_at = [
-            at for at, index in enumerate(listed) if index in kept
-        ]  # metadata counts the carried too
+        listed = getattr(self.model.subgraphs[self.subgraph], f"{side}s")  # the carried too, as in metadata
+        kept = {x.index for x in self.tensors}
+        self.listed_at = [at for at, index in enumerate(listed) if index in kept]
         self.all = [Port(self, position) for position in range(len(self.tensors))]
         self.required = [port for port in self.all if not port.is_optional]
 

@@ -79,7 +79,7 @@ class Classes:
             labels_for(port, row_width(self._shapes[port.position]), self._labels)  # says why they do not fit
         listed = "".join(f"\n  {port} {causes[port]}" for port in ports[:_MOST_CAUSES])
         raise InputError(
-            f"no output is a row of class scores:{listed}\n"
+            f"no output is a row of class scores:{listed}\n  "
             "Leave out --top to see the values, or save them with --output and decode them as the model's "
             "maker says." + " If they are classes after all, name them with --labels." * bool(unsure)
         )

@@ -71,7 +71,7 @@ class Detector(NamedTuple):
         def values(port: Port) -> Array:
             return dequantized(arrays[port.position], port.tensor)[0].astype(np.float64)
 
-        boxes = self._corners(values(self.boxes), image)
+        boxes = self._corners(values(self.boxes), image, view)
         classes, scores = np.rint(values(self.classes)), values(self.scores)
         count = values(self.found) if self.found else np.inf
         is_valid = (np.arange(len(scores)) < count) & np.isfinite(boxes).all(axis=1) & np.isfinite(classes)
@@ -89,7 +89,7 @@ class Detector(NamedTuple):
                 )
         return found
 
-    def _corners(self, boxes: Array, image: Port) -> Array:
+    def _corners(self, boxes: Array, image: Port, view: View | None) -> Array:
         stated = self.boxes.content("BoundingBoxProperties")
         order = list(stated.get("index") or (range(4) if stated else _TOP_LEFT_BOTTOM_RIGHT))
         if sorted(order) != [0, 1, 2, 3]:
@@ -100,7 +100,7 @@ class Detector(NamedTuple):
         elif stated.get("type") == "CENTER":
             start, end = start - end / 2, start + end / 2
         is_in_pixels = stated.get("coordinate_type") == "PIXEL"
-        size = picture.frame_of(image, (1, 1), None)[:2] if is_in_pixels else (1, 1)
+        size = picture.frame_of(image, view.size if view else (1, 1), None)[:2] if is_in_pixels else (1, 1)
         return np.hstack([start / size, end / size])
 
 

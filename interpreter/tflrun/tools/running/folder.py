@@ -70,6 +70,14 @@ class Folder(NamedTuple):
     ) -> Calls:
         """What `run` gives for each file. Of notes that differ only in file and numbers, one is kept."""
         told = set()
+
+        def tell(said: list[str], path: str) -> None:
+            for note in said:
+                if (gist := re.sub(r"[\d,.]", "", note.replace(path, ""))) not in told:
+                    told.add(gist)
+                    notes.append(note)
+            said.clear()
+
         for name in self.files:
             path = os.path.join(self.source.path, name)
             said: list[str] = []
@@ -80,12 +88,9 @@ class Folder(NamedTuple):
                 if not os.path.isfile(path):  # a pipe would hold up all the others
                     raise InputError("this is not a regular file that can be read")
                 for row, picture in run(self.source._replace(path=path), said):
-                    while said:
-                        if (gist := re.sub(r"[\d,.]", "", said[0].replace(path, ""))) not in told:
-                            told.add(gist)
-                            notes.append(said[0])
-                        del said[0]
+                    tell(said, path)
                     yield row._replace(file=name), picture
+                tell(said, path)
             except (TflError, OSError) as error:
                 yield Row(name, problem=str(error).removeprefix(f"{printable(path)}: ")), None
 

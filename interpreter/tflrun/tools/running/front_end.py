@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 from itertools import chain, islice
 
 from tflparse import InputError
@@ -9,7 +10,8 @@ from tflrun.engine.feeds import dequantized
 from tflrun.model import Model
 from tflrun.prepare import Array
 from tflrun.tools.differences import scaling
-from tflrun.tools.io.inputs.features import takes_a_frame
+from tflrun.tools.io.inputs.audio import SPEECH_RATE
+from tflrun.tools.io.inputs.features import FRAME_MILLISECONDS, takes_a_frame
 from tflrun.tools.io.ports import Port, Ports
 from tflrun.tools.io.streams.feeds import Feed, Fit, fit_of, required_fit
 from tflrun.tools.io.streams.steps import Steps
@@ -74,9 +76,11 @@ class FrontEnd:
 
     def _usual_hop(self, samples: Steps, size: int, frames: int, keeps_state: bool) -> int:
         """Frames for a spectrum overlap, and no model says how far. `frames` fill the model's input."""
-        if samples.unit != "sample" or not takes_a_frame(self.input):
+        rate = int(1 / samples.period) if samples.is_timed else SPEECH_RATE
+        # An array or a raw file may hold sound too.
+        is_sound = samples.unit == "sample" or Fraction(1000 * size, rate) in FRAME_MILLISECONDS
+        if not (is_sound and takes_a_frame(self.input)):
             return size
-        rate = int(1 / samples.period)
         hops = {ms: max(rate * ms // 1000, 1) for ms in range(1, 1000) if rate * ms <= size * 1000}
         if keeps_state and frames > 1:
             ms, why = _FINE_HOP, "as is usual where a model with state takes several frames a call"
@@ -87,7 +91,8 @@ class FrontEnd:
             )
         else:
             ms, why = _USUAL_HOP, "the commonest"
-        samples.done.append(f"the hop is a guess, {why}: see --hop")
+        assumed = f" for sound at {rate} Hz" * (samples.unit != "sample")
+        samples.done.append(f"the hop is a guess{assumed}, {why}: see --hop")
         return hops.get(ms, size)
 
 

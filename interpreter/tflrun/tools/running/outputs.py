@@ -9,6 +9,7 @@ import numpy as np
 
 from tflparse import InputError
 from tflparse.files import atomic_write, replaced_file
+from tflparse.listing import listed
 from tflrun.prepare import Array
 from tflrun.tools.io.inputs.matching import Match
 from tflrun.tools.io.npy import npy_bytes, widened
@@ -85,8 +86,9 @@ def spare_unread_arrays(path: str, ports: Sequence[Port], inputs: Sequence[Match
 
         held = set(Npz(target).keys)
         if held not in (read, set(array_keys(ports))):
+            unread = listed(map(repr, sorted(held - read)), 20)
             raise InputError(
-                f"{path}: the outputs (--output) would replace the arrays {sorted(held - read)[:20]}, "
+                f"{path}: the outputs (--output) would replace the arrays {unread}, "
                 "which are not read as an input (--input); choose another name"
             )
 

@@ -1,12 +1,13 @@
 """Runs a model on a long recording or a stack of rows, call by call."""
 
 import os
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Container, Iterator, Sequence
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 from tflparse import InputError
 from tflparse.arguments import checked
+from tflparse.names import printable
 from tflrun.entry import EntryPoint
 from tflrun.model import Model, Source, loaded
 from tflrun.prepare import Array
@@ -49,8 +50,8 @@ def stream(
     With `top`, `labels` or `threshold`, rows have the best classes. Other keywords are those of `read_input`.
     """
     for name, value in {"hop": hop, "rate": rate}.items():
-        if value is not None and value < 1:
-            raise InputError(f"{name} must be at least 1, not {value}")
+        if value is not None and not 1 <= value < 2**63:
+            raise InputError(f"{name} must be at least 1 and below 2**63, not {value}")
     models = [loaded(model, member), *([] if front_end is None else [loaded(front_end)])]
     given = parsed(inputs)
     if not given:
@@ -94,7 +95,9 @@ class _Job(NamedTuple):
         try:
             held = other_values(self.entry, self.ports, (port.index for port in sources), self.seed)
         except InputError as error:
-            raise InputError(f"{error}, or --carry IN=OUT for a state that is fed back") from None
+            raise InputError(
+                f"{error}, or {self._carry_flags(sources)} for a state that is fed back"
+            ) from None
         with Opener(self.how, self.rate, slides=bool(self.hop or self.front_end)) as opener:
             feeds = self._feeds(sources, opener, held, notes)
             notes += [feed.opening_note() for feed in feeds]
@@ -103,6 +106,15 @@ class _Job(NamedTuple):
             for time, arguments in zip(direct[0].times(), _arguments(direct, held, self.ports), strict=False):
                 yield Row(None, time, invoke(*arguments, quantize=quantize)), None
             notes += [note for feed in feeds for note in feed.closing_notes()]
+
+    def _carry_flags(self, given: Container[Port]) -> str:
+        """They name the pairs if each missing input is like one output alone, and no two like the same."""
+        missing, outputs = [x for x in self.ports.required if x not in given], self.entry.outputs
+        alike = [[y for y in outputs if (y.shape, y.dtype) == (x.shape, x.tensor.dtype)] for x in missing]
+        pairs = {ys[0].name: x.name for x, ys in zip(missing, alike, strict=True) if len(ys) == 1}
+        if len(pairs) < len(missing) or not all(chain(*pairs.items())):
+            return "--carry IN=OUT"
+        return " ".join(f"--carry {printable(x)}={printable(y)}" for y, x in pairs.items())
 
     def _feeds(
         self, sources: dict[Port, Given], opener: Opener, held: dict[int, Array], notes: list[str]

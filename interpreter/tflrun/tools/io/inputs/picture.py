@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflparse import InputError, LimitError, Limits
+from tflparse.arguments import check_choice
 from tflparse.extras import require
 from tflparse.limits import enforce
 from tflrun.prepare import Array
@@ -73,8 +74,8 @@ def in_mode(image: Any, mode: str) -> Any:
 
 def frame_of(port: Port, size: tuple[int, int], layout: str | None) -> Frame:
     """`size` is the picture's own, which a dynamic size takes over."""
-    if layout not in (None, *LAYOUTS):
-        raise InputError(f"layout must be one of {', '.join(LAYOUTS)}, not {layout!r}")
+    if layout is not None:
+        check_choice("layout", layout, LAYOUTS)
     shape = list(port.shape)
     area = size[0] * size[1]
     if len(shape) in (1, 2) and shape[:-1] in ([], [1], [-1]) and shape[-1] in (area, 3 * area):
@@ -97,8 +98,7 @@ def frame_of(port: Port, size: tuple[int, int], layout: str | None) -> Frame:
 
 def _resized(image: Any, frame: Frame, resize: str) -> tuple[Array, View]:
     """Band by band, or Pillow would blacken the transparent pixels."""
-    if resize not in RESIZES:
-        raise InputError(f"resize must be one of {', '.join(RESIZES)}, not {resize!r}")
+    check_choice("resize", resize, RESIZES)
     width, height = frame[:2]
     left = top = 0.0
     if resize.startswith("crop"):

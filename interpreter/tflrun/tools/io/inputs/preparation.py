@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflparse import InputError
-from tflparse.arguments import WrongType, checked
-from tflparse.names import suggestion
+from tflparse.arguments import checked
 from tflrun.engine.feeds import convert
 from tflrun.prepare import Array
 from tflrun.tools.io.ports import Port
@@ -34,8 +33,6 @@ class Preparation(NamedTuple):
 
 def preparation_of(keywords: Mapping[str, Any]) -> Preparation:
     """From a caller's keyword arguments."""
-    if unknown := min(keywords.keys() - Preparation._fields, default=None):
-        raise WrongType(f"there is no argument {unknown!r}{suggestion(unknown, Preparation._fields)}")
     how = checked(Preparation)(**keywords)
     _require_numbers(how.mean, how.std)
     return how

@@ -28,6 +28,9 @@ class Fit(NamedTuple):
 
 def fit_of(step: Shape, port: Port, open_size: int = 1) -> Fit | None:
     """None if such steps do not fill it. A dynamic size, but the batch's, takes `open_size` of them."""
+    is_batch = len(step) == len(port.shape) > 1 and port.shape[0] < 0 and step[0] > 1
+    if is_batch and all(want in (size, -1) for size, want in zip(step, port.shape, strict=True)):
+        return Fit(1, step)
     shape = [1 if size < 0 and not axis and port.shape[1:] else size for axis, size in enumerate(port.shape)]
     if shape.count(-1) > 1:
         return Fit(1, with_batch_axis(step, port.tensor))

@@ -103,9 +103,8 @@ def _stack_shape(shape: Shape, port: Port) -> Shape:
     """A sequence may be saved as a batch of one, and a lone value has no axis."""
     if not math.prod(shape):
         raise InputError(f"an array of shape {list(shape)} holds no rows")
-    is_too_large = min(port.shape[1:] or port.shape, default=0) >= 0 and math.prod(shape) > abs(
-        math.prod(port.shape)
-    )
+    is_fixed = min(port.shape[1:] or port.shape, default=0) >= 0
+    is_too_large = is_fixed and math.prod(shape) > abs(math.prod(port.shape))
     while is_too_large and shape[0] == 1:
         shape = shape[1:]
     return shape or (1,)
@@ -118,11 +117,18 @@ def _table_blocks(file: IO[bytes], port: Port, how: Preparation, done: list[str]
         refuse_other_kind(head, "a table")
     file.seek(0)
     is_text = port.tensor.type == "STRING"  # elsewhere, what is no text is no number either
-    with io.TextIOWrapper(file, encoding, "surrogateescape" if is_text else "replace") as text:
+    with io.TextIOWrapper(file, encoding, "strict" if is_text else "replace") as text:
         if is_text:
-            yield from (np.array([line.removesuffix("\n")], object) for line in text)
+            yield from _strings(text)
         else:
             yield from table.read_in_blocks(_line_blocks(text), port, how, done)
+
+
+def _strings(text: IO[str]) -> Iterator[Array]:
+    try:
+        yield from (np.array([line.removesuffix("\n")], object) for line in text)
+    except UnicodeDecodeError as error:
+        raise InputError(f"this is not {error.encoding.upper()} text; save the file as UTF-8") from None
 
 
 def _line_blocks(text: IO[str]) -> Iterator[list[str]]:

@@ -14,6 +14,7 @@ from tflrun.tools.io.inputs.matching import FileArgument, by_name, by_position
 from tflrun.tools.io.inputs.reading import kind_of
 from tflrun.tools.io.npz import Npz
 from tflrun.tools.io.ports import Port, Ports
+from tflrun.tools.io.streams.pieces import open_data
 
 Given = FileArgument | Array
 ROW_KEYS = ("file", "time", "problem")  # what saved rows hold beside the outputs
@@ -28,9 +29,16 @@ def parsed(inputs: Sequence[Any]) -> list[tuple[TensorKey | None, Given]]:
             given = FileArgument.parse(os.fspath(value))
             key = given.name if key is None else key
         else:
-            given = np.asarray(value)  # type: ignore[assignment]
+            given = _array(value)  # type: ignore[assignment]
         pairs.append((key, given))
     return pairs
+
+
+def _array(value: Any) -> Array:
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"the rows are not an array: {error}") from None
 
 
 def placed(sources: Sequence[tuple[TensorKey | None, Given]], ports: Ports) -> dict[Port, Given]:
@@ -63,5 +71,5 @@ def _parts(source: Given, port: Port | None, free: list[Port], ports: Ports) -> 
 def _is_archive(path: str) -> bool:
     if not os.path.isfile(path):
         return False
-    with open(path, "rb") as file:
+    with open_data(path) as file:
         return kind_of(path, file.read(32)) == "npz"

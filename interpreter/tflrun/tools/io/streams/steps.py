@@ -26,10 +26,8 @@ class Steps:
     ) -> None:
         self.source, self.unit = source, unit
         self.done = done  # to the file's content, in words
-        self.period, self.is_timed = (
-            Fraction(1, rate or 1),
-            bool(rate),
-        )  # in seconds, or else in the file's rows
+        self.is_timed = bool(rate)
+        self.period = Fraction(1, rate or 1)  # in seconds if it is timed, or else in the file's rows
         self.are_real = are_real  # whether floats are quantised without being asked
         self.count = 0  # of those that have had their turn
         self._coming = iter(blocks)
