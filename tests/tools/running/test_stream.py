@@ -77,6 +77,9 @@ FORMS = {
     "bin": lambda rows: written("x.bin", rows.tobytes()),
     "csv": lambda rows: written("x.csv", table(rows).encode()),
     "a log": lambda rows: written("x.csv", f"Time (s),x,y,z\n{table(np.c_[: len(rows), rows])}".encode()),
+    "a log with units": lambda rows: written(
+        "x.csv", f"x,y,z,timestamp\ng,g,g,ms\n{table(np.c_[rows, : len(rows)])}".encode()
+    ),
     "a spreadsheet": lambda rows: written(
         "x.csv", f"Title\nx;y;z\n{table(rows, ';', ',')}\n;;\n".replace("\n", "\r\n").encode("utf-16")
     ),
@@ -127,7 +130,8 @@ def test_a_row_may_be_a_batch(shape, row):
 
 def test_a_column_of_times_is_kept_for_a_model_that_takes_it():
     written("x.csv", b"time,x\n1,2\n3,4\n")
-    assert values(stream(load(identity([2])), "x.csv")).tolist() == [[1, 2], [3, 4]]
+    assert values(run := stream(load(identity([2])), "x.csv")).tolist() == [[1, 2], [3, 4]]
+    assert "column 'time' kept" in run.notes[0]
 
 
 def test_strings_come_a_line_a_call():

@@ -33,7 +33,7 @@ def read(data: memoryview, port: Port, how: Preparation) -> Reading:
     lines = _without_comments(text.split("\n"))
     rows = _rows(lines, _separator(lines))
     first, skipped, steps = _headings(rows)
-    table = _numbers(_from_column(skipped, rows[first:]), _takes_integers(port, how))
+    table = _numbers(_without_columns(skipped, rows[first:]), _takes_integers(port, how))
     return Reading(_fitted(table, port), [f"{table.shape[0]:,} x {table.shape[1]:,} numbers", *steps])
 
 
@@ -46,20 +46,28 @@ def read_in_blocks(
     rows = _rows(lines, separator)
     first, skipped, said = _headings(rows)
     steps += said
-    names = rows[first - 1].cells[skipped:] if first else []
-    widths = (1, abs(math.prod(port.shape)), *[size for size in port.shape if size > 1][-1:])
-    if names and _TIME.fullmatch(names[0]) and len(names) not in widths:  # or the model takes the time too
-        steps.append(f"column {names[0]!r} skipped")
-        skipped += 1
-    rows = _from_column(skipped, rows[first:])
+    if time := _time_column(rows[:first], len(rows[first].cells)):
+        widths = (1, abs(math.prod(port.shape)), *[size for size in port.shape if size > 1][-1:])
+        if len(rows[first].cells) - len(skipped) in widths:
+            steps.append(f"column {time[1]!r} kept, as the input is that wide")
+        else:
+            steps.append(f"column {time[1]!r} skipped")
+            skipped.add(time[0])
+    rows = _without_columns(skipped, rows[first:])
     yield _numbers(rows, _takes_integers(port, how))
     # Every later block is read with the rows that settle the width and the decimal mark.
     marked = next((row for row in rows if any(map(_shows_decimal_mark, row.cells))), rows[0])
     examples = [rows[0], marked]
     for block in blocks:
-        rows = _from_column(skipped, _rows(_without_comments(block), separator, lines_read))
+        rows = _without_columns(skipped, _rows(_without_comments(block), separator, lines_read))
         lines_read += len(block)
         yield _numbers(examples + rows, _takes_integers(port, how))[len(examples) :]
+
+
+def _time_column(headings: list[_Row], width: int) -> tuple[int, str] | None:
+    """Its place and name. A row of units may follow the names."""
+    names = (pair for row in headings if len(row.cells) == width for pair in enumerate(row.cells))
+    return next((pair for pair in names if _TIME.fullmatch(pair[1])), None)
 
 
 def _takes_integers(port: Port, how: Preparation) -> bool:
@@ -92,8 +100,8 @@ def _rows(lines: list[str], separator: str, lines_before: int = 0) -> list[_Row]
     return rows
 
 
-def _headings(rows: list[_Row]) -> tuple[int, int, list[str]]:
-    """How many rows are titles and column names, and 1 if the first column has no name: pandas' index."""
+def _headings(rows: list[_Row]) -> tuple[int, set[int], list[str]]:
+    """How many rows are titles and column names, and the column to skip if there is pandas' index."""
     steps = []
     last = next((row for row in reversed(rows) if any(map(_NUMBER.fullmatch, row.cells))), None)
     if last is None:
@@ -104,11 +112,13 @@ def _headings(rows: list[_Row]) -> tuple[int, int, list[str]]:
         steps.append(f"headings up to line {headings[-1].line} skipped")
     if has_index := not any(row.cells[0] for row in headings[-1:] or rows):
         steps.append("unnamed first column skipped")
-    return first, int(has_index), steps
+    return first, {0} if has_index else set(), steps
 
 
-def _from_column(first: int, rows: list[_Row]) -> list[_Row]:
-    return [_Row(row.line, row.cells[first:]) for row in rows] if first else rows
+def _without_columns(skipped: set[int], rows: list[_Row]) -> list[_Row]:
+    if not skipped:
+        return rows
+    return [_Row(line, [x for at, x in enumerate(cells) if at not in skipped]) for line, cells in rows]
 
 
 def _is_heading(row: _Row, last: _Row) -> bool:
