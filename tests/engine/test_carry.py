@@ -148,6 +148,14 @@ def test_bad_pairs_are_refused(carry, message):
         load_model(accumulator(result="sum"), carry=carry)
 
 
+def test_pairs_that_differ_only_in_name_are_suggested():
+    b = Builder()
+    x, state = b.input([3], name="x"), b.input([2], name="state_in")
+    b.output(b.add("NEG", state, name="state_out", shape=[2]), b.add("NEG", x, name="y", shape=[3]))
+    with pytest.raises(InputError, match=r"those that are state: x=y, state_in=state_out$"):
+        load_model(b.build(), carry=True)
+
+
 @pytest.mark.parametrize(
     ("operator", "message"),
     [

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import islice
 
 import numpy as np
 
 from tflparse import InputError
 from tflparse.listing import listed
-from tflparse.names import TensorKey, suggestion
+from tflparse.names import TensorKey, printable, suggestion
 from tflrun.engine.calls import entry_points
 from tflrun.engine.feeds import open_shape
 from tflrun.prepare import Operand
@@ -16,6 +17,7 @@ from tflrun.prepare.kernel import Carry
 from tflrun.prepare.op import Services
 
 _Ends = dict[str, dict[int, Operand]]  # by name, and then by subgraph
+_TRIED = 100  # inputs, since each is held against every output
 
 
 def find_carried(
@@ -31,6 +33,7 @@ def find_carried(
         raise InputError(
             "nothing can be carried, since no output has the name, type and shape of an input: "
             f"name the pairs, from the inputs {_listed(inputs)} and the outputs {_listed(outputs)}"
+            + _likely_pairs(inputs, outputs)
         )
     variables = {name: next(iter(inputs[name].values())) for name in named}
     reads: dict[int, list[tuple[int, str]]] = {}
@@ -101,6 +104,13 @@ def _name(ends: _Ends, key: TensorKey, side: str) -> str:
 
 def _listed(ends: _Ends) -> str:
     return listed(map(repr, ends))
+
+
+def _likely_pairs(inputs: _Ends, outputs: _Ends) -> str:
+    """Where one output alone is like an input. It may be a result, though, and no state."""
+    alike = {x: [y for y in outputs if _comes_back(inputs[x], outputs[y])] for x in islice(inputs, _TRIED)}
+    pairs = [printable(f"{x}={found[0]}") for x, found in alike.items() if len(found) == 1]
+    return f". Of these, give those that are state: {listed(pairs)}" if pairs else ""
 
 
 def _comes_back(inputs: Mapping[int, Operand], outputs: Mapping[int, Operand]) -> bool:
