@@ -3,7 +3,9 @@
 import math
 
 import numpy as np
+import pytest
 
+from tests.support.cases import Case, Fed
 from tests.support.oracle import assert_same
 from tests.support.pointwise import run_operator
 
@@ -34,3 +36,12 @@ def test_prelu_takes_a_slope_quantised_per_channel():
         [-4, 2],
         [4, 4],
     ]
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_slope_that_is_not_finite_leaves_positive_values_alone(backend):
+    x = Fed(np.float32([[value] * 4 for value in (2, -2, 0, np.inf, np.nan)]))
+    slopes = np.float32([np.nan, np.inf, -np.inf, 0.5])
+    leaky = [Case("LEAKY_RELU", x, alpha=float(alpha)) for alpha in slopes[:2]]
+    for case in (Case("PRELU", x, slopes), Case("PRELU", x, Fed(slopes)), *leaky):
+        assert (case.assert_matches_litert(backend=backend)[0][0] == 2).all()

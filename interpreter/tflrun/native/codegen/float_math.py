@@ -170,10 +170,6 @@ def _square(x: Value) -> Value:
     return x * x
 
 
-def _leak(x: Value, alpha: Value) -> Value:
-    return x.min(0) * alpha + x.max(0)
-
-
 # By the name in a FloatMap: the function, and roughly its cycles for one vector.
 FUNCTIONS: dict[str, tuple[Callable[..., Value], int]] = {
     "IDENTITY": (lambda x: x, 1),
@@ -195,8 +191,8 @@ FUNCTIONS: dict[str, tuple[Callable[..., Value], int]] = {
     "ROUND": (_round, 2),
     "FLOOR": (_floor, 3),
     "CEIL": (lambda x: _negate(_floor(_negate(x))), 3),
-    "PRELU": (_leak, 2),
-    "LEAKY_RELU": (_leak, 2),
+    "PRELU": (lambda x, alpha: _where(x.compare("oge", 0), x, x * alpha), 2),
+    "LEAKY_RELU": (lambda x, alpha: _where(x.compare("ogt", 0), x, x * alpha), 2),
     "HARD_SWISH": (lambda x: x * (x + 3).clip(0, 6) * (1 / 6), 2),
     "ELU": (lambda x: x.max(0) + _expm1_of_negative(x.min(0)), 8),
     "EXP": (exp, 8),

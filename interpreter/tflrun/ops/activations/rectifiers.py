@@ -44,7 +44,7 @@ def quantized_relu(op: Op, x: Operand, ratio: float) -> Kernel:
 
 
 def _leak(x: Array, alpha: Array | np.floating) -> Array:
-    """Faster than `np.where`, whose branches the CPU cannot predict."""
+    """Faster than `np.where`, whose branches the CPU cannot predict. The slope must be finite."""
     result = x.clip(-np.inf, 0) * alpha
     result += x.clip(0, np.inf)
     return result
@@ -58,7 +58,9 @@ def leaky_relu(op: Op, x: Operand) -> Kernel:
         form = FloatMap(op.name, alpha=float(alpha))
         if 0 < alpha <= 1:
             return mapped(op, lambda x: np.maximum(x, x * alpha), x.shape, form)
-        return mapped(op, lambda x: _leak(x, alpha), x.shape, form)
+        if np.isfinite(alpha):
+            return mapped(op, lambda x: _leak(x, alpha), x.shape, form)
+        return mapped(op, lambda x: np.where(x > 0, x, x * alpha), x.shape, form)
     require(np.isfinite(alpha), f"alpha is {alpha}")
     return quantized_leaky_relu(op, x, alpha)
 
@@ -80,7 +82,8 @@ def prelu(op: Op, x: Operand, alpha: Operand) -> Kernel:
     same_type(x, output)
     if x.dtype.kind == "f":
         same_type(x, alpha)
-        return mapped(op, _leak, shape)
+        is_finite = op.precompute(lambda alpha: np.isfinite(alpha).all(), alpha)
+        return mapped(op, lambda x, a: _leak(x, a) if is_finite(a) else np.where(x >= 0, x, x * a), shape)
     alpha.require_type(*(("INT8", "INT16") if x.type == "INT16" else (x.type,)))
     alpha_scale, alpha_zero = channel_parameters(alpha, alpha.shape)
     ratio, slope = scale_ratio(x, output), scale_ratio(x, output, alpha_scale)
