@@ -125,19 +125,51 @@ def test_subgraph_depth(backend):
     assert run(hostile.call_tree(63, 1), backend, subgraph_depth=64)[0] == 1
 
 
-@on_both_backends
-@pytest.mark.parametrize("call", [hostile.call, hostile.branch])
-def test_the_depth_of_a_subgraph_that_was_first_called_from_higher_up(backend, call):
+def _staircase(steps):
+    """Each subgraph may call the one before, and the main one meets them all, the innermost first."""
     b = Builder()
-    x, inner = b.input([1]), None
-    for graph in [b.subgraph() for _ in range(5)]:
-        given = graph.input([1])
-        graph.output(graph.add("NEG", call(graph, given, inner.index) if inner else given))
-        x, inner = call(b, x, graph.index), graph
+    x, goes_on, stop = b.input([1]), b.input([1], "BOOL"), b.subgraph()
+    stop.output(stop.add("ABS", stop.input([1])))
+    stop.input([1], "BOOL")
+
+    def branch(graph, x, goes_on, callee):
+        indices = {"then_subgraph_index": callee.index, "else_subgraph_index": stop.index}
+        return graph.add("IF", goes_on, x, goes_on, like=x, **indices)
+
+    inner = None
+    for graph in [b.subgraph() for _ in range(steps)]:
+        given = graph.input([1]), graph.input([1], "BOOL")
+        graph.output(graph.add("NEG", branch(graph, *given, inner) if inner else given[0]))
+        x, inner = branch(b, x, goes_on, graph), graph
     b.output(x)
-    assert run(b.build(), backend, subgraph_depth=5)[0] == -1
+    return b.build()
+
+
+@on_both_backends
+def test_the_depth_of_a_subgraph_that_was_first_called_from_higher_up(backend):
+    assert run(_staircase(5), backend, subgraph_depth=5)[0] == -1
     with refused("subgraph_depth"):
-        run(b.build(), backend, subgraph_depth=4)
+        run(_staircase(5), backend, subgraph_depth=4)
+    assert load_model(_staircase(40), backend=backend).invoke([-2.0], [False])[0] == 2
+
+
+@on_both_backends
+def test_the_depth_of_a_subgraph_whose_shapes_the_data_decides(backend):
+    def resized(graph, x, shape, callee):
+        indices = {"then_subgraph_index": callee.index, "else_subgraph_index": callee.index}
+        return graph.add("IF", [True], graph.add("RESHAPE", x, shape), like=x, **indices)
+
+    b = Builder()
+    leaf, inner, outer = (b.subgraph() for _ in range(3))
+    leaf.output(leaf.add("NEG", leaf.input([1])))
+    inner.output(hostile.branch(inner, inner.input([1]), leaf.index))
+    outer.output(resized(outer, outer.input([1]), outer.input([1], "INT32"), inner))
+    x, shape = b.input([1]), b.input([1], "INT32")
+    indices = {"then_subgraph_index": outer.index, "else_subgraph_index": outer.index}
+    b.output(resized(b, x, shape, inner), b.add("IF", [True], x, shape, like=x, **indices))
+    assert run(b.build(), backend, subgraph_depth=3)[1] == -1
+    with refused("subgraph_depth"):
+        run(b.build(), backend, subgraph_depth=2)
 
 
 @on_both_backends

@@ -58,6 +58,7 @@ class Budget(_local):
         self.limits = limits
         self.work_for_a_call = limits.work * max(size, _SMALL_MODEL_BYTES) // _SMALL_MODEL_BYTES
         self._allowed_bytes = limits.total_bytes + _MEMORY_PER_BYTE * size
+        self._allowed_depth = min(limits.subgraph_depth, _DEEPEST)
         self._make_room, self._held, self._held_bytes = make_room, held, held_bytes
 
     def spend(self, work: int = 0, bytes: int = 0) -> None:
@@ -117,14 +118,14 @@ class Budget(_local):
             if self._deadline is not None:
                 self._deadline += time.thread_time() - started
 
-    def check_depth(self, below: int = 0) -> None:
+    def allows_depth(self, below: int) -> bool:
         """For a subgraph that is entered from here, and whose own calls nest this deep."""
-        if (depth := self._depth + below) > (allowed := min(self.limits.subgraph_depth, _DEEPEST)):
-            enforce("subgraph_depth", depth, allowed, f"depth of subgraph calls, never over {_DEEPEST}")
+        return self._depth + below <= self._allowed_depth
 
     def __enter__(self) -> None:
         """The context for preparing or running a subgraph."""
-        self.check_depth()
+        if self._depth > (allowed := self._allowed_depth):
+            enforce("subgraph_depth", self._depth, allowed, f"depth of subgraph calls, never over {_DEEPEST}")
         self._depth += 1
 
     def __exit__(self, *_: object) -> None:

@@ -150,8 +150,7 @@ class Runtime:
         if (graph := self._graphs.get(key)) is None:
             with self.budget, forks_postponed():
                 graph = self._graphs[key] = prepare_graph(weakref.proxy(self), key, self.problems)
-        else:  # it may have been prepared for a shallower caller, and compiled code does not count
-            self.budget.check_depth(graph.depth)
+            graph.depth  # noqa: B018 (now, lest a long chain of callees be followed by recursion)
         return graph
 
     def _recently(self, subgraph: int, request: Hashable, prepare: Callable[[], Graph]) -> Graph:
@@ -211,6 +210,9 @@ class Runtime:
                 fed = fed | {index: state.variables[name].copy() for index, name in carry.reads}
         elif (shapes := _shapes(fed)) != graph.key.shapes:
             graph = self.graph_for_call(graph.key._replace(shapes=shapes, constants=()), is_foreseen=False)
+        if graph.depth and graph.key.compiled and not budget.allows_depth(graph.depth):
+            key = graph.key._replace(compiled=False)  # compiled code does not count how deep a run goes
+            graph = self._recently(key.subgraph, key, partial(self.prepare, key))
         if observer and observer.overrides:
             graph, fed = self._overridden(graph, fed, observer.overrides)
         with budget:

@@ -291,7 +291,7 @@ def test_callees_that_were_met_higher_up_nest_no_deeper_than_others(runs):
         (x,) = case(b, x)
     b.output(x)
     with pytest.raises(LimitError, match="subgraph_depth"):
-        load_model(b.build(), backend="native")
+        load_model(b.build(), backend="native").invoke(1)
     assert load_model(b.build(), backend="native", limits=Limits(subgraph_depth=64)).invoke(1)[0] == 64
     assert max(len(call.origin.nodes) for run in runs for call in run.calls) <= 17
 
