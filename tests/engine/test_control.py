@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from tests.support import hostile
+from tests.support import control, hostile
 from tests.support.oracle import assert_calls_match_litert, rounds
 from tflparse import Builder, ExecutionError, InputError, ValidationError
 from tflrun import check_model, load_model
@@ -443,3 +443,25 @@ def test_a_handle_that_is_passed_to_a_subgraph_keeps_the_shapes_static(name, bac
     model = load_model(b.build(), backend=backend)
     assert model.infer_shapes()[y] == (1, 2)
     assert [model.invoke([True])[0].tolist() for _ in range(2)] == [[[3, 3]], [[5, 5]]]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("through", [None, hostile.call, hostile.branch])
+def test_an_initialiser_waits_for_the_operators_before_it(backend, through):
+    b = Builder()
+    start, x = b.subgraph(), b.input([1])
+    control.assign(start, "v", np.float32([7]))
+    if through:
+        callee = b.subgraph()
+        control.assign(callee, "v", given := callee.input([1]))
+        callee.output(callee.add("NEG", given))
+        b.output(through(b, x, callee.index))
+    else:
+        control.assign(b, "v", x)
+    b.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
+    b.output(b.add("READ_VARIABLE", control.handle(b, "v"), type="FLOAT32", shape=[1]))
+    calls = [[np.float32([value])] for value in (1, 2, 3)]
+    model = load_model(b.build(), backend=backend)
+    assert [model.invoke(*inputs)[-1] for inputs in calls] == [7, 2, 3]
+    if through is not hostile.call:  # LiteRT wants a composite to have a name
+        assert_calls_match_litert(b.build(), calls)

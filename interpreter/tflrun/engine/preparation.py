@@ -6,6 +6,7 @@ from itertools import count
 import numpy as np
 
 from tflparse import Limits, TflError, ValidationError, ir
+from tflparse.references import callee_options
 from tflrun.engine.costs import PREPARE_WORK, check_size
 from tflrun.engine.feeds import declared_shape
 from tflrun.engine.operators import folded, operand_indices, prepare_node
@@ -19,6 +20,7 @@ from tflrun.prepare.op import Services
 from tflrun.prepare.operand import Constant, NeedsValue
 
 _ROUNDS_OF_SHAPING = 8  # each walks the whole graph
+_STATE_USERS = {"ASSIGN_VARIABLE", "READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_IMPORT", "HASHTABLE_SIZE"}
 _ANY_ARRAY = Limits(tensor_bytes=1 << 62)
 
 
@@ -106,7 +108,20 @@ def _walk(
         values.update(
             (x.index, x) for x in nodes[-1].outputs if not x.is_variable and x.index not in overridden
         )
-    return Graph(graph_inputs, nodes, read_all(subgraph.outputs), key=key, runtime=runtime)
+    return Graph(
+        graph_inputs, _initializing_in_turn(nodes), read_all(subgraph.outputs), key=key, runtime=runtime
+    )
+
+
+def _initializing_in_turn(nodes: list[Node]) -> list[Node]:
+    """An initialiser cannot run ahead of an operator that may touch what it sets."""
+    is_touched = False
+    for position, node in enumerate(nodes):
+        if not node.kernel.initializes:
+            is_touched = is_touched or bool(callee_options(node.op.operator)) or node.op.name in _STATE_USERS
+        elif is_touched:
+            nodes[position] = node.replace(kernel=node.kernel._replace(initializes=False))
+    return nodes
 
 
 def _node(op: Op, inputs: list[Operand | None], outputs: list[Operand]) -> Node:
