@@ -12,6 +12,7 @@ from tflparse.arguments import checked
 from tflparse.dtypes import type_name
 from tflrun.engine.feeds import convert
 from tflrun.prepare import Array, Operand
+from tflrun.prepare.checks import fits
 from tflrun.prepare.state import State
 from tflrun.tensors import TensorKey, TensorNames, UnknownTensor
 
@@ -74,7 +75,7 @@ class StateSnapshot(Mapping[str, Array]):
         type = type or type_name(np.asarray(self._variables.get(variable, value)).dtype)
         tensor = ir.Tensor(str(key), type, shape or ())
         array = convert(value, Operand(self._positions.get(variable, 0), tensor, type, tensor.shape, None))
-        if shape is not None and array.shape != shape:
+        if shape is not None and not fits(array.shape, shape):
             raise InputError(f"variable {key!r} has shape {list(shape)}, not {list(array.shape)}")
         return array
 

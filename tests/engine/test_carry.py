@@ -134,6 +134,19 @@ def test_state_of_a_dynamic_size_may_grow(backend):
     assert model.state["past"].tolist() == [0, 1, 2, 3]
 
 
+def test_state_of_a_dynamic_size_is_held_to_the_rest_of_its_shape():
+    b = Builder()
+    b.output(b.add("ADD", b.input([-1, 2], name="past"), b.input([1, 1]), name="now"))
+    model, other = (load_model(b.build(), backend="numpy", carry={"past": "now"}) for _ in range(2))
+    model.state["past"] = np.ones((3, 2))
+    for shape in ([], [3], [3, 4], [1, 3, 2]):
+        with pytest.raises(InputError, match=r"'past' has shape \[-1, 2\], not"):
+            model.state["past"] = np.ones(shape)
+    model.invoke(np.ones((4, 1, 1)))  # what a call has made can still be restored
+    other.state = model.state
+    assert other.state["past"].shape == (4, 3, 2)
+
+
 @pytest.mark.parametrize(
     ("carry", "message"),
     [

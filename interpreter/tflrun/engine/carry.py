@@ -12,6 +12,7 @@ from tflparse.names import TensorKey, printable, suggestion
 from tflrun.engine.calls import entry_points
 from tflrun.engine.feeds import open_shape
 from tflrun.prepare import Operand
+from tflrun.prepare.checks import fits
 from tflrun.prepare.graph import Graph
 from tflrun.prepare.kernel import Carry
 from tflrun.prepare.op import Services
@@ -55,9 +56,7 @@ def check_results(graph: Graph, variables: Mapping[str, Operand]) -> None:
     results = {x.index: x for x in graph.outputs if not x.is_dynamic}
     for index, name in graph.key.carry.writes if graph.key.carry else ():
         if x := results.get(index):
-            wanted = open_shape(variables[name])
-            fits = x.rank == len(wanted) and all(b in (a, -1) for a, b in zip(x.shape, wanted, strict=True))
-            _check_alike(name, variables[name], x, fits)
+            _check_alike(name, variables[name], x, fits(x.shape, open_shape(variables[name])))
 
 
 def _named_ends(runtime: Services, side: str) -> _Ends:
@@ -121,8 +120,8 @@ def _comes_back(inputs: Mapping[int, Operand], outputs: Mapping[int, Operand]) -
     )
 
 
-def _check_alike(name: str, first: Operand, x: Operand, fits: bool) -> None:
-    if x.type != first.type or not fits:
+def _check_alike(name: str, first: Operand, x: Operand, shapes_agree: bool) -> None:
+    if x.type != first.type or not shapes_agree:
         raise InputError(f"{name!r} cannot be carried: input {first.describe()} is unlike {x.describe()}")
     a, b = first.quantization, x.quantization
     if a and b and not all(map(np.array_equal, a[:2], b[:2])):

@@ -10,6 +10,7 @@ from tflparse.dtypes import integer_range, numpy_dtype
 from tflrun.numerics import affine
 from tflrun.ops.common.quantization import channel_parameters
 from tflrun.prepare import Array, Operand, Shape
+from tflrun.prepare.checks import fits
 from tflrun.prepare.types import FLOAT8, HALVES
 
 
@@ -34,11 +35,7 @@ def stand_in(tensor: Operand, dynamic_size: int | None = None) -> Shape:
 
 def with_batch_axis(shape: Shape, tensor: Operand) -> Shape:
     """The shape of a lone sample as a batch of one; any other shape unchanged."""
-    declared = open_shape(tensor)
-    lacks_batch = len(shape) == len(declared) - 1 and declared[0] in (1, -1)
-    if lacks_batch and all(want in (size, -1) for size, want in zip(shape, declared[1:], strict=True)):
-        return (1, *shape)
-    return shape
+    return (1, *shape) if fits((1, *shape), open_shape(tensor)) else shape
 
 
 def to_strings(value: Any) -> Array | None:
@@ -106,14 +103,14 @@ def _numbers(array: Array, tensor: Operand) -> Array | None:
             return None
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)
-            fits = (
+            is_kept = (
                 converted.real.astype(array.dtype) == array
                 if given in "iu"
                 else np.isfinite(converted) == np.isfinite(array)
             )
-        if not fits.all():
+        if not is_kept.all():
             raise InputError(
-                f"tensor {tensor} is {tensor.type}, and the value {array[~fits][0]} does not fit"
+                f"tensor {tensor} is {tensor.type}, and the value {array[~is_kept][0]} does not fit"
             )
         return converted
     return array.astype(dtype, copy=False) if array.size else np.empty(array.shape, dtype)

@@ -56,7 +56,7 @@ class LoadedRuntime(Runtime):
         for name, x in self.carried.items():
             if name in self.state.types:
                 raise InputError(f"{name!r} cannot be carried: the model has a variable of that name")
-            self.state.types[name] = x.type
+            self.state.types[name], self.state.open_shapes[name] = x.type, open_shape(x)
             self.state.usual_shapes[name] = x.shape if min(open_shape(x), default=0) >= 0 else None
 
     def open_ends(self, subgraph: int) -> tuple[list[Operand], list[Operand]]:

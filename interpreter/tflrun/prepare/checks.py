@@ -20,6 +20,11 @@ def normalize_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
+def fits(shape: Shape, wanted: Shape) -> bool:
+    """Any size will do where -1 is wanted."""
+    return len(shape) == len(wanted) and all(b in (a, -1) for a, b in zip(shape, wanted, strict=True))
+
+
 def broadcast_shape(*shapes: Shape) -> Shape:
     # Not np.broadcast_shapes, which is slow and refuses large sizes with an error of its own.
     result = [1] * max(map(len, shapes))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tflparse import ExecutionError
+from tflrun.prepare.checks import fits
 from tflrun.prepare.memory import aligned_zeros
 from tflrun.prepare.operand import Array, Operand, Shape
 
@@ -32,6 +33,7 @@ class State:
         self.objects: dict[Hashable, Any] = {}
         # What loading found out about the resource variables; None where the model does not settle it.
         self.usual_shapes: dict[Hashable, Shape | None] = {}
+        self.open_shapes: dict[Hashable, Shape] = {}  # of what is carried, with -1 for each dynamic size
         self.types: dict[Hashable, str | None] = {}
         self.reshaped: set[Hashable] = set()  # the variables that have had several shapes
         self.epoch = 0  # rises when a variable's array is replaced, not just written to
@@ -44,9 +46,11 @@ class State:
         _WITH_LOCKS.add(self)
 
     def shape(self, key: Hashable) -> Shape | None:
-        """The one shape that a variable may have, if there is such."""
+        """The shape that a variable must have, if there is such. Any size will do for -1."""
         if key in self.reshaped:
             return None
+        if key in self.open_shapes:
+            return self.open_shapes[key]
         if key in self.usual_shapes or key not in self.variables:
             return self.usual_shapes.get(key)
         return self.variables[key].shape
@@ -69,7 +73,7 @@ class State:
         """A new array for the variable, of zeros."""
         stored = np.full(shape, b"", dtype) if dtype.hasobject else aligned_zeros(shape, dtype)
         self._hold(stored, stored.nbytes + _VARIABLE_BYTES)
-        if self.shape(key) not in (None, shape):
+        if (wanted := self.shape(key)) is not None and not fits(shape, wanted):
             self.reshaped.add(key)
         if isinstance(key, str):
             self.types.setdefault(key, None)
