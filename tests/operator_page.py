@@ -86,8 +86,11 @@ def render():
         compiles = "yes" if kinds == list(TRIED) else listed(kinds) or "no"
         if compiles_with_subgraphs(name):
             compiles = "with its subgraphs"
+        taken = (
+            _grouped(definition.types or types.ANY) if definition.named or definition.variadic else "no input"
+        )
         sections[".".join(definition.prepare.__module__.split(".")[:3])].append(
-            f"| `{name}` | {_grouped(definition.types or types.ANY)} | {compiles} |"
+            f"| `{name}` | {taken} | {compiles} |"
         )
     groups = "\n".join(f"| {name} | {_grouped(members, but=name)} |" for name, members in GROUPS.items())
     parts = [INTRODUCTION.format(count=len(definitions()), groups=groups, tried=listed(TRIED))]

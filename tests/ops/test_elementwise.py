@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tflparse
+from tests.support.cases import Case, Fed
 from tests.support.oracle import assert_matches_litert, assert_same
 from tests.support.pointwise import one_operator, run_operator, run_with_litert
 
@@ -79,3 +80,10 @@ def test_the_output_of_an_unfused_lstm_cell_multiplies_to_8_bits():
         127,
         -3,
     ]
+
+
+def test_a_bitcast_takes_and_gives_truth_values():
+    flags = Fed([[True, False], [True, True]])
+    assert Case("BITCAST", flags, outputs=[{"type": "INT16"}]).assert_matches_litert()[0].tolist() == [1, 257]
+    (result,) = Case("BITCAST", Fed(np.int16([2, -1])), outputs=[{"type": "BOOL"}]).run()
+    assert result.view(np.uint8).tolist() == [[1, 0], [1, 1]]

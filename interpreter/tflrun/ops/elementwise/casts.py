@@ -9,7 +9,7 @@ from tflrun.prepare.checks import require
 from tflrun.prepare.types import COMPLEX, FLOAT8, HALVES, INTEGERS, NUMBERS, PACKED
 
 _CASTABLE = (*NUMBERS, *COMPLEX, *PACKED, *FLOAT8, "BOOL")
-_WHOLE_BYTES = (*NUMBERS, *COMPLEX, *FLOAT8)
+_WHOLE_BYTES = (*NUMBERS, *COMPLEX, *FLOAT8, "BOOL")
 
 
 @operator("CAST", types=_CASTABLE)
@@ -46,4 +46,6 @@ def bitcast(op: Op, x: Operand) -> Kernel:
         parts = dtype.itemsize // x.dtype.itemsize
         require(shape[-1:] == (parts,), f"the last size must be {parts} to make {op.output.type} of {x.type}")
         shape = shape[:-1]
+    if op.output.type == "BOOL":  # kernels count on a truth value being 0 or 1
+        return op.result(lambda x: (x.ravel().view(np.uint8) != 0).reshape(shape), shape)
     return op.result(lambda x: x.ravel().view(dtype).reshape(shape), shape)

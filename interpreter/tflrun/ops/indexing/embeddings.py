@@ -107,7 +107,7 @@ def embedding_lookup_sparse(
     return op.result(run, shape, work=8 * touched, scratch_bytes=16 * touched + 8 * math.prod(bags))
 
 
-@operator("CONCAT_EMBEDDINGS")
+@operator("CONCAT_EMBEDDINGS", types=(*FLOATS, *INDICES))
 def concat_embeddings(op: Op, first: Operand, *others: Operand) -> Kernel:
     """For each example, the embeddings of every column of every channel, end to end.
 

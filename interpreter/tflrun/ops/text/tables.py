@@ -68,7 +68,7 @@ def hashtable_find(op: Op, handle: Operand, keys: Operand, default: Operand) -> 
     return op.result(run, keys.shape, work=keys.size * _FIND_WORK, scratch_bytes=keys.size * 40)
 
 
-@operator("HASHTABLE_SIZE", stateful=True)
+@operator("HASHTABLE_SIZE", types=("RESOURCE",), stateful=True)
 def hashtable_size(op: Op, handle: Operand) -> Kernel:
     _check_handle(handle)
     op.output.require_type("INT64")
