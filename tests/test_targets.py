@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 
-from tests.support.cases import Case, Fed, fed
+from tests.support.cases import Case, Fed, Stored, fed
 from tests.support.corpus import MLPERF, case
 from tests.support.layers import pick, random_layer
 from tests.support.narrow import narrow_layer
@@ -20,7 +20,7 @@ from tests.support.oracle import (
     tflite_bytes,
 )
 from tests.support.platforms import require_optimized_kernels
-from tests.support.pointwise import one_operator, random_model
+from tests.support.pointwise import random_model
 from tflparse import Builder, UnsupportedError, ValidationError, ir
 from tflrun import Interpreter, load_model
 from tflrun.targets import TARGETS
@@ -132,15 +132,40 @@ def test_xnnpack_declines_a_resize_of_bytes_without_a_scale(type):
     Case("RESIZE_BILINEAR", image, [23, 31]).with_declared_shapes().assert_matches_litert(target="xnnpack")
 
 
-def test_only_xnnpack_lets_a_logistic_have_any_output_scale():
-    x = np.arange(-128, 128, dtype=np.int8)
-    model, _ = one_operator(
-        "LOGISTIC", x, inputs=[{"scale": 0.05}], output={"scale": 0.005, "zero_point": -99}
+@pytest.mark.parametrize(
+    ("name", "type", "shape", "operands", "result", "lenient"),
+    [
+        ("LOGISTIC", "INT8", [256], [], [256], "micro xnnpack"),
+        ("L2_NORMALIZATION", "INT8", [2, 9], [], [2, 9], "micro"),
+        ("REDUCE_MAX", "INT8", [5, 3], [[1]], [5], "xnnpack"),
+        ("REDUCE_MIN", "UINT8", [5, 3], [[0, 1]], [], "xnnpack"),
+        ("REDUCE_MAX", "INT8", [5, 3], [Fed(np.int32([1]))], [5], ""),
+        ("UNPACK", "INT16", [1, 3], [], [3], "micro"),
+        ("FILL", "INT8", [], [], [3], "micro"),
+        ("PADV2", "INT8", [3], [[[1, 1]], Stored(np.int8([7]), scale=0.5)], [5], ""),
+        ("PADV2", "INT16", [3], [[[1, 1]], Stored(np.int16([7]), scale=0.5)], [5], "micro"),
+        ("BATCH_TO_SPACE_ND", "INT8", [2, 1, 1, 3], [[1, 2], [[0, 0]] * 2], [1, 1, 2, 3], "micro"),
+    ],
+)
+def test_an_odd_output_scale_is_refused_only_where_the_runtime_refuses_it(
+    name, type, shape, operands, result, lenient
+):
+    x, output = fed(np.random.default_rng(0), shape, type), {"shape": result, "scale": 0.005}
+    output |= {"zero_point": -128} if name == "LOGISTIC" else {}
+    operands, options = (
+        [result, x] if name == "FILL" else [x, *operands],
+        {"num": 1} if name == "UNPACK" else {},
     )
-    assert_matches_litert(model, x, target="xnnpack")
-    for target in set(TARGETS) - {"xnnpack"}:
-        with pytest.raises(ValidationError, match="scale 1/256"):
-            load_model(model, backend="numpy", target=target)
+    model, inputs = Case(name, *operands, outputs=[output], **options).build()
+    for target in (*RESOLVERS, "micro"):
+        if target in lenient.split():
+            for backend in ("numpy", "native"):
+                assert_matches_litert(model, *inputs, target=target, backend=backend)
+        else:
+            with pytest.raises(ValidationError, match=r"must have the (same )?(scale|zero point)"):
+                load_model(model, backend="numpy", target=target).invoke(*inputs)
+            with pytest.raises(RuntimeError):
+                load_oracle(model, target).invoke(*inputs)
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])

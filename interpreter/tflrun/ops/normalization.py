@@ -9,6 +9,7 @@ from tflrun.numerics.activation import activation_function
 from tflrun.numerics.affine import to_integers
 from tflrun.numerics.fixed_point import INT32_MAX
 from tflrun.numerics.transcendental import inverse_sqrt_multiplier
+from tflrun.ops.common.quantization import checks_scales
 from tflrun.ops.common.quantized_kernels import require_quantization, through_floats, wide_cost
 from tflrun.ops.common.views import require_axes
 from tflrun.prepare import Array, Kernel, Op, Operand, operator
@@ -100,7 +101,8 @@ def l2_normalization(op: Op, x: Operand) -> Kernel:
     if x.type not in BYTES:
         return through_floats(op, _unit_vectors, x.shape, x)
     type, x_zero, zero_point = x.type, x.zero_point, 128 if x.type == "UINT8" else 0
-    require_quantization(op.output, 1 / 128, zero_point)
+    if checks_scales(op, x):
+        require_quantization(op.output, 1 / 128, zero_point)
     multiply = multiplication(op).multiply
 
     def run(x: Array) -> Array:

@@ -11,6 +11,7 @@ from tflrun.numerics.float_functions import correctly_rounded
 from tflrun.numerics.requantize import Rounding, round_narrow
 from tflrun.ops.activations import rectifiers, sigmoids, softmax
 from tflrun.ops.common import layer_formats
+from tflrun.ops.common.quantization import checks_scales
 from tflrun.ops.common.quantized_kernels import initial_total, sampled, tabulated
 from tflrun.ops.elementwise import arithmetic, unary
 from tflrun.ops.recurrent import lstm, svdf
@@ -108,7 +109,6 @@ def relu6(op: Op, x: Operand, ratio: float) -> Kernel:
 @TARGET.overrides(sigmoids.quantized_sigmoid, "INT8")
 def sigmoid(op: Op, x: Operand) -> Kernel:
     """int8 LOGISTIC and TANH by gemmlowp's functions on Q4.27, whatever the output's scale says."""
-    sigmoids.check_output(op, x)
     multiplier, shift = map(int, quantize_multiplier(float(x.scale) * 2**27))
     radius, multiply = 15 * 2.0 ** (27 - shift) // 1, multiplication(op).multiply
 
@@ -137,6 +137,11 @@ def zero_point_again(op: Op, x: Operand) -> int:
 @TARGET.overrides(joins.rescales_parts, "INT8", "INT16", only="PACK")
 def pack_rescales(op: Op, x: Operand) -> bool:
     return False
+
+
+@TARGET.overrides(checks_scales, "INT8", "INT16")
+def checks_few_scales(op: Op, x: Operand) -> bool:
+    return op.name in ("REDUCE_MAX", "REDUCE_MIN") or (op.name in ("PAD", "PADV2") and x.type == "INT8")
 
 
 @TARGET.overrides(lstm.integer_cell, "INT8", only="UNIDIRECTIONAL_SEQUENCE_LSTM")

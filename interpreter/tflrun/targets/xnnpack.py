@@ -20,7 +20,7 @@ from tflrun.ops import quantization, resize
 from tflrun.ops.activations import rectifiers, sigmoids
 from tflrun.ops.common import layer_formats
 from tflrun.ops.common.layer import DynamicRange, WeightedLayer, dynamic_range
-from tflrun.ops.common.quantization import block_size, is_blockwise
+from tflrun.ops.common.quantization import block_size, checks_scales, is_blockwise
 from tflrun.ops.common.quantized_kernels import Function, paired, tabulated
 from tflrun.ops.elementwise import arithmetic
 from tflrun.ops.reductions.reduce import Reduction, from_sums, quantized_reduction
@@ -228,12 +228,22 @@ def curve(op: Op, x: Operand) -> Kernel | None:
     )
 
 
+def _takes_reduction(op: Op, x: Operand) -> bool:
+    axes = op.tensor(op.operator.inputs[1])
+    if not (_are_stored(op, axes) and 0 < axes.size <= _HIGHEST_RANK and _is_delegated(op, x)):
+        return False
+    return bool(x.tensor.shape) or axes.integers() != [0]  # for a declared scalar, that is no reduction
+
+
+@TARGET.overrides(checks_scales, *BYTES, only="REDUCE_MAX")
+@TARGET.overrides(checks_scales, *BYTES, only="REDUCE_MIN")
+def extreme_checks_scales(op: Op, x: Operand) -> bool:
+    return not _takes_reduction(op, x)
+
+
 @TARGET.overrides(quantized_reduction, *BYTES)
 def sum_or_mean(op: Op, x: Operand, over: Reduction) -> Kernel | None:
-    axes = op.tensor(op.operator.inputs[1])
-    if not (over.axes and _are_stored(op, axes) and axes.size <= _HIGHEST_RANK and _is_delegated(op, x)):
-        return None
-    if not x.tensor.shape and axes.integers() == [0]:  # declared a scalar, so that looks like no reduction
+    if not (over.axes and _takes_reduction(op, x)):
         return None
     terms, type = np.float32(over.terms), x.type
     ratio = x.scale / op.output.scale * (1 / terms if op.name == "MEAN" else 1)

@@ -11,6 +11,7 @@ from tflrun.numerics import greatest, least
 from tflrun.numerics.hybrid import nearest_bfloat16
 from tflrun.prepare import Array, Op, Operand, Shape
 from tflrun.prepare.checks import normalize_axis, require
+from tflrun.prepare.target import overridable
 from tflrun.prepare.types import NUMBERS, PACKED, QUANTIZED
 
 
@@ -27,9 +28,15 @@ def quantized_differently(a: Operand, b: Operand) -> bool:
     return bool(first.scale[0] != second.scale[0] or first.zero_point[0] != second.zero_point[0])
 
 
-def same_quantization(first: Operand, *others: Operand) -> None:
+@overridable
+def checks_scales(op: Op, x: Operand) -> bool:
+    """Whether the runtime refuses the scales that its kernel would ignore."""
+    return True
+
+
+def same_quantization(op: Op, first: Operand, *others: Operand) -> None:
     for other in others:
-        if quantized_differently(first, other):
+        if quantized_differently(first, other) and checks_scales(op, first):
             raise ValidationError(f"tensors {first} and {other} must have the same scale and zero point")
 
 

@@ -110,7 +110,7 @@ def _divided(by: Requantization, count: int) -> Requantization:
 def extreme(op: Op, x: Operand, axes: Operand) -> Kernel:
     over, is_max = Reduction(op, x, axes), op.name == "REDUCE_MAX"
     if is_quantized(x):
-        same_quantization(x, op.output)
+        same_quantization(op, x, op.output)
     pick = np.fmax if is_max else np.fmin  # as in LiteRT, a NaN never wins
     if x.dtype.kind == "f":
         lowest, highest = np.finfo(x.dtype).min, np.finfo(x.dtype).max

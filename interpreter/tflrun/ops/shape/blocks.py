@@ -79,7 +79,7 @@ def batch_to_space(op: Op, x: Operand, block_shape: Operand, crops: Operand) -> 
 def _blocks(op: Op, x: Operand, block_shape: Operand, amounts: Operand) -> tuple[list[int], Shape, Shape]:
     """The block size for each spatial axis, and the margins for all axes."""
     same_type(x, op.output)
-    same_quantization(x, op.output)
+    same_quantization(op, x, op.output)
     block_shape.require_rank(1)
     require(block_shape.size < x.rank, f"{block_shape.size} block sizes are too many for rank {x.rank}")
     amounts.require_shape(block_shape.size, 2)

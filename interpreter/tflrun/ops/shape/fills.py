@@ -23,7 +23,7 @@ def zeros_like(op: Op, x: Operand) -> Kernel:
 @operator("FILL", types=ANY, typed=1)
 def fill(op: Op, dims: Operand, value: Operand) -> Kernel:
     same_type(value, op.output)
-    same_quantization(value, op.output)
+    same_quantization(op, value, op.output)
     require_single(value)
     shape = sizes_in(dims)
     form = Views(1, (View(0, (math.prod(shape),), (0,)),))

@@ -18,7 +18,7 @@ def pad(op: Op, x: Operand, paddings: Operand, value: Operand | None = None) -> 
     same_type(x, value, op.output)
     require_single(value)
     if value is not None:
-        same_quantization(op.output, value)
+        same_quantization(op, op.output, value)
     before, after = margins(paddings, x.rank)
     padded, zero = Spread(x.shape, before, after), np.array(zero_of(op.output), x.dtype)
 

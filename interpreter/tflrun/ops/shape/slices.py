@@ -84,7 +84,7 @@ def unpack(op: Op, x: Operand) -> Kernel:
     at = normalize_axis(op.options.axis, x.rank)
     count = _output_count(op, op.options.num or len(op.outputs))
     require(x.shape[at] == count, f"axis {at} of {list(x.shape)} does not unpack into {count} outputs")
-    same_quantization(x, *op.outputs)
+    same_quantization(op, x, *op.outputs)
     return _parts(op, x, at, [1] * count, keep_axis=False)
 
 
