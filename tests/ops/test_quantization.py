@@ -69,3 +69,5 @@ def test_dequantize_with_a_tensor_of_scales(kind, details, want):
     model.subgraphs[0].tensors[weights].quantization = ir.Quantization(details_type=kind, details=details)
     for source in (model, serialize(model)):
         assert load_model(source, backend="numpy").invoke()[0].tolist() == want
+    model.subgraphs[0].tensors[weights].quantization = ir.Quantization(details=details | {"scales": 0})
+    assert load_model(model, backend="numpy").invoke()[0].tolist() == want  # with no kind named

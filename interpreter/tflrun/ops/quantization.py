@@ -19,6 +19,7 @@ from tflrun.prepare.target import multiplication, overridable
 from tflrun.prepare.types import BYTES, FLOAT8, FLOATS, HALVES, PACKED, QUANTIZED
 
 _STORED = (*QUANTIZED, *PACKED, "UINT16", "INT32")
+_BY_SCALE_TENSOR = ("BlockwiseQuantization", "MultiAxisQuantization")
 
 
 @operator("QUANTIZE", types=(*FLOATS, *_STORED), widens=True)
@@ -58,7 +59,7 @@ def dequantize(op: Op, x: Operand) -> Kernel:
     dtype, stored = op.output.dtype, x.tensor.quantization
     if x.type in (*FLOATS, *FLOAT8):
         return _dequantizing(op, x, lambda x: x.astype(dtype), Cast())
-    if stored and stored.details_type in ("BlockwiseQuantization", "MultiAxisQuantization"):
+    if stored and ("scales" in stored.details or stored.details_type in _BY_SCALE_TENSOR):
         restore = _by_scale_tensor(op, x, stored.details)
         return _dequantizing(op, x, lambda x: restore(x).astype(dtype, copy=False))
     return to_floats(op, x)
