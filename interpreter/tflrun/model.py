@@ -197,7 +197,12 @@ def _own_fields(part: T) -> T:
     part = copy.copy(part)
     for name, value in vars(part).items():
         if isinstance(value, dict):
-            setattr(part, name, dict(value))
+            setattr(part, name, {key: _frozen(item) for key, item in value.items()})
         elif isinstance(value, list | np.ndarray):
-            setattr(part, name, tuple(value if isinstance(value, list) else value.ravel().tolist()))
+            setattr(part, name, _frozen(value if isinstance(value, list) else value.ravel()))
     return part
+
+
+def _frozen(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    return tuple(value) if isinstance(value, list) else value

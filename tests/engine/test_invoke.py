@@ -280,3 +280,14 @@ def test_a_pickled_model_serves_many_threads_and_shapes(backend):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(call, range(120)))
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_an_option_that_an_edit_has_left_as_a_list_or_an_array(kind):
+    b = Builder()
+    b.output(b.add("RESHAPE", b.input([4]), new_shape=[4]))
+    edited = b.build()
+    edited.subgraphs[0].operators[0].options["new_shape"] = sizes = kind([2, -1])
+    model = load_model(edited, backend="numpy")
+    sizes[0] = 3
+    assert model.invoke(np.ones(8))[0].shape == (2, 4)
