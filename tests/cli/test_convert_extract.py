@@ -98,7 +98,7 @@ def test_the_size_is_the_arrays_and_labels_can_be_left_out(tmp_path, capsys):
         call("convert", DIGITS, path := tmp_path / "model.cc", "--json", *flags)
         report = json.loads(capsys.readouterr().out)
         sizes.append(int(re.search(r"model_len = (\d+)", path.read_text())[1]))
-        assert (report["array_bytes"], report["bytes"]) == (sizes[-1], path.stat().st_size)
+        assert report["bytes"] == sizes[-1]
         assert bool(report["packed_bytes"]) == bool(tflparse.parse(path).packed_files) == (not flags)
         call("convert", DIGITS, path, *flags)
         assert f" {sizes[-1]:,} bytes" in capsys.readouterr().out

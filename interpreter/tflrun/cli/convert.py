@@ -112,15 +112,11 @@ def write(model: ir.Model, args: Namespace) -> dict[str, Any]:
     if path.suffix.lower() in _C_EXTENSIONS:
         name, data = args.name or path.stem, tflparse.serialize(model, format=format)
         write_text(path, c_source([(name, data)]))
-        report |= {
-            "array": identifier(name),
-            "array_bytes": len(data),
-            "packed_bytes": len(model.packed_files),
-        }
+        report |= {"array": identifier(name), "bytes": len(data), "packed_bytes": len(model.packed_files)}
     else:
         tflparse.save(model, path, format=format)
-    operators = sum(len(graph.operators) for graph in model.subgraphs)
-    return report | {"bytes": path.stat().st_size, "operators": operators}
+        report["bytes"] = path.stat().st_size
+    return report | {"operators": sum(len(graph.operators) for graph in model.subgraphs)}
 
 
 def ends_of(model: ir.Model) -> list[dict[str, Any]]:
@@ -154,7 +150,7 @@ def print_report(report: dict[str, Any], args: Namespace) -> None:
         print_json(report)
         return
     array = f" in the array {report['array']}" if "array" in report else ""
-    size = f"{report.get('array_bytes', report['bytes']):,} bytes"
+    size = f"{report['bytes']:,} bytes"
     if report.get("packed_bytes"):
         size += f", {report['packed_bytes']:,} of them packed files (see --no-packed-files)"
     print_lines(
