@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from tflparse.arguments import checked
-from tflparse.edit.indices import drop_unused_buffers
 from tflparse.errors import ParseError
 from tflparse.formats.binary.writer import write_document
 from tflparse.formats.schema import Document, load_schema
@@ -26,9 +25,13 @@ def edited_metadata(model: Model) -> Iterator[Document]:
     before = _encoded(document)
     yield document
     if (after := _encoded(document)) != before:
-        next(entry for entry in model.metadata if entry.name == "TFLITE_METADATA").buffer = len(model.buffers)
-        model.buffers.append(after)
-        drop_unused_buffers(model)
+        entry = next(entry for entry in model.metadata if entry.name == "TFLITE_METADATA")
+        holders: list[Any] = [*model.metadata, *(x for graph in model.subgraphs for x in graph.tensors)]
+        # No buffer moves: other entries, as for TFLite Micro's compression, hold their indices.
+        if sum(holder.buffer == entry.buffer for holder in holders) > 1:
+            entry.buffer = len(model.buffers)
+            model.buffers.append(b"")
+        model.buffers[entry.buffer] = after
 
 
 def _encoded(document: Document) -> bytes:

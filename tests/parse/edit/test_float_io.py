@@ -166,3 +166,20 @@ def test_packed_files_go_with_the_metadata_that_needs_them():
     assert (metadata.packed_files(bare), metadata.packed_files(model)) == ({}, {"a": 5})
     assert not gives["process_units"] and not gives["associated_files"]
     assert takes["process_units"][0]["options"] == {"mean": (1,), "std": (2,)}
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_dropping_files_moves_no_buffer(is_shared):
+    """A compressed model's metadata alone knows the buffers of its tables."""
+    b = Builder()
+    b.output(b.add("NEG", b.input([1])))
+    describe(b, [], [{"associated_files": [{"name": "a"}]}])
+    model = packing(b.build(), {"a": "label"})
+    model.buffers.append(b"a table")
+    own = model.metadata[0].buffer
+    if is_shared:
+        model.metadata.append(tflparse.ir.Metadata("twin", own))
+    bare = drop_packed_files(model)
+    changed = [at for at, data in enumerate(model.buffers) if bare.buffers[at] != data]
+    assert changed == [own] * (not is_shared)
+    assert metadata.read_metadata(bare) != metadata.read_metadata(model)
