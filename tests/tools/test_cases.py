@@ -14,7 +14,7 @@ from tests.support.corpus import FIXTURES
 from tests.support.debugging import doubling_loop, with_hostile_names
 from tests.support.feeding import FLOAT_DIGITS, INT8_DIGITS, saved
 from tests.support.oracle import assert_same, run_litert
-from tflparse import Builder, InputError, edit
+from tflparse import Builder, InputError, UnsupportedError, edit
 from tflrun.cli import main
 
 X = np.float32([1, -2])
@@ -136,6 +136,46 @@ def test_a_signature_gives_an_input_and_an_output_one_name(call, passes):
     passes("trace.npz")
 
 
+@pytest.mark.parametrize("names", ["abcd", "aaaa", [""] * 4])
+@pytest.mark.parametrize("operators", ["1", "0-2"])
+def test_a_wrong_part_fails(call, passes, names, operators):
+    model = chain(*names)
+    model.signatures = [tflparse.ir.Signature("main", 0, {"state": 0}, {"state": 3})]
+    cut(call, model, f"--operators {operators} -i x.npy")
+    call("trace m.tflite -i x.npy -o trace.npz")
+    wrong = tflparse.parse("p.tflite")
+    wrong.subgraphs[0].operators[-1].options["fused_activation_function"] = "RELU"
+    for data in ("t.npz", "trace.npz"):
+        passes(data)
+        report = call(f"run -i {data} --expect {data}", saved(wrong, "wrong.tflite"), status=1)
+        assert "in 1 of its values, first at [1]" in report
+
+
+def test_nothing_passes_without_an_output(call):
+    model = chain("x", "y")
+    model.subgraphs[0].outputs = ()
+    call("trace -i x.npy -o trace.npz", saved(model, "m.tflite"))
+    assert "there is no output" in call("m.tflite -i trace.npz --expect trace.npz", status=1)
+
+
+@pytest.mark.parametrize("has_other_entry", [False, True])
+def test_only_the_operators_that_lead_to_the_part_must_run(call, passes, has_other_entry):
+    b = Builder()
+    if has_other_entry:
+        other = b.subgraph("other")
+        other.output(echo := other.input([1]))
+        other.signature("other", {"in": echo}, {"out": echo})
+    aside = b.add("CUSTOM:Vendor", x := b.input([2], name="x"), shape=[2])
+    b.output(y := b.add("ADD", b.add("SQUARE", b.add("NEG", x)), aside))
+    b.signature("main", {"in": x}, {"out": y})
+    assert_same(cut(call, b.build(), "--operators 2 -i in=x.npy"), [-X, X * X])
+    passes("t.npz")
+    with pytest.raises(UnsupportedError, match="CUSTOM:Vendor"):
+        tflrun.extract_case(b.build(), X, operators=3)
+    case = tflrun.extract_case(b.build(), lambda _: X, operators=3, custom_ops={"Vendor": np.abs})
+    assert_same(list(case.outputs.values()), [X * X + abs(X)])
+
+
 @pytest.mark.parametrize("type", ["STRING", "BFLOAT16", "BOOL", "COMPLEX64"])
 def test_types_that_numpy_does_not_save(call, passes, type):
     b = Builder()
@@ -190,6 +230,10 @@ def test_state_starts_anew_and_a_change_from_outside_is_told():
     with pytest.warns(UserWarning, match="'after'.* is not what the whole model gives"):
         case = tflrun.extract_case(model, 3 * X, operators=4)
     assert_same(run_litert(case.model), [case.outputs["after"]])
+    with pytest.raises(InputError, match="no value flows out"):
+        tflrun.extract_case(model, X, operators=3)
+    with pytest.raises(InputError, match="is a handle"):
+        tflrun.extract_case(model, X, outputs=handle)
 
 
 @pytest.mark.parametrize(("model", "data"), [("missing/p.tflite", "t.npz"), ("p.tflite", "missing/t.npz")])
@@ -227,7 +271,7 @@ def test_a_stored_trace_gives_what_was_read_and_what_was_written(call, passes, n
 def test_a_trace_never_gives_a_tensor_that_is_only_alike(call, passes):
     call("trace -i x.npy -o trace.npz", saved(chain(*"aaaa"), "m.tflite"))
     call("extract m.tflite p.tflite --from #1 --to #2")
-    assert "may be #0 or #1 or #2 or #3" in call("p.tflite -i trace.npz", status=1)
+    assert "may be any of #0, #1, #2, #3" in call("p.tflite -i trace.npz", status=1)
     call("p.tflite -i #0=trace.npz:#1 --expect trace.npz:2")
     call("trace -i x.npy -o partial.npz --match 0", saved(chain("", "", ""), "m.tflite"))
     call("extract m.tflite p.tflite --from #1")

@@ -11,14 +11,14 @@ from tflparse.arguments import checked, whole
 from tflparse.edit import indices
 from tflparse.edit.indices import describe, present
 from tflparse.edit.resources import Resource, StateFlow
-from tflparse.edit.tensors import require_shape
+from tflparse.edit.tensors import lacks_shape, require_shape
 from tflparse.errors import InputError
 from tflparse.ir import Model, Operator, Subgraph
 from tflparse.listing import listed
 from tflparse.names import TensorKey, find_signature
 from tflparse.references import callees, reachable
 
-_HANDLE_TYPES = ("RESOURCE", "VARIANT")
+HANDLE_TYPES = ("RESOURCE", "VARIANT")
 # Other entries describe the old inputs and outputs, or hold indices of tensors and operators.
 _LASTING_METADATA = ("min_runtime_version", "reduced_precision_support")
 
@@ -54,16 +54,24 @@ def extract(
         subgraph = named
     part, subgraph, origins = cut(model, inputs, outputs, subgraph, operators)
     source = model.subgraphs[subgraph]
-    for index in sorted({origins[index] for index in part.subgraphs[0].inputs} - set(source.inputs)):
-        if not len(model.data(source.tensors[index])):
-            require_shape(source, index)
+    fresh = sorted({origins[index] for index in part.subgraphs[0].inputs} - set(source.inputs))
+    shapeless = [
+        i for i in fresh if lacks_shape(source.tensors[i]) and not len(model.data(source.tensors[i]))
+    ]
+    if shapeless and operators is None:
+        require_shape(source, shapeless[0])
+    elif shapeless:
+        names = listed([describe(source, index) for index in shapeless])
+        warnings.warn(f"no shape is declared for {names}, so runtimes expect a scalar there", stacklevel=3)
+    if not part.subgraphs[0].outputs:
+        warnings.warn("no value flows out of these operators, so the part has no output", stacklevel=3)
     return part
 
 
 def cut(
     model: Model, inputs: Keys, outputs: Keys, subgraph: int, operators: int | Iterable[int] | None
 ) -> Cut:
-    """As `extract`, but a new input may still lack its shape."""
+    """As `extract`, without its checks that the inputs have shapes and that there is an output."""
     is_by_tensor = inputs is not None or outputs is not None
     if is_by_tensor and operators is not None:
         raise InputError("a cut is given by its operators or by its tensors, not by both")
@@ -144,10 +152,7 @@ def _keep_operators(
         made.update(results)
         is_dead_end = not any(index in wanted or index in read for index in results)
         outputs += [index for index in results if index in wanted or is_dead_end]
-    outputs = [index for index in outputs if graph.tensors[index].type not in _HANDLE_TYPES]
-    if not outputs:
-        labels = listed([f"{number} ({graph.operators[number].label})" for number in sorted(chosen)])
-        raise InputError(f"no value flows out of operator {labels}, and a model needs an output")
+    outputs = [index for index in outputs if graph.tensors[index].type not in HANDLE_TYPES]
     computed = {*graph.inputs, *(index for operator in graph.operators for index in operator.outputs)}
     fed = [i for i in read if i not in made and (i in computed or not _supplies_itself(model, graph, i))]
     graph.operators, graph.outputs = inside, _ordered(outputs, graph.outputs)
@@ -188,7 +193,7 @@ def _supplies_itself(model: Model, graph: Subgraph, index: int) -> bool:
 def _make_inputs(graph: Subgraph, inputs: tuple[int, ...]) -> None:
     for index in sorted(set(inputs) - set(graph.inputs)):
         tensor = graph.tensors[index]
-        if tensor.type in _HANDLE_TYPES or tensor.sparsity:
+        if tensor.type in HANDLE_TYPES or tensor.sparsity:
             raise InputError(f"{describe(graph, index)} is a handle or is sparse, so it cannot be an input")
         tensor.buffer = 0
         tensor.extra.pop("external_buffer", None)

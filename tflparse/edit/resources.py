@@ -80,7 +80,7 @@ class StateFlow:
         No caller can feed a handle, so these belong to any part that uses one.
         """
         used, operators = self._resources_used(graph), list(enumerate(graph.operators))
-        resources = {x for at in chosen if graph.operators[at].name != "CALL_ONCE" for x in used[at]}
+        resources = {x for at in chosen for x in used[at]}
         read = {index for at in chosen for index in graph.operators[at].inputs}
         makers = {at for at, op in operators if op.name in _HANDLE_OPTIONS and read.intersection(op.outputs)}
         initializers = {at for at, op in operators if op.name == "CALL_ONCE" and used[at] & resources}

@@ -51,8 +51,13 @@ def declare_shapes(model: Model, shapes: Mapping[TensorKey, Iterable[int]], *, s
     return edited
 
 
+def lacks_shape(tensor: Tensor) -> bool:
+    """Older converters write a scalar in the same way."""
+    return not tensor.shape and not tensor.has_rank
+
+
 def require_shape(graph: Subgraph, index: int) -> None:
-    if not graph.tensors[index].shape and not graph.tensors[index].has_rank:
+    if lacks_shape(graph.tensors[index]):
         raise InputError(f"{describe(graph, index)} declares no shape; give it one with declare_shapes")
 
 

@@ -3,6 +3,7 @@
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -73,24 +74,19 @@ def main(args: Namespace) -> int:
     if args.test_data:
         report = _write_case(model, choice, args)
     else:
-        part = edit.extract(
-            _with_inferred_shapes(model) if args.inputs or args.operators else model, **choice
-        )
+        if args.inputs or args.operators:
+            model = _with_inferred_shapes(model, args)
+        part = edit.extract(model, **choice)
         report = convert.write(part, args) | {"ends": convert.ends_of(part)}
     convert.print_report(report, args)
     if args.test_data and not args.json:
         target = f", with --target {args.target}" * (args.target != "reference")
-        print_lines(f"wrote {args.test_data!r}: for its --input and --expect{target}")
+        print_lines(f"wrote {args.test_data!r}: give it to the part as --input and --expect{target}")
     return 0
 
 
 def _write_case(model: ir.Model, choice: dict[str, Any], args: Namespace) -> dict[str, Any]:
-    whole = load_model(model, **options.load_options(args))
-    signature = args.signature
-    if signature is None and args.subgraph:
-        signature = next((each.key for each in model.signatures if each.subgraph == args.subgraph), None)
-    values = inputs.read_inputs(whole.entry(signature), args)
-    case = extract_case(whole, values, **choice | {"signature": signature})
+    case = extract_case(model, partial(inputs.read_inputs, args=args), **choice, **options.load_options(args))
     with atomic_write(args.test_data) as file:  # which is dropped if the model cannot be written
         write_npz(file, case.inputs | case.outputs)
         file.flush()
@@ -99,11 +95,11 @@ def _write_case(model: ir.Model, choice: dict[str, Any], args: Namespace) -> dic
     return report | {"ends": convert.ends_of(case.model), "test_data": data}
 
 
-def _with_inferred_shapes(model: ir.Model) -> ir.Model:
+def _with_inferred_shapes(model: ir.Model, args: Namespace) -> ir.Model:
     """A new input needs a shape, which a model may have left to inference."""
-    tables = []
+    given, tables = options.load_options(args), []
     with suppress(TflError):  # one that we cannot run is still cut, where it declares the shape
-        loaded = load_model(model, backend="numpy")
+        loaded = load_model(model, backend="numpy", custom_ops=given["custom_ops"], limits=given["limits"])
         for entry in (loaded, *loaded.signatures.values()):
             with suppress(TflError):
                 tables.append(entry.infer_shapes())

@@ -1,22 +1,27 @@
 """Cuts a part out of a model together with data to test it on: what flows into it in a call, and out."""
 
-import copy
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflparse import InputError, ir
+from tflparse import InputError, UnsupportedError, ir
 from tflparse.arguments import checked
-from tflparse.edit.extraction import Keys, cut
-from tflparse.names import TensorId, UnknownTensor
-from tflrun.model import Model, Source, load_model, loaded
+from tflparse.edit.extraction import HANDLE_TYPES, Keys, cut
+from tflparse.edit.resources import StateFlow
+from tflparse.limits import DEFAULT_LIMITS
+from tflparse.names import TensorId, UnknownTensor, find_signature
+from tflrun.entry import EntryPoint
+from tflrun.model import Model, Source, detached, load_model
 from tflrun.prepare import Array, Shape
 from tflrun.tools.io.npy import storable
 from tflrun.tools.io.ports import Port, Ports
+from tflrun.tools.keywords import check_load_options
 from tflrun.tools.running.outputs import array_keys
+from tflrun.tools.survey.survey import read_model
 from tflrun.tracing import Record
 
 
@@ -38,21 +43,31 @@ def extract_case(
     subgraph: int = 0,
     signature: str | None = None,
     quantize: bool = False,
+    **options: Any,
 ) -> Case:
     """The part that `tflparse.edit.extract` gives, with its inputs and expected outputs.
 
     The whole model, or its `signature`, is called on `values` as by `invoke`, from its initial state. The
     part declares the shapes of that call. A `subgraph` that it calls gives the values of its first run.
+    In place of the values, a function may make them from the entry point. Other keywords are `load_model`'s.
     """
-    whole = loaded(source)
-    if whole is source:
-        whole = copy.copy(whole)
-        whole.reset()
-    entry = whole.entry(signature)
-    part, subgraph, origins = cut(whole.ir, inputs, outputs, subgraph or entry.signature.subgraph, operators)
+    check_load_options(options, extract_case)
+    options = (source.options if isinstance(source, Model) else {}) | options
+    format, member = options.pop("format", None), options.pop("member", None)
+    model = read_model(source, format, options.get("limits", DEFAULT_LIMITS), member)
+    called = None if signature is None else find_signature(model, signature)
+    part, subgraph, origins = cut(
+        model, inputs, outputs, subgraph or (called.subgraph if called else 0), operators
+    )
+    if called is None and subgraph:
+        called = next((each for each in model.signatures if each.subgraph == subgraph), None)
     graph = part.subgraphs[0]
+    _require_testable(graph)
     written = (index for operator in graph.operators for index in operator.outputs if index >= 0)
     wanted = {index: (subgraph, origins[index]) for index in (*graph.inputs, *graph.outputs, *written)}
+    entry = _entry_point(model, called, list(wanted.values()), options)
+    if len(values) == 1 and callable(values[0]):
+        values = (values[0](entry),)
     first: dict[TensorId, Record] = {}
     for record in entry.trace(*values, quantize=quantize, match=list(wanted.values())).records:
         first.setdefault(record.tensor, record)
@@ -62,7 +77,7 @@ def extract_case(
     for index, value in seen.items():
         _declare(graph.tensors[index], value.shape)
 
-    running = load_model(part, **{name: x for name, x in whole.options.items() if name != "carry"})
+    running = load_model(part, **{name: x for name, x in options.items() if name != "carry"})
     takes, gives = Ports(running, "input"), Ports(running, "output")
     seen = {port.index: port.tensor.value for port in takes.all if port.tensor.is_constant} | seen
     if missing := [port for port in takes.required if port.index not in seen]:
@@ -73,23 +88,47 @@ def extract_case(
     return Case(part, _by_key(takes, gives, fed), _by_key(gives, takes, results))
 
 
+def _require_testable(graph: ir.Subgraph) -> None:
+    if not graph.outputs:
+        raise InputError("no value flows out of these operators, so there is none to expect; add a later one")
+    for tensor in (graph.tensors[index] for index in (*graph.inputs, *graph.outputs)):
+        if tensor.type in HANDLE_TYPES:
+            raise InputError(f"{tensor.name!r} is a handle, which no file holds; cut the subgraph's caller")
+
+
+def _entry_point(
+    model: ir.Model, signature: ir.Signature | None, wanted: list[TensorId], options: dict[str, Any]
+) -> EntryPoint:
+    """Of a model with operators that tflrun lacks, only those that lead to the wanted tensors must run."""
+    key, subgraph = (signature.key, signature.subgraph) if signature else (None, 0)
+    if wanted[0][0] != subgraph:
+        return load_model(model, **options).entry(key)
+    with suppress(UnsupportedError):
+        whole = load_model(model, **options)
+        if subgraph not in whole.runtime.refusals:
+            return whole.entry(key)
+    start = detached(model)
+    graph, indices = start.subgraphs[subgraph], [index for _, index in wanted]
+    graph.operators, _ = StateFlow(start).needed_operators(graph, indices, set(), set())
+    graph.outputs = ()
+    start.signatures = [replace(each, outputs={}) for each in start.signatures if each.subgraph == subgraph]
+    return load_model(start, **options).entry(key)
+
+
 def _declare(tensor: ir.Tensor, shape: Shape) -> None:
     """Dynamic sizes stay so."""
     if tensor.shape != shape:
         stated = tensor.shape_signature or tensor.shape
         sizes = tuple(-1 if old < 0 else new for old, new in zip(stated, shape, strict=False))
-        tensor.shape, tensor.shape_signature = (
-            shape,
-            sizes if -1 in sizes and len(stated) == len(shape) else None,
-        )
+        tensor.shape = shape
+        tensor.shape_signature = sizes if -1 in sizes and len(stated) == len(shape) else None
     tensor.has_rank |= not shape
 
 
 def _warn_of_differences(ports: Ports, results: Mapping[int, Array], seen: Mapping[int, Array]) -> None:
     def differs(got: Array, want: Array) -> bool:
-        if (
-            got.dtype.kind in "fc" and got.shape == want.shape
-        ):  # a cut changes what is fused, and so last bits
+        # A cut changes what is fused, and so last bits.
+        if got.dtype.kind in "fc" and got.shape == want.shape:
             size = abs(want[np.isfinite(want)]).max(initial=0)
             return not np.allclose(got, want, rtol=0, atol=1e-3 * size, equal_nan=True)
         return not np.array_equal(got, want)

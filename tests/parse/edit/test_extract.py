@@ -205,13 +205,31 @@ def test_an_operator_keeps_its_handle_and_initializer_but_no_other_writer():
 
 
 @pytest.mark.parametrize(
+    ("chosen", "kept", "initializing"),
+    [(0, [], 4), (1, ["VAR_HANDLE"], 2), (4, ["VAR_HANDLE", "ASSIGN_VARIABLE"], 2)],
+)
+def test_operators_that_give_no_value(chosen, kept, initializing):
+    with pytest.warns(UserWarning, match="the part has no output"):
+        part = extract(two_running_sums(), operators=chosen)
+    assert (operators(part), len(operators(part, 1))) == (["CALL_ONCE", *kept], initializing)
+    assert run_litert(part, *[X] * len(part.subgraphs[0].inputs)) == []
+
+
+def test_an_operator_may_read_a_scalar_as_older_converters_write_it():
+    b = Builder()
+    b.output(b.add("NEG", b.add("SUM", b.input([2]), [0], name="total")))
+    with pytest.warns(UserWarning, match="no shape is declared for #2 'total'"):
+        part = extract(b.build(), operators=1)
+    assert_same(run_litert(part, np.float32(3)), [np.array(-3, "f")])
+
+
+@pytest.mark.parametrize(
     ("chosen", "message"),
     [
         (range(10**12), "no operator 10:"),
         (-1, "no operator -1"),
         ([], "at least one operator"),
         ([1.5], "whole number"),
-        (4, r"no value flows out of operator 4 \(ASSIGN_VARIABLE\)"),
     ],
 )
 def test_bad_operators(chosen, message):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tflparse import InputError
 from tflrun.engine.feeds import to_strings
 from tflrun.prepare import Array
 from tflrun.tools.differences import Difference, measure, real_values
@@ -32,6 +33,8 @@ def check_outputs(
     rtol: float | None,
 ) -> dict[int, Verdict]:
     """A verdict for each output that the files have values for, by its position."""
+    if not ports.all:
+        raise InputError("there is no output to hold against the expected values")
     for port, array in zip(ports.all, arrays, strict=True):
         port.shape = array.shape  # for a table or a raw file: the declared shape is only a hint
     verdicts = {}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tflparse import InputError
 from tflparse.files import read_file
+from tflparse.listing import listed
 from tflparse.names import UnknownTensor
 from tflrun.grouping import grouped
 from tflrun.tools.io.files import naming
@@ -151,8 +152,8 @@ def by_position(keys: Sequence[str], free: list[Port], ports: Ports) -> dict[str
     if len(keys) > len(receivers):
         names = (name for name, _ in grouped(ports.all, lambda port: port.name, lambda _: None))
         raise InputError(
-            f"none of its arrays {list(keys[:20])} is named after an {ports.side} "
-            f"({', '.join(map(repr, names))}); choose one as FILE.npz:KEY"
+            f"none of its arrays ({listed(map(repr, keys), 20)}) is named after an {ports.side} "
+            f"({listed(map(repr, names), 20)}); choose one as FILE.npz:KEY"
         )
     ordered = [f"arr_{number}" for number in range(len(keys))] if _are_numbered(keys) else keys
     return dict(zip(ordered, receivers, strict=False))

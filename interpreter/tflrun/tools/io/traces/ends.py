@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from tflparse import InputError, Limits, ir
+from tflparse.listing import listed
 from tflparse.names import TensorId
 from tflrun.prepare import Array
 from tflrun.tools.differences import real_values, scaling
@@ -22,10 +23,10 @@ class TracedEnds:
     """An index counts only in the model that was traced. In any other, a tensor is known by its name."""
 
     def __init__(self, store: ArrayStore, model: ir.Model) -> None:
-        def listed(*file: object) -> Array:
+        def located(*file: object) -> Array:
             return np.fromiter(file, object)  # in place of the values, since few are wanted
 
-        self._store, trace = store, store.trace(listed)
+        self._store, trace = store, store.trace(located)
         assert trace is not None
         self._names = trace.names
         self._is_own = all(_is_from(model, record) for record in trace.records)
@@ -45,9 +46,9 @@ class TracedEnds:
             source = int(marked[2] or 0), int(marked[3])
             return source if source in self._by_name.get(marked[1], ()) else None
         if len(found) > 1 or (found and not name):
-            labels = [self._names.label(tensor) for tensor in found[:9]]
+            labels = [self._names.label(tensor) for tensor in found]
             raise InputError(
-                f"it is another model's trace, where {port} may be {' or '.join(labels)}; "
+                f"it is another model's trace, where {port} may be any of {listed(labels)}; "
                 f"choose, as in '#{port.index}=TRACE.npz:{labels[0]}', or give one file of a folder"
             )
         return found[0] if found else None
