@@ -339,7 +339,7 @@ def shuffle(model, rng):
     buffers = [0, *(1 + rng.permutation(len(model.buffers) - 1)).tolist()]
     model.buffers = _placed(model.buffers, buffers)
     for holder in [*model.metadata, *(tensor for graph in model.subgraphs for tensor in graph.tensors)]:
-        holder.buffer = buffers[holder.buffer] if holder.buffer < len(buffers) else 0
+        holder.buffer = buffers[holder.buffer] if holder.buffer < len(buffers) else 2**31
     if listed := model.extra.get("metadata_buffer"):
         model.extra["metadata_buffer"] = tuple(buffers[at] for at in listed)
     graphs = [0, *(1 + rng.permutation(len(model.subgraphs) - 1)).tolist()]

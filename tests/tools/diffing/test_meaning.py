@@ -134,6 +134,18 @@ def test_custom_options_are_compared_by_their_keys():
     assert "custom_options differs in 1 of" in texts(*headed)[0]
 
 
+def blockwise(scales, spare=0):
+    b = Builder()
+    for _ in range(spare):
+        b.tensor()
+    details = {"scales": b.constant([scales], "FLOAT16", name="scales"), "zero_points": -1, "block_size": 2}
+    b.output(b.constant([[1, 2, 3, 4]], "INT4", name="w"))
+    model = b.build()
+    weights = model.subgraphs[0].tensors[-1]
+    weights.quantization = ir.Quantization(details_type="BlockwiseQuantization", details=details)
+    return model
+
+
 def holding(values, type=None, **details):
     b = Builder()
     b.output(b.constant(values, type, **details))
@@ -150,6 +162,7 @@ def holding(values, type=None, **details):
         (holding([2**62], "INT64"), holding([2**62 + 1], "INT64"), (1, 1.0)),
         (holding(["a", "b"], "STRING"), holding(["a", "cc"], "STRING"), (1, None)),
         (holding([[1.0], [2.5]]), holding([[2], [1]], "INT8", scale=[0.5, 2]), (1, 0.5)),
+        (holding([[0.5, 1, 6, 7.75]], name="w"), blockwise([0.5, 2]), (1, 0.25)),
         (holding(np.arange(70_000.0)), holding(np.arange(70_000.0) * 2), (69_999, 69_999.0)),
     ],
 )
@@ -171,21 +184,9 @@ def test_data_that_cannot_be_decoded_still_counts():
 
 
 def test_blockwise_scales_are_followed():
-    def blockwise(scale, spare):
-        b = Builder()
-        for _ in range(spare):
-            b.tensor()
-        details = {"scales": b.constant([scale], name="scales"), "zero_points": -1, "block_size": 2}
-        b.output(b.constant([[1, 2]], "INT4", name="w"))
-        model = b.build()
-        model.subgraphs[0].tensors[-1].quantization = ir.Quantization(
-            details_type="BlockwiseQuantization", details=details
-        )
-        return model
-
-    assert texts(blockwise(0.5, 0), blockwise(0.5, 2)) == []
-    assert texts(blockwise(0.5, 0), blockwise(2.0, 0)) == [
-        "tensor #0 'scales': 1 of 1 values differ, by up to 1.5"
+    assert texts(blockwise([0.5, 1]), blockwise([0.5, 1], spare=2)) == []
+    assert texts(blockwise([0.5, 1]), blockwise([2, 1])) == [
+        "tensor #0 'scales': 1 of 2 values differ, by up to 1.5"
     ]
 
 
@@ -259,12 +260,15 @@ def test_invalid_models_are_compared():
     first = wired([("UNKNOWN_999", [2, 77]), ("CALL", [1, -5])], outputs=[9])
     first.subgraphs[0].operators[1].options = {"subgraph": 4}
     first.signatures.append(ir.Signature("lost", 3, {"x": 8}))
+    first.signatures.append(ir.Signature("odd", 0, {"x": 77}))
     second = copy.deepcopy(first)
     assert texts(first, second) == texts(ir.Model(), ir.Model()) == []
     second.subgraphs[0].operators[0].inputs = 2, 78
     second.subgraphs[0].operators[1].options = {"subgraph": 0}
     second.signatures[0].inputs["x"] = 9
+    second.subgraphs[0].tensors[0].buffer = 5
     assert texts(first, second) == [
+        "tensor #0: buffer none -> missing",
         "operator 0 UNKNOWN_999: input 1 the missing tensor 77 -> the missing tensor 78",
         "operator 1 CALL: subgraph 4 -> 0",
         "signature 'lost': input.x 8 -> 9",

@@ -92,6 +92,7 @@ class _Aligner:
         def by(pools: list[Pool], find: Callable[..., Batches], *keys: str) -> list[Iterator[bool]]:
             return [self.rule(pools, partial(find, key=self.key(words))) for words in keys]
 
+        # Certain pairs, likely ones, free choices among like nodes, and last the guesses.
         rules = [
             *by(everywhere, unique, *trust.first, alike),
             *by(ends, unique, f"{alike} {position}"),

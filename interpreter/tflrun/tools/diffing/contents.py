@@ -64,6 +64,8 @@ class Contents:
         for tensor in graph.tensors:
             digest = self.digest(tensor)
             facts = tensor_facts(tensor, bool(digest))
+            if tensor.buffer and not 0 < tensor.buffer < len(self.model.buffers):
+                facts["buffer"] = "missing"  # which LiteRT refuses
             alone.append(Content(facts, self._numbering[frozenset(facts.items()), digest], digest))
         whole = list(alone)
         for index, tensor in enumerate(graph.tensors):

@@ -73,7 +73,7 @@ class GraphDiff:
         """Tensors that nothing uses are known only by what they hold."""
         if (one, other) in self.tensors:
             return True
-        is_unused = one not in self._used[0] and other not in self._used[1]
+        is_unused = not self.first.has(one) or (one not in self._used[0] and other not in self._used[1])
         is_alike = self._tensors.are_comparable(one, other) and self.first.key(one) == self.second.key(other)
         return is_unused and is_alike
 

@@ -28,5 +28,5 @@ class Sides:
         if first.digest == second.digest or self.first.digest(one, True) == self.second.digest(other, True):
             return None
         if (keys := (first.key, second.key)) not in self._weights:
-            self._weights[keys] = weight_change((self.first, one), (self.second, other), self._limits)
+            self._weights[keys] = weight_change((self.first, a), (self.second, b), self._limits)
         return self._weights[keys]

@@ -77,8 +77,11 @@ class SubgraphDiff:
         sides = self._sides
         if sides.is_exchange(sides.first.subgraphs[first], sides.second.subgraphs[second]):
             return False
-        is_new = first not in self._paired[0] and second not in self._paired[1]
-        return is_new or (self._allowance > 0 and first not in sides.stateful)
+        if first not in self._paired[0] and second not in self._paired[1]:
+            return True
+        smaller, larger = sorted((self._sizes[0][first], self._sizes[1][second]))
+        may_be_a_copy = larger <= 2 * smaller and first not in sides.stateful
+        return may_be_a_copy and self._allowance > 0
 
     def _compare(self, first: int, second: int) -> list[Call]:
         self._paired[0].add(first)
