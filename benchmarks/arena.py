@@ -12,7 +12,8 @@ from verdicts import Case, corpus_cases
 
 from tflrun import check_model
 
-STEP = 16  # the arena's alignment
+ALIGNMENT = 16  # a total is a multiple of this, and exact if less than this is spare
+STEP = 8  # the allocator rounds the arena's end down to this, so no smaller step can matter
 MOST_SPARE_BYTES, MOST_SPARE_SHARE = 512, 0.05
 
 
@@ -48,11 +49,12 @@ def main() -> int:
         if name not in spare:
             wrong += 1
             print(f"{name}: WRONG, {report.no_arena or f'{totals[name]:,} bytes are too few'}")
-        elif over := spare[name]:
+        elif (over := spare[name]) >= ALIGNMENT:
             is_wrong = over > min(MOST_SPARE_BYTES, MOST_SPARE_SHARE * (totals[name] - over))
             wrong += is_wrong
             print(f"{name}: {'WRONG, ' * is_wrong}{over} of {totals[name]:,} bytes are spare")
-    print(f"{len(cases):,} models: {list(spare.values()).count(0):,} exact, {wrong:,} wrong")
+    exact = sum(over < ALIGNMENT for over in spare.values())
+    print(f"{len(cases):,} models: {exact:,} exact, {wrong:,} wrong")
     return int(wrong > 0)
 
 

@@ -1,5 +1,6 @@
 """What `check --for micro` prints of the arena."""
 
+from tflparse.listing import listed
 from tflrun.cli import summary
 from tflrun.cli.output import print_lines
 from tflrun.tools.checking.check import CheckReport
@@ -22,8 +23,7 @@ def print_arena(report: CheckReport, lists_all: bool) -> None:
     print_lines(f"arena: {total} bytes, aligned to 16, with {arena.pointer_bytes}-byte pointers")
     print_lines(*(f"  {size:>{len(total)},}  {name}" for name, size in parts.items()))
     names = [f"{summary.place(each.subgraph, each.index)} ({each.name})" for each in arena.peak]
-    if not lists_all and len(names) > _MOST_OPERATORS:
-        names[_MOST_OPERATORS:] = [f"and {len(names) - _MOST_OPERATORS:,} more"]
     if names:
-        print_lines(f"The peak is at operator{'s' * (len(names) > 1)} {', '.join(names)}.")
+        text = listed(names, len(names) if lists_all else _MOST_OPERATORS)
+        print_lines(f"The peak is at operator{'s' * (len(names) > 1)} {text}.")
     print_lines(_CAVEAT, "")

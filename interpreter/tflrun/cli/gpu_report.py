@@ -2,6 +2,7 @@
 
 from itertools import groupby
 
+from tflparse.listing import listed
 from tflrun.cli import summary
 from tflrun.cli.output import print_lines
 from tflrun.tools.checking.check import CheckReport
@@ -52,4 +53,4 @@ def _ranges(indices: list[int], most: int | None) -> str:
     """Such as "0-3, 7"."""
     runs = [list(run) for _, run in groupby(enumerate(sorted(indices)), lambda pair: pair[1] - pair[0])]
     texts = [f"{run[0][1]}-{run[-1][1]}" if run[1:] else str(run[0][1]) for run in runs]
-    return ", ".join(texts[:most] + ["..."] * (len(texts[:most]) < len(texts)))
+    return listed(texts, most or len(texts))

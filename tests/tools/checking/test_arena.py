@@ -13,7 +13,7 @@ from tflparse import Builder, InputError
 from tflrun import check_model
 from tflrun.cli import main
 from tflrun.tools.checking.arena.kernels import KERNELS
-from tflrun.tools.checking.runtimes.micro import TYPES
+from tflrun.tools.checking.runtimes.micro_table import TYPES
 
 DIGITS = str(REPOSITORY / "fixtures" / "digits_int8.tflite")
 VALID = ((), "BOOL")
@@ -80,6 +80,22 @@ def stretched():
     return model
 
 
+def stretched_and_transposed():
+    b = Builder()
+    y = b.add("RESHAPE", b.input([100, 100]), b.input([2], "INT32"))
+    b.output(b.add("BATCH_MATMUL", y, np.ones((1000, 2), "f"), adj_x=True, shape=[10, 2]))
+    model = b.build()
+    model.subgraphs[0].tensors[y].shape = (-1, 10)
+    return model
+
+
+def planned_twice():
+    model = chain(1000, 2000, offsets=[0, 1008])
+    model.buffers.append(np.array([0, 0, 3, 8000, -1, 0], "<i4").tobytes())
+    model.metadata.append(tflparse.ir.Metadata("OfflineMemoryAllocation", len(model.buffers) - 1))
+    return model
+
+
 def branches(calls=2):
     """With no calls, nothing reaches the branch."""
     b = Builder()
@@ -136,6 +152,8 @@ SMALLEST = {
     "int16 sums and tables": (upsampling, 15952, 16576, 0),
     "transposed operands": (product, 16464, 17008, 0),
     "a size of -1": (stretched, 8368, 8832, 0),
+    "a size of -1 that a kernel reads": (stretched_and_transposed, 128592, 129184, 0),
+    "the last of two offline plans": (planned_twice, 9408, 9920, 0),
     "a branch called twice": (branches, 7920, 8656, 0),
     "a subgraph never called": (lambda: branches(0), 5376, 6032, 0),
     "variables": (stateful, 10784, 11632, 0),
@@ -280,7 +298,7 @@ def test_the_command_prints_it(tmp_path, capsys):
     main(["check", DIGITS, "--for", "micro", "--pointer-bytes", "8", "--json"])
     assert json.loads(capsys.readouterr().out)["arena"]["total"] == arena_of(DIGITS, 8).total
     for model, part in [
-        (chain(*range(1, 9)), "(PAD), and 3 more."),
+        (chain(*range(1, 9)), "(PAD) and 3 more."),
         (nested(1, lambda _: 5), "unknown: there is"),
     ]:
         tflparse.save(model, tmp_path / "model.tflite")

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import tflparse
-from tests.support.oracle import LiteRT
+from tests.support.oracle import LiteRT, Micro
 from tflparse import Builder, ir
 from tflrun import check_model
 from tflrun.cli import main
 
 STEPS = {"padding": "SAME", "stride_h": 1, "stride_w": 1}
+WIDE = ("INT32", "INT16")
 
 
 def model_of(name, *operands, output=None, **options):
@@ -79,6 +80,67 @@ def comparison(scale):
     return model_of("LESS", *[given("INT8", scale=scale)] * 2, output={"type": "BOOL"})
 
 
+def shifted_sum(*scales, shape=(2,), name="ADD", pot_scale_int16=True):
+    a, b = given("INT16", (2,), scale=scales[0]), given("INT16", shape, scale=scales[1])
+    return model_of(name, a, b, output={"scale": scales[2]}, pot_scale_int16=pot_scale_int16)
+
+
+def padded(rank, type="FLOAT32"):
+    return model_of("PAD", given(type, (1,) * rank), np.ones((rank, 2), "i"), output={"shape": [3] * rank})
+
+
+def joined(count, x=((1, 2), "FLOAT32", {})):
+    return model_of("CONCATENATION", *[x] * count, output={"shape": [count, *x[0][1:]]})
+
+
+def reversal(*axes):
+    return model_of("REVERSE_V2", given(), np.int32(axes), output={"shape": [1, 1, 1, 2]})
+
+
+def edited(operator=None, **tensor):
+    """A sum, with changes to its operator, and a tensor #3 that nothing reads."""
+    model = model_of("ADD", given(shape=(2,)), np.float32([1, 2]), output={"shape": [2]})
+    model.subgraphs[0].tensors.append(ir.Tensor(**tensor))
+    vars(model.subgraphs[0].operators[0]).update(operator or {})
+    return model
+
+
+def variable_with_data():
+    model = edited()
+    model.subgraphs[0].tensors[1].is_variable = True
+    return model
+
+
+def assigned_in_a_branch(is_assigned_before):
+    b = Builder()
+    x, branch = b.input([2]), b.subgraph()
+    operands = branch.input([], "RESOURCE"), branch.input([2])
+    branch.operator("ASSIGN_VARIABLE", operands, [])
+    branch.output(branch.add("ABS", operands[1], shape=[2]))
+    handle = b.add("VAR_HANDLE", type="RESOURCE", shape=[], shared_name="v")
+    if is_assigned_before:
+        b.operator("ASSIGN_VARIABLE", [handle, x], [])
+    calls = {"then_subgraph_index": 1, "else_subgraph_index": 1}
+    b.output(b.add("IF", np.array([True]), handle, x, like=x, shape=[2], **calls))
+    return b.build()
+
+
+def redeclared(name, operand, shape):
+    """The first operator's output, of 6 elements, has this shape in the file."""
+    b = Builder()
+    y = b.add(name, b.input([3, 2]), operand)
+    b.output(b.add("SUM", y, [0, 1], keep_dims=True, shape=[1, 1]))
+    model = b.build()
+    model.subgraphs[0].tensors[y].shape = shape
+    return model
+
+
+def run_in_micro(model):
+    peer, graph = Micro(tflparse.serialize(model)), model.subgraphs[0]
+    inputs = [graph.tensors[index] for index in graph.inputs]
+    return peer.invoke(*(np.ones(x.shape, x.type.lower()) for x in inputs))
+
+
 def messages(model, runtime, severity="error"):
     return " ".join(
         each.message for each in check_model(model, runtime).problems if each.severity == severity
@@ -105,6 +167,12 @@ def assert_needs(model, need, tmp_path, capsys):
     [
         (per_channel(quantized_dimension=3), "axis 3, which it does not have"),
         (per_channel(zero_point=(0,)), "a zero point for each scale"),
+        (shifted_sum(0.25, 0.125, 0.125), "larger of the inputs'"),
+        (shifted_sum(0.125, 0.125, 0.25, name="SUB"), "larger of the inputs'"),
+        (model_of("QUANTIZE", given("INT16", scale=1), output={"type": "UINT8", "scale": 1}), "to UINT8"),
+        (variable_with_data(), "cannot have stored data"),
+        (padded(6, "INT32"), "at most 5"),
+        (model_of("RESHAPE", given(), np.int64([2])), "must be INT32"),
         (constant_in_buffer_zero(), "buffer 0"),
         (convolution(given(), stored((2, 1, 1, 1), scale=0.01), np.zeros(2, "f")), "groups.*XNNPACK"),
         (convolution(given(), stored((2, 1, 1, 2), "FLOAT32"), None), "must list a bias"),
@@ -126,9 +194,51 @@ def test_what_litert_refuses(model, reason):
     assert re.search(reason, messages(model, "litert"))
 
 
-@pytest.mark.parametrize("model", [per_channel(), blockwise("INT4"), comparison(0.5)])
+@pytest.mark.parametrize(
+    "model",
+    [
+        per_channel(),
+        blockwise("INT4"),
+        comparison(0.5),
+        shifted_sum(0.25, 0.125, 0.25),
+        shifted_sum(0.25, 0.125, 0.25, shape=(1,), name="SUB"),
+        shifted_sum(0.25, 0.125, 0.125, shape=(1,), pot_scale_int16=False),
+        shifted_sum(0.25, 0.1, 0.125, shape=(1,)),
+    ],
+)
 def test_what_litert_takes(model):
     assert run(model, "optimized") and not messages(model, "litert")
+
+
+def test_a_shifted_sum_aborts_litert_if_it_broadcasts():
+    assert "aborts" in messages(shifted_sum(0.125, 0.125, 0.125, shape=(1,)), "litert")
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (reversal(0, 2), "next to each other"),
+        (model_of("ADD_N", given(), output={"shape": [1, 1, 1, 2]}), "two inputs"),
+        (model_of("MEAN", given(), np.int64([3]), output={"shape": [1, 1, 1]}), "must be INT32"),
+        (joined(2, given("INT16", scale=0.5, zero_point=3)), "zero point 0"),
+        (padded(7), "at most 5"),
+        (
+            model_of("SPACE_TO_BATCH_ND", given(shape=(1, 2)), [2], [[0, 0]], output={"shape": [2, 1]}),
+            "must be 3 or 4",
+        ),
+    ],
+)
+def test_what_both_refuse_and_tflrun_runs(model, reason):
+    for attempt in run_in_micro, lambda model: run(model, "xnnpack"):
+        with pytest.raises(RuntimeError):
+            attempt(model)
+    assert check_model(model).ok
+    assert reason in messages(model, "litert") and reason in messages(model, "micro")
+
+
+def test_xnnpack_has_its_own_ranks(tmp_path, capsys):
+    assert_needs(padded(6), "with", tmp_path, capsys)
+    assert_needs(joined(2, given(shape=(1,) * 7)), "without", tmp_path, capsys)
 
 
 def test_quantized_comparisons_abort_or_go_wrong():
@@ -206,8 +316,9 @@ def test_litert_does_not_prepare_a_subgraph_that_nothing_calls():
     ("model", "reason"),
     [
         (model_of("RELU6", given("INT8", scale=0.1), output={"scale": 0.05}), "does not rescale"),
+        (model_of("GREATER", *[given("INT16", scale=0.5)] * 2, output={"type": "BOOL"}), "only for INT8"),
         (model_of("TANH", given("INT8", scale=0.1), output={"scale": 0.05}), "writes the output at"),
-        (model_of("PAD", given(shape=(2,)), np.int64([[1, 1]]), output={"shape": [4]}), "paddings as INT32"),
+        (model_of("PAD", given(shape=(2,)), np.int64([[1, 1]]), output={"shape": [4]}), "must be INT32"),
         (model_of("ADD", *[given("INT32")] * 2, fused_activation_function="RELU"), "ignores the fused"),
         (
             model_of("SOFTMAX", given("INT8", scale=0.1), output={"scale": 0.003906, "zero_point": -128}),
@@ -222,6 +333,53 @@ def test_litert_does_not_prepare_a_subgraph_that_nothing_calls():
 )
 def test_what_micro_refuses_or_gets_wrong(model, reason):
     assert reason in messages(model, "micro") and check_model(model, "litert").ok
+
+
+@pytest.mark.parametrize(
+    ("taken", "refused", "reason"),
+    [
+        (joined(10), joined(11), "up to 10 inputs"),
+        (padded(5), padded(6), "at most 5"),
+        (reversal(-1, 2), reversal(-1, 1), "next to each other"),
+        (edited(type="UINT64"), edited(type="UINT4"), "no UINT4 tensors"),
+        (edited(shape=(1, 4)), edited(shape=(-1, 4)), "cannot be negative"),
+        (edited({"intermediates": (3,)}, shape=(0,)), edited({"intermediates": (3,)}), "must be empty"),
+        (edited(), edited({"custom_options": b"x"}), "cannot have custom options"),
+        (assigned_in_a_branch(True), assigned_in_a_branch(False), "'v' gets no memory"),
+        (redeclared("RESHAPE", [2, 3], (-1, 3)), redeclared("RESHAPE", [2, 3], (1, 3)), "declared [2, 3]"),
+        (redeclared("GATHER", [2, 1, 0], (1, 1)), redeclared("PAD", [[0, 0]] * 2, (1, 1)), "declared [3, 2]"),
+        (
+            *(model_of("FILL", [2], given(type, ()), output={"type": type, "shape": [2]}) for type in WIDE),
+            "not for INT16",
+        ),
+    ],
+)
+def test_micros_limits_from_both_sides(taken, refused, reason):
+    assert run_in_micro(taken) and not messages(taken, "micro")
+    with pytest.raises(RuntimeError):
+        run_in_micro(refused)
+    assert reason in messages(refused, "micro")
+
+
+def test_micro_starts_a_variable_at_zero():
+    assert run_in_micro(variable_with_data())[0].tolist() == [1, 1]
+    assert "ignores a variable's stored value" in messages(variable_with_data(), "micro")
+
+
+def test_micro_is_doubted_past_six_dimensions():
+    models = [model_of("ABS", given(shape=(1,) * rank), output={"shape": [1] * rank}) for rank in (6, 7)]
+    assert ["6 dimensions" in messages(model, "micro", "warning") for model in models] == [False, True]
+
+
+def test_micro_prepares_every_subgraph_whatever_the_signature():
+    model = edited()
+    model.subgraphs += model_of("POW", given(), given()).subgraphs
+    model.signatures = [ir.Signature("main")]
+    with pytest.raises(RuntimeError):
+        run_in_micro(model)
+    assert not check_model(model, "micro", signature="main").ok
+    with pytest.raises(tflparse.TflError, match="main"):
+        check_model(model, "micro", signature="other")
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from tflparse import InputError, Limits, ir
-from tflparse.arguments import checked
+from tflparse.arguments import check_choice, checked
 from tflparse.limits import DEFAULT_LIMITS
+from tflparse.names import find_signature
 from tflrun.engine.calls import entry_points, needed_subgraphs
 from tflrun.model import Model, Source
 from tflrun.tools.attributes import WithAttributes
@@ -74,15 +75,18 @@ def check_model(
     """List a model's problems, without running it or reading its weights.
 
     With a `runtime`, "nnapi", "micro", "litert" or "gpu", errors are what keeps it from running there.
-    With a `signature`, only the subgraphs that it needs are checked.
+    With a `signature`, only the subgraphs that it needs are checked, but TFLite Micro prepares them all.
     For "micro" it also sizes the arena, on a processor whose pointers have `pointer_bytes`, 4 or 8.
     """
-    if runtime is not None and runtime not in RUNTIMES:
-        raise InputError(f"runtime must be one of {', '.join(RUNTIMES)}, not {runtime!r}")
+    if runtime is not None:
+        check_choice("runtime", runtime, RUNTIMES)
     if pointer_bytes not in POINTER:
         raise InputError(f"pointer_bytes must be 4 or 8, not {pointer_bytes!r}")
-    found = survey(read_model(source, format, limits, member), limits, signature=signature)
-    report = check_survey(found, read_extras(found.model, limits)[2], runtime)
+    model = read_model(source, format, limits, member)
+    if signature is not None:
+        find_signature(model, signature)
+    found = survey(model, limits, signature=None if runtime == "micro" else signature)
+    report = check_survey(found, read_extras(model, limits)[2], runtime)
     try:
         return report._replace(arena=micro_arena(found, int(pointer_bytes))) if runtime == "micro" else report
     except NoArena as reason:
@@ -157,30 +161,30 @@ def _for_nnapi(found: Survey) -> CheckReport:
 def _for_micro(found: Survey) -> CheckReport:
     verdicts, problems = _judge(found, "micro", micro.refusals)
     for graph in found.graphs:
-        for op, value in structure.misdeclared_shapes(graph):
-            declared = value._replace(shape=value.tensor.shape[:64])
-            if declared.size != value.size:
-                message = f"TFLite Micro infers no shapes, so it must be declared {list(value.shape or ())}"
-                problems.append(problem("error", "micro", message, op, value))
-        used = {value.index for op in graph.operators for value in op.operands}
-        for message, blamed in micro.tensor_refusals(each for each in graph.values if each.index not in used):
+        for message, blamed in micro.graph_refusals(found.model, graph):
             problems.append(problem("error", "micro", message, graph.index, blamed))
         for value in graph.values:
             if value.kind == "input" and -1 in (value.tensor.shape_signature or ())[1:]:
                 message = f"TFLite Micro cannot resize it, so its shape stays {list(value.tensor.shape)}"
                 problems.append(problem("warning", "micro", message, graph.index, value))
-    problems += [*_warnings(found, "results", micro.doubts), *_stale_plan(found)]
+    failed = {(each.subgraph, each.operator) for each in found.problems if each.severity == "error"}
+    doubts = _warnings(found, "results", micro.doubts)
+    problems += [each for each in doubts if (each.subgraph, each.operator) not in failed]
+    problems += [problem("error", "micro", message) for message in _unallocated(found.model)]
     report = CheckReport(True, problems, "micro", verdicts, resolver=micro_firmware.resolver_lines(found))
     return report._replace(setup=list(micro_firmware.setup_lines(found)))
 
 
-def _stale_plan(found: Survey) -> Iterator[Problem]:
-    plan = micro.offline_plan(found.model)
-    count = sum(len(subgraph.tensors) for subgraph in found.model.subgraphs)
+def _unallocated(model: ir.Model) -> Iterator[str]:
+    """Why TFLite Micro would have no place for some tensors or variables."""
+    plan = micro.offline_plan(model)
+    count = sum(len(subgraph.tensors) for subgraph in model.subgraphs)
     if plan is not None and len(plan) != count:
-        yield problem(
-            "error", "micro", f"its offline memory plan is for {len(plan)} tensors, and it has {count}"
-        )
+        yield f"its offline memory plan is for {len(plan)} tensors, and it has {count}"
+    assigned = micro_firmware.first_assignments(model)
+    for variable in dict.fromkeys(micro_firmware.handles(model).values()) if None in assigned else ():
+        if variable not in assigned:
+            yield f"variable {variable[1]!r} gets no memory unless it is assigned where its VAR_HANDLE is"
 
 
 def _for_litert(found: Survey) -> CheckReport:
@@ -189,7 +193,7 @@ def _for_litert(found: Survey) -> CheckReport:
         found, "litert", lambda op: litert.load_refusals(op) if op.subgraph in idle else litert.refusals(op)
     )
     for graph in found.graphs:
-        for message, value in litert.tensor_refusals(graph):
+        for message, value in litert.tensor_refusals(found.model, graph):
             problems.append(problem("error", "litert", message, graph.index, value))
     if structure.is_compressed(found.model):
         problems.append(problem("error", "litert", "its weights are compressed for TFLite Micro"))

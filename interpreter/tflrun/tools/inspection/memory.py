@@ -1,14 +1,11 @@
 """How much memory a subgraph's activations take."""
 
-import numpy as np
-
-from tflparse import ir, metadata
+from tflparse import ir
 from tflrun.prepare.liveness import lifetimes, live_bytes
+from tflrun.tools.checking.runtimes.micro import offline_plan
 from tflrun.tools.inspection.summary import Memory
 from tflrun.tools.survey.parts import TensorView
 from tflrun.tools.survey.survey import SurveyedGraph
-
-_PLAN_HEADER = 3  # words: the version, a subgraph, and the number of offsets
 
 
 def activation_memory(model: ir.Model, graph: SurveyedGraph) -> tuple[Memory, dict[int, int]]:
@@ -39,7 +36,6 @@ def activation_memory(model: ir.Model, graph: SurveyedGraph) -> tuple[Memory, di
 
 def _planned(model: ir.Model, subgraph: int, values: list[TensorView]) -> dict[int, int]:
     """Where the model itself places tensors in the arena. Vela's scratch tensors overlap all the others."""
-    plan = metadata.entry(model, "OfflineMemoryAllocation") or b""
     earlier = sum(len(each.tensors) for each in model.subgraphs[:subgraph])
-    offsets = np.frombuffer(plan, "<i4", len(plan) // 4)[_PLAN_HEADER + earlier :].tolist()
+    offsets = (offline_plan(model) or [])[earlier:]
     return {x.index: offsets[x.index] for x in values if x.index < len(offsets) and offsets[x.index] >= 0}

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from tflparse import ir
 from tflrun.prepare.op import decode_custom_options
 from tflrun.tools.checking.arena import layout
-from tflrun.tools.checking.arena.kernels import KERNELS, RESHAPING, Kernel, Needs, Node
+from tflrun.tools.checking.arena.kernels import KERNELS, Kernel, Needs, Node
 from tflrun.tools.checking.arena.layout import ALIGNMENT, NoArena, Size, aligned, tensor_bytes
 from tflrun.tools.checking.arena.planner import UNPLACED, Buffer, Life, Place, Timeline, planned_bytes
-from tflrun.tools.checking.runtimes.micro import offline_plan
-from tflrun.tools.checking.runtimes.micro_firmware import resource_variables, variable_name
+from tflrun.tools.checking.runtimes.micro import offline_plan, output_shape
+from tflrun.tools.checking.runtimes.micro_firmware import first_assignments, handles
 from tflrun.tools.checking.structure import is_compressed
 from tflrun.tools.survey.survey import Survey
 
@@ -40,14 +40,13 @@ class Arena(NamedTuple):
 
 class _Step(NamedTuple):
     place: Place
-    operator: ir.Operator
     node: Node
     kernel: Kernel
     needs: Needs
 
 
 def micro_arena(found: Survey, pointer_bytes: int) -> Arena:
-    """Of the whole model, whatever part was surveyed. Raises NoArena."""
+    """`found` is a survey of the whole model. Raises NoArena."""
     if is_compressed(found.model):
         raise NoArena("tflrun does not read COMPRESSION_METADATA, which lists what is decompressed")
     allocator = _Allocator(found, pointer_bytes)
@@ -79,16 +78,14 @@ class _Allocator:
         self.tail = 0  # the persistent bytes
         self.most = 0  # in use at once, before the plan takes effect
         self._model, self._pointer_bytes = found.model, pointer_bytes
-        self._handles: dict[Place, tuple[str, str]] = {}  # the variable that each tensor stands for
+        self._handles = handles(found.model)
         self._tensors = {
             (number, index): tensor
             for number, subgraph in enumerate(found.model.subgraphs)
             for index, tensor in enumerate(subgraph.tensors)
         }
         self._shapes = {
-            (op.subgraph, y.index): y.operand.shape
-            for op in found.operators
-            if op.name in RESHAPING and (y := op.output) and y.operand
+            (op.subgraph, op.index): output_shape(op, op.output) for op in found.operators if op.output
         }
 
     def steps(self) -> Iterator[_Step]:
@@ -112,12 +109,16 @@ class _Allocator:
         options = options if isinstance(options, dict) else {}
         node = Node(self._model, operator.label, options, inputs, outputs, self._pointer_bytes)
         kernel = KERNELS.get(operator.label, Kernel())
-        return _Step(place, operator, node, kernel, kernel.needs(node))
+        needs = kernel.needs(node)
+        if place in self._shapes and self._shapes[place] != node.output().shape:
+            reshaped = dataclasses.replace(node.output(), shape=self._shapes[place])
+            self._tensors[place[0], operator.outputs[0]] = reshaped
+        return _Step(place, node, kernel, needs)
 
     def start(self, steps: list[_Step]) -> None:
         """All before the first kernel is prepared."""
         self._keep_records(layout.ALLOCATOR)
-        if variables := resource_variables(self._model):
+        if variables := set(self._handles.values()):
             self._keep(self._size(layout.VARIABLE_TABLE), self._size(layout.VARIABLE) * len(variables))
         self._keep_records(layout.OPTIONS_ALLOCATOR)
         self._keep_records(layout.SUBGRAPH, len(self._model.subgraphs))
@@ -132,16 +133,11 @@ class _Allocator:
 
     def prepare(self, steps: list[_Step]) -> None:
         """No temporary tensor's room is used again until its operator is done."""
-        requests, assigned = 0, set()
-        for (number, _), operator, node, kernel, needs in steps:
+        requests, assignments = 0, {place for name, place in first_assignments(self._model).items() if name}
+        for place, node, kernel, needs in steps:
             self._keep(*needs.kept)
-            if node.name == "VAR_HANDLE" and operator.outputs:
-                self._handles[number, operator.outputs[0]] = variable_name(operator)
-            elif node.name == "ASSIGN_VARIABLE" and len(operator.inputs) > 1:
-                variable = self._handles.get((number, operator.inputs[0]))
-                if variable and variable not in assigned:
-                    assigned.add(variable)
-                    self._keep(self._bytes((number, operator.inputs[1])))
+            if place in assignments:
+                self._keep(tensor_bytes(node.input(1)))
             head = self._request_bytes(requests)
             for tensor in node.opened(kernel.opens + needs.opens):
                 head = layout.after_full_tensor(head, tensor, self._pointer_bytes)
@@ -158,7 +154,7 @@ class _Allocator:
         self._keep_records(layout.POINTER, requests)
         buffers = []
         for (place, tensor), offset in zip(self._tensors.items(), offsets, strict=True):
-            size = self._bytes(place)
+            size = tensor_bytes(tensor)
             if tensor.is_variable:
                 is_planned = offset != UNPLACED
                 if offsets[place[1]] == UNPLACED:  # upstream forgets the earlier subgraphs' tensors here
@@ -184,11 +180,6 @@ class _Allocator:
         if place not in self._tensors:
             raise NoArena(f"there is no tensor {place[1]}")
         return self._tensors[place]
-
-    def _bytes(self, place: Place) -> int:
-        tensor = self._tensor(place)
-        shape = self._shapes.get(place)
-        return tensor_bytes(tensor if shape is None else dataclasses.replace(tensor, shape=shape))
 
     def _size(self, size: Size) -> int:
         return layout.pick(size, self._pointer_bytes)

@@ -229,7 +229,7 @@ KERNELS: dict[str, Kernel] = by_name(
     {
         "BROADCAST_ARGS BROADCAST_TO CEIL COS DYNAMIC_UPDATE_SLICE EXP EXPAND_DIMS FILL FLOOR_DIV FLOOR_MOD "
         "LOG LOGICAL_NOT REVERSE_V2 ROUND SIN SLICE SQRT SQUARE TRANSPOSE ZEROS_LIKE "
-        "CUSTOM:SignalFftAutoScale CUSTOM:SignalFilterBankSquareRoot": Kernel(),
+        "CUSTOM:BasicClassifier CUSTOM:SignalFftAutoScale CUSTOM:SignalFilterBankSquareRoot": Kernel(),
         "FLOOR LOGICAL_AND LOGICAL_OR MAXIMUM MINIMUM NEG": Kernel(opens=""),
         "ABS PRELU RELU RSQRT": Kernel(0, 28),
         "ADD": Kernel(8, 60),
@@ -299,9 +299,4 @@ KERNELS: dict[str, Kernel] = by_name(
         "CUSTOM:TFLite_Detection_PostProcess": Kernel(0, 112, "i", _detection),
         "CUSTOM:ethos-u": Kernel(0, 12, "0", _ethos_u),
     }
-)
-# These work out their output's shape. All others go by the declared one.
-RESHAPING = (
-    *("BATCH_MATMUL", "DEPTH_TO_SPACE", "EMBEDDING_LOOKUP", "GATHER", "GATHER_ND", "L2_POOL_2D", "RESHAPE"),
-    "SPACE_TO_DEPTH",
 )

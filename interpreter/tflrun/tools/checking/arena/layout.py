@@ -8,7 +8,7 @@ import math
 
 from tflparse import ir
 from tflrun.engine.costs import MAX_RANK
-from tflrun.tools.survey.parts import by_name
+from tflrun.tools.checking.runtimes.micro_table import WIDTHS
 
 Size = int | tuple[int, int]
 
@@ -27,16 +27,6 @@ SCRATCH_REQUEST = (12, 16)
 SPARE_REQUESTS = 12  # room for the next operator's
 LIFETIME = (24, 32)  # AllocationInfo, for every tensor and scratch buffer
 PLANNER_ENTRY = 40
-
-_WIDTHS = by_name(
-    {
-        "BOOL INT4 INT8 UINT8": 1,
-        "BFLOAT16 FLOAT16 INT16 UINT16": 2,
-        "FLOAT32 INT32 UINT32 RESOURCE": 4,
-        "COMPLEX64 FLOAT64 INT64 UINT64": 8,
-        "COMPLEX128": 16,
-    }
-)
 
 
 class NoArena(Exception):
@@ -62,9 +52,9 @@ def elements(tensor: ir.Tensor) -> int:
 
 
 def width(tensor: ir.Tensor) -> int:
-    if tensor.type not in _WIDTHS:
+    if tensor.type not in WIDTHS:
         raise NoArena(f"TFLite Micro has no {tensor.type} tensors")
-    return _WIDTHS[tensor.type]
+    return WIDTHS[tensor.type]
 
 
 def tensor_bytes(tensor: ir.Tensor) -> int:

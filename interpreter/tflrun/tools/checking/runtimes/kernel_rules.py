@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tflrun.prepare.types import BYTES, QUANTIZED
 from tflrun.tools.checking.quantization import describe
-from tflrun.tools.survey.parts import COMPARISONS, OperatorView, TensorView, value_text
+from tflrun.tools.survey.parts import COMPARISONS, OperatorView, TensorView, by_name, value_text
 
 Refusal = tuple[str, TensorView | None]
 SHORT_TYPES = {
@@ -29,13 +29,23 @@ _CLAMPING = (
 )
 _BROADCASTING = (
     *("ADD", "DIV", "FLOOR_DIV", "FLOOR_MOD", "LOGICAL_AND", "LOGICAL_OR", "MAXIMUM", "MINIMUM", "MUL"),
-    *("POW", "PRELU", "SQUARED_DIFFERENCE", "SUB", *COMPARISONS.split()),
+    *("BITWISE_XOR", "POW", "PRELU", "RIGHT_SHIFT", "SELECT_V2", "SQUARED_DIFFERENCE", "SUB"),
+    *COMPARISONS.split(),
 )
 _RESCALING = (
     *("CONCATENATION", "DIV", "MEAN", "MUL", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "SOFTMAX"),
     "SUM",
 )
-HIGHEST_RANK = 8
+# Axes, sizes and indices that tflrun also takes as INT64.
+_INT32_INPUTS = by_name(
+    {
+        "EMBEDDING_LOOKUP": (0,),
+        "CUMSUM MEAN REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD RESIZE_BILINEAR "
+        "RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SUM": (1,),
+        "BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND": (1, 2),
+        "STRIDED_SLICE": (1, 2, 3),
+    }
+)
 _BIAS_STEPS = 0.02  # how far a bias's scale may be off, in steps of the output
 
 
@@ -51,13 +61,34 @@ def type_refusals(op: OperatorView, types: dict[str, str], runtime: str) -> Iter
         yield f"{runtime} has it for {', '.join(taken)}, not for {x.type}", x
 
 
+def rank_refusals(op: OperatorView, highest: dict[str, int]) -> Iterator[Refusal]:
+    for x in op.data if op.name in highest else ():
+        if (x.rank or 0) > highest[op.name]:
+            yield f"the rank must be at most {highest[op.name]}, not {x.rank}", x
+
+
+def broadcast_refusals(op: OperatorView, highest: int) -> Iterator[Refusal]:
+    shapes = {value.shape for value in op.inputs if value and value.size != 1}
+    if op.name in _BROADCASTING and len(shapes) > 1 and (y := op.output) and (y.rank or 0) > highest:
+        yield f"it broadcasts up to rank {highest}, not {y.rank}", y
+
+
+def index_refusals(op: OperatorView, positions: dict[str, tuple[int, ...]]) -> Iterator[Refusal]:
+    for value in map(op.input, positions.get(op.name, ())):
+        if value and value.type != "INT32":
+            yield f"this input must be INT32, not {value.type}", value
+
+
+def negative_sizes(value: TensorView) -> Iterator[Refusal]:
+    if min(value.tensor.shape, default=0) < 0:
+        yield "a size cannot be negative; -1 belongs in the shape signature", value
+
+
 def shared_refusals(op: OperatorView) -> Iterator[Refusal]:
     x, y = op.main, op.output
     if not (x and y):
         return
-    shapes = {value.shape for value in op.inputs if value and value.size != 1}
-    if op.name in _BROADCASTING and len(shapes) > 1 and (y.rank or 0) > HIGHEST_RANK:
-        yield f"it broadcasts up to rank {HIGHEST_RANK}, not {y.rank}", y
+    yield from index_refusals(op, _INT32_INPUTS)
     if op.name == "CONCATENATION":
         if y.type == "INT8":
             yield from rescalings(op)
@@ -80,6 +111,14 @@ def shared_refusals(op: OperatorView) -> Iterator[Refusal]:
             yield f"the padding has {describe(fill)}, but the output {describe(y)}", fill
     elif op.name == "DEPTHWISE_CONV_2D" and len(op.inputs) == 3 and not op.input(2):
         yield "it cannot list its bias as omitted", None
+    elif op.name == "ADD_N" and len(op.inputs) < 2:
+        yield "it needs two inputs or more", None
+    elif op.name in ("BATCH_TO_SPACE_ND", "SPACE_TO_BATCH_ND") and x.rank not in (None, 3, 4):
+        yield f"the rank must be 3 or 4, not {x.rank}", x
+    elif op.name == "REVERSE_V2" and x.rank and (given := op.input(1)):
+        axes = {axis % x.rank for axis in given.integers() or ()}
+        if axes and max(axes) - min(axes) >= len(axes):
+            yield "the axes must be next to each other", given
 
 
 def _sum_aborts(op: OperatorView, y: TensorView) -> Iterator[Refusal]:

@@ -1,9 +1,11 @@
 """What LiteRT 2.4 takes on the CPU."""
 
+import math
 from collections.abc import Iterator
 
 from tflparse import ir
 from tflparse.versions import required_version
+from tflrun.numerics.fixed_point import power_of_two
 from tflrun.prepare.types import BYTES, QUANTIZED
 from tflrun.tools.checking.runtimes import kernel_rules as rules
 from tflrun.tools.checking.runtimes import litert_table as table
@@ -24,7 +26,7 @@ def needed_version(graph: SurveyedGraph, op: OperatorView) -> int:
     return max(op.operator.version, required_version(graph.subgraph, op.operator))
 
 
-def tensor_refusals(graph: SurveyedGraph) -> Iterator[Refusal]:
+def tensor_refusals(model: ir.Model, graph: SurveyedGraph) -> Iterator[Refusal]:
     """Most are checked as a model loads, of unused tensors too."""
     read = {value.index for op in graph.operators for value in op.operands} - set(graph.subgraph.inputs)
     weights = {op.layer[1].index for op in graph.operators if op.layer}
@@ -32,8 +34,9 @@ def tensor_refusals(graph: SurveyedGraph) -> Iterator[Refusal]:
         tensor, stored = value.tensor, value.tensor.quantization
         if value.kind == "constant" and not rules.is_stored(value) and value.index in read:
             yield "its data is in buffer 0, which LiteRT takes for empty", value
-        if min(tensor.shape, default=0) < 0:
-            yield "a size cannot be negative; -1 belongs in the shape signature", value
+        if value.kind == "variable" and tensor.buffer and model.data(tensor):
+            yield "a variable cannot have stored data", value
+        yield from rules.negative_sizes(value)
         if stored and value.is_blockwise and value.index in weights:
             index = stored.details.get("scales", 0)
             if 0 <= index < len(graph.values) and graph.values[index].type != "FLOAT16":
@@ -69,6 +72,7 @@ def refusals(op: OperatorView) -> Iterator[Refusal]:
     if op.name not in table.NEWEST_VERSIONS:
         return
     yield from rules.shared_refusals(op)
+    yield from rules.broadcast_refusals(op, table.HIGHEST_BROADCAST)
     yield from _blockwise_refusals(op)
     if op.name in table.SYMMETRIC:
         yield from rules.asymmetries(op)
@@ -125,6 +129,7 @@ def _kernel_gaps(op: OperatorView) -> Iterator[Refusal]:
     elif op.name not in table.NEWEST_VERSIONS and op.operator.name == "CUSTOM":
         yield "it is a custom operator, which the application must register", None
     yield from rules.type_refusals(op, table.TYPES, "LiteRT")
+    yield from rules.rank_refusals(op, table.HIGHEST_RANKS)
     yield from rules.bias_scale_refusals(op)
     if op.name in ("REDUCE_MAX", "REDUCE_MIN"):
         yield from rules.rescalings(op)
@@ -138,8 +143,10 @@ def _shape_refusals(op: OperatorView, x: TensorView) -> Iterator[Refusal]:
         yield "its operands must have one shape, since LiteRT does not broadcast them", None
     elif op.name == "LOCAL_RESPONSE_NORMALIZATION" and x.rank not in (None, 4):
         yield f"the rank must be 4, not {x.rank}", x
-    elif op.name == "REVERSE_V2" and (x.rank or 0) > rules.HIGHEST_RANK:
-        yield f"the rank must be at most {rules.HIGHEST_RANK}, not {x.rank}", x
+    elif op.name == "SPARSE_TO_DENSE" and op.output and (op.output.rank or 0) > 4:
+        yield f"the rank must be at most 4, not {op.output.rank}", op.output
+    elif op.name == "RESHAPE" and not op.options.get("new_shape") and op.output and op.output.rank:
+        yield from rules.index_refusals(op, {"RESHAPE": (1,)})
 
 
 def _operand_refusals(op: OperatorView, x: TensorView, y: TensorView) -> Iterator[Refusal]:
@@ -151,6 +158,12 @@ def _operand_refusals(op: OperatorView, x: TensorView, y: TensorView) -> Iterato
         yield from (rules.comparison_abort(value) for value in op.data if value.scale in (0, 1))
     elif op.name == "BATCH_MATMUL" and x.type == "FLOAT32" and any(op.data[-1].zero_points):
         yield "integer weights for a float input must have the zero point 0", op.data[-1]
+    elif op.name in ("ADD", "SUB") and x.type == "INT16":
+        yield from _shifted_sum_refusals(op, y)
+    elif (op.name, y.type) == ("SCATTER_ND", "INT16"):
+        yield "LiteRT does not have it for INT16", y
+    elif (op.name, x.type, y.type) == ("QUANTIZE", "INT16", "UINT8"):
+        yield "LiteRT does not convert INT16 to UINT8", y
     elif op.name == "SQUARED_DIFFERENCE" and x.type == "INT8" and y.scale:
         if max(value.scale for value in op.data) ** 2 >= 4096 * y.scale:
             yield "the kernel aborts unless each input's scale, squared, is under 4096 times the output's", y
@@ -167,6 +180,21 @@ def _operand_refusals(op: OperatorView, x: TensorView, y: TensorView) -> Iterato
         for weights in filter(None, op.inputs[1:9]):
             if weights.kind != "constant":
                 yield "in INT8 its weights must be stored constants", weights
+
+
+def _shifted_sum_refusals(op: OperatorView, y: TensorView) -> Iterator[Refusal]:
+    """Where all scales are powers of two, the kernel only shifts one input to the right."""
+    if not (op.operator.options_type and op.options.get("pot_scale_int16")):
+        return
+    values = (*op.data, y)
+    *exponents, output = (power_of_two(x.scale) if 0 < x.scale < math.inf else None for x in values)
+    if output is None or None in exponents:
+        return
+    opening = "with pot_scale_int16 and scales that are powers of two,"
+    if output not in exponents or any((each or 0) > output for each in exponents):
+        yield f"{opening} the output's must be the larger of the inputs'", y
+    elif op.name == "ADD" and len({x.size for x in values} - {None}) > 1:
+        yield f"{opening} the kernel aborts instead of broadcasting", None
 
 
 def _layer_refusals(

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from tflparse import ir
-from tflrun.tools.checking.runtimes.micro import METHODS, TYPES
+from tflrun.tools.checking.runtimes.micro_table import METHODS, TYPES
 from tflrun.tools.checking.structure import is_compressed
 from tflrun.tools.survey.survey import Survey
 
@@ -31,18 +31,30 @@ def resolver_lines(found: Survey) -> list[str]:
     ]
 
 
-def variable_name(handle: ir.Operator) -> tuple[str, str]:
-    return handle.options.get("container") or "", handle.options.get("shared_name") or ""
+def handles(model: ir.Model) -> dict[tuple[int, int], tuple[str, str]]:
+    """The container and name of the variable behind each VAR_HANDLE's output, by subgraph and tensor."""
+    return {
+        (number, index): (op.options.get("container") or "", op.options.get("shared_name") or "")
+        for number, subgraph in enumerate(model.subgraphs)
+        for op in subgraph.operators
+        if op.name == "VAR_HANDLE"
+        for index in op.outputs[:1]
+    }
 
 
-def resource_variables(model: ir.Model) -> set[tuple[str, str]]:
-    operators = (op for subgraph in model.subgraphs for op in subgraph.operators)
-    return {variable_name(op) for op in operators if op.name == "VAR_HANDLE"}
+def first_assignments(model: ir.Model) -> dict[tuple[str, str] | None, tuple[int, int]]:
+    """The subgraph and operator that make room for each variable. A handle that was passed in is None."""
+    names, found = handles(model), dict[tuple[str, str] | None, tuple[int, int]]()
+    for number, subgraph in enumerate(model.subgraphs):
+        for index, op in enumerate(subgraph.operators):
+            if op.name == "ASSIGN_VARIABLE" and op.inputs:
+                found.setdefault(names.get((number, op.inputs[0])), (number, index))
+    return found
 
 
 def setup_lines(found: Survey) -> Iterator[str]:
     """What it takes beyond a resolver, an arena and an interpreter."""
-    variables = resource_variables(found.model)
+    variables = set(handles(found.model).values())
     if variables:
         yield "auto* allocator = tflite::MicroAllocator::Create(arena, arena_size);"
         yield f"auto* variables = tflite::MicroResourceVariables::Create(allocator, {len(variables)});"

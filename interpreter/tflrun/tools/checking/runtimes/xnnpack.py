@@ -12,7 +12,12 @@ _LEAST_SCALE = 2.0**-126  # float32's least normal value
 _MOST_GAIN = 256
 _STORED = ("constant", "folded")
 # It takes these without a look at their rank.
-_ANY_RANK = ("FULLY_CONNECTED", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "SOFTMAX", "SUM")
+_ANY_RANK = by_name(
+    {
+        "FULLY_CONNECTED SOFTMAX": ("FLOAT32", "FLOAT16"),
+        "CONCATENATION MEAN REDUCE_MAX REDUCE_MIN SUM": ("FLOAT32", "FLOAT16", *BYTES),
+    }
+)
 # In 8 bits it takes these, and then demands an output that is quantised exactly as the input is.
 _COPYING = (
     *("DEPTH_TO_SPACE", "MAX_POOL_2D", "PAD", "RESIZE_BILINEAR", "SLICE", "SPACE_TO_DEPTH", "SPLIT"),
@@ -23,10 +28,12 @@ _TYPES = by_name(
     {
         "CUSTOM:Convolution2DTransposeBias CUSTOM:MaxPoolingWithArgmax2D CUSTOM:MaxUnpooling2D "
         "CUSTOM:odml.scaled_dot_product_attention": ("FLOAT32",),
-        "ABS AVERAGE_POOL_2D BATCH_MATMUL CEIL DEPTH_TO_SPACE DIV ELU EXP HARD_SWISH LEAKY_RELU LOG MEAN "
+        "ABS AVERAGE_POOL_2D CEIL DEPTH_TO_SPACE DIV ELU EXP HARD_SWISH LEAKY_RELU LOG MEAN "
         "PRELU RELU RELU6 RELU_N1_TO_1 RSQRT SPLIT SQRT SQUARE SQUARED_DIFFERENCE SUB SUM": ("FLOAT16",),
         "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED REDUCE_MAX REDUCE_MIN": ("FLOAT16", *BYTES),
         "LOGISTIC TRANSPOSE_CONV": BYTES,
+        "BATCH_MATMUL": ("FLOAT32", "FLOAT16", "INT8"),
+        "PAD": ("FLOAT32", "FLOAT16", *BYTES),
     }
 )
 
@@ -53,7 +60,11 @@ def _takes(op: OperatorView) -> bool:
             return False
     elif any(value.type in (*BYTES, "INT4", "INT2") for value in op.operands):
         return False
-    # It reads weights and axes before the model runs.
+    return _has_stored_parameters(op)
+
+
+def _has_stored_parameters(op: OperatorView) -> bool:
+    """It reads weights and axes before the model runs."""
     computed = op.inputs if op.name.endswith(("MaxUnpooling2D", "attention")) else op.data
     allowed = {value.index for value in (computed[:1] if op.name == "PRELU" else computed) if value}
     return all(value.index in allowed or value.kind in _STORED for value in op.inputs if value)
@@ -78,8 +89,8 @@ def failures(op: OperatorView) -> Iterator[Refusal]:
         yield "a densified constant as an output", y
     elif x.size == 0 and (op.name == "MAX_POOL_2D" or (op.name, x.type) == ("AVERAGE_POOL_2D", "FLOAT32")):
         yield "pooling an empty tensor, in some runs", x
-    elif op.name in _ANY_RANK and x.type in ("FLOAT32", "FLOAT16") and (x.rank or 0) > _HIGHEST_RANK:
-        if op.options.get("beta", 1) == 1 and all(each.kind in _STORED for each in op.inputs[1:] if each):
+    elif x.type in _ANY_RANK.get(op.name, ()) and (x.rank or 0) > _HIGHEST_RANK:
+        if op.options.get("beta", 1) == 1 and _has_stored_parameters(op):
             yield f"a rank over {_HIGHEST_RANK}", x
     elif op.name in _COPYING and x.type in BYTES and _takes(op) and _has_unit_strides(op):
         yield from _unusable_scales(x)
