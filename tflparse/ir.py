@@ -187,6 +187,7 @@ class Model(_HoldsViews):
     path: str | None = field(default=None, compare=False)
     source_bytes: int = field(default=0, compare=False)
     bundle: Bundle | None = field(default=None, compare=False, repr=False)
+    outside_buffers: tuple[int, ...] = field(default=(), compare=False, repr=False)  # not in its flatbuffer
 
     def data(self, tensor: Tensor) -> bytes | memoryview:
         """The stored bytes of a tensor: empty unless it is a constant."""

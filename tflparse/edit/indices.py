@@ -145,6 +145,7 @@ def drop_unused_buffers(model: Model) -> None:
     kept = [index for index, data in enumerate(model.buffers) if index in used and len(data)]
     numbers = {old: new for new, old in enumerate(kept, 1)}
     model.buffers = [b"", *(model.buffers[index] for index in kept)]
+    model.outside_buffers = ()  # it is no longer the file that was read
     for tensor in tensors:
         tensor.buffer = numbers.get(tensor.buffer, 0)
     for entry in model.metadata:

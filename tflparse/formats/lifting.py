@@ -92,14 +92,18 @@ class _Lifter:
     def model(self, values: Document) -> ir.Model:
         take = values.pop
         self.opcodes = [(self.operator_name(code), code) for code in take("operator_codes") or ()]
+        buffers = list(enumerate(take("buffers") or ()))
         return ir.Model(
             format=self.schema.name,
             version=take("version"),
             subgraphs=[self.subgraph(subgraph) for subgraph in take("subgraphs") or ()],
             buffers=[
                 self.stored(buffer["data"], buffer["offset"], buffer["size"], f"buffer {index}")
-                for index, buffer in enumerate(take("buffers") or ())
+                for index, buffer in buffers
             ],
+            outside_buffers=tuple(
+                index for index, each in buffers if each["offset"] > 1 and not each["data"]
+            ),
             signatures=[self.signature(signature) for signature in take("signature_defs") or ()],
             metadata=[ir.Metadata(entry["name"] or "", entry["buffer"]) for entry in take("metadata") or ()],
             description=take("description") or "",

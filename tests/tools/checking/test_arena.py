@@ -10,6 +10,7 @@ import tflparse
 from tests.support.corpus import REPOSITORY
 from tests.support.oracle import Micro
 from tflparse import Builder, InputError
+from tflparse.formats import writing
 from tflrun import check_model
 from tflrun.cli import main
 from tflrun.tools.checking.arena.kernels import KERNELS
@@ -215,6 +216,19 @@ def test_the_total_is_the_smallest_that_micro_accepts(name):
         assert least <= arena.total <= least + spare
         assert arena.total == arena.tensors + arena.scratch + arena.persistent + arena.temporary
     Micro(bytes(tflparse.serialize(model)), arenas[1].total)
+
+
+def test_weights_after_the_flatbuffer_are_not_read_and_take_room():
+    inline = tflparse.serialize(dense(50, 100))
+    schema = writing.load_schema("tflite")
+    apart = b"".join(writing._with_data_by_offset(writing.lower(dense(50, 100), schema), schema, b""))
+    report = check_model(apart, "micro", pointer_bytes=8)
+    assert not report.ok and "2 of the constants" in report.problems[0].message
+    Micro(apart, report.arena.total)
+    with pytest.raises(RuntimeError):
+        Micro(apart, report.arena.total - 16)
+    assert report.arena.total > arena_of(inline, 8).total + 4900
+    assert check_model(tflparse.serialize(tflparse.parse(apart)), "micro").ok
 
 
 def test_every_operator_of_micro_has_its_needs():

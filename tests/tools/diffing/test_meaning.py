@@ -61,7 +61,7 @@ def another(value):
 CLASSES = [kind for kind in vars(ir).values() if dataclasses.is_dataclass(kind)]
 FIELDS = [(kind, field.name) for kind in CLASSES for field in dataclasses.fields(kind)]
 # The first is tried by conversion, and a shape makes the second needless.
-NO_MEANING = {"format", "has_rank", "path", "source_bytes", "bundle"}
+NO_MEANING = {"format", "has_rank", "path", "source_bytes", "bundle", "outside_buffers"}
 
 
 @pytest.mark.parametrize(("kind", "field"), FIELDS, ids=lambda x: getattr(x, "__name__", x))

@@ -25,6 +25,7 @@ def load_external_buffers(model: Model, find: Callable[[str], memoryview | None]
     A tensor whose bytes are out of reach keeps `external_buffer` in its `extra`, and has no data.
     """
     names = [group["name"] for group in model.extra.get("external_buffer_groups", ())]
+    inside = len(model.buffers)
     entries = {entry["id"]: entry for entry in model.extra["external_buffers"]}
     find = cache(find)
     unspent: dict[int, int] = {}  # of each file's length: what is taken beyond it is repeated data
@@ -59,6 +60,7 @@ def load_external_buffers(model: Model, find: Callable[[str], memoryview | None]
                 if (index := buffer_index(tensor.extra["external_buffer"])) is not None:
                     tensor.buffer = index
                     del tensor.extra["external_buffer"]
+    model.outside_buffers += tuple(range(inside + bool(without_data), len(model.buffers)))
     if not any("external_buffer" in tensor.extra for tensor in tensors):
         del model.extra["external_buffers"]
         model.extra.pop("external_buffer_groups", None)

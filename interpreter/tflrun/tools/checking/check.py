@@ -176,11 +176,16 @@ def _for_micro(found: Survey) -> CheckReport:
 
 
 def _unallocated(model: ir.Model) -> Iterator[str]:
-    """Why TFLite Micro would have no place for some tensors or variables."""
+    """Why TFLite Micro would have no place or no data for some tensors or variables."""
     plan = micro.offline_plan(model)
     count = sum(len(subgraph.tensors) for subgraph in model.subgraphs)
     if plan is not None and len(plan) != count:
         yield f"its offline memory plan is for {len(plan)} tensors, and it has {count}"
+    if unseen := micro.unseen_constants(model):
+        yield (
+            f"TFLite Micro reads only the flatbuffer, which lacks {len(unseen):,} of the constants; "
+            "`tflrun convert` moves them in"
+        )
     assigned = micro_firmware.first_assignments(model)
     for variable in dict.fromkeys(micro_firmware.handles(model).values()) if None in assigned else ():
         if variable not in assigned:

@@ -14,7 +14,7 @@ from tflrun.tools.checking.arena import layout
 from tflrun.tools.checking.arena.kernels import KERNELS, Kernel, Needs, Node
 from tflrun.tools.checking.arena.layout import ALIGNMENT, NoArena, Size, aligned, tensor_bytes
 from tflrun.tools.checking.arena.planner import UNPLACED, Buffer, Life, Place, Timeline, planned_bytes
-from tflrun.tools.checking.runtimes.micro import offline_plan, output_shape
+from tflrun.tools.checking.runtimes.micro import offline_plan, output_shape, unseen_constants
 from tflrun.tools.checking.runtimes.micro_firmware import first_assignments, handles
 from tflrun.tools.checking.structure import is_compressed
 from tflrun.tools.survey.survey import Survey
@@ -152,7 +152,7 @@ class _Allocator:
         if len(offsets) != len(self._tensors) or min(offsets, default=0) < UNPLACED:
             raise NoArena("its offline memory plan does not fit its tensors")
         self._keep_records(layout.POINTER, requests)
-        buffers = []
+        buffers, unseen = [], unseen_constants(self._model)
         for (place, tensor), offset in zip(self._tensors.items(), offsets, strict=True):
             size = tensor_bytes(tensor)
             if tensor.is_variable:
@@ -160,7 +160,8 @@ class _Allocator:
                 if offsets[place[1]] == UNPLACED:  # upstream forgets the earlier subgraphs' tensors here
                     self._keep(size)
             else:
-                is_planned = size > 0 and not self._model.data(tensor) and place not in self._handles
+                is_stored = self._model.data(tensor) and place not in unseen
+                is_planned = size > 0 and not is_stored and place not in self._handles
             if is_planned:
                 buffers.append(Buffer(aligned(size), timeline.tensors.get(place, Life()), offset))
         return buffers

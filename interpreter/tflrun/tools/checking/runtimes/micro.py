@@ -25,6 +25,17 @@ def offline_plan(model: ir.Model) -> list[int] | None:
     return np.frombuffer(plan, "<i4", len(plan) // 4)[3 : 3 + count].tolist()
 
 
+def unseen_constants(model: ir.Model) -> set[tuple[int, int]]:
+    """By subgraph and index. It reads only the flatbuffer, and takes these for tensors to be computed."""
+    outside = set(model.outside_buffers)
+    return {
+        (number, index)
+        for number, subgraph in enumerate(model.subgraphs)
+        for index, tensor in enumerate(subgraph.tensors)
+        if tensor.buffer in outside or "external_buffer" in tensor.extra
+    }
+
+
 def output_shape(op: OperatorView, y: TensorView) -> ir.Shape:
     """What it has once the kernel is prepared."""
     declared, size = y.tensor.shape, op.main and op.main.size
