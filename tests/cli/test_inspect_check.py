@@ -64,3 +64,10 @@ def test_model_text_cannot_steer_the_terminal(tmp_path, capsys):
         main([*arguments, path])
         output = capsys.readouterr().out
         assert "\\x1b[2J\\rboo" in output and "\x1b" not in output and "\r" not in output
+
+
+@pytest.mark.parametrize("flags", [[], ["--for", "litert"]])
+def test_a_pointer_size_is_not_ignored(flags, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["check", INT8, "--pointer-bytes", "8", *flags])
+    assert "--pointer-bytes needs --for micro" in capsys.readouterr().err

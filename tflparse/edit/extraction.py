@@ -130,7 +130,7 @@ def _chosen(graph: Subgraph, operators: int | Iterable[int]) -> set[int]:
     for number in operators if isinstance(operators, Iterable) else [operators]:
         if not 0 <= whole("each of operators", number) < len(graph.operators):
             raise InputError(
-                f"there is no operator {number}: the subgraph has {len(graph.operators)}, from 0"
+                f"there is no operator {number}: the subgraph has {len(graph.operators)}, numbered from 0"
             )
         chosen.add(int(number))
     if not chosen:

@@ -26,17 +26,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--for", dest="runtime", choices=RUNTIMES, help="the runtime that must take the model"
     )
     parser.add_argument(
-        "--pointer-bytes", type=int, choices=POINTER, default=4, help="for TFLite Micro's arena (default: 4)"
+        "--pointer-bytes", type=int, choices=POINTER, help="for the arena of --for micro (default: 4)"
     )
     options.add_signature(parser, "only this entry point, and what it calls")
     summary.add_all(parser)
 
 
 def main(args: argparse.Namespace) -> int:
+    if args.pointer_bytes and args.runtime != "micro":
+        args.usage_error("--pointer-bytes needs --for micro")
     limits = options.limits_of(args)
     model = read_model(args.model, args.format, limits)
     report = check_model(
-        model, args.runtime, limits=limits, signature=args.signature, pointer_bytes=args.pointer_bytes
+        model, args.runtime, limits=limits, signature=args.signature, pointer_bytes=args.pointer_bytes or 4
     )
     listed = len(report.problems) + len(report.operators) * (report.runtime == "nnapi")
     if args.json:

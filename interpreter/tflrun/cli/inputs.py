@@ -26,8 +26,8 @@ def add_inputs(parser: argparse.ArgumentParser, also: str = "") -> None:
         action="append",
         default=[],
         metavar="[NAME=]FILE",
-        help=".npy, .npz, picture, .wav, .csv or raw .bin; one for each input, in order, by name or '#12'"
-        + also,
+        help=".npy, .npz, picture, .wav, .csv or raw .bin; one for each input, in order, by name or '#12'; "
+        f"or a saved trace{also}",
     )
     group.add_argument("--random", action="store_true", help="fill the other inputs with random values")
     group.add_argument("--seed", type=int, default=0, metavar="N", help="for --random (default: 0)")

@@ -50,9 +50,19 @@ def add_runtime(
 ) -> None:
     """For commands that run one."""
     group = parser.add_argument_group("how to run")
-    group.add_argument("--backend", choices=BACKENDS, default="auto", help="auto compiles once that pays")
+    group.add_argument(
+        "--backend",
+        choices=BACKENDS,
+        default="auto",
+        help="native compiles, with the `fast` extra; so does auto (the default), for the usual shapes",
+    )
     group.add_argument("--threads", type=positive, default=1, metavar="N", help="for large compiled layers")
-    group.add_argument("--target", choices=TARGETS, default=target, help="whose integer arithmetic to match")
+    group.add_argument(
+        "--target",
+        choices=TARGETS,
+        default=target,
+        help="whose integer arithmetic to match (default: %(default)s). An unconfigured LiteRT is xnnpack",
+    )
     if has_signature:
         add_signature(group, "an entry point other than subgraph 0")
     group.add_argument(
