@@ -140,18 +140,28 @@ def move(source: FilePath, target: FilePath) -> None:
         os.replace(source, target)
 
 
+def discard(path: FilePath) -> None:
+    """Remove a file if it is there and can be, also one that `read_file` has mapped."""
+    with suppress(OSError):
+        if sys.platform == "win32":
+            from tflparse.windows_files import remove
+
+            remove(os.fspath(path))
+        else:
+            os.unlink(path)
+
+
 def _replace(target: str, durable: bool) -> Iterator[BinaryIO]:
     from tflparse.termination import ending_with
 
-    def discard() -> None:
+    def clean_up() -> None:
         if file:
             file.raw.close()  # Windows removes no open file
-        with suppress(FileNotFoundError):
-            os.unlink(temporary)
+        discard(temporary)
 
     temporary = temporary_path(os.path.dirname(target))
     file: io.BufferedWriter | None = None
-    with ending_with(discard):
+    with ending_with(clean_up):
         with open(temporary, "xb") as file:
             if sys.platform != "win32":  # where a file takes its folder's permissions
                 with suppress(FileNotFoundError):

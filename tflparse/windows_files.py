@@ -40,8 +40,9 @@ def drop_pages(address: int, size: int) -> None:
 
 def replace(source: str, target: str, aside: str | None) -> None:
     """As `os.replace`. A target in use gets the name `aside`, if given, and goes when its readers do."""
-    if os.path.isfile(target) and not os.access(target, os.W_OK):
-        raise PermissionError(errno.EACCES, "the file is read-only", target)
+    for path in source, target:
+        if os.path.isfile(path) and not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, "the file is read-only", path)
     for pause in _PAUSES:
         with suppress(PermissionError):
             return _replace_once(source, target, aside)
@@ -63,5 +64,10 @@ def _replace_once(source: str, target: str, aside: str | None) -> None:
 def _restore_or_drop(aside: str, target: str) -> None:
     if os.path.exists(aside) and not os.path.exists(target):
         os.rename(aside, target)
-    with suppress(OSError):  # unlike `unlink`, this works on a file that is mapped
-        os.close(os.open(aside, os.O_TEMPORARY))
+    with suppress(OSError):
+        remove(aside)
+
+
+def remove(path: str) -> None:
+    """Unlike `unlink`, this works on a file that is mapped."""
+    os.close(os.open(path, os.O_TEMPORARY))

@@ -14,7 +14,6 @@ from tests.support.debugging import INT8
 from tests.support.feeding import identity, saved
 from tests.support.platforms import WINDOWS, windows_has_no
 from tflparse.files import atomic_write
-from tflrun import load_trace
 from tflrun.cli import main
 
 HANG_UP = "SIGBREAK" if WINDOWS else "SIGHUP"
@@ -68,14 +67,13 @@ def test_a_mapped_model_is_never_left_under_another_name(tmp_path):
     assert len(tflparse.parse(tmp_path / "m.tflite").buffers[-1]) == 9 << 20
 
 
-def test_a_trace_that_is_being_moved_in_is_completed(tmp_path):
+def test_a_trace_that_is_being_moved_in_leaves_the_earlier_one(tmp_path):
     arguments = ["trace", INT8, "--random", "--backend", "numpy", "-o", str(tmp_path)]
     assert main(arguments) == 0
-    assert signalled(tmp_path, "os.replace", "SIGTERM", *arguments, "--no-constants") == status_after(
-        "SIGTERM"
-    )
-    records = load_trace(tmp_path).records
-    assert len(os.listdir(tmp_path)) == len(records) + 1 and not any(x.is_constant for x in records)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    status = signalled(tmp_path, "os.replace", "SIGTERM", *arguments, "--no-constants")
+    assert status == status_after("SIGTERM")
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,9 @@ import json
 import os
 import shutil
 import subprocess
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -11,8 +13,9 @@ import pytest
 
 import tflparse
 from tests.support.debugging import DIGIT_INT8, HOSTILE_NAMES, INT8, doubling_loop, with_hostile_names
-from tests.support.platforms import needs_links, windows_has_no
+from tests.support.platforms import WINDOWS, needs_links, windows_has_no
 from tflparse import InputError, LimitError, Limits, TflError
+from tflparse.files import read_file
 from tflrun import load_model, load_trace, save_trace
 
 VERSION_1 = Path(__file__).with_name("trace_v1")
@@ -172,6 +175,36 @@ def test_a_failed_write_leaves_all_as_it_was(folder, digits, monkeypatch, failur
             save_trace(digits, destination)
     assert files_in(folder) == before
     assert os.listdir(folder.parent) == ["folder"]
+
+
+def test_a_move_that_fails_at_any_point_leaves_the_earlier_trace(folder):
+    before, trace = files_in(folder), load_model(with_hostile_names()).trace([1.0, 2.0])
+    for failing in range(len(before) + len(trace.records) + 1):
+        outcomes = [*[mock.DEFAULT] * failing, OSError(errno.EIO, "I/O error"), *[mock.DEFAULT] * failing]
+        with mock.patch("os.replace", wraps=os.replace, side_effect=outcomes), pytest.raises(OSError):
+            save_trace(trace, folder)
+        assert files_in(folder) == before
+
+
+@pytest.mark.parametrize("is_read_only", [False, True])
+def test_a_trace_with_a_file_in_use_is_replaced_or_kept(folder, digits, monkeypatch, is_read_only):
+    """Windows refuses."""
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    before, path = files_in(folder), folder / "0.bin"
+    path.chmod(0o444 if is_read_only else 0o644)
+    refusal = pytest.raises(PermissionError, match="folder'") if WINDOWS else nullcontext()
+    with nullcontext() if is_read_only else open(path, "rb"), refusal:
+        save_trace(digits, folder)
+    assert files_in(folder) == before if WINDOWS else content(load_trace(folder)) == content(digits)
+
+
+def test_a_trace_whose_files_are_mapped_is_replaced(folder, digits, monkeypatch):
+    monkeypatch.setattr("tflparse.files._MAP_FROM_BYTES", 1)
+    mapped = read_file(folder / "0.bin")
+    save_trace(digits, folder)
+    assert bytes(mapped) == b"\1\2"
+    del mapped
+    assert not list(folder.glob(".*")) and content(load_trace(folder)) == content(digits)
 
 
 @pytest.mark.parametrize("name", ["t.npy", "t.JSON", "t.csv", "t.bin", "t.tflite", "t.tar.gz"])

@@ -13,7 +13,7 @@ import numpy as np
 from tflparse import InputError
 from tflparse.arguments import checked
 from tflparse.c_array import c_source, name_prefix
-from tflparse.files import FilePath, atomic_write, move, temporary_path, write_text
+from tflparse.files import FilePath, atomic_write, discard, move, temporary_path, write_text
 from tflparse.limits import DEFAULT_LIMITS
 from tflparse.termination import ending_with
 from tflparse.values import encode_constant
@@ -97,22 +97,32 @@ def _write_folder(path: FilePath, manifest: bytes, arrays: Mapping[str, Array]) 
         for stem, array in arrays.items():
             (staged / f"{stem}.bin").write_bytes(_as_bytes(array).data)
         (staged / FOLDER_NAME).write_bytes(manifest)
-        if not exists:
+        if exists:
+            _move_in(staged, folder, earlier)
+        else:
             move(staged, folder)
-            return
-        # All is on the disk, and only names change: if that is interrupted, it is finished all the same.
-        move_in = partial(_move_in, staged, folder, earlier - set(os.listdir(staged)))
-        with ending_with(move_in):
-            move_in()
 
 
-def _move_in(staged: Path, folder: Path, stale: Iterable[str]) -> None:
-    """The old manifest goes first and the new one comes last, so that a mixture has none."""
-    if (staged / FOLDER_NAME).exists():
-        for name in (FOLDER_NAME, *stale):
-            (folder / name).unlink(missing_ok=True)
-        for name in sorted(os.listdir(staged), key=FOLDER_NAME.__eq__):
-            move(staged / name, folder / name)
+def _move_in(staged: Path, folder: Path, earlier: Iterable[str]) -> None:
+    """The old manifest leaves first and the new one comes last, so that a mixture has none.
+
+    Until then the old files are only set aside: on Windows, one that another program holds cannot leave.
+    """
+    old = [folder / name for name in sorted(earlier, key=FOLDER_NAME.__ne__)]
+    aside = [(path, Path(temporary_path(folder))) for path in old if os.path.lexists(path)]
+    new = [(staged / name, folder / name) for name in sorted(os.listdir(staged), key=FOLDER_NAME.__eq__)]
+
+    def finish_or_undo() -> None:
+        if (staged / FOLDER_NAME).exists():
+            for source, target in reversed(aside + new):
+                if not os.path.lexists(source):
+                    move(target, source)
+        for _, path in aside:
+            discard(path)
+
+    with ending_with(finish_or_undo):
+        for source, target in aside + new:
+            move(source, target)
 
 
 def _earlier_files(folder: FilePath) -> set[str]:
