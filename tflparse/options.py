@@ -43,7 +43,16 @@ def options_type(operator_name: str) -> str:
 
 def stated_type(operator: Operator) -> str:
     """The table that its options are of. Those given in Python need not name it."""
-    return operator.options_type or (options_type(operator.name) if operator.options else "")
+    if operator.options_type or not operator.options:
+        return operator.options_type
+    table = options_type(operator.name)
+    return "" if any(_is_left_over(name, table) for name in operator.options) else table
+
+
+def _is_left_over(name: str, table: str) -> bool:
+    """An edit that changes an operator's kind may leave the options of the former one."""
+    others = (other for format in MODEL_FORMATS for other in _tables_by_operator(format).values())
+    return name not in default_options(table) and any(name in default_options(other) for other in others)
 
 
 def _schema_with(table: str) -> Schema:
@@ -65,6 +74,8 @@ def options_of(operator: Operator) -> dict[str, Any]:
     fields = _schema_with(table).fields(table)
     for name, value in operator.options.items():
         if name not in fields:
+            if _is_left_over(name, table):
+                continue
             raise ValidationError(f"there is no option {name!r}{suggestion(name, options)}")
         if (field := fields[name]).names:
             for item in (value or ()) if field.vector else (value,):

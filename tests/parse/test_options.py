@@ -49,6 +49,19 @@ def test_options_given_in_python_need_not_name_their_table():
     assert options_of(made) == saved.options == {"axis": 2, "batch_dims": 0}
 
 
+def test_an_operator_of_a_new_kind_ignores_the_options_of_its_former_one():
+    former = {"fused_activation_function": "RELU", "pot_scale_int16": True}
+    named, unnamed = (Operator("MUL", options_type=table, options=former) for table in ("MulOptions", ""))
+    assert options_of(named) == {"fused_activation_function": "RELU"}
+    assert options_of(unnamed) == {"fused_activation_function": "NONE"}
+    assert (
+        not parse(serialize(Model(subgraphs=[Subgraph(operators=[unnamed])])))
+        .subgraphs[0]
+        .operators[0]
+        .options
+    )
+
+
 VALUE = {"n": None, "b": True, "i": -(1 << 40), "f": 0.5, "s": "é", "blob": b"\0", "deep": [{"k": [1, 2.5]}]}
 
 
