@@ -33,7 +33,7 @@ SOURCES = {
     f'#error don\'t\nextern "C" {{ namespace n {{\n[[maybe_unused]] static const uint8_t g[{N}] ALIGN\n'
     f'__attribute__((section(".rodata"))) =\n{{\n{HEX},\n}};\nconst int g_len = sizeof(g);\n}} }}',
     "a macro for the length": f"#define G_LEN ({N}u)\nuint8_t g[G_LEN] PROGMEM = {{{HEX}}};",
-    "a macro for the list": "#define G { \\\n" + HEX.replace("\n", "\\\n") + " \\\n}\n",
+    "a macro for the list": "#define G { \\\n" + HEX.replace("\n", "\\\n") + " \\ \n}\n",
     "std::array": f"constexpr std::array<std::uint8_t, {N}> g{{{{{HEX}}}}};",
     "comments": f"/* {{ \xa9 */\n// char old[] = {{{values(DATA[:12])}}};\nchar g[] = {{ // it's {{\n"
     + values(DATA, line_end=', /* 0x10, " */ // };\n')
