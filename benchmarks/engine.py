@@ -3,6 +3,7 @@
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
+from unittest import mock
 
 import numpy as np
 from common import best_times, print_header, print_row
@@ -10,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from tflparse import Builder
 from tflrun import load_model
+from tflrun.prepare.memory import Slabs, aligned_zeros
 
 BACKENDS = ("native", "numpy")
 BATCHES = (1, 2, 3, 5, 8, 13, 21, 100)
@@ -57,10 +59,13 @@ def held_ratio(dtype: type, backend: str) -> float:
     stored = b.constant(weights, scale=0.01 if dtype == np.int8 else None)
     b.output(b.add("FULLY_CONNECTED", b.input([1, 2048]), stored, None))
     model, held = load_model(b.build(), backend=backend), []
+    load_model(b.build(), backend=backend).invoke(np.ones((1, 2048), np.float32))  # imports do not count
     tracemalloc.start()
-    for batch in BATCHES:
-        model.invoke(np.ones((batch, 2048), np.float32))
-        held.append(weights.nbytes + tracemalloc.get_traced_memory()[0])
+    # Large packed weights get pages of their own, which tracemalloc would not see.
+    with mock.patch.object(Slabs, "zeros", lambda _, shape: aligned_zeros(shape, np.uint8)):
+        for batch in BATCHES:
+            model.invoke(np.ones((batch, 2048), np.float32))
+            held.append(weights.nbytes + tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     return held[-1] / held[0]
 

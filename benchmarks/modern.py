@@ -89,6 +89,8 @@ def main() -> None:
     paths = [
         x for x in found if args.k in x.stem and not any(map(x.stem.__contains__, ("two_layers", "16x8")))
     ]
+    if not paths:
+        parser.error(f"{args.folder} has no such model")
     for name in args.only or MEASURES:
         MEASURES[name](paths, args)
 

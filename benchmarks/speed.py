@@ -148,6 +148,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.5, help="to spend on each row")
     parser.add_argument("--chart", metavar="FILE.svg", help="draw the compiled backend's ratios")
     args = parser.parse_args()
+    if args.chart and "compiled" not in (args.only or MEASURES):
+        parser.error("--chart needs the measure compiled")
     cases = chosen_cases(args)
     with threadpool_limits(1):
         ratios = {name: MEASURES[name](cases, args.seconds) for name in args.only or MEASURES}
