@@ -49,4 +49,4 @@ def test_every_flag_is_in_the_reference(command, capsys):
     usage, _, rest = capsys.readouterr().out.partition("\n\n")
     assert "examples:\n  tflrun" in rest
     reference = (REPOSITORY / "docs" / "commands.md").read_text(encoding="utf-8")
-    assert [flag for flag in re.findall(r"--[\w-]+", usage) if not re.search(rf"{flag}\b", reference)] == []
+    assert set(re.findall(r"--[\w-]+", usage)) <= set(re.findall(r"--[\w-]+", reference))

@@ -1,13 +1,11 @@
 """Text from a model or a data file cannot forge a line, or steer the terminal."""
 
 import ast
-import io
 import json
 import os
 import re
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +13,7 @@ import pytest
 
 import tflparse
 import tflrun.cli
-from tests.support.feeding import describe, saved
+from tests.support.feeding import describe, packing, saved
 from tests.support.platforms import WINDOWS
 from tflrun.cli import COMMANDS, main
 
@@ -41,10 +39,7 @@ def planted(custom=False):
     b.subgraph(TEXT)
     model = b.build()
     model.description = model.subgraphs[0].name = TEXT
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-        archive.writestr(labels["name"], "a\x1b[2J\u2028FORGED\nb\x85FORGED")
-    model.packed_files = packed.getvalue()
-    return model
+    return packing(model, {labels["name"]: "a\x1b[2J\u2028FORGED\nb\x85FORGED"})
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +81,7 @@ ON_ANY_MODEL = [
     *(f"check --for {runtime}" for runtime in ("micro", "nnapi", "litert", "gpu")),
     "convert out.circle",
     "extract out.tflite --to absent",
+    "extract out.tflite --operators 1 --random --test-data out.npz",
     "trace --random",
     "trace --random --check-finite",
     "compare m.tflite --random",
@@ -98,6 +94,9 @@ ON_ANY_MODEL = [
 ON_DATA = [
     "run -i x.csv",
     "run -i absent=set.npz",
+    "run -i set/0",
+    "run -i set.npz --stream",
+    "run -i set.npz --stream --carry",
     "run --random --labels labels.txt",
     "compare dump",
     "eval set.npz --truth truth.npy",

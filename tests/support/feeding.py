@@ -2,13 +2,13 @@
 
 import io
 import wave
-import zipfile
 
 import numpy as np
 from PIL import Image
 
 import tflparse
 from tests.support.corpus import FIXTURES
+from tests.support.documents import zipped
 from tflparse.formats.binary.writer import write_document
 from tflparse.formats.schema import load_schema
 from tflrun import load_model, read_input
@@ -26,11 +26,7 @@ def describe(builder, inputs=(), outputs=()):
 
 def packing(model, files):
     """The model, with files packed into it."""
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w") as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    model.packed_files = packed.getvalue()
+    model.packed_files = zipped(files)
     return model
 
 
