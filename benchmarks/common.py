@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ import tflrun
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 CORPUS = Path(os.environ.get("TFLRUN_CORPUS") or REPOSITORY.parent / "shared" / "corpus")
+sys.path.insert(0, str(REPOSITORY))  # for the models that the tests build
 
 
 class Case(NamedTuple):

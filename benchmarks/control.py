@@ -8,6 +8,7 @@ import numpy as np
 from common import Case
 
 import tflparse
+from tests.support.control import assign, branch, loop, read
 from tflparse import Builder
 
 ROW, ROUNDS = [1, 128], 100
@@ -19,38 +20,27 @@ def _layer(b: Builder, x: int) -> int:
 
 
 def _branch(b: Builder, x: int) -> int:
-    one, other = b.subgraph(), b.subgraph()
-    for branch in (one, other):
-        branch.output(_layer(branch, branch.input(ROW)))
     is_high = b.add("GREATER", b.add("SUM", x, [0, 1], shape=[]), np.float32(0), type="BOOL", shape=[])
-    indices = {"then_subgraph_index": one.index, "else_subgraph_index": other.index}
-    return b.add("IF", is_high, x, like=x, shape=ROW, **indices)
+    return branch(b, is_high, [x], [(ROW,)], *[lambda c, x: [_layer(c, x)]] * 2)[0]
 
 
 def _accumulate(b: Builder, x: int) -> int:
-    total = b.add("ADD", b.add("READ_VARIABLE", _handle(b), like=x, shape=ROW), _layer(b, x), shape=ROW)
-    b.operator("ASSIGN_VARIABLE", [_handle(b), total], [])
+    assign(b, "total", total := b.add("ADD", read(b, "total", ROW), _layer(b, x), shape=ROW))
     return total
 
 
-def _handle(b: Builder) -> int:
-    return b.add("VAR_HANDLE", type="RESOURCE", shape=[], shared_name="total", container="")
-
-
 def _loop(b: Builder, x: int, step: Any) -> int:
-    condition, body = b.subgraph(), b.subgraph()
-    condition.output(condition.add("LESS", condition.input([1], "INT32"), [ROUNDS], type="BOOL", shape=[1]))
-    condition.input(ROW)
-    body.output(body.add("ADD", body.input([1], "INT32"), [1], shape=[1]), step(body, body.input(ROW)))
-    outputs = [b.tensor([1], "INT32"), b.tensor(ROW)]
-    b.operator(
-        "WHILE", [[0], x], outputs, cond_subgraph_index=condition.index, body_subgraph_index=body.index
-    )
-    return outputs[1]
+    return loop(
+        b,
+        [[0], x],
+        [([1], "INT32"), (ROW,)],
+        lambda c, count, _: [c.add("LESS", count, [ROUNDS], type="BOOL", shape=[1])],
+        lambda c, count, x: [c.add("ADD", count, [1], shape=[1]), step(c, x)],
+    )[1]
 
 
 def _loop_with_state(b: Builder, x: int) -> int:
-    b.operator("ASSIGN_VARIABLE", [_handle(b), x], [])
+    assign(b, "total", x)
     return _loop(b, x, _accumulate)
 
 

@@ -8,12 +8,9 @@ Time is CPU time, for models that are already parsed.
 import sys
 import time
 
-from common import REPOSITORY, print_header, print_row
+from common import print_header, print_row
 
 import tflrun
-
-sys.path.insert(0, str(REPOSITORY))
-
 from tests.support.hard_diffs import HARD_DIFFS
 
 

@@ -1,15 +1,14 @@
 """Seeded one-operator models of each kind of recurrent layer, built as the tests build theirs."""
 
-import sys
 from collections.abc import Iterator
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import REPOSITORY, Case
+from common import Case
 
 import tflparse
+from tests.support import recurrent as models
 
 SEQUENCE = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 ALL_PARTS = {"peephole", "projection", "projection_bias", "norm"}
@@ -25,8 +24,7 @@ def recurrent_cases(folder: Path, steps: int = 20, batch: int = 1, cells: int = 
 
 
 def _builders(steps: int, batch: int, cells: int) -> Iterator[tuple[str, Any]]:
-    sys.path.append(str(REPOSITORY))
-    models, rng = import_module("tests.support.recurrent"), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     sizes = models.Sizes(steps, batch, cells // 2, cells, cells // 2)
     for kind in ("float", "hybrid", "int8"):
         options = {"fused_activation_function": "TANH", "asymmetric_quantize_inputs": kind == "hybrid"}

@@ -5,7 +5,8 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from tests.support import control, hostile
+from tests.support import hostile
+from tests.support.control import assign, handle, initialize, read
 from tests.support.oracle import assert_calls_match_litert, rounds
 from tflparse import Builder, ExecutionError, InputError, ValidationError
 from tflrun import check_model, load_model
@@ -42,18 +43,14 @@ def accumulator(shape=(2,), type="FLOAT32", update="ADD"):
     """Two signatures share a variable that starts as ones: one updates it, the other reads it."""
     b = Builder()
     start, peek = b.subgraph(), b.subgraph()
-
-    def handle(graph):
-        return graph.add("VAR_HANDLE", type="RESOURCE", shared_name="total", container="")
-
-    start.operator("ASSIGN_VARIABLE", [handle(start), np.ones(shape, type.lower())], [])
+    assign(start, "total", np.ones(shape, type.lower()))
     for graph in (b, peek):
         graph.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
-    x, total = b.input(shape, type), handle(b)
+    x, total = b.input(shape, type), handle(b, "total")
     updated = b.add(update, b.add("READ_VARIABLE", total, type=type, shape=shape), x, shape=shape)
     b.operator("ASSIGN_VARIABLE", [total, updated], [])
     b.output(updated)
-    seen = peek.add("READ_VARIABLE", handle(peek), type=type, shape=shape)
+    seen = read(peek, "total", shape, type)
     peek.output(seen)
     b.signature("update", {"x": x}, {"total": updated})
     peek.signature("peek", {}, {"total": seen})
@@ -260,14 +257,9 @@ def test_a_signature_follows_a_variable_that_another_has_reshaped(backend):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_variable_may_get_a_shape_that_the_data_decides(backend):
     b = Builder()
-    start = b.subgraph()
-    handles = [graph.add("VAR_HANDLE", type="RESOURCE", shared_name="v") for graph in (start, b)]
-    start.operator("ASSIGN_VARIABLE", [handles[0], [1.0]], [])
-    b.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
-    b.operator(
-        "ASSIGN_VARIABLE", [handles[1], b.add("SLICE", [1.0, 2.0, 3.0], [0], b.input([1], "INT32"))], []
-    )
-    b.output(b.add("NEG", b.add("READ_VARIABLE", handles[1], type="FLOAT32")))
+    initialize(b, v=[1.0])
+    assign(b, "v", b.add("SLICE", [1.0, 2.0, 3.0], [0], b.input([1], "INT32")))
+    b.output(b.add("NEG", read(b, "v")))
     model = load_model(b.build(), backend=backend)
     assert [model.invoke([n])[0].tolist() for n in (2, 1)] == [[-1, -2], [-1]]
 
@@ -295,25 +287,13 @@ def test_a_variable_that_a_callee_gives_keeps_the_value_that_it_had(backend, cal
     assert [model.invoke([1]) for _ in range(2)] == [(1, 2), (3, 4)]
 
 
-def handle(graph, name="v"):
-    return graph.add("VAR_HANDLE", type="RESOURCE", shared_name=name)
-
-
-def read(graph, name="v"):
-    return graph.add("READ_VARIABLE", handle(graph, name), type="FLOAT32")
-
-
-def assign(graph, value, name="v"):
-    graph.operator("ASSIGN_VARIABLE", [handle(graph, name), value], [])
-
-
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("late", [False, True])
 def test_a_call_may_suit_only_the_shape_that_a_variable_has_now(backend, late):
     b = Builder()
     join, body = b.subgraph(), b.subgraph()
-    assign(b, b.input([-1, 2]))
-    body.output(body.add("CONCATENATION", read(body), body.input([-1, 2]), axis=1))
+    assign(b, "v", b.input([-1, 2]))
+    body.output(body.add("CONCATENATION", read(body, "v"), body.input([-1, 2]), axis=1))
     x = join.input([-1, 2])
     x = join.add("CUSTOM:Same", x) if late else x
     join.output(y := join.add("CALL", x, subgraph=body.index))
@@ -326,9 +306,9 @@ def test_a_call_may_suit_only_the_shape_that_a_variable_has_now(backend, late):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_loop_whose_shapes_change_may_reshape_a_variable(backend):
-    ir = hostile.loop(lambda b, x: (assign(b, x), b.add("CONCATENATION", x, x))[1], rounds=3)
+    ir = hostile.loop(lambda b, x: (assign(b, "v", x), b.add("CONCATENATION", x, x))[1], rounds=3)
     b = Builder()
-    b.output(read(b))
+    b.output(read(b, "v"))
     (main, *_), (reader,) = ir.subgraphs, b.build().subgraphs
     first = len(main.tensors)
     for operator in reader.operators:
@@ -358,7 +338,7 @@ def test_a_variable_that_a_call_has_reshaped_is_restored_in_another_model():
 def test_a_variable_that_only_a_late_call_assigns_is_restored_after_a_reset():
     b = Builder()
     body = b.subgraph()
-    assign(body, body.input([1]))
+    assign(body, "v", body.input([1]))
     b.operator("CALL", [b.add("CUSTOM:Same", b.input([1]))], [], subgraph=body.index)
     model = load_model(b.build(), custom_ops={"Same": lambda x: x})
     model.invoke([3])
@@ -372,7 +352,7 @@ def test_a_chain_of_variables_is_prepared_only_a_few_times():
     b = Builder()
     value = b.input([1])
     for name in map(str, range(30)):
-        assign(b, value, name)
+        assign(b, name, value)
         value = read(b, name)
     b.output(value)
     with mock.patch.object(runtime, "prepare_graph", wraps=runtime.prepare_graph) as prepare:
@@ -397,17 +377,13 @@ def test_check_and_loading_agree_on_a_variable_that_starts_in_an_unsuitable_shap
 
 
 def with_two_variables():
-    b = Builder()
-    start = b.subgraph()
-    assign(start, np.ones((1, 2), np.float32), "wide")
-    assign(start, [1.0], "narrow")
-    b.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
+    initialize(b := Builder(), wide=np.ones((1, 2), np.float32), narrow=[1.0])
     return b
 
 
 def test_a_reshaped_variable_leaves_the_others_their_shapes():
     b = with_two_variables()
-    assign(b, b.input([-1, 2]), "wide")
+    assign(b, "wide", b.input([-1, 2]))
     b.output(narrow := read(b, "narrow"), wide := read(b, "wide"))
     model = load_model(b.build())
     for _ in range(2):
@@ -449,17 +425,16 @@ def test_a_handle_that_is_passed_to_a_subgraph_keeps_the_shapes_static(name, bac
 @pytest.mark.parametrize("through", [None, hostile.call, hostile.branch])
 def test_an_initialiser_waits_for_the_operators_before_it(backend, through):
     b = Builder()
-    start, x = b.subgraph(), b.input([1])
-    control.assign(start, "v", np.float32([7]))
+    x = b.input([1])
     if through:
         callee = b.subgraph()
-        control.assign(callee, "v", given := callee.input([1]))
+        assign(callee, "v", given := callee.input([1]))
         callee.output(callee.add("NEG", given))
         b.output(through(b, x, callee.index))
     else:
-        control.assign(b, "v", x)
-    b.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
-    b.output(b.add("READ_VARIABLE", control.handle(b, "v"), type="FLOAT32", shape=[1]))
+        assign(b, "v", x)
+    initialize(b, v=np.float32([7]))
+    b.output(read(b, "v", [1]))
     calls = [[np.float32([value])] for value in (1, 2, 3)]
     model = load_model(b.build(), backend=backend)
     assert [model.invoke(*inputs)[-1] for inputs in calls] == [7, 2, 3]

@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from tests.support.control import assign, initialize, read
 from tests.support.platforms import windows_has_no
 from tflparse import Builder, Limits
 from tflrun import compare, load_model
@@ -35,17 +36,10 @@ def with_tensor(step="NEG"):
 def with_resource():
     """Two signatures add to one variable, which a third subgraph starts."""
     b = Builder()
-    other, start = b.subgraph(), b.subgraph()
-
-    def handle(graph):
-        return graph.add("VAR_HANDLE", type="RESOURCE", shared_name="total", container="")
-
-    start.operator("ASSIGN_VARIABLE", [handle(start), 0 * ONES], [])
+    initialize(b, other := b.subgraph(), total=0 * ONES)
     for key, graph in ("add", b), ("also", other):
-        graph.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
-        x, name = graph.input([SIZE]), handle(graph)
-        total = graph.add("ADD", graph.add("READ_VARIABLE", name, type="FLOAT32", shape=[SIZE]), x)
-        graph.operator("ASSIGN_VARIABLE", [name, total], [])
+        x = graph.input([SIZE])
+        assign(graph, "total", total := graph.add("ADD", read(graph, "total", [SIZE]), x))
         graph.output(total)
         graph.signature(key, {"x": x}, {"total": total})
     return b.build()

@@ -8,6 +8,7 @@ import pytest
 
 import tflparse
 import tflrun
+from tests.support.control import handle, initialize
 from tests.support.corpus import FIXTURES
 from tflparse import Builder, InputError, UnsupportedError
 from tflrun.entry import EntryPoint
@@ -63,14 +64,8 @@ def test_only_asking_for_an_intermediate_traces_and_only_once(monkeypatch):
 
 def running_total():
     b = Builder()
-    start = b.subgraph()
-
-    def handle(builder):
-        return builder.add("VAR_HANDLE", type="RESOURCE", shape=[], shared_name="total")
-
-    start.operator("ASSIGN_VARIABLE", [handle(start), np.float32([100])], [])
-    b.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
-    x, variable = b.input([1]), handle(b)
+    initialize(b, total=np.float32([100]))
+    x, variable = b.input([1]), handle(b, "total")
     before = b.add("READ_VARIABLE", variable, like=x, shape=[1])
     b.operator("ASSIGN_VARIABLE", [variable, after := b.add("ADD", before, x)], [])
     b.output(y := b.add("NEG", after))

@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from tests.support.control import loop
 from tests.support.graphs import prepared
 from tests.support.oracle import assert_same, rounds
 from tflparse import Builder
@@ -99,23 +100,20 @@ def test_random_graphs_equal_their_traces_and_leave_the_inputs_alone(backend):
 
 def filling_loop(size, twice=False):
     """Writes each count into a buffer. If `twice`, the body gives that buffer for its other value too."""
-    b = Builder()
-    condition, body = b.subgraph(), b.subgraph()
 
-    def operands(make):
-        return [make([1], "INT32"), make([size], "FLOAT32"), make([size], "FLOAT32")]
+    def condition(c, count, *_):
+        return [c.add("LESS", count, [5], type="BOOL")]
 
-    condition.output(condition.add("LESS", operands(condition.input)[0], [5], type="BOOL"))
-    count, buffer, other = operands(body.input)
-    filled = body.add("DYNAMIC_UPDATE_SLICE", buffer, body.add("CAST", count, type="FLOAT32"), count)
-    if twice:
-        filled, other = (
-            body.add("DYNAMIC_UPDATE_SLICE", filled, body.add("SUM", other, [0], keep_dims=True), [0]),
-        ) * 2
-    body.output(body.add("ADD", count, [1]), filled, other)
-    outputs = operands(b.tensor)
-    b.operator("WHILE", operands(b.input), outputs, cond_subgraph_index=1, body_subgraph_index=2)
-    b.output(outputs[1])
+    def body(c, count, buffer, other):
+        filled = c.add("DYNAMIC_UPDATE_SLICE", buffer, c.add("CAST", count, type="FLOAT32"), count)
+        if twice:
+            filled = other = c.add(
+                "DYNAMIC_UPDATE_SLICE", filled, c.add("SUM", other, [0], keep_dims=True), [0]
+            )
+        return [c.add("ADD", count, [1]), filled, other]
+
+    b, kinds = Builder(), [([1], "INT32"), ([size], "FLOAT32"), ([size], "FLOAT32")]
+    b.output(loop(b, [b.input(*kind) for kind in kinds], kinds, condition, body)[1])
     return b.build()
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.support.control import loop
 from tflparse import Builder
 from tflrun import load_model
 
@@ -12,20 +13,17 @@ def spliced(b, x, row, i, skipped=1):
 
 def looped(compute, start=1, step=1, rounds=1, advance="ADD", **options):
     """A loop that replaces a vector of three with `compute(body, vector, row, counter)`; and its body."""
-    b = Builder()
-    condition, body = b.subgraph(), b.subgraph()
-
-    def operands(make):
-        return [make([1], "INT32"), make([3], "FLOAT32"), make([1], "FLOAT32")]
-
     last = start + rounds * (step if advance == "ADD" else -step)
-    condition.output(condition.add("NOT_EQUAL", operands(condition.input)[0], [last], type="BOOL"))
-    i, x, row = operands(body.input)
-    result = compute(body, x, row, i)
-    body.output(body.add(advance, i, [step]), result, row)
-    inputs, outputs = [b.constant(np.int32([start])), b.input([3]), b.input([1])], operands(b.tensor)
-    b.operator("WHILE", inputs, outputs, cond_subgraph_index=condition.index, body_subgraph_index=body.index)
-    b.output(outputs[1])
+
+    def condition(c, i, *_):
+        return [c.add("NOT_EQUAL", i, [last], type="BOOL")]
+
+    def body(c, i, x, row):
+        result = compute(c, x, row, i)
+        return [c.add(advance, i, [step]), result, row]
+
+    b, kinds = Builder(), [([1], "INT32"), ([3], "FLOAT32"), ([1], "FLOAT32")]
+    b.output(loop(b, [b.constant(np.int32([start])), b.input([3]), b.input([1])], kinds, condition, body)[1])
     model = load_model(b.build(), backend="numpy", **options)
     return model, model.runtime.declared[0].nodes[0].kernel.callees[0]
 

@@ -1,4 +1,4 @@
-"""Seeded models of nested branches and loops, which update arrays in place, touch state, and may fail."""
+"""Branches, loops and variables for any model, and seeded models that nest them and may fail."""
 
 import numpy as np
 
@@ -25,30 +25,47 @@ def branch(b, condition, values, kinds, then, otherwise):
     return outputs
 
 
-def repeat(b, times, values, kinds, fill):
-    """A WHILE that counts down."""
-    kinds = [([], "INT32"), *kinds]
-    condition = subgraph(
-        b, lambda c, left, *_: [c.add("GREATER", left, ints(0), type="BOOL", shape=[])], *kinds
-    )
-    body = subgraph(
-        b, lambda c, left, *rest: [c.add("SUB", left, ints(1), shape=[]), *fill(c, *rest)], *kinds
-    )
+def loop(b, values, kinds, condition, body):
+    """A WHILE. Both functions are as for `subgraph`."""
+    indices = {
+        "cond_subgraph_index": subgraph(b, condition, *kinds),
+        "body_subgraph_index": subgraph(b, body, *kinds),
+    }
     outputs = [b.tensor(*kind) for kind in kinds]
-    b.operator("WHILE", [times, *values], outputs, cond_subgraph_index=condition, body_subgraph_index=body)
-    return outputs[1:]
+    b.operator("WHILE", values, outputs, **indices)
+    return outputs
+
+
+def repeat(b, times, values, kinds, fill):
+    """A loop that counts down."""
+    return loop(
+        b,
+        [times, *values],
+        [([], "INT32"), *kinds],
+        lambda c, left, *_: [c.add("GREATER", left, ints(0), type="BOOL", shape=[])],
+        lambda c, left, *rest: [c.add("SUB", left, ints(1), shape=[]), *fill(c, *rest)],
+    )[1:]
 
 
 def handle(b, name):
-    return b.add("VAR_HANDLE", type="RESOURCE", shared_name=name, container="")
+    return b.add("VAR_HANDLE", type="RESOURCE", shape=[], shared_name=name, container="")
 
 
-def read(b, name):
-    return b.add("READ_VARIABLE", handle(b, name), type="INT32", shape=[WIDTH])
+def read(b, name, shape=None, type="FLOAT32"):
+    return b.add("READ_VARIABLE", handle(b, name), type=type, shape=shape)
 
 
 def assign(b, name, value):
     b.operator("ASSIGN_VARIABLE", [handle(b, name), value], [])
+
+
+def initialize(*callers, **values):
+    """Each caller gets a CALL_ONCE of one new subgraph, which gives variables their first values."""
+    start = callers[0].subgraph()
+    for name, value in values.items():
+        assign(start, name, value)
+    for b in callers:
+        b.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
 
 
 ROWS = [([WIDTH], "INT32")] * 3
@@ -79,7 +96,7 @@ def random_program(rng):
                     case 3:  # one index in twelve is out of range
                         rows[0] = b.add("ADD", x, b.add("GATHER", y, below(b, z, WIDTH + 1), shape=[]))
                     case 4:
-                        rows[0] = read(b, "late" if rng.random() < 0.2 else "early")
+                        rows[0] = read(b, "late" if rng.random() < 0.2 else "early", *ROWS[0])
                     case 5:
                         assign(b, rng.choice(["early", "late"]), x)
                     case 6:
@@ -101,8 +118,6 @@ def random_program(rng):
         return fill
 
     b = Builder()
-    start = b.subgraph()
-    assign(start, "early", np.arange(WIDTH, dtype=np.int32))
-    b.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
+    initialize(b, early=np.arange(WIDTH, dtype=np.int32))
     b.output(*steps(0)(b, *(b.input(*kind) for kind in ROWS)))
     return b.build()

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.support.control import assign
 from tflparse import Builder, ir
 
 
@@ -84,8 +85,7 @@ def sparse_zeros(b, size):
 
 
 def assigned(b, x, size):
-    handle = b.add("VAR_HANDLE", type="RESOURCE", shared_name=str(b.tensor()), container="")
-    b.operator("ASSIGN_VARIABLE", [handle, spread(b, x, size)], [])
+    assign(b, str(b.tensor()), spread(b, x, size))
     return x
 
 

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
+from tests.support import control
 from tests.support.cases import ints
 from tests.support.control import ROWS, assign, branch, random_program, read, repeat, subgraph
 from tests.support.native import backends_used, compiled_runs, fenced
@@ -23,21 +24,17 @@ def loop(fill_body, *shapes, start=0):
 
     `fill_body` gives the next of the other values.
     """
-    b = Builder()
-    condition, body = b.subgraph(), b.subgraph()
 
-    def operands(make):
-        return [make([], "INT32"), make([], "INT32"), *(make(shape, "FLOAT32") for shape in shapes)]
+    def condition(c, index, end, *_):
+        return [c.add("LESS", index, end, type="BOOL", shape=[])]
 
-    condition.output(condition.add("LESS", *operands(condition.input)[:2], type="BOOL", shape=[]))
-    index, end, *values = operands(body.input)
-    following = body.add("ADD", index, ints(1), shape=[])
-    body.output(following, end, *fill_body(body, index, following, *values))
+    def body(c, index, end, *values):
+        following = c.add("ADD", index, ints(1), shape=[])
+        return [following, end, *fill_body(c, index, following, *values)]
+
+    b, kinds = Builder(), [([], "INT32"), ([], "INT32"), *((shape, "FLOAT32") for shape in shapes)]
     first = b.input([], "INT32") if start is None else b.constant(ints(start))
-    inputs = [first, b.input([], "INT32"), *map(b.input, shapes)]
-    outputs = operands(b.tensor)
-    b.operator("WHILE", inputs, outputs, cond_subgraph_index=condition.index, body_subgraph_index=body.index)
-    b.output(*outputs)
+    b.output(*control.loop(b, [first, *(b.input(*kind) for kind in kinds[1:])], kinds, condition, body))
     return b.build()
 
 
@@ -176,11 +173,9 @@ def test_a_condition_never_updates_what_the_loop_carries():
         return [c.add("LESS", total, np.float32(106), type="BOOL")]
 
     b, kind = Builder(), ([3], "FLOAT32")
-    body = subgraph(b, lambda c, x: [c.add("ADD", x, np.float32(1))], kind)
-    result = b.tensor(*kind)
-    indices = {"cond_subgraph_index": subgraph(b, condition, kind), "body_subgraph_index": body}
-    b.operator("WHILE", [b.input(*kind)], [result], **indices)
-    b.output(result)
+    b.output(
+        *control.loop(b, [b.input(*kind)], [kind], condition, lambda c, x: [c.add("ADD", x, np.float32(1))])
+    )
     assert load_model(b.build(), backend="native").invoke(np.zeros(3))[0].tolist() == [3, 3, 3]
 
 
@@ -212,7 +207,7 @@ def test_nested_control_equals_numpy_in_results_errors_and_state(threads, memory
 
 def test_a_loop_with_state_in_a_branch_is_one_run():
     def count(c, x):
-        assign(c, "total", total := c.add("ADD", read(c, "total"), x))
+        assign(c, "total", total := c.add("ADD", read(c, "total", *ROWS[0]), x))
         return [total]
 
     def start(c, x):

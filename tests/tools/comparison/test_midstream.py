@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.support.control import handle, initialize
 from tests.support.debugging import load
 from tflparse import Builder
 from tflrun import compare
@@ -11,14 +12,8 @@ STREAM = np.random.default_rng(0).normal(size=(4, 1, 8)).astype(np.float32)
 
 def running_total():
     b = Builder()
-    start = b.subgraph()
-
-    def handle(graph):
-        return graph.add("VAR_HANDLE", type="RESOURCE", shared_name="total", container="")
-
-    start.operator("ASSIGN_VARIABLE", [handle(start), 0 * STREAM[0]], [])
-    b.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
-    x, total = b.input([1, 8], name="x"), handle(b)
+    initialize(b, total=0 * STREAM[0])
+    x, total = b.input([1, 8], name="x"), handle(b, "total")
     state = b.add("READ_VARIABLE", total, type="FLOAT32", shape=[1, 8], name="state")
     summed = b.add("ADD", state, x, name="recurrent")
     b.operator("ASSIGN_VARIABLE", [total, summed], [])
