@@ -1,5 +1,6 @@
 """Which options an operator takes, and their defaults."""
 
+import warnings
 from functools import cache
 from typing import Any
 
@@ -46,13 +47,16 @@ def stated_type(operator: Operator) -> str:
     if operator.options_type or not operator.options:
         return operator.options_type
     table = options_type(operator.name)
-    return "" if any(_is_left_over(name, table) for name in operator.options) else table
+    unknown = [name for name in operator.options if name not in default_options(table)]
+    if table and unknown:
+        _warn_of(operator, unknown[0], "its options are ignored")
+    return "" if unknown else table
 
 
-def _is_left_over(name: str, table: str) -> bool:
-    """An edit that changes an operator's kind may leave the options of the former one."""
-    others = (other for format in MODEL_FORMATS for other in _tables_by_operator(format).values())
-    return name not in default_options(table) and any(name in default_options(other) for other in others)
+def _warn_of(operator: Operator, name: str, outcome: str) -> None:
+    """It is misspelt, or an edit that changed the operator's kind has left it."""
+    hint = suggestion(name, default_options(options_type(operator.name)))
+    warnings.warn(f"{operator.name} has no option {name!r}, so {outcome}{hint}", stacklevel=2)
 
 
 def _schema_with(table: str) -> Schema:
@@ -74,9 +78,8 @@ def options_of(operator: Operator) -> dict[str, Any]:
     fields = _schema_with(table).fields(table)
     for name, value in operator.options.items():
         if name not in fields:
-            if _is_left_over(name, table):
-                continue
-            raise ValidationError(f"there is no option {name!r}{suggestion(name, options)}")
+            _warn_of(operator, name, "it is ignored")
+            continue
         if (field := fields[name]).names:
             for item in (value or ()) if field.vector else (value,):
                 _check_enum(field, item)

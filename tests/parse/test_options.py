@@ -35,10 +35,9 @@ def test_tables_and_defaults():
     [
         ({"padding": 7}, "padding is 7"),
         ({"padding": "same"}, "did you mean 'SAME'"),
-        ({"stride_width": 2}, "did you mean 'stride_w'"),
     ],
 )
-def test_an_unknown_option_or_value_is_named(options, message):
+def test_a_value_outside_its_enum_is_named(options, message):
     with pytest.raises(ValidationError, match=message):
         options_of(Operator("CONV_2D", options_type="Conv2DOptions", options=options))
 
@@ -52,14 +51,16 @@ def test_options_given_in_python_need_not_name_their_table():
 def test_an_operator_of_a_new_kind_ignores_the_options_of_its_former_one():
     former = {"fused_activation_function": "RELU", "pot_scale_int16": True}
     named, unnamed = (Operator("MUL", options_type=table, options=former) for table in ("MulOptions", ""))
-    assert options_of(named) == {"fused_activation_function": "RELU"}
-    assert options_of(unnamed) == {"fused_activation_function": "NONE"}
-    assert (
-        not parse(serialize(Model(subgraphs=[Subgraph(operators=[unnamed])])))
-        .subgraphs[0]
-        .operators[0]
-        .options
-    )
+    with pytest.warns(UserWarning, match="no option 'pot_scale_int16', so it is ignored"):
+        assert options_of(named) == {"fused_activation_function": "RELU"}
+    with pytest.warns(UserWarning, match="so its options are ignored"):
+        saved = parse(serialize(Model(subgraphs=[Subgraph(operators=[unnamed])]))).subgraphs[0].operators[0]
+        assert options_of(unnamed) == options_of(saved) == {"fused_activation_function": "NONE"}
+
+
+def test_a_misspelt_option_is_pointed_out():
+    with pytest.warns(UserWarning, match="did you mean 'stride_w'"):
+        options_of(Operator("CONV_2D", options_type="Conv2DOptions", options={"stride_width": 2}))
 
 
 VALUE = {"n": None, "b": True, "i": -(1 << 40), "f": 0.5, "s": "é", "blob": b"\0", "deep": [{"k": [1, 2.5]}]}
