@@ -1,9 +1,10 @@
-"""Which subgraphs an operator calls, and what can be reached by following such references."""
+"""Which fields refer to subgraphs or tensors, and what can be reached by following such references."""
 
 from collections.abc import Callable, Iterable, Iterator
 
 from tflparse.ir import Operator
 
+TABLE_FIELDS = "scales", "zero_points"  # the details of blockwise quantisation that are tensors' indices
 _CALLEE_OPTIONS = ("subgraph", "called_computations")
 _CALLEE_SUFFIXES = ("_subgraph_index", "_subgraph_indices")
 

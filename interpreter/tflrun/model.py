@@ -166,17 +166,22 @@ def loaded(source: Model | Source, member: str | None = None) -> Model:
     return source
 
 
-def loaded_pair(first: Model | Source, second: Model | Source, member: str | None) -> tuple[Model, Model]:
+def read_pair(
+    read: Callable[[Model | Source, str | None], T],
+    first: Model | Source,
+    second: Model | Source,
+    member: str | None,
+) -> tuple[T, T]:
     """`member` serves each that needs one, or else the first."""
     if member is None:
-        return loaded(first), loaded(second)
+        return read(first, None), read(second, None)
     try:
-        other = loaded(second)
+        other = read(second, None)
     except NoSingleModel:
-        other = loaded(second, member)
+        other = read(second, member)
         with suppress(NoSingleModel):
-            return loaded(first), other
-    return loaded(first, member), other
+            return read(first, None), other
+    return read(first, member), other
 
 
 def detached(model: ir.Model) -> ir.Model:

@@ -34,8 +34,18 @@ def test_json(diff):
     status, (line,) = diff(first, second, "--json")
     place = {"subgraph": 0, "operator": 0, "tensor": None}
     change = {"kind": "version", "action": "changed", "a": place, "b": place, "details": {"version": [1, 2]}}
-    change["text"] = "operator 0 ABS: version 1 -> 2"
+    change |= {"name": "ABS", "text": "operator 0 ABS: version 1 -> 2"}
     assert (status, json.loads(line)) == (1, {"same": False, "changes": [change], "notes": []})
+
+
+def test_json_has_whole_names_and_what_an_operator_does_to_the_interface(diff):
+    first, second = chain(["ABS"]), chain(["ABS", "CAST"])
+    second.subgraphs[0].tensors[2].type = "INT8"
+    for model, shape in (first, (4,)), (second, (5,)):
+        vars(model.subgraphs[0].tensors[0]).update(name="long/" * 40, shape=shape)
+    reshaped, added = json.loads(diff(first, second, "--json")[1][0])["changes"]
+    assert reshaped["name"] == "long/" * 40
+    assert [each["details"] for each in added["details"]["interface"]] == [{"type": ["FLOAT32", "INT8"]}]
 
 
 def test_many_new_names_are_one_line_of_plain_text(diff):

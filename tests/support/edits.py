@@ -77,6 +77,28 @@ def insert_before(p):
     return "operator", "added", added
 
 
+@_edit
+def convert_input(p):
+    at = p.pick(p.graph.inputs)
+    outer = p.like(at, name="outer", type="FLOAT64", quantization=None)
+    p.graph.inputs = tuple(outer if each == at else each for each in p.graph.inputs)
+    for signature in p.signatures:
+        signature.inputs = {name: outer if each == at else each for name, each in signature.inputs.items()}
+    p.graph.operators.insert(0, added := ir.Operator("CAST", (outer,), (at,)))
+    return "operator", "added", added
+
+
+@_edit
+def convert_output(p):
+    at = p.pick(p.graph.outputs)
+    outer = p.like(at, name="outer", type="FLOAT64", quantization=None, buffer=0)
+    p.graph.outputs = tuple(outer if each == at else each for each in p.graph.outputs)
+    for signature in p.signatures:
+        signature.outputs = {name: outer if each == at else each for name, each in signature.outputs.items()}
+    p.graph.operators.append(added := ir.Operator("CAST", (at,), (outer,)))
+    return "operator", "added", added
+
+
 def _passes_through(p, operator):
     """Its result is like its first operand, and its other operands are constants."""
     if len(operator.outputs) != 1 or not operator.inputs or not p.is_plain(operator):
@@ -147,8 +169,14 @@ def activation(p):
 @_edit
 def custom_options(p):
     operator = p.operator(lambda x: x.name == "CUSTOM")
-    operator.custom_options = b"edited" + bytes(operator.custom_options)
+    operator.custom_options = _flipped(p, operator.custom_options)
     return "options", "changed", operator
+
+
+def _flipped(p, data):
+    data = bytearray(data or b"\0")
+    data[p.rng.integers(len(data))] ^= 1
+    return bytes(data)
 
 
 @_edit
@@ -228,6 +256,21 @@ def zero_point(p):
     *rest, last = tensor.quantization.zero_point
     tensor.quantization = dataclasses.replace(tensor.quantization, zero_point=(*rest, last + 1))
     return "quantization", "changed", tensor
+
+
+@_edit
+def quantized_axis(p):
+    tensor = p.tensor(lambda x: x.quantization and x.quantization.scale)
+    axis = tensor.quantization.quantized_dimension + 1
+    tensor.quantization = dataclasses.replace(tensor.quantization, quantized_dimension=axis)
+    return "quantization", "changed", tensor
+
+
+@_edit
+def drop_data(p):
+    tensor = p.tensor(lambda x: p.has_data(x) and x.shape and 0 not in x.shape)
+    tensor.buffer = 0
+    return "weights", "changed", tensor
 
 
 @_edit
@@ -316,7 +359,13 @@ def add_metadata(p):
 @_edit
 def metadata(p):
     entry = p.pick(p.model.metadata)
-    store(p.model, entry, b"?" + bytes(p.model.buffers[entry.buffer]))
+    store(p.model, entry, bytes(p.model.buffers[entry.buffer]) + b"?")
+    return "metadata", "changed", None
+
+
+@_edit
+def rename_metadata(p):
+    p.pick(x for x in p.model.metadata if x is not _plan(p.model)).name += "2"
     return "metadata", "changed", None
 
 

@@ -9,9 +9,7 @@ from numbers import Real
 from tflparse.errors import InputError, UnsupportedError, ValidationError
 from tflparse.ir import Model, Operator, Subgraph, Tensor
 from tflparse.names import TensorId, TensorKey, TensorNames
-from tflparse.references import callee_options, callees, reachable
-
-_TENSOR_DETAILS = ("scales", "zero_points")  # blockwise quantisation keeps these in tensors
+from tflparse.references import TABLE_FIELDS, callee_options, callees, reachable
 
 
 def tidy_copy(model: Model) -> Model:
@@ -91,7 +89,7 @@ def tensors_of(operator: Operator) -> list[int]:
 
 def _companions(tensor: Tensor) -> dict[str, int]:
     details = tensor.quantization.details if tensor.quantization else {}
-    return {name: details[name] for name in _TENSOR_DETAILS if details.get(name, -1) != -1}
+    return {name: details[name] for name in TABLE_FIELDS if details.get(name, -1) != -1}
 
 
 def drop_unused_tensors(model: Model, subgraph: int) -> list[int]:

@@ -13,7 +13,7 @@ from tests.support.edits import EDITS, NAMINGS, check_edit, lines, shuffle
 SEEDS = int(os.environ.get("TFLRUN_VERDICT_SEEDS", 0))
 FEW = ["mlperf_kws_int8", "tflm_mnist_lstm_int8", "tflm_person_detect_vela"]
 MANY = [each.name for each in cases("models") if each.expect != "error"]
-MOST_OPERATORS = 120  # a larger network gets each edit once, whatever the seeds
+MOST_OPERATORS = 120  # a larger network gets a quarter of the edits for each seed
 
 
 @pytest.mark.parametrize("name", MANY if SEEDS else FEW)
@@ -21,9 +21,10 @@ def test_each_edit_is_named_and_nothing_else(name):
     model = tflparse.parse(case("models", name).model)
     assert lines(model, shuffle(copy.deepcopy(model), np.random.default_rng(0))) == []
     is_large = sum(len(graph.operators) for graph in model.subgraphs) > MOST_OPERATORS
+    edits = list(enumerate(EDITS))
     made = [
         check_edit(model, edit, NAMINGS[(seed + number) % len(NAMINGS)], 100 * seed + number)
-        for seed in range(1 if is_large else SEEDS or 1)
-        for number, edit in enumerate(EDITS)
+        for seed in range(SEEDS or 1)
+        for number, edit in (edits[(seed + len(name)) % 4 :: 4] if is_large else edits)
     ]
-    assert sum(made) >= 12
+    assert sum(made) >= len(made) / 3

@@ -120,6 +120,8 @@ def test_absent_options_are_what_litert_takes():
         bare = one("ADD", 0, type=type)
         vars(bare.subgraphs[0].operators[0]).update(options_type="", options={})
         assert texts(one("ADD", 0, type=type), bare) == expected
+        bare.subgraphs[0].operators[0].options["fused_activation_function"] = "NONE"  # so it has a table
+        assert texts(one("ADD", 0, type=type), bare) == []
 
 
 def test_a_nan_equals_itself():
@@ -128,10 +130,39 @@ def test_a_nan_equals_itself():
 
 def test_custom_options_are_compared_by_their_keys():
     first = one("CUSTOM:X", a=1, b=[0.5])
-    assert texts(first, one("CUSTOM:X", b=[0.5], a=1)) == []
     assert texts(first, one("CUSTOM:X", a=2, b=[0.5])) == ["operator 0 CUSTOM:X: custom_options.a 1 -> 2"]
     headed = [one("CUSTOM:X", custom_options=head + flexbuffers.Dumps({"a": 1})) for head in (b"1", b"2")]
     assert "custom_options differs in 1 of" in texts(*headed)[0]
+
+
+def test_every_byte_of_custom_options_counts():
+    data = bytes(flexbuffers.Dumps({"a": 1.5, "on": True}))
+    first = one("CUSTOM:X", custom_options=data)
+    for at in range(len(data)):
+        flipped = data[:at] + bytes([data[at] ^ 2]) + data[at + 1 :]
+        assert len(texts(first, one("CUSTOM:X", custom_options=flipped))) == 1
+
+
+@pytest.mark.parametrize("filler", ["x", "\1"])
+def test_long_values_are_told_by_where_they_differ(filler):
+    first, second = (one("CUSTOM:X", code=filler * 99 + middle + filler * 99) for middle in "ab")
+    assert texts(first, second) == [
+        "operator 0 CUSTOM:X: custom_options.code differs in 1 of 199 bytes ([99] 97 -> 98)"
+    ]
+
+
+def test_an_unused_tensor_that_both_have_is_compared():
+    first, second = chain(["ABS"]), chain(["ABS"])
+    first.subgraphs[0].tensors += [ir.Tensor("a", shape=(1,)), ir.Tensor("b", shape=(2,)), ir.Tensor("gone")]
+    second.subgraphs[0].tensors += [ir.Tensor("c", shape=(1,)), ir.Tensor("b", shape=(3,))]
+    assert texts(first, second) == ["tensor #2 'a': renamed 'c'", "tensor #3 'b': shape [2] -> [3]"]
+
+
+def test_a_constant_that_loses_its_data_is_one_line_for_all_its_readers():
+    first = wired([("ADD", [0, 3]), ("MUL", [1, 3])])
+    first.subgraphs[0].tensors.append(ir.Tensor("c", shape=(1,), buffer=1))
+    first.buffers.append(bytes(4))
+    assert texts(first, dataclasses.replace(first, buffers=[b"", b""])) == ["tensor #3 'c': loses its data"]
 
 
 def blockwise(scales, spare=0):
@@ -207,6 +238,24 @@ def test_sharing_a_constant_or_a_subgraph_does_not_count():
     assert texts(twice(True), twice(False)) == []
 
 
+def test_taking_an_equal_constant_or_subgraph_of_another_name_is_no_renaming():
+    b = Builder("circle")
+    x = b.input([1])
+    for name in "ab":
+        body = control.subgraph(b, lambda c, x: [c.add("NEG", x)], ([1],))
+        x = b.add("CALL", b.add("ADD", x, b.constant([1.0], name=name)), subgraph=body)
+    b.output(x)
+    first = b.build()
+    first.subgraphs[1].name, first.subgraphs[2].name = "ab"
+    second = copy.deepcopy(first)
+    earlier, _, add, call = second.subgraphs[0].operators
+    add.inputs, call.options["subgraph"] = (add.inputs[0], earlier.inputs[1]), 1
+    assert texts(first, second) == [
+        "operator 2 ADD: input 1 #4 'b' -> #1 'a'",
+        "operator 3 CALL: subgraph 2 -> 1",
+    ]
+
+
 def test_weights_that_signatures_share_are_compared_and_listed_once(monkeypatch):
     first = dense_model()
     first.subgraphs.append(copy.deepcopy(first.subgraphs[0]))
@@ -222,6 +271,14 @@ def test_weights_that_signatures_share_are_compared_and_listed_once(monkeypatch)
     second = copy.deepcopy(first)
     second.signatures[0].subgraph, second.signatures[1].subgraph = 1, 0
     assert texts(first, second) == ["model: another subgraph is the main one, number 0"]
+
+
+def test_one_buffer_under_two_shapes_is_one_line():
+    first = wired([("ADD", [0, 3]), ("MUL", [1, 4])])
+    first.subgraphs[0].tensors += [ir.Tensor(shape=(1,), buffer=1), ir.Tensor(buffer=1)]
+    first.buffers.append(bytes(4))
+    second = dataclasses.replace(first, buffers=[b"", np.float32(2).tobytes()])
+    assert texts(first, second) == ["tensor #3: 1 of 1 values differ, by up to 2 (in 2 tensors)"]
 
 
 def stateful(*steps):
@@ -246,6 +303,16 @@ def test_order_counts_where_state_is_shared():
         "operator 1 (B: 3) READ_VARIABLE: now runs after operator 5 (B: 1) ASSIGN_VARIABLE, "
         "with which it shares state"
     ]
+
+
+def test_another_valid_order_is_noted():
+    first = wired([("ABS", [0]), ("NEG", [0])], outputs=[1, 2])
+    second = copy.deepcopy(first)
+    assert diff_models(first, second) == (True, [], [])
+    second.subgraphs[0].operators.reverse()
+    same, _, (note,) = diff_models(first, second)
+    assert same
+    assert "another valid order" in note
 
 
 def test_an_order_that_is_not_valid_counts():
@@ -293,10 +360,13 @@ def test_a_line_says_what_stands_in_for_a_removed_operator():
     ]
 
 
-def test_an_operator_at_the_end_may_change_the_output():
-    second = chain(["ABS", "CAST"])
-    second.subgraphs[0].tensors[2].type = "INT8"
-    assert texts(chain(["ABS"]), second)[1:] == ["output 0: type FLOAT32 -> INT8"]
+def test_an_operator_at_either_end_says_what_it_does_to_the_interface():
+    second = chain(["CAST", "ABS", "CAST"])
+    second.subgraphs[0].tensors[0].type = second.subgraphs[0].tensors[3].type = "INT8"
+    assert texts(chain(["ABS"]), second) == [
+        "operator 0 CAST: #0 -> #1 float32 [4], read by operator 1; so input 0: type FLOAT32 -> INT8",
+        "operator 2 CAST: #2 -> #3 int8 [4], read by output 0; so output 0: type FLOAT32 -> INT8",
+    ]
 
 
 def test_metadata_is_compared_by_its_fields():
@@ -314,6 +384,13 @@ def with_entry(model, name, data, *buffers):
     return dataclasses.replace(model, metadata=[ir.Metadata(name, 1)], buffers=[b"", data, *buffers])
 
 
+def test_metadata_that_is_a_short_text_is_shown():
+    plain = chain(["ABS"])
+    first, second = (with_entry(plain, "vela_version", x) for x in (b"3.9.0\0", b"3.11.0"))
+    assert texts(first, second) == ["metadata 'vela_version': data 3.9.0 -> 3.11.0"]
+    assert texts(plain, second) == ["metadata 'vela_version': 3.11.0"]
+
+
 def test_metadata_that_holds_indices_is_read_against_them():
     def planned(model, *offsets):
         return with_entry(model, "OfflineMemoryAllocation", np.int32([0, 0, 2, *offsets]).tobytes())
@@ -325,10 +402,13 @@ def test_metadata_that_holds_indices_is_read_against_them():
     assert texts(planned(first, 0, 16), planned(turned, 16, 0)) == []
     assert texts(planned(first, 0, 16), planned(first, 0, 32)) == ["tensor #1: arena_offset 16 -> 32"]
     compressed = with_entry(first, "COMPRESSION_METADATA", b"?", b"table")
-    assert texts(compressed, with_entry(turned, "COMPRESSION_METADATA", b"?", b"tables")) == [
-        "metadata 'COMPRESSION_METADATA': it is the same, but not the indices of tensors",
-        "the value tables of compressed tensors: buffer 2 5 -> 6 bytes",
-    ]
+    outdated = "metadata 'COMPRESSION_METADATA': it is the same, but not the indices of tensors"
+    assert texts(compressed, with_entry(turned, "COMPRESSION_METADATA", b"?", b"table")) == [outdated]
+    _, (change,), notes = diff_models(compressed, with_entry(turned, "COMPRESSION_METADATA", b"?", b"\1"))
+    assert (change.text, notes) == (
+        "the value tables of compressed tensors: buffer 2 5 -> 1 bytes",
+        [outdated],
+    )
 
 
 def test_what_was_not_read_is_noted():
@@ -339,7 +419,7 @@ def test_what_was_not_read_is_noted():
     assert found.same
     assert [note.rpartition(": ")[2] for note in found.notes[:2]] == [
         "field 12 of Tensor",
-        "the external data of 1 tensors",
+        "the external data of 1 of its tensors",
     ]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from tflparse import InputError
 from tflparse.arguments import checked
 from tflparse.listing import listed
-from tflrun.model import Model, Source, loaded, loaded_pair
+from tflrun.model import Model, Source, loaded, read_pair
 from tflrun.tools.comparison.device import compare_with_dump
 from tflrun.tools.comparison.feeds import shared_feeds
 from tflrun.tools.comparison.models import Terms, compare_models
@@ -53,7 +53,7 @@ def compare(
             raise InputError("outputs_only is for two models; a dump is compared in the tensors that it has")
         found = compare_with_dump(Runner(loaded(model, member), signature), other, inputs, bounds)
     else:
-        models = loaded_pair(model, other, member)
+        models = read_pair(loaded, model, other, member)
         if signature is None:
             signature, notes = _default_signature(*models)
         first, second = (Runner(each, signature) for each in models)

@@ -62,6 +62,13 @@ def alignments(first: Flow, second: Flow) -> Iterator[Alignment]:
         earlier = partners
 
 
+def surplus(first: Flow, second: Flow) -> Counter[str]:
+    """How many more operators of each type the first has."""
+    counts = Counter(node.label for node in first.nodes if node.role == OPERATOR)
+    counts.subtract(node.label for node in second.nodes if node.role == OPERATOR)
+    return counts
+
+
 def _neighbours(node: Node) -> Iterator[tuple[tuple[int, int], Node]]:
     """With the role of each: which of its outputs they read, and as which input; or which input they give."""
     yield from (((port, position), reader) for port, reader, position in node.readers)
@@ -80,8 +87,7 @@ class _Aligner:
         self.partners: dict[Node, Node] = {}
         self.contexts: Counter[Node] = Counter()  # a hash of the paired neighbours
         self.visits: Counter[tuple[Node, bool]] = Counter()
-        self.surplus = Counter(node.label for node in first.nodes)  # of each type, in the first flow
-        self.surplus.subtract(node.label for node in second.nodes)
+        self.surplus = surplus(first, second)
         self.random = random.Random(0)
 
     def run(self, trust: _Trust) -> dict[Node, Node]:
@@ -169,14 +175,16 @@ class _Aligner:
 
     def substituted(self, pool: Pool) -> Batches:
         """An operator of a type that has become rarer, and one of a type that has become more common."""
-        first = [node for node in pool[0] if node.role == OPERATOR and self.surplus[node.label] > 0]
-        second = [node for node in pool[1] if node.role == OPERATOR and self.surplus[node.label] < 0]
+        first = [node for node in pool[0] if self.surplus[node.label] > 0]
+        second = [node for node in pool[1] if self.surplus[node.label] < 0]
         return self.unique((first, second), lambda node: len(node.inputs))
 
     def across(self, pair: Pair) -> Batches:
         """The nearest like nodes beyond those that were inserted or removed beside a pair."""
         for is_down in True, False:
             first, second = (self.within_reach(node, is_down) for node in pair)
+            if not (first and second):
+                continue
             steps = first | second
             for key in map(attrgetter, ("own", "outline", "label")):
                 nearest = [(x[0], y[0]) for x, y in self.groups((list(first), list(second)), key)]
@@ -189,11 +197,19 @@ class _Aligner:
         steps: dict[Node, int] = {}
         front = [start]
         for step in range(_REACH + 1):
-            beyond = (x for node in front for role, x in _neighbours(node) if (role[0] >= 0) == is_down)
-            found = dict.fromkeys((x for x in beyond if x not in self.partners and x not in steps), step)
-            steps |= found
-            self.visits.update((node, is_down) for node in found)
-            front = [node for node in found if self.visits[node, is_down] <= _REACH]
+            if is_down:
+                beyond = [reader for node in front for _, reader, _ in node.readers]
+            else:
+                beyond = [value.node for node in front for value in node.sources if value]
+            front = []
+            for node in beyond:
+                if node not in self.partners and node not in steps:
+                    steps[node] = step
+                    self.visits[node, is_down] += 1
+                    if self.visits[node, is_down] <= _REACH:
+                        front.append(node)
+            if not front:
+                break
         return steps
 
     def replaced(self, pool: Pool) -> Batches:

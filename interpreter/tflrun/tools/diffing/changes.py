@@ -38,6 +38,7 @@ class Change(NamedTuple):
 
     kind: str
     action: str  # "added", "removed" or "changed"
+    name: str  # of the part, in full: an operator's type, a tensor's name, a signature's key
     a: Place | None  # None where that model lacks the part, or it is in no subgraph
     b: Place | None
     details: dict[str, Any]  # mostly the two values of each field that differs
@@ -47,18 +48,23 @@ class Change(NamedTuple):
 class ModelDiff(NamedTuple):
     same: bool
     changes: list[Change]
-    notes: list[str]  # what could not be compared
+    notes: list[str]  # what could not be compared, and what may matter although it is no change
 
 
 class Subject(NamedTuple):
-    """A part that both models have."""
+    """What a line is about. A part that only one model has keeps its place there in `a`."""
 
     title: str
+    name: str = ""
     a: Place | None = None
     b: Place | None = None
 
     def change(self, kind: str, details: dict[str, Any], text: str) -> Change:
-        return Change(kind, "changed", self.a, self.b, details, f"{self.title}: {text}")
+        return Change(kind, "changed", self.name, self.a, self.b, details, f"{self.title}: {text}")
+
+    def lone(self, kind: str, is_added: bool, text: str = "", **details: Any) -> Change:
+        action, a, b = ("added", None, self.a) if is_added else ("removed", self.a, None)
+        return Change(kind, action, self.name, a, b, details, self.title + f": {text}" * bool(text))
 
     def changes(self, first: Facts, second: Facts, kind: str | None = None) -> Iterator[Change]:
         """One for each kind of fact that differs, or one of the given kind for all."""
@@ -72,15 +78,6 @@ class Subject(NamedTuple):
             yield self.change(each, details, listed(texts))
 
 
-def lone(
-    kind: str, is_added: bool, text: str, place: Place | None = None, details: dict[str, Any] | None = None
-) -> Change:
-    """A part that one model has."""
-    if is_added:
-        return Change(kind, "added", None, place, details or {}, text)
-    return Change(kind, "removed", place, None, details or {}, text)
-
-
 def listed(texts: list[str]) -> str:
     more = len(texts) - _MOST_ITEMS
     return ", ".join(texts[:_MOST_ITEMS]) + f" and {more:,} more" * (more > 0)
@@ -91,12 +88,26 @@ def moved(first: object, second: object) -> str:
 
 
 def pair_text(first: Any, second: Any) -> str:
-    are_long = (
-        isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second) > _MOST_ITEMS
-    )
-    if are_long or (isinstance(first, bytes) and isinstance(second, bytes)):
+    """Both values, or where they differ if they are too long to show that."""
+    texts = _value_text(first), _value_text(second)
+    if isinstance(first, str) and isinstance(second, str) and texts[0] == texts[1]:
+        return _first_difference(*(text.encode("utf-8", "surrogatepass") for text in (first, second)))
+    if isinstance(first, bytes) and isinstance(second, bytes):
+        if texts[0] == texts[1] or not (_text_in(first) and _text_in(second)):
+            return _first_difference(first, second)
+    elif isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second) > _MOST_ITEMS:
         return _first_difference(first, second)
-    return f"{_value_text(first)} -> {_value_text(second)}"
+    return " -> ".join(texts)
+
+
+def data_text(data: bytes) -> str:
+    return _value_text(data) if _text_in(data) else f"{len(data):,} bytes"
+
+
+def _text_in(data: bytes) -> str:
+    """A short line, such as a version, without its padding. Of other data, nothing."""
+    text = data.rstrip(b"\0").decode("latin-1") if len(data) <= _LONGEST_VALUE else ""
+    return text if text.isascii() and text.isprintable() else ""
 
 
 def _first_difference(first: Any, second: Any) -> str:
@@ -111,6 +122,8 @@ def _first_difference(first: Any, second: Any) -> str:
 
 
 def _value_text(value: Any) -> str:
+    if isinstance(value, bytes):
+        value = _text_in(value) or value
     if isinstance(value, tuple) and len(value) > _MOST_ITEMS:
         return f"{option_text(value[:2])[:-1]}, ... {len(value):,} values]"
     is_prose = isinstance(value, str) and not re.fullmatch(r"[\w.+-]+", value)
@@ -128,4 +141,4 @@ def _field_text(path: str, *pair: Any) -> str:
 
 
 def _without_bytes(value: Any) -> Any:
-    return option_text(value) if isinstance(value, bytes) else value
+    return (_text_in(value) or option_text(value)) if isinstance(value, bytes) else value

@@ -33,6 +33,7 @@ class Contents:
         self.tensors = [self._tensors(graph) for graph in model.subgraphs]
         self.operators = [[self._operator(graph, x) for x in graph.operators] for graph in model.subgraphs]
         self.subgraphs = [self._subgraph(number) for number in range(len(model.subgraphs))]
+        self.identities = [(key, x.name) for key, x in zip(self.subgraphs, model.subgraphs, strict=True)]
         self.counts = Counter([*(each.key for graph in self.tensors for each in graph), *self.subgraphs])
 
     def at(self, place: Place) -> tuple[ir.Tensor, Content]:

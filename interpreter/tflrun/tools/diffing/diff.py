@@ -4,12 +4,12 @@ from collections.abc import Hashable, Iterator
 
 from tflparse import Limits, ir
 from tflparse.arguments import checked
-from tflparse.errors import NoSingleModel
 from tflparse.formats.lifting import UNKNOWN_PREFIX
 from tflparse.limits import DEFAULT_LIMITS
 from tflparse.options import OPTIONS_UNIONS
-from tflrun.model import Model, Source
-from tflrun.tools.diffing.attachments import file_changes, metadata_changes
+from tflrun.engine.collector import collection_paused
+from tflrun.model import Model, Source, read_pair
+from tflrun.tools.diffing.attachments import file_changes, metadata_changes, outdated_metadata
 from tflrun.tools.diffing.changes import Change, ModelDiff, Subject, listed
 from tflrun.tools.diffing.facts import model_facts
 from tflrun.tools.diffing.plans import with_plans_spread
@@ -32,32 +32,27 @@ def diff_models(
     The graphs are aligned, and how they are stored does not count: the format, the indices of tensors,
     buffers and subgraphs, or which valid order the operators have. `member` serves each that needs one.
     """
-    first, second = with_plans_spread(*_read_both(a, b, format, limits, member))
+    with collection_paused():
+        models = read_pair(lambda source, chosen: read_model(source, format, limits, chosen), a, b, member)
+        return _diff(*with_plans_spread(*models), limits)
+
+
+def _diff(first: ir.Model, second: ir.Model, limits: Limits) -> ModelDiff:
     sides = Sides(first, second, limits)
     subgraphs = SubgraphDiff(sides)
     changes = [
         *Subject("model").changes(model_facts(first), model_facts(second)),
         *_shared_once(subgraphs.changes, sides),
-        *metadata_changes(first, second, limits, subgraphs.graphs.values()),
+        *metadata_changes(first, second, limits),
         *file_changes(first, second, limits),
     ]
     notes = [f"{side}: {note}" for side, model in (("A", first), ("B", second)) for note in _unread(model)]
-    return ModelDiff(not changes, changes, notes)
-
-
-def _read_both(
-    a: Model | Source, b: Model | Source, format: str | None, limits: Limits, member: str | None
-) -> list[ir.Model]:
-    models, is_used = [], member is None
-    for source in a, b:
-        try:
-            models.append(read_model(source, format, limits))
-        except NoSingleModel:
-            if member is None:
-                raise
-            models.append(read_model(source, format, limits, member))
-            is_used = True
-    return models if is_used else [read_model(a, format, limits, member), models[1]]
+    outdated = list(outdated_metadata(first, second, subgraphs.graphs.values()))
+    if changes:  # of which that is a consequence
+        return ModelDiff(False, changes, notes + [each.text for each in outdated])
+    if not outdated and any(each.is_reordered for each in subgraphs.graphs.values()):
+        notes.append("the operators run in another valid order, which may need another arena")
+    return ModelDiff(not outdated, outdated, notes)
 
 
 def _shared_once(changes: list[Change], sides: Sides) -> Iterator[Change]:
@@ -68,7 +63,7 @@ def _shared_once(changes: list[Change], sides: Sides) -> Iterator[Change]:
         if change.kind in ("weights", "quantization", "type", "shape") and change.a and change.b:
             (one, first), (other, second) = sides.first.at(change.a), sides.second.at(change.b)
             if first.digest and second.digest:
-                key = change.kind, one.buffer, other.buffer, first.key, second.key, *change.details
+                key = change.kind, one.buffer, other.buffer, repr(change.details)
         groups.setdefault(key, []).append(change)
     for change, *others in groups.values():
         if others:
@@ -97,6 +92,6 @@ def _unread(model: ir.Model) -> Iterator[str]:
     if unknown:
         yield f"not compared, since our tables lack it: {listed(list(dict.fromkeys(unknown)))}"
     if count := sum("external_buffer" in tensor.extra for tensor in tensors):
-        yield f"not compared, since its file could not be read: the external data of {count:,} tensors"
+        yield f"not compared, since its file could not be read: the external data of {count:,} of its tensors"
     if model.bundle and len(model.bundle.members) > 1:
         yield f"of the bundle's members, only {model.bundle.chosen!r} is compared"

@@ -13,9 +13,8 @@ from tflparse import ParseError, ir
 from tflparse.formats.flexbuffer import decode_flexbuffer
 from tflparse.formats.lifting import UNKNOWN_PREFIX
 from tflparse.formats.lowering import VERSIONS
-from tflparse.options import default_options, options_type
-from tflparse.references import callee_options
-from tflrun.tools.inspection.wording import TABLE_FIELDS
+from tflparse.options import default_options, options_type, stated_type
+from tflparse.references import TABLE_FIELDS, callee_options
 
 Facts = dict[str, Any]  # by path, such as "quantization.scale". What is absent or empty has no entry
 
@@ -27,6 +26,7 @@ FOLLOWED = {
     ir.Tensor: {"buffer"},
     ir.Signature: {"subgraph", "inputs", "outputs"},
 }
+_FLEXBUFFERS = "custom_options", "options.composite_attributes"
 
 
 @cache
@@ -104,7 +104,7 @@ def tensor_facts(tensor: ir.Tensor, has_data: bool) -> Facts:
             del facts[f"quantization.details.{name}"]
         stored = tensor.quantization
         is_per_axis = max(map(len, (stored.scale, stored.zero_point, stored.min, stored.max))) > 1
-        if not (is_per_axis or stored.details_type):
+        if not (is_per_axis or stored.details_type or (stored.scale and stored.quantized_dimension)):
             del facts["quantization.quantized_dimension"]
     return facts
 
@@ -121,17 +121,12 @@ def operator_facts(operator: ir.Operator, format: str, gives_int16: bool) -> Fac
     if operator.options_type in ("", proper):
         options = default_options(proper) | options
         del members["options_type"]
-    if gives_int16 and "pot_scale_int16" in options and not operator.options_type:
+    if gives_int16 and "pot_scale_int16" in options and not stated_type(operator):
         options["pot_scale_int16"] = False  # what LiteRT takes without a table, against the schema's default
     members["options"] = options | dict.fromkeys(calls(operator))
     if not any(operator.extra.get("mutating_variable_inputs") or ()):
         members["extra"] = operator.extra | {"mutating_variable_inputs": None}
-    facts = flattened(members)
-    for path in "custom_options", "options.composite_attributes":
-        if attributes := _flexbuffer_map(facts.get(path, b"")):
-            del facts[path]
-            facts |= {f"{path}.{key}": _attribute(item) for key, item in attributes.items()}
-    return facts
+    return flattened(members)
 
 
 def calls(operator: ir.Operator) -> dict[str, tuple[int, ...]]:
@@ -149,20 +144,28 @@ def _default_calls(name: str) -> dict[str, Any]:
     return callee_options(ir.Operator(name, options=default_options(options_type(name))))
 
 
-def _flexbuffer_map(data: bytes) -> dict[str, Any]:
-    """Empty unless the data is a map and nothing else: its writers all begin with a key."""
+def differing(first: Facts, second: Facts) -> dict[str, tuple[Any, Any]]:
+    """Flexbuffer maps go by their keys, if those account for the difference."""
+    found: dict[str, tuple[Any, Any]] = {}
+    for path in first | second:
+        if (one := first.get(path)) != (other := second.get(path)):
+            maps = [_attributes(path, data) for data in (one, other) if path in _FLEXBUFFERS]
+            by_key = differing(maps[0], maps[1]) if maps and maps[0] and maps[1] else {}
+            found.update(by_key or {path: (one, other)})
+    return found
+
+
+def _attributes(path: str, data: Any) -> Facts:
+    """Empty unless the data is a flexbuffer map."""
     try:
-        value = decode_flexbuffer(data) if data else None
+        value = decode_flexbuffer(data) if isinstance(data, bytes) else None
     except ParseError:
         return {}
-    first = data.partition(b"\0")[0].decode("utf-8", "surrogateescape")
-    return value if isinstance(value, dict) and first in value else {}
+    items = value.items() if isinstance(value, dict) else ()
+    return {f"{path}.{key}": _attribute(item) for key, item in items}
 
 
 def _attribute(value: Any) -> Any:
+    if isinstance(value, str) and not value.isprintable():  # as the Edge TPU's code is stored
+        return value.encode("utf-8", "surrogateescape")
     return value if isinstance(value, int | str | bytes) else repr(value)
-
-
-def differing(first: Facts, second: Facts) -> dict[str, tuple[Any, Any]]:
-    pairs = ((path, (first.get(path), second.get(path))) for path in first | second)
-    return {path: pair for path, pair in pairs if pair[0] != pair[1]}

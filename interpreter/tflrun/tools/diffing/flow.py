@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tflparse import ir
+from tflparse.lazy import cached_property
 from tflparse.names import shortened
 from tflrun.tools.diffing.changes import Place
 from tflrun.tools.diffing.contents import Contents
+from tflrun.tools.diffing.facts import companions
 
 OPERATOR, INPUT, OUTPUT = "operator", "input", "output"
 STATE, KEPT = "state", "kept"  # a tensor's value before anything writes it, and what it leaves the next call
@@ -57,6 +59,18 @@ class Flow:
             node.below = hash((node.own, *readers))
             node.around = hash((node.role, *_feeding(node), *readers))
 
+    @cached_property
+    def identities(self) -> list[tuple[int, str]]:
+        return [(self.key(at), self.name(at)) for at in range(len(self.tensors))]
+
+    @cached_property
+    def unused(self) -> set[int]:
+        graph = self.graph
+        used = {*graph.inputs, *graph.outputs}
+        used.update(at for x in graph.operators for at in (*x.inputs, *x.outputs, *x.intermediates))
+        used.update(at for tensor in graph.tensors for at in companions(tensor).values())
+        return set(range(len(graph.tensors))) - used
+
     def has(self, tensor: int) -> bool:
         return 0 <= tensor < len(self.tensors)
 
@@ -66,14 +80,17 @@ class Flow:
     def name(self, tensor: int) -> str:
         return self.graph.tensors[tensor].name if self.has(tensor) else ""
 
+    def name_of(self, node: Node) -> str:
+        return node.label if node.role == OPERATOR else self.name((node.inputs or node.outputs)[0])
+
     def numbered(self, index: int) -> str:
         return f"{self.number}:{index}" if self.number else str(index)
 
-    def tensor_title(self, tensor: int) -> str:
+    def tensor_title(self, tensor: int, width: int = 48) -> str:
         if not self.has(tensor):
             return "none" if tensor == -1 else f"the missing tensor {tensor}"
         name = self.name(tensor)
-        return f"#{self.numbered(tensor)}" + f" {shortened(name, 48)!r}" * bool(name)
+        return f"#{self.numbered(tensor)}" + f" {shortened(name, width)!r}" * bool(name)
 
     def place(self, node: Node) -> Place:
         if node.role == OPERATOR:

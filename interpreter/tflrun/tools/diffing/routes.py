@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from itertools import islice
 
 from tflrun.tools.diffing.alignment import Alignment
-from tflrun.tools.diffing.flow import Flow, Node, Value
+from tflrun.tools.diffing.flow import INPUT, OUTPUT, STATE, Flow, Node, Value
 
 Origins = list[Value | int]  # values of the second flow's paired nodes, or the keys of constants
 _MOST_ORIGINS = 8  # of one node; a wiring that goes past these is reported
@@ -16,12 +16,10 @@ class Routes:
         self._first, self._second, self._partners = first, second, alignment.partners
         self.ports = {one: self._paired_ports(one, other) for one, other in alignment.pairs}
         self.kept: set[tuple[Node, int]] = set()  # the first flow's operands that have kept their origin
-        self.diverted: set[tuple[Node, int]] = set()  # those that pass an unpaired node on either side
         self.stand_ins: dict[Node, int] = {}  # for a removed node of several origins, what its readers take
         self._origins: dict[Node, Origins] = {}
-        self._heirs: set[tuple[Flow, Value | int, str]] = (
-            set()
-        )  # what unpaired nodes give, by origin and name
+        # What unpaired nodes give, by origin and name.
+        self._heirs: set[tuple[Flow, Value | int, str]] = set()
         for flow in first, second:
             for node in flow.nodes:
                 if node not in self._partners:
@@ -36,6 +34,27 @@ class Routes:
         value = Value(self._partners[one], self.ports[one][port])
         first, second = self._first.name(one.outputs[port]), self._second.name(value.node.outputs[value.port])
         return (self._second, value, first) in self._heirs or (self._first, value, second) in self._heirs
+
+    def is_held(self, one: Node, other: Node, position: int) -> bool:
+        """Whether this operand is a constant: on both sides, or on one since its tensor was edited."""
+        sources = [x.node for x in (one.sources[position], other.sources[position]) if x]
+        if len(sources) != 1:
+            return not sources
+        is_edited = self._first.key(one.inputs[position]) != self._second.key(other.inputs[position])
+        return is_edited and sources[0].role == STATE and sources[0] not in self._partners
+
+    def moves_end(self, one: Node, other: Node) -> Node | None:
+        """The unpaired operator that stands between this input or output and the tensor that it was."""
+        if one.role == OUTPUT and (one, 0) in self.kept:
+            writers = (value.node for value in (*other.sources, *one.sources) if value)
+            return next((node for node in writers if node not in self._partners), None)
+        if one.role == INPUT and self._first.has(one.outputs[0]) and self._second.has(other.outputs[0]):
+            keys = self._first.key(one.outputs[0]), self._second.key(other.outputs[0])
+            for flow, node, key in (self._second, other, keys[0]), (self._first, one, keys[1]):
+                for _, reader, _ in node.readers:
+                    if reader not in self._partners and key in map(flow.key, reader.outputs[:_MOST_ORIGINS]):
+                        return reader
+        return None
 
     def _paired_ports(self, one: Node, other: Node) -> dict[int, int]:
         """Outputs go by position, unless they have changed places along with their names and readers."""
@@ -78,7 +97,5 @@ class Routes:
         self.kept.add((one, position))
         sources = one.sources[position], other.sources[position]
         removed, added = (x.node if x and x.node not in self._partners else None for x in sources)
-        if removed or added:
-            self.diverted.add((one, position))
-            if removed and not added and len(origins) > 1:
-                self.stand_ins[removed] = other.inputs[position]
+        if removed and not added and len(origins) > 1:
+            self.stand_ins[removed] = other.inputs[position]

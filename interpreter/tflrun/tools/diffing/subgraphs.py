@@ -1,33 +1,19 @@
 """Pairs the subgraphs of two models, by following signatures and calls, and compares each pair."""
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from tflparse import ir
 from tflparse.references import reachable
-from tflrun.tools.diffing.changes import Change, Place, Subject, listed, lone, pair_text
+from tflrun.tools.diffing.changes import Change, Place, Subject, listed, pair_text
 from tflrun.tools.diffing.contents import Contents
 from tflrun.tools.diffing.facts import callees, flattened
 from tflrun.tools.diffing.graphs import Call, GraphDiff, diff_graphs
+from tflrun.tools.diffing.matching import is_redirected, paired_by
 from tflrun.tools.diffing.sides import Sides
 
-T = TypeVar("T")
-
 _MOST_REPEATS = 4  # all pairs together hold at most so many times the models' parts
-
-
-def paired_by(both: list[list[T]], *keys: Callable[[T], Hashable]) -> list[tuple[T, T]]:
-    """Takes those with equal keys out of the lists, in order. There is one key for both, or one for each."""
-    first, second = both
-    waiting: dict[Hashable, deque[int]] = defaultdict(deque)
-    for position, item in enumerate(second):
-        waiting[keys[-1](item)].append(position)
-    found = {at: waiting[key].popleft() for at, item in enumerate(first) if waiting[key := keys[0](item)]}
-    pairs = [(first[one], second[other]) for one, other in found.items()]
-    for items, taken in (first, found.keys()), (second, set(found.values())):
-        items[:] = [item for at, item in enumerate(items) if at not in taken]
-    return pairs
 
 
 def _size(graph: ir.Subgraph) -> int:
@@ -55,7 +41,7 @@ class SubgraphDiff:
         for pair in *namesakes, *renamed:
             self.changes += self._signature_changes(*pair)
         for is_added, lacking in enumerate(signatures):
-            self.changes += (lone("signature", bool(is_added), _subject(each).title) for each in lacking)
+            self.changes += (_subject(each).lone("signature", bool(is_added)) for each in lacking)
 
     def _follow(self, calls: Iterable[Call]) -> None:
         pending = deque(calls)
@@ -77,6 +63,8 @@ class SubgraphDiff:
         sides = self._sides
         if sides.is_exchange(sides.first.subgraphs[first], sides.second.subgraphs[second]):
             return False
+        if is_redirected(sides.first.identities, sides.second.identities, first, second):
+            return False
         if first not in self._paired[0] and second not in self._paired[1]:
             return True
         smaller, larger = sorted((self._sizes[0][first], self._sizes[1][second]))
@@ -96,7 +84,7 @@ class SubgraphDiff:
         if (0, 0) in self.graphs or not all(self._sizes):
             return
         if any(0 in paired for paired in self._paired) or not self._may_pair(0, 0):
-            subject = Subject("model", Place(0), Place(0))
+            subject = Subject("model", "", Place(0), Place(0))
             self.changes.append(subject.change("subgraph", {}, "another subgraph is the main one, number 0"))
         else:
             self._follow(self._compare(0, 0))
@@ -129,8 +117,8 @@ class SubgraphDiff:
             if number not in called or number not in reached:
                 graph = contents.model.subgraphs[number]
                 count = len(graph.operators)
-                text = f"subgraph {number} {graph.name!r}: {count:,} operator{'s' * (count != 1)}"
-                yield lone("subgraph", bool(side), text, Place(number))
+                subject = Subject(f"subgraph {number} {graph.name!r}", graph.name, Place(number))
+                yield subject.lone("subgraph", bool(side), f"{count:,} operator{'s' * (count != 1)}")
 
     def _signature_changes(self, first: ir.Signature, second: ir.Signature) -> Iterator[Change]:
         subject, graphs = _subject(first), self.graphs.get((first.subgraph, second.subgraph))
@@ -166,7 +154,7 @@ class SubgraphDiff:
 
 
 def _subject(signature: ir.Signature) -> Subject:
-    return Subject(f"signature {signature.key!r}")
+    return Subject(f"signature {signature.key!r}", signature.key)
 
 
 def _called_by(contents: Contents, number: int) -> list[int]:

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from tflrun.tools.diffing.changes import Change, Place, Subject
 from tflrun.tools.diffing.facts import companions
 from tflrun.tools.diffing.flow import Flow
+from tflrun.tools.diffing.matching import is_redirected, paired_by
 from tflrun.tools.diffing.sides import Sides
+
+_WIDEST_SUBJECT = 100  # of the name of the tensor that a line is about
 
 
 class TensorDiff:
@@ -18,8 +21,12 @@ class TensorDiff:
     def subject(self, one: int, other: int) -> Subject:
         first, second = self._first, self._second
         is_moved = (first.number, one) != (second.number, other)
-        title = f"tensor {first.tensor_title(one)}" + f" (B: #{second.numbered(other)})" * is_moved
-        return Subject(title, Place(first.number, tensor=one), Place(second.number, tensor=other))
+        title = (
+            f"tensor {first.tensor_title(one, _WIDEST_SUBJECT)}"
+            + f" (B: #{second.numbered(other)})" * is_moved
+        )
+        places = Place(first.number, tensor=one), Place(second.number, tensor=other)
+        return Subject(title, first.name(one), *places)
 
     def are_comparable(self, one: int | None, other: int | None) -> bool:
         """Both exist, or neither does and the indices are equal."""
@@ -31,6 +38,8 @@ class TensorDiff:
     def is_exchange(self, one: int, other: int) -> bool:
         """Whether a constant was not edited, but exchanged for another that both models have."""
         first, second = self._first, self._second
+        if first.has(one) and is_redirected(first.identities, second.identities, one, other):
+            return True
         is_namesake = first.name(one) == second.name(other) and (first.name(one) or one == other)
         return not is_namesake and self._sides.is_exchange(first.key(one), second.key(other))
 
@@ -50,6 +59,14 @@ class TensorDiff:
                 else:
                     text = f"{name} {self._first.tensor_title(a)} -> {self._second.tensor_title(b)}"
                     yield self.subject(*pair).change("quantization", {name: (a, b)}, text)
+
+    def of_unused(self) -> Iterator[Change]:
+        """Those that both graphs have. One that has come or gone is no change, as edits leave them behind."""
+        first, second = self._first, self._second
+        left = [sorted(flow.unused) for flow in (first, second)]
+        paired_by(left, first.identities.__getitem__, second.identities.__getitem__)
+        for pair in *paired_by(left, first.key, second.key), *paired_by(left, first.name, second.name):
+            yield from self.changes(*pair)
 
     def _own_changes(self, one: int, other: int) -> Iterator[Change]:
         first, second = self._first, self._second

@@ -10,7 +10,7 @@ from tflparse.arguments import checked
 from tflparse.extras import require
 from tflparse.files import FilePath
 from tflparse.names import TensorKey
-from tflrun.model import Model, Source, loaded, loaded_pair
+from tflrun.model import Model, Source, loaded, read_pair
 from tflrun.tools.evaluation.datasets import Classes, Data, open_dataset
 from tflrun.tools.evaluation.executors import predictions as predict
 from tflrun.tools.evaluation.results import Evaluation, prediction_writer
@@ -56,7 +56,7 @@ def evaluate(
         raise InputError("choose either local jobs or a scheduler")
     if predictions is not None:
         _refuse_losses(predictions, [model, against], data, truth, labels)
-    given = [loaded(model, member)] if against is None else loaded_pair(model, against, member)
+    given = [loaded(model, member)] if against is None else read_pair(loaded, model, against, member)
     models = list(map(_pinned, given))
     first, *others = (Classifier(pinned, signature, scores) for pinned in models)
     for other in others:

@@ -8,7 +8,7 @@ import numpy as np
 from tflparse import ir
 from tflparse.extras import require
 from tflparse.names import shortened
-from tflparse.references import callee_options
+from tflparse.references import TABLE_FIELDS, callee_options
 from tflrun.engine.order import execution_order
 from tflrun.tools.inspection import wording
 from tflrun.tools.inspection.contents import Contents
@@ -168,7 +168,7 @@ def _tensor(tensor: TensorSummary, scales: dict[tuple[float, ...], int]) -> Json
         described["tables"] = [
             (name.replace("_", " "), details[name])
             for details in quantization.values()
-            for name in wording.TABLE_FIELDS
+            for name in TABLE_FIELDS
             if isinstance(details, dict) and details.get(name, -1) >= 0
         ]
     return described

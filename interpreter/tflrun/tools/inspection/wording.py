@@ -6,11 +6,11 @@ from typing import Any
 
 from tflparse.formats.fields import FORMAT_TITLES
 from tflparse.names import printable
+from tflparse.references import TABLE_FIELDS
 from tflrun.prepare import Shape
 from tflrun.tools.inspection.summary import Memory, ModelSummary, TensorSummary
 from tflrun.tools.survey.parts import value_text
 
-TABLE_FIELDS = "scales", "zero_points"
 _LONGEST_TEXT = 2000
 _MOST_ITEMS = 64
 _BINARY = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")  # surrogates stand for stray bytes
