@@ -181,6 +181,12 @@ def test_results_and_labels_in_the_folder_are_no_samples(run):
     assert (first["file"], first["top"]["scores"][0][0]["label"]) == ("=b.png", "@6")
 
 
+def test_a_missing_extra_ends_a_folder_at_once(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "PIL.Image", None)
+    assert run(FLOAT_DIGITS, "-i", "digits", "-o", "y.csv", status=1).err.count("`images` extra") == 1
+    assert not os.path.exists("y.csv")
+
+
 def test_the_bar_counts_files_and_a_plain_install_does_without(run, monkeypatch):
     assert "/3 " in run(FLOAT_DIGITS, "-i", "digits", "--progress", status=1).err
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tflparse import InputError, TflError
 from tflparse.arguments import checked
+from tflparse.extras import MissingExtra
 from tflparse.names import printable
 from tflrun.model import Model, Source, loaded
 from tflrun.tools.io.folders import is_folder_of_files, sample_files
@@ -91,6 +92,8 @@ class Folder(NamedTuple):
                     tell(said, path)
                     yield row._replace(file=name), picture
                 tell(said, path)
+            except MissingExtra:
+                raise
             except (TflError, OSError) as error:
                 yield Row(name, problem=str(error).removeprefix(f"{printable(path)}: ")), None
 
