@@ -51,7 +51,8 @@ def test_the_tiny_model_answers(number, backend):
     question, answer = DIALOGUES[number]
     pieces = generate(TINY, question, backend=backend)
     assert pieces.report.prompt_tokens == encode(CHATML.format(question))
-    assert (first := next(pieces)) and len(pieces.report.tokens) == 1
+    first = next(pieces)  # in an assert, pytest 8.0 would call it twice
+    assert first and len(pieces.report.tokens) == 1
     assert first + "".join(pieces) == answer
     assert (pieces.report.tokens, pieces.report.stop_reason) == ([*encode(answer), 2], "stop_token")
 
