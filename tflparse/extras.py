@@ -20,6 +20,4 @@ def require(module: str, extra: str) -> Any:
             f"run pip install '.[{extra}]' in tflrun's source folder"
         ) from error
     except ImportError as error:  # as where Windows lacks one of its DLLs
-        raise MissingExtra(
-            f"this needs {module}, which is installed but does not load: {error}"
-        ) from error
+        raise MissingExtra(f"this needs {module}, which is installed but does not load: {error}") from error
