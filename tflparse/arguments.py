@@ -114,9 +114,13 @@ def _check(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any],
 def _check_keywords(function: Any, keywords: Iterable[str]) -> None:
     known = inspect.signature(function).parameters
     if all(x.kind != x.VAR_KEYWORD for x in known.values()):
-        for name in keywords:
-            if name not in known:
-                raise WrongType(f"there is no argument {name!r}{suggestion(name, known)}") from None
+        refuse_unknown(keywords, known)
+
+
+def refuse_unknown(keywords: Iterable[str], known: Collection[str]) -> None:
+    for name in keywords:
+        if name not in known:
+            raise WrongType(f"there is no argument {name!r}{suggestion(name, known)}") from None
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -1,10 +1,14 @@
-"""Which fields refer to subgraphs or tensors, and what can be reached by following such references."""
+"""What refers to subgraphs, tensors or resources, and what can be reached by following such references."""
 
 from collections.abc import Callable, Iterable, Iterator
 
 from tflparse.ir import Operator
 
 TABLE_FIELDS = "scales", "zero_points"  # the details of blockwise quantisation that are tensors' indices
+MEMORY_PLAN = "OfflineMemoryAllocation"  # the metadata entry with an arena offset for each tensor's index
+# The operators that give a resource's handle, with the options by which every subgraph knows it.
+HANDLE_OPTIONS = {"VAR_HANDLE": ("container", "shared_name"), "HASHTABLE": ("table_id",)}
+RESOURCE_READERS = "READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_SIZE"
 _CALLEE_OPTIONS = ("subgraph", "called_computations")
 _CALLEE_SUFFIXES = ("_subgraph_index", "_subgraph_indices")
 

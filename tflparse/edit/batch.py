@@ -5,6 +5,7 @@ from tflparse.edit import indices
 from tflparse.edit.batch_rules import BatchWalk
 from tflparse.errors import InputError, UnsupportedError, ValidationError
 from tflparse.ir import Model
+from tflparse.references import MEMORY_PLAN
 
 
 @checked
@@ -31,6 +32,6 @@ def set_batch_size(model: Model, size: int) -> Model:
         if tensor.shape_signature and tensor.shape_signature[0] != -1:
             tensor.shape_signature = (tensor.shape[0], *tensor.shape_signature[1:])
     # A memory plan made for the old sizes would make tensors overlap.
-    edited.metadata = [entry for entry in edited.metadata if entry.name != "OfflineMemoryAllocation"]
+    edited.metadata = [entry for entry in edited.metadata if entry.name != MEMORY_PLAN]
     indices.drop_unused_buffers(edited)
     return edited

@@ -16,7 +16,7 @@ from tflparse.errors import InputError
 from tflparse.ir import Model, Operator, Subgraph
 from tflparse.listing import listed
 from tflparse.names import TensorKey, find_signature
-from tflparse.references import callees, reachable
+from tflparse.references import MEMORY_PLAN, callees, reachable
 
 HANDLE_TYPES = ("RESOURCE", "VARIANT")
 # Other entries describe the old inputs and outputs, or hold indices of tensors and operators.
@@ -248,7 +248,7 @@ def _drop_descriptions(model: Model, entry: int) -> None:
         names_all = set(inputs.values()) == set(graph.inputs) and set(outputs.values()) == set(graph.outputs)
         if signature.subgraph == entry and names_all:
             model.signatures.append(replace(signature, inputs=inputs, outputs=outputs))
-    is_planned = any(found.name == "OfflineMemoryAllocation" for found in model.metadata)
+    is_planned = any(found.name == MEMORY_PLAN for found in model.metadata)
     if is_planned and any(operator.custom_code == "ethos-u" for operator in graph.operators):
         warnings.warn("the part loses Vela's memory plan; cut the original, and compile that", stacklevel=5)
     model.metadata = [found for found in model.metadata if found.name in _LASTING_METADATA]

@@ -14,7 +14,7 @@ from tflparse.edit.descriptions import edited_metadata
 from tflparse.errors import UnsupportedError
 from tflparse.formats.schema import Document
 from tflparse.ir import Model, Operator, Subgraph, Tensor
-from tflparse.references import callees
+from tflparse.references import MEMORY_PLAN, callees
 
 _IGNORE_VALUES = ("SHAPE", "RANK")
 _PIXELS = np.array([0, 255])  # the darkest and the brightest
@@ -110,7 +110,7 @@ def _move_ends(model: Model, subgraph: int, moved: dict[int, int]) -> None:
 
 def _update_metadata(edited: Model, before: Model) -> None:
     """Normalisation and thresholds are about real values, and stay true. Statistics are of stored ones."""
-    if any(entry.name == "OfflineMemoryAllocation" for entry in edited.metadata):
+    if any(entry.name == MEMORY_PLAN for entry in edited.metadata):
         raise UnsupportedError(
             "the model's memory is already planned, as by Vela; strip its original instead"
         )

@@ -5,19 +5,18 @@ from collections.abc import Iterable
 
 from tflparse.edit.indices import present
 from tflparse.ir import Model, Operator, Subgraph
-from tflparse.references import callees, reachable
+from tflparse.references import HANDLE_OPTIONS, RESOURCE_READERS, callees, reachable
 
 # A resource variable or a hash table, which every subgraph knows by the same options.
 Resource = tuple[object, ...]
 
-_HANDLE_OPTIONS = {"VAR_HANDLE": ("container", "shared_name"), "HASHTABLE": ("table_id",)}
-_ONLY_READ = {*_HANDLE_OPTIONS, "READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_SIZE"}
+_ONLY_READ = {*HANDLE_OPTIONS, *RESOURCE_READERS}
 
 
 def _handles(model: Model, graph: Subgraph, operator: Operator) -> set[Resource]:
     """Those that the operator names itself. Early converters gave a variable a constant number."""
-    if operator.name in _HANDLE_OPTIONS:
-        return {(operator.name, *(operator.options.get(x) or None for x in _HANDLE_OPTIONS[operator.name]))}
+    if operator.name in HANDLE_OPTIONS:
+        return {(operator.name, *(operator.options.get(x) or None for x in HANDLE_OPTIONS[operator.name]))}
     first = present(operator.inputs[:1]) if operator.name in ("READ_VARIABLE", "ASSIGN_VARIABLE") else ()
     return {(bytes(number),) for index in first if (number := model.data(graph.tensors[index]))}
 
@@ -82,6 +81,6 @@ class StateFlow:
         used, operators = self._resources_used(graph), list(enumerate(graph.operators))
         resources = {x for at in chosen for x in used[at]}
         read = {index for at in chosen for index in graph.operators[at].inputs}
-        makers = {at for at, op in operators if op.name in _HANDLE_OPTIONS and read.intersection(op.outputs)}
+        makers = {at for at, op in operators if op.name in HANDLE_OPTIONS and read.intersection(op.outputs)}
         initializers = {at for at, op in operators if op.name == "CALL_ONCE" and used[at] & resources}
         return chosen | makers | initializers, resources

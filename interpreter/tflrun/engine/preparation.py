@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 
 from tflparse import Limits, TflError, ValidationError, ir
-from tflparse.references import callee_options
+from tflparse.references import RESOURCE_READERS, callee_options
 from tflrun.engine.costs import PREPARE_WORK, check_size
 from tflrun.engine.feeds import declared_shape
 from tflrun.engine.operators import folded, operand_indices, prepare_node
@@ -20,7 +20,7 @@ from tflrun.prepare.op import Services
 from tflrun.prepare.operand import Constant, NeedsValue
 
 _ROUNDS_OF_SHAPING = 8  # each walks the whole graph
-_STATE_USERS = {"ASSIGN_VARIABLE", "READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_IMPORT", "HASHTABLE_SIZE"}
+_STATE_USERS = {*RESOURCE_READERS, "ASSIGN_VARIABLE", "HASHTABLE_IMPORT"}
 _ANY_ARRAY = Limits(tensor_bytes=1 << 62)
 
 

@@ -4,14 +4,11 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tflparse.arguments import WrongType
-from tflparse.names import suggestion
+from tflparse.arguments import refuse_unknown
 from tflrun.model import load_model
 
 
 def check_load_options(options: Mapping[str, Any], caller: Callable[..., Any]) -> None:
     """Python's own error would name `load_model`, and come only after other work."""
     parameters = (x for each in (caller, load_model) for x in inspect.signature(each).parameters.values())
-    known = [x.name for x in parameters if x.kind == x.KEYWORD_ONLY]
-    if unknown := min(options.keys() - known, default=None):
-        raise WrongType(f"there is no argument {unknown!r}{suggestion(unknown, known)}")
+    refuse_unknown(sorted(options), [x.name for x in parameters if x.kind == x.KEYWORD_ONLY])

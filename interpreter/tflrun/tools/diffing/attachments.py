@@ -9,16 +9,17 @@ from tflparse.formats.binary.reader import BinaryReader
 from tflparse.formats.containers.archive import Archive
 from tflparse.formats.schema import load_schema
 from tflparse.limits import enforce_unpacking
+from tflparse.references import MEMORY_PLAN
 from tflrun.tools.diffing.changes import Change, Subject, data_text
 from tflrun.tools.diffing.facts import Facts, flattened
 from tflrun.tools.diffing.graphs import GraphDiff
 from tflrun.tools.diffing.matching import paired_by
-from tflrun.tools.diffing.plans import PLAN, SPREAD_PLAN
+from tflrun.tools.diffing.plans import SPREAD_PLAN
 
 _COMPRESSION = "COMPRESSION_METADATA"
 # What some entries count on, so that the same bytes may come to mean another thing.
 _COUNTS_ON = {
-    PLAN: ("indices of tensors", "order of operators"),
+    MEMORY_PLAN: ("indices of tensors", "order of operators"),
     SPREAD_PLAN: ("order of operators",),
     _COMPRESSION: ("indices of tensors",),
     "model_control_dependencies": ("indices of operators",),

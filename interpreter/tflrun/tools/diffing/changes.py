@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tflparse import listing
 from tflrun.tools.diffing.facts import Facts, differing
 from tflrun.tools.inspection.wording import option_text
 
@@ -79,8 +80,7 @@ class Subject(NamedTuple):
 
 
 def listed(texts: list[str]) -> str:
-    more = len(texts) - _MOST_ITEMS
-    return ", ".join(texts[:_MOST_ITEMS]) + f" and {more:,} more" * (more > 0)
+    return listing.listed(texts, _MOST_ITEMS)
 
 
 def moved(first: object, second: object) -> str:

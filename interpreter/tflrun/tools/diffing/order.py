@@ -4,13 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from tflparse import ir
-from tflparse.references import reachable
+from tflparse.references import HANDLE_OPTIONS, RESOURCE_READERS, reachable
 from tflrun.tools.diffing.alignment import Pair
 from tflrun.tools.diffing.facts import callees
 from tflrun.tools.diffing.flow import OPERATOR, Flow, Node
 
-_HANDLES = "VAR_HANDLE", "HASHTABLE"
-_READERS = "READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_SIZE"
 _ANY = "any resource"  # that of a call, or of a handle from elsewhere
 
 
@@ -18,7 +16,7 @@ def stateful_subgraphs(model: ir.Model) -> set[int]:
     """Those that hold variables or resources, or call one that does."""
     callers, holders = defaultdict(list), []
     for number, graph in enumerate(model.subgraphs):
-        has_handles = any(operator.name in _HANDLES for operator in graph.operators)
+        has_handles = any(operator.name in HANDLE_OPTIONS for operator in graph.operators)
         if has_handles or any(tensor.is_variable or tensor.type == "RESOURCE" for tensor in graph.tensors):
             holders.append(number)
         for operator in graph.operators:
@@ -34,7 +32,7 @@ def _touched(flow: Flow, node: Node, stateful: set[int]) -> Iterator[Hashable]:
         at for at in (*node.inputs, *node.outputs) if flow.has(at) and flow.graph.tensors[at].is_variable
     )
     for tensor, value in zip(node.inputs, node.sources, strict=True):
-        if value and value.node.label in _HANDLES:
+        if value and value.node.label in HANDLE_OPTIONS:
             options = flow.graph.operators[value.node.index].options
             yield tuple(options.get(name) or None for name in ("container", "shared_name", "table_id"))
         elif value and flow.graph.tensors[tensor].type == "RESOURCE":
@@ -48,7 +46,7 @@ def reversals(flow: Flow, pairs: list[Pair], stateful: set[int]) -> Iterator[tup
     last: dict[Hashable, Pair] = {}  # of those so far, the one that the second model runs last
     blamed: set[Pair] = set()
     for pair in (pair for pair in pairs if pair[0].role == OPERATOR):
-        writes = pair[0].label not in _READERS
+        writes = pair[0].label not in RESOURCE_READERS
         rivals, marks = [], []
         for state in _touched(flow, pair[0], stateful):
             is_resource = not isinstance(state, int)

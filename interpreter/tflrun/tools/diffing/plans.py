@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from tflparse import ir
+from tflparse.references import MEMORY_PLAN
 
-PLAN = "OfflineMemoryAllocation"
-SPREAD_PLAN = f"{PLAN}, without its offsets"
+SPREAD_PLAN = f"{MEMORY_PLAN}, without its offsets"
 _HEADER_WORDS = 3  # a version, a subgraph, and the number of offsets
 
 
@@ -18,7 +18,7 @@ def with_plans_spread(first: ir.Model, second: ir.Model) -> tuple[ir.Model, ir.M
 
 
 def _spread(model: ir.Model) -> ir.Model | None:
-    at = next((at for at, entry in enumerate(model.metadata) if entry.name == PLAN), None)
+    at = next((at for at, entry in enumerate(model.metadata) if entry.name == MEMORY_PLAN), None)
     if at is None:
         return None
     data = bytes(model.data(ir.Tensor(buffer=model.metadata[at].buffer)))
@@ -37,5 +37,5 @@ def _spread(model: ir.Model) -> ir.Model | None:
     entries = list(model.metadata)
     entries[at] = ir.Metadata(SPREAD_PLAN, -1)
     subgraphs = [replace(graph, tensors=list(map(placed, graph.tensors))) for graph in model.subgraphs]
-    extra = model.extra | {PLAN: {"version": words[0], "subgraph": words[1]}}
+    extra = model.extra | {MEMORY_PLAN: {"version": words[0], "subgraph": words[1]}}
     return replace(model, subgraphs=subgraphs, metadata=entries, extra=extra)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from tflparse import ir
+from tflparse.references import MEMORY_PLAN
 from tflrun.prepare.types import QUANTIZED
 from tflrun.tools.checking.quantization import FIXED_OUTPUTS, describe, fixed_output, is_misread
 from tflrun.tools.checking.runtimes import kernel_rules as rules
@@ -17,7 +18,7 @@ from tflrun.tools.survey.survey import SurveyedGraph
 
 def offline_plan(model: ir.Model) -> list[int] | None:
     """Each tensor's offset in the arena, through all subgraphs, or -1 where the planner is to choose."""
-    buffers = [each.buffer for each in model.metadata if each.name == "OfflineMemoryAllocation"]
+    buffers = [each.buffer for each in model.metadata if each.name == MEMORY_PLAN]
     if not buffers or not 0 <= buffers[-1] < len(model.buffers):
         return None
     plan = model.buffers[buffers[-1]]

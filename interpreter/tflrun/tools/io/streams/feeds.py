@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tflparse import InputError
 from tflrun.engine.feeds import with_batch_axis
 from tflrun.prepare import Array, Shape
+from tflrun.prepare.checks import fits
 from tflrun.tools.io.files import naming
 from tflrun.tools.io.inputs.preparation import as_input
 from tflrun.tools.io.ports import Port
@@ -28,8 +29,8 @@ class Fit(NamedTuple):
 
 def fit_of(step: Shape, port: Port, open_size: int = 1) -> Fit | None:
     """None if such steps do not fill it. A dynamic size, but the batch's, takes `open_size` of them."""
-    is_batch = len(step) == len(port.shape) > 1 and port.shape[0] < 0 and step[0] > 1
-    if is_batch and all(want in (size, -1) for size, want in zip(step, port.shape, strict=True)):
+    is_batch = len(port.shape) > 1 and fits(step, port.shape) and port.shape[0] < 0 and step[0] > 1
+    if is_batch:
         return Fit(1, step)
     shape = [1 if size < 0 and not axis and port.shape[1:] else size for axis, size in enumerate(port.shape)]
     if shape.count(-1) > 1:

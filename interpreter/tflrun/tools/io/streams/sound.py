@@ -34,11 +34,11 @@ def sound_steps(path: str, file: io.BufferedReader, port: Port, rate: int | None
     wanted, reason = (rate, "as asked") if rate else _rate_of(port, values // channels, recording.rate)
     done += audio.rate_steps(recording.rate, wanted, reason) + audio.type_steps(port, recording)
     wanted = wanted or recording.rate
-    blocks = (audio.mixed(block, channels) for block in _decoded(file, recording))
+    blocks: Iterator[Array] = (audio.mixed(block, channels) for block in _decoded(file, recording))
     if wanted != recording.rate:
         needed = 32 * channels * max(wanted, recording.rate)
         enforce("expanded_bytes", needed, port.limits.expanded_bytes, "bytes of sound")
-        blocks = (block for block in _resampled(blocks, channels, recording.rate, wanted))
+        blocks = _resampled(blocks, channels, recording.rate, wanted)
     if port.is_plain_integer:
         blocks = (audio.as_integers(block) for block in blocks)
     return Steps(path, named(path, blocks), done, unit="sample", rate=wanted, are_real=True)
